@@ -1,0 +1,271 @@
+"""Every setting, typed and frozen. The docstrings become the reference page."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+)
+
+from ganshift.misc import sizes
+from ganshift.misc.files import safe_name
+
+LOCK_VERSION = 1
+SMALLEST_SIDE, LARGEST_SIDE = 16, 4096
+
+
+def _parse_size(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    if match := re.fullmatch(r"(\d+)(?:\s*[x×]\s*(\d+))?", str(value).strip().lower()):
+        return match[1], match[2] or match[1]
+    raise ValueError("write one side (128), or height x width (96x160)")
+
+
+def _check_size(size: sizes.Size) -> sizes.Size:
+    if min(size) < SMALLEST_SIDE or max(size) > LARGEST_SIDE:
+        raise ValueError(f"sides must lie between {SMALLEST_SIDE} and {LARGEST_SIDE}")
+    multiple = sizes.nominal_size(size) // 4
+    if (nearest := sizes.round_to(size, multiple)) != size:
+        raise ValueError(f"both sides must be multiples of {multiple}, such as {sizes.spell(nearest)}")
+    return size
+
+
+def _absolute(path: Path, info: ValidationInfo) -> Path:
+    folder = info.context or Path.cwd()
+    return (folder / path.expanduser()).resolve()
+
+
+ImageSize = Annotated[
+    sizes.Size, BeforeValidator(_parse_size), AfterValidator(_check_size), PlainSerializer(sizes.spell)
+]
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class DataSettings(Section):
+    root: AbsolutePath | None = None
+    """The folder of images, with a subfolder per domain."""
+    builtin: Literal["shoes"] | None = None
+    """Images that ship with ganshift, used where there is no `root`."""
+    name: str = "shoes"
+    """Names the run folder. Default: the name of the data set's folder or YAML file."""
+    source: str = ""
+    """Where to get the data; shown when `root` is missing."""
+    image_size: ImageSize = (64, 64)
+    """`128`, or `96x160` with the height first. Default: by device."""
+    channels: Annotated[
+        Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))
+    ] = 3
+    """Default: 1 if every training image is grey, else 3."""
+    sampled: Annotated[float, Field(gt=0, le=100)] = 100
+    """The percentage of training images to use."""
+    held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    """The share of images to hold out where there is no `val` folder."""
+    crop: Share = 0.5
+    """How often a training image is cropped at random."""
+    flip: Share = 0.5
+    """How often a training image is mirrored."""
+
+
+class ModelSettings(Section):
+    base_width: Width = 16
+    """Channels at full resolution; they double at each halving. Default: by device and size."""
+    max_width: Width = 64
+    """The most channels in any layer. Default: by device and size."""
+    downsamples: Annotated[int, Field(ge=0, le=10)] = 2
+    """How often the generator halves the image. Default: by size."""
+    bottlenecks: Annotated[int, Field(ge=1, le=32)] = 1
+    """Blocks at the lowest resolution, on each side of the generator. Default: by device."""
+    mapping_width: Width = 128
+    """The width of the mapping network. Default: by device."""
+    style_dim: Width = 64
+    """Numbers in a style, per group."""
+    latent_dim: Width = 16
+    """Numbers in a latent code."""
+
+
+class TrainSettings(Section):
+    recipe: Literal["fast", "stargan2"] = "fast"
+    """The updates that make up a step."""
+    steps: Count = 3000
+    """The length of the run. Default: by device and size."""
+    batch_size: Count = 8
+    """Images in a step, over all workers unless `scaling` says otherwise."""
+    lr: Positive = 1e-3
+    """The learning rate. Default: by device."""
+    f_lr: Positive = 1e-5
+    """The mapping network's learning rate. Default: a hundredth of `lr`."""
+    beta1: Decay = 0.0
+    """Adam's decay of the gradient's mean."""
+    beta2: Decay = 0.99
+    """Adam's decay of the gradient's square."""
+    weight_decay: Weight = 1e-4
+    """L2 decay, added to the gradient."""
+    ema_decay: Decay = 0.999
+    """The decay of the moving average that users get."""
+    ema_ramp: Share = 0.05
+    """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
+    augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
+    """How often each augmentation hits what the discriminator sees. Default: by amount of data."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Keys every random draw, in every mode."""
+    scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
+    """With `linear` or `sqrt`, `batch_size` is per worker and the learning rates grow."""
+    pretrained_model: AbsolutePath | None = None
+    """The model to start from; in other modes, the model to use."""
+
+
+class LossSettings(Section):
+    r1: Weight = 1.0
+    """The weight of the discriminator's gradient penalty."""
+    r1_every: Count = 8
+    """`fast` applies the penalty on every n-th step, at n times the weight."""
+    style: Weight = 1.0
+    """The weight of finding the style again in the output."""
+    cycle: Weight = 1.0
+    """The weight of getting the source back from the output."""
+    diversity: Weight = 1.0
+    """The starting weight of two styles giving different outputs."""
+    diversity_steps: Count = 100_000
+    """Steps until that weight reaches zero. Default: `train.steps` when the run began."""
+    classify: Weight = 0.0
+    """The weight of a cross-entropy over the discriminator's heads. Default: by recipe."""
+
+
+class RunSettings(Section):
+    dir: AbsolutePath | None = None
+    """The run folder. Default: `runs/<data.name>`."""
+    cache_dir: AbsolutePath | None = None
+    """Where decoded images are kept. Default: the user's cache folder."""
+    restart: bool = False
+    """Move the old run aside and start anew."""
+    allow_changes: bool = False
+    """Go on although settings or training files changed."""
+    save_every: Count = 1000
+    """Steps between checkpoints."""
+    save_minutes: Positive = 10
+    """The longest time between checkpoints."""
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    """How many checkpoints stay."""
+    stop_at: Count | None = None
+    """Save and stop at this step."""
+    limit_sec: Positive | None = None
+    """Save and stop this many seconds after the start."""
+
+
+class HardwareSettings(Section):
+    gpu: str = "auto"
+    """`auto`, `NO_CUDA` or `-1`, `all`, or a list such as `0,1`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
+    """`auto` is the fastest safe one in training, and `fp32` elsewhere."""
+    accumulate: Count = 1
+    """Split each worker's share of the batch in this many parts."""
+    deterministic: bool = False
+    """Use only GPU kernels that repeat exactly."""
+    tf32: bool = True
+    """Let float32 training on a GPU use TensorFloat-32."""
+    num_workers: Natural | None = None
+    """Threads that decode images. Default: one per core."""
+    nproc: Count | None = None
+    """Processes to start on this machine. Default: one per listed GPU."""
+    nnodes: Count = 1
+    """The number of machines."""
+    node_rank: Natural = 0
+    """This machine's number, from 0."""
+    master_addr: str | None = None
+    """The address of machine 0."""
+    master_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """The port on machine 0. Default: a free one, or 29500 with several machines."""
+    backend: Literal["auto", "horovod", "nccl", "gloo"] = "auto"
+    """What carries the gradients between workers."""
+
+
+class LogSettings(Section):
+    every: Count = 50
+    """Steps between records."""
+    sample_every: Count = 500
+    """Steps between sample sheets."""
+    per_rank: bool = False
+    """Write a log for each worker."""
+
+
+class DemoSettings(Section):
+    input: AbsolutePath | None = None
+    """The image or folder to translate."""
+    reference: AbsolutePath | None = None
+    """The image or folder to take styles from."""
+    target: str | None = None
+    """What to translate to. Default: each value in turn."""
+    samples: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Random styles per input where there is no reference."""
+
+
+class OutputSettings(Section):
+    dir: AbsolutePath | None = None
+    """Where modes other than `train` write. Default: in the run folder, else `results`."""
+    overwrite: bool = False
+    """Replace the results of another model or seed."""
+
+
+class Settings(Section):
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    loss: LossSettings = LossSettings()
+    run: RunSettings = RunSettings()
+    hardware: HardwareSettings = HardwareSettings()
+    log: LogSettings = LogSettings()
+    demo: DemoSettings = DemoSettings()
+    output: OutputSettings = OutputSettings()
+
+    def flat(self, *, only_set: bool = False) -> dict[str, Any]:
+        """Plain values by `section.key`; with `only_set`, those that some layer gave."""
+        return _flatten(self.model_dump(mode="json", exclude_unset=only_set))
+
+    def replace(self, values: Mapping[str, Any]) -> "Settings":
+        return Settings.model_validate(nest({**self.flat(only_set=True), **values}))
+
+    @property
+    def run_dir(self) -> Path:
+        return self.run.dir or Path.cwd() / "runs" / safe_name(self.data.name)
+
+    def fill(self, values: Mapping[str, Any]) -> "Settings":
+        """Takes `values` as defaults: what is already set stays."""
+        return self.replace({**values, **self.flat(only_set=True)})
+
+
+def _flatten(tree: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    return {f"{name}.{key}": value for name, section in tree.items() for key, value in section.items()}
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    tree: dict[str, dict[str, Any]] = {}
+    for name, value in flat.items():
+        section, _, key = name.partition(".")
+        tree.setdefault(section, {})[key] = value
+    return tree

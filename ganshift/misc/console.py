@@ -1,0 +1,128 @@
+"""What the user sees: messages and progress, as a live bar on a terminal and plain lines elsewhere."""
+
+import logging
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from logging.handlers import BufferingHandler
+from pathlib import Path
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from ganshift.misc.errors import GanshiftError
+
+log = logging.getLogger("ganshift")
+terminal = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+SECONDS_BETWEEN_LINES = 10
+_backlog = BufferingHandler(capacity=100_000)
+
+
+class _TerminalHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text = printable(record.getMessage())
+        if record.levelno < logging.WARNING:
+            terminal.print(text)
+        else:  # a new Console finds the stderr that a live bar has redirected
+            Console(stderr=True, soft_wrap=True).out(f"Warning: {text}", highlight=False)
+
+
+class _FileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the next save, and not with a traceback per line."""
+
+
+def shown(path: Path) -> str:
+    """The path as the user would type it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def suggest(*words: str | Path) -> str:
+    """A command to paste, spelt as the user started this one."""
+    started = Path(sys.argv[0])
+    names = {"main.py": ["python", sys.argv[0]], "__main__.py": ["python", "-m", "ganshift"]}
+    spelt = [shown(word) if isinstance(word, Path) else word for word in words]
+    return shlex.join([*names.get(started.name, ["ganshift"]), *spelt])
+
+
+def printable(text: str) -> str:
+    """File names may hold bytes that are not text."""
+    return text.encode(terminal.encoding, "backslashreplace").decode(terminal.encoding)
+
+
+def speak(aloud: bool) -> None:
+    """Starts logging. Only one worker speaks; the others would repeat it."""
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    log.handlers = [_backlog, _TerminalHandler(logging.INFO)] if aloud else [_backlog]
+    terminal.quiet = not aloud
+
+
+@contextmanager
+def log_to(path: Path) -> Iterator[None]:
+    """Appends the log to `path`, beginning with what was said before its folder was known."""
+    handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    for record in _backlog.buffer:
+        handler.handle(record)
+    _backlog.flush()
+    log.removeHandler(_backlog)
+    log.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        log.debug(f"Stopped by: {error}", exc_info=not isinstance(error, GanshiftError))
+        raise
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+class Progress:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self.title, self.total, self.done = title, total, done
+        self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        self._note = ""
+        self._bar = bars.Progress(
+            bars.BarColumn(12),
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
+            console=terminal,
+            transient=True,
+            refresh_per_second=2,
+            disable=not terminal.is_interactive,
+        )
+        self._task = self._bar.add_task(title, total=total, completed=done)
+
+    def __enter__(self) -> "Progress":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        self._bar.update(self._task, completed=self.done, description=self._line())
+        if not self._note and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._write_line()
+
+    def note(self, text: str) -> None:
+        """Shows `text` beside the bar. From now on, plain lines come with each note."""
+        self._note = f" | {text}"
+        self._write_line()
+
+    def _write_line(self) -> None:
+        self._last_line = time.monotonic()
+        log.log(logging.INFO if self._bar.disable else logging.DEBUG, self._line())
+
+    def _line(self) -> str:
+        speed = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
+        left = timedelta(seconds=round((self.total - self.done) / speed)) if speed else "?"
+        return f"{self.title} {self.done}/{self.total}, {speed:.3g}/s, {left} left{self._note}"

@@ -1,0 +1,85 @@
+"""Labels: an image has one value in each group, and each (group, value) pair has a head."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ganshift.misc.errors import UserError, did_you_mean, listing
+
+Target = dict[int, int]
+"""Group index to value index. Groups that are not named stay as they are."""
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Groups:
+    members: tuple[Group, ...]
+
+    @classmethod
+    def of(cls, values_by_name: Mapping[str, Sequence[str]]) -> "Groups":
+        return cls(tuple(Group(name, tuple(values)) for name, values in values_by_name.items()))
+
+    def as_dict(self) -> dict[str, list[str]]:
+        return {group.name: list(group.values) for group in self.members}
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(group.values) for group in self.members]
+
+    @property
+    def heads(self) -> list[str]:
+        return [f"{group.name}={value}" for group in self.members for value in group.values]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name(target) for target in self.each_target()]
+
+    def each_target(self) -> list[Target]:
+        return [{group: value} for group, size in enumerate(self.sizes) for value in range(size)]
+
+    def name(self, target: Target) -> str:
+        """`boot` where there is one group, else `hat=yes,bangs=no`."""
+        named = [(self.members[group], value) for group, value in sorted(target.items())]
+        if len(self.members) == 1:
+            return named[0][0].values[named[0][1]]
+        return ",".join(f"{group.name}={group.values[value]}" for group, value in named)
+
+    def find(self, text: str) -> Target | None:
+        """The one value that `text` names, with or without its group."""
+        for spell in (str, _folded):  # an exact match wins over one in another letter case
+            matches = [
+                {index: value_index}
+                for index, group in enumerate(self.members)
+                for value_index, value in enumerate(group.values)
+                if spell(text) in (spell(value), spell(f"{group.name}={value}"))
+            ]
+            if len(matches) == 1:
+                return matches[0]
+        return None
+
+    def parse(self, text: str) -> Target:
+        """The inverse of `name`, in any letter case."""
+        if whole := self.find(text):  # a folder's name may hold a comma
+            return whole
+        target: Target = {}
+        for part in text.split(","):
+            found = self.find(part)
+            if found is None:
+                hint = did_you_mean(part, self.names)
+                raise UserError(f"Unknown target '{part}'. Choose from: {listing(self.names, 40)}.{hint}")
+            if found.keys() & target.keys():
+                raise UserError(
+                    f"The target '{text}' names two values of one group. "
+                    "Give one, or leave --target out to get each in turn."
+                )
+            target |= found
+        return target
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip().casefold()

@@ -1,0 +1,173 @@
+"""The base parser. Most flags are a short way to give one setting."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from ganshift import __version__
+from ganshift.misc.errors import UserError, did_you_mean
+
+MODES = ("train", "test", "demo")
+MODE_ALIASES = {"training": "train"}
+EXAMPLES = """examples:
+  ganshift --mode train                       learn the built-in shoes, in minutes
+  ganshift --mode train --dataset photos/     one subfolder per domain
+  ganshift --mode demo --pretrained_model runs/photos --rgb_demo in/ --target dog
+
+Flags work in any letter case, and with - for _."""
+
+
+class Flag(NamedTuple):
+    name: str
+    key: str
+    value: str | None
+    """What the help calls its value. Without one, the flag is a switch."""
+    help: str
+
+
+FLAGS = {
+    "data": (
+        Flag("--image_size", "data.image_size", "SIZE", "128, or 96x160 with the height first"),
+        Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
+        Flag("--cache_dir", "run.cache_dir", "DIR", "where decoded images are kept"),
+        Flag("--num_workers", "hardware.num_workers", "N", "threads that decode images"),
+    ),
+    "training": (
+        Flag("--recipe", "train.recipe", "NAME", "fast (default) or stargan2"),
+        Flag("--steps", "train.steps", "N", "the run's length; a larger one extends it"),
+        Flag("--batch_size", "train.batch_size", "N", "images in a step"),
+        Flag("--lr", "train.lr", "RATE", "learning rate"),
+        Flag("--f_lr", "train.f_lr", "RATE", "the mapping network's learning rate"),
+        Flag("--seed", "train.seed", "N", "keys every random draw"),
+    ),
+    "the run": (
+        Flag("--run_dir", "run.dir", "DIR", "default: runs/<data set's name>"),
+        Flag("--restart", "run.restart", None, "move the old run aside and start anew"),
+        Flag("--allow_changes", "run.allow_changes", None, "go on although settings or files changed"),
+        Flag("--stop_at", "run.stop_at", "STEP", "save and stop at this step"),
+        Flag("--limit_sec", "run.limit_sec", "S", "save and stop after S seconds"),
+        Flag("--save_every", "run.save_every", "N", "steps between checkpoints"),
+        Flag("--sample_every", "log.sample_every", "N", "steps between sample sheets"),
+        Flag("--log_every", "log.every", "N", "steps between records"),
+    ),
+    "using a model": (
+        Flag("--pretrained_model", "train.pretrained_model", "PATH", "a run folder, model or checkpoint"),
+        Flag("--rgb_demo", "demo.input", "PATH", "the image or folder to translate"),
+        Flag("--ref_demo", "demo.reference", "PATH", "the image or folder to take styles from"),
+        Flag("--target", "demo.target", "NAME", "default: each domain in turn"),
+        Flag("--samples", "demo.samples", "N", "random styles per input"),
+        Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
+        Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
+    ),
+    "hardware": (
+        Flag("--GPU", "hardware.gpu", "LIST", "auto (default), NO_CUDA, all, or such as 0,1"),
+        Flag("--precision", "hardware.precision", "NAME", "auto (default), fp32, bf16, fp16 or fp64"),
+        Flag("--accumulate", "hardware.accumulate", "N", "split the batch in N, to save memory"),
+        Flag("--deterministic", "hardware.deterministic", None, "repeat exactly on a GPU too"),
+    ),
+    "several workers": (
+        Flag("--nproc", "hardware.nproc", "N", "start N processes on this machine"),
+        Flag("--nnodes", "hardware.nnodes", "N", "the number of machines"),
+        Flag("--node_rank", "hardware.node_rank", "N", "this machine's number, from 0"),
+        Flag("--master_addr", "hardware.master_addr", "HOST", "the address of machine 0"),
+        Flag("--master_port", "hardware.master_port", "PORT", "a free port on machine 0"),
+        Flag("--backend", "hardware.backend", "NAME", "auto (default), horovod, nccl or gloo"),
+        Flag("--scaling", "train.scaling", "RULE", "fixed (default), linear or sqrt"),
+        Flag("--dist_log", "log.per_rank", None, "write a log for each worker"),
+    ),
+}
+EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
+
+# Other tools' spellings. They stand in docs/command-line.md and not in --help.
+ALIASES = {
+    "-c": "--config",
+    "-m": "--mode",
+    "-d": "--dataset",
+    "-i": "--rgb_demo",
+    "-j": "--num_workers",
+    "--demo_path": "--rgb_demo",
+    "--nproc_per_node": "--nproc",
+    "--dist_addr": "--master_addr",
+    "--dist_port": "--master_port",
+}
+SHORTHANDS = {
+    "--cpu": ["--GPU=NO_CUDA"],
+    "--parallel": ["--GPU=all"],
+    "--horovod": ["--backend=horovod", "--scaling=linear"],
+    "--distributed": [],  # the launcher is detected
+    "--load_last": [],  # a run always resumes
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    mode: str
+    dataset: str | None
+    configs: list[str]
+    flags: dict[Flag, Any]
+    assignments: list[str]
+    local_rank: int | None
+    world_size: int | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. --help lists the flags.")
+
+
+def base_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="ganshift",
+        usage="%(prog)s --mode MODE [flags]",
+        description="Learn to translate images between domains, and apply what was learnt.",
+        epilog=EXAMPLES,
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28),
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--version", action="version", version=f"ganshift {__version__}")
+    add("--mode", type=_mode, choices=MODES, metavar="MODE", help=", ".join(MODES))
+    add("--dataset", metavar="NAME", help="a folder, a YAML file, or shoes (default) or AFHQ")
+    add("--dataset_test", metavar="NAME", help="other data for test and eval")
+    add("--config", action="append", default=[], metavar="FILE", help="a YAML file of settings")
+    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="such as loss.cycle=2")
+    add("--local_rank", type=int, help=argparse.SUPPRESS)
+    add("--world_size", type=int, help=argparse.SUPPRESS)
+    for title, flags in FLAGS.items():
+        add = parser.add_argument_group(title).add_argument
+        for flag in flags:
+            if flag.value:
+                add(flag.name, dest=flag.key, metavar=flag.value, help=flag.help)
+            else:
+                add(flag.name, dest=flag.key, action="store_const", const=True, help=flag.help)
+    return parser
+
+
+def parse(words: Sequence[str]) -> Command:
+    parser = base_parser()
+    known = {name.lower(): name for name in parser._option_string_actions} | ALIASES
+    given = parser.parse_args([each for word in words for each in _respell(word, known)])
+    if given.mode is None:
+        raise UserError(f"Say what to do with --mode: {', '.join(MODES)}. --help has examples.")
+    flags = {flag: value for flag in EVERY_FLAG if (value := getattr(given, flag.key)) is not None}
+    mode = "demo" if given.mode == "test" and getattr(given, "demo.input") else given.mode
+    dataset = given.dataset if mode == "train" else given.dataset_test or given.dataset
+    return Command(mode, dataset, given.config, flags, given.set, given.local_rank, given.world_size)
+
+
+def _mode(word: str) -> str:
+    return MODE_ALIASES.get(word.lower(), word.lower())
+
+
+def _respell(word: str, known: dict[str, str]) -> list[str]:
+    if not word.startswith("--"):
+        return [ALIASES.get(word, word)]
+    typed, equals, value = word.partition("=")
+    name = "--" + typed[2:].lower().replace("-", "_")
+    if name in SHORTHANDS and not equals:
+        return SHORTHANDS[name]
+    if name not in known:
+        hint = did_you_mean(name, [*known, *SHORTHANDS]) or " --help lists the flags."
+        raise UserError(f"Unknown flag {typed}.{hint}")
+    return [known[name] + equals + value]

@@ -1,0 +1,17 @@
+"""Arithmetic on (height, width) pairs."""
+
+Size = tuple[int, int]
+
+
+def nominal_size(size: Size) -> int:
+    """The largest power of two that is not above the shorter side."""
+    return 1 << (min(size).bit_length() - 1)
+
+
+def round_to(size: tuple[float, float], multiple: int) -> Size:
+    height, width = (max(1, round(side / multiple)) * multiple for side in size)
+    return height, width
+
+
+def spell(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"
