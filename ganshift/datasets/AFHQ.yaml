@@ -1,0 +1,26 @@
+# Animal faces (Choi et al. 2020), with the settings that StarGAN v2 published.
+data:
+  root: data/afhq
+  source: >-
+    AFHQ comes from https://github.com/clovaai/stargan-v2 (CC BY-NC 4.0). Unpack it so that
+    data/afhq/train/cat exists, or say where it is with --set data.root=FOLDER.
+  image_size: 256
+model:
+  base_width: 64
+  max_width: 512
+  downsamples: 4
+  bottlenecks: 2
+  mapping_width: 512
+train:
+  steps: 100000
+  batch_size: 8
+  lr: 1e-4
+  beta1: 0
+  augment: 0
+loss:
+  r1: 1
+  style: 1
+  cycle: 1
+  diversity: 2
+  diversity_steps: 100000
+  classify: 0

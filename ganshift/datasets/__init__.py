@@ -1,0 +1,1 @@
+"""Finding, caching, drawing and augmenting images."""

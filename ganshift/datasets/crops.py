@@ -1,0 +1,28 @@
+"""Random crops and flips of training images, on their device."""
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+AREA = (0.8, 1.0)
+ASPECT = (0.9, 1.1)
+
+
+def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
+    """An affine map per image, (n, 2, 3), from six uniform numbers each."""
+    crops, flips, area, aspect, left, top = draws.T
+    area = np.where(crops < crop, np.interp(area, (0, 1), AREA), 1)
+    aspect = np.where(crops < crop, np.interp(aspect, (0, 1), ASPECT), 1)
+    width, height = np.sqrt([area * aspect, area / aspect]).clip(max=1)
+    windows = np.zeros((len(draws), 2, 3))
+    windows[:, 0, 0] = np.where(flips < flip, -width, width)
+    windows[:, 1, 1] = height
+    windows[:, 0, 2] = (2 * left - 1) * (1 - width)
+    windows[:, 1, 2] = (2 * top - 1) * (1 - height)
+    return windows
+
+
+def apply_windows(images: Tensor, windows: Tensor) -> Tensor:
+    grid = F.affine_grid(windows, list(images.shape), align_corners=False)
+    # Apple's MPS lacks the padding mode "border"; at under a pixel, "reflection" is the same.
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

@@ -1,0 +1,72 @@
+"""Which images a data folder holds, and in which domain."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import visible_entries
+from ganshift.misc.images import find_images
+
+HELD_OUT_NAMES = ("val", "valid", "validation", "test")  # the first that exists is used
+MOST_DOMAINS = 1000
+LAYOUT = "Put each domain's images in a subfolder of its own, such as photos/cat and photos/dog."
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    """Relative to the data folder."""
+    domain: str
+    held_out: bool
+
+
+def scan(root: Path) -> list[Entry]:
+    training, held_out = _domain_folders(root)
+    if len(training) > MOST_DOMAINS:
+        raise UserError(f"{root} has {len(training)} subfolders; the limit is {MOST_DOMAINS}. {LAYOUT}")
+    entries = [
+        Entry(f"{folder}/{name}", domain, is_held_out)
+        for is_held_out, folders in ((False, training), (True, held_out))
+        for domain, folder in folders.items()
+        for name in find_images(root / folder)
+    ]
+    domains = sorted({entry.domain for entry in entries if not entry.held_out})
+    if len(domains) < 2:
+        found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
+        raise UserError(f"{root} has {found}, and translation needs two or more. {LAYOUT}")
+    if strangers := sorted({entry.domain for entry in entries} - set(domains)):
+        raise UserError(
+            f"{root} has held-out images of {listing(strangers)}, but training images only of "
+            f"{listing(domains)}. Give the subfolders the same names on both sides."
+        )
+    return entries
+
+
+def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Each domain's folder for training, and for holding out."""
+    names = _subfolders(root)
+    by_role = {name.lower(): name for name in names}
+    if "train" in by_role:
+        held_out = next((by_role[role] for role in HELD_OUT_NAMES if role in by_role), None)
+        return _inside(root, by_role["train"]), _inside(root, held_out) if held_out else {}
+    if {"traina", "trainb"} <= by_role.keys():
+        lettered = (_lettered(names, role) for role in HELD_OUT_NAMES)
+        return _lettered(names, "train"), next(filter(None, lettered), {})
+    return {name: name for name in names}, {}
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return [entry.name for entry in visible_entries(folder) if entry.is_dir()]
+
+
+def _inside(root: Path, split: str) -> dict[str, str]:
+    domains = _subfolders(root / split)
+    if not domains and split.lower() == "train":
+        raise UserError(f"{root / split} has no subfolders. {LAYOUT} If 'train' is a domain, rename it.")
+    return {name: f"{split}/{name}" for name in domains}
+
+
+def _lettered(names: list[str], role: str) -> dict[str, str]:
+    """CycleGAN's layout: trainA, trainB, testA, testB."""
+    return {name[-1].upper(): name for name in names if re.fullmatch(f"{role}[a-z]", name.lower())}

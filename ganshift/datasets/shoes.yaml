@@ -1,0 +1,15 @@
+# Three kinds of shoe from Fashion-MNIST (see shoes-LICENSE.txt). Minutes on a laptop.
+data:
+  builtin: shoes
+  image_size: 32
+  crop: 0  # every shoe is centred and points the same way
+  flip: 0
+model:
+  base_width: 16
+  max_width: 64
+  downsamples: 2
+  bottlenecks: 1
+  mapping_width: 128
+train:
+  steps: 3000
+  lr: 1e-3

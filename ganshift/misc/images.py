@@ -1,0 +1,99 @@
+"""The one image reader, and the way between pictures and tensors."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import replacing, walk
+from ganshift.misc.sizes import Size
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
+SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+MOST_PIXELS = 120_000_000
+LUMA = (0.299, 0.587, 0.114)
+
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit
+
+
+class UnreadableImage(UserError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot read {path}: {reason}.")
+        self.reason = reason
+
+
+def find_images(folder: Path) -> list[str]:
+    return walk(folder, SUFFIXES)
+
+
+def read_image(path: Path) -> Image.Image:
+    """The picture upright, as 8-bit RGB, or RGBA where it has transparency."""
+    try:
+        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
+            upright = _to_8_bits(ImageOps.exif_transpose(image))
+            return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(path, "it is not an image in a known format") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images instead of scaling them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    whites = (1, 255, 65535) if image.mode == "F" else (65535,)
+    white = next((each for each in whites if values.max() <= each), values.max())
+    return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+
+
+def opaque(image: Image.Image) -> Image.Image:
+    """On white, because the colour under a transparent pixel is arbitrary."""
+    if image.mode != "RGBA":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+def resize(image: Image.Image, size: Size) -> Image.Image:
+    return image.resize(size[::-1], Image.Resampling.BICUBIC)
+
+
+def fit(image: Image.Image, size: Size) -> Image.Image:
+    """Scaled to cover `size` and cropped to its middle, never squashed."""
+    return ImageOps.fit(opaque(image), size[::-1], Image.Resampling.BICUBIC)
+
+
+def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """(n, height, width, 3) bytes to (n, channels, height, width) in [-1, 1]."""
+    images = pixels.to(dtype).div_(127.5).sub_(1).permute(0, 3, 1, 2)
+    if channels == 3:
+        return images
+    red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))
+    return (red + green + blue)[:, None]
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """The inverse of `to_tensor`, on the CPU."""
+    pixels = ((images.float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+    return pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().contiguous()
+
+
+def pixels_of(image: Image.Image) -> Tensor:
+    """A batch of one."""
+    return torch.from_numpy(np.array(image))[None]
+
+
+def pictures_of(pixels: Tensor) -> list[Image.Image]:
+    return [Image.fromarray(each) for each in pixels.numpy()]
+
+
+def write_image(path: Path, image: Image.Image) -> None:
+    with replacing(path, sync=False) as partial:
+        image.save(partial)
