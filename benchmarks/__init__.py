@@ -1,0 +1,1 @@
+"""Measurements. Run one from the checkout with `python -m benchmarks.NAME`."""

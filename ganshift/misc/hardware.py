@@ -1,0 +1,118 @@
+"""The device that a process computes on, and the number formats that suit it."""
+
+import os
+import socket
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ganshift.config import HardwareSettings
+from ganshift.misc.console import log
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError
+
+Network = TypeVar("Network", bound=nn.Module)
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "fp32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of weights and images. Half precision exists only inside `autocast`."""
+        return torch.float64 if self.precision == "fp64" else torch.float32
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """oneDNN and cuDNN are fastest on channels-last, which Apple's MPS supports only in part."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def describe(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        threads = f" with {torch.get_num_threads()} thread(s)" if self.device.type == "cpu" else ""
+        return f"{self.device.type}{threads}, {self.precision}"
+
+    def place(self, network: Network) -> Network:
+        return network.to(self.device, self.dtype, memory_format=self.memory_format)
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        """Copies to the device without waiting for it."""
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def without_autocast(self) -> "Hardware":
+        return Hardware(self.device, "fp64" if self.precision == "fp64" else "fp32")
+
+    def autocast(self) -> AbstractContextManager[object]:
+        half = HALF_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, half, enabled=half is not None)
+
+
+def choose_hardware(
+    settings: HardwareSettings, gpu: str | None, group: ProcessGroup, *, training: bool
+) -> Hardware:
+    """`gpu` is the one that this process claimed, if any."""
+    device = _device(settings, gpu, group)
+    precision: str = settings.precision
+    if precision == "auto":
+        # Workers must agree on it, because fp16 scales the gradients that they sum.
+        choices = set(group.gather(_fastest_safe_precision(device) if training else "fp32"))
+        precision = choices.pop() if len(choices) == 1 else "fp32"
+    if device.type == "cpu":
+        _share_cores(group)
+    tf32 = training and settings.tf32
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = training and not settings.deterministic
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    return Hardware(device, precision)
+
+
+def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:
+    automatic = settings.gpu.lower() == "auto"
+    if (gpu or automatic) and torch.cuda.is_available():
+        return torch.device("cuda")
+    if gpu:
+        problem = (
+            f"torch {torch.__version__} cannot use GPU {gpu}. Install a CUDA build that suits its driver"
+        )
+        if not automatic:
+            raise UserError(f"{problem}, or pass --GPU NO_CUDA.")
+        log.warning(f"{problem}. The CPU is used instead.")
+    if automatic and group.size == 1 and settings.precision != "fp64" and torch.mps.is_available():
+        return torch.device("mps")
+    return torch.device("cpu")
+
+
+def _fastest_safe_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    # On a CPU, bf16 pays only with AMX and wide networks, and the CPU's default networks are narrow.
+    return "fp32"
+
+
+def _share_cores(group: ProcessGroup) -> None:
+    """Workers that may run on the same cores divide them. torchrun's OMP_NUM_THREADS=1 is a guess."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    host = socket.gethostname()
+    rivals = sum(there == host and bool(theirs & cores) for there, theirs in group.gather((host, cores)))
+    guessed = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("OMP_NUM_THREADS") == "1"
+    most = len(cores) if guessed else torch.get_num_threads()
+    torch.set_num_threads(max(1, min(most, len(cores) // rivals)))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it; the CPU's allocator and MPS say so in words."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
+    named = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return named or any(sign in str(error).lower() for sign in signs)

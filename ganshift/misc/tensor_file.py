@@ -1,0 +1,74 @@
+"""Safetensors files with a versioned JSON header and a checksum."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import replacing
+
+VERSIONS = {"model": 1, "checkpoint": 1}
+HEADER_KEY = "ganshift"
+
+
+class DamagedFile(UserError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(
+            f"{path} is damaged or is not a ganshift model ({reason}). "
+            "Copy it again, or use a file from its run's checkpoints folder."
+        )
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Stored:
+    header: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+def checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    """safetensors notices a file that is cut short, but not one whose bytes changed."""
+    crc = zlib.crc32(json.dumps(header, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+        crc = zlib.crc32(data.data, zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc))
+    return f"{crc:08x}"
+
+
+def write_tensor_file(path: Path, kind: str, stored: Stored) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in stored.tensors.items()}
+    header = {"format": kind, "version": VERSIONS[kind], **stored.header}
+    header["checksum"] = checksum(header, tensors)
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial, {HEADER_KEY: json.dumps(header)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def read_tensor_file(path: Path) -> Stored:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[HEADER_KEY])
+            kind, version = header["format"], header["version"]
+            if version > VERSIONS[kind]:
+                raise UserError(
+                    f"{path} is a {kind} of format version {version}, and this ganshift reads up to "
+                    f"{VERSIONS[kind]}. Upgrade ganshift."
+                )
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, ValueError, RecursionError) as error:
+        raise DamagedFile(path, str(error)) from error
+    except (KeyError, TypeError) as error:
+        raise DamagedFile(path, "it has no ganshift header") from error
+    if header.get("checksum") != checksum({k: v for k, v in header.items() if k != "checksum"}, tensors):
+        raise DamagedFile(path, "its checksum does not match")
+    return Stored(header, tensors)

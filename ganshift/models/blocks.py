@@ -1,0 +1,93 @@
+"""Residual blocks, and the layers that they are made of.
+
+A normalised block's convolutions have no bias: every path from them leads through an
+instance norm, which would cancel it, and Adam would turn its rounding noise into steps.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.norms import SLOPE, NormAct, StyledNormAct
+
+UNIT_VARIANCE = 1 / math.sqrt(2)
+
+
+def _spread(kernel: Tensor) -> Tensor:
+    """The 4x4 mean of a 3x3 kernel's four shifted copies."""
+    return F.avg_pool2d(kernel, 2, stride=1, padding=1)
+
+
+class Conv(nn.Conv2d):
+    def __init__(self, width_in: int, width_out: int, bias: bool = False) -> None:
+        super().__init__(width_in, width_out, 3, padding=1, bias=bias)
+
+
+class HalvingConv(Conv):
+    """A 3x3 convolution and then 2x2 average pooling, for 4/9 of the work."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, _spread(self.weight), self.bias, stride=2, padding=1)
+
+
+class DoublingConv(Conv):
+    """Nearest-neighbour doubling and then a 3x3 convolution, for 4/9 of the work."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = _spread(4 * self.weight.flip(2, 3)).transpose(0, 1)
+        return F.conv_transpose2d(x, kernel, self.bias, stride=2, padding=1)
+
+
+def _shortcut(width_in: int, width_out: int) -> nn.Module:
+    return nn.Identity() if width_in == width_out else nn.Conv2d(width_in, width_out, 1, bias=False)
+
+
+class PlainBlock(nn.Module):
+    def __init__(self, width_in: int, width_out: int, *, halve: bool, normalise: bool) -> None:
+        super().__init__()
+        self.halve = halve
+        self.norm1 = NormAct(width_in) if normalise else nn.LeakyReLU(SLOPE)
+        self.conv1 = (HalvingConv if halve else Conv)(width_in, width_in, bias=not normalise)
+        self.norm2 = NormAct(width_in) if normalise else nn.LeakyReLU(SLOPE)
+        self.conv2 = Conv(width_in, width_out, bias=not normalise)
+        self.shortcut = _shortcut(width_in, width_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        main = self.conv1(self.norm1(x))
+        main = self.conv2(self.norm2(main))
+        shortcut = self.shortcut(F.avg_pool2d(x, 2) if self.halve else x)
+        return (main + shortcut).mul_(UNIT_VARIANCE)
+
+
+class StyledBlock(nn.Module):
+    def __init__(self, width_in: int, width_out: int, style_dim: int, *, double: bool) -> None:
+        super().__init__()
+        self.double_size = double
+        self.norm1 = StyledNormAct(width_in, style_dim)
+        self.conv1 = (DoublingConv if double else Conv)(width_in, width_out)
+        self.norm2 = StyledNormAct(width_out, style_dim)
+        self.conv2 = Conv(width_out, width_out)
+        self.shortcut = _shortcut(width_in, width_out)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        main = self.conv1(self.norm1(x, style))
+        main = self.conv2(self.norm2(main, style))
+        shortcut = self.shortcut(x)
+        if self.double_size:
+            shortcut = F.interpolate(shortcut, scale_factor=2)
+        return (main + shortcut).mul_(UNIT_VARIANCE)
+
+
+class HeadLinear(nn.Module):
+    """A linear layer per head, all run at once: (batch, heads or 1, in) to (batch, heads, out)."""
+
+    def __init__(self, heads: int, width_in: int, width_out: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(heads, width_out, width_in))
+        self.bias = nn.Parameter(torch.zeros(heads, width_out))
+
+    def forward(self, x: Tensor) -> Tensor:
+        by_head = x.transpose(0, 1).expand(len(self.weight), -1, -1)
+        return torch.baddbmm(self.bias[:, None], by_head, self.weight.mT).transpose(0, 1)

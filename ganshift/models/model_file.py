@@ -1,0 +1,75 @@
+"""The model file: the averaged networks, with all that is needed to use them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ganshift.config import DataSettings, ModelSettings, Settings
+from ganshift.misc.errors import UserError
+from ganshift.misc.labels import Groups
+from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file
+from ganshift.models.architecture import Architecture
+from ganshift.models.networks import TranslatorNetworks
+
+MODEL_NAME = "model.safetensors"
+DATA_KEYS = {"root", "builtin", "name", "held_out", "sampled"}
+
+
+def model_header(shape: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
+    return {
+        "groups": shape.groups.as_dict(),
+        "architecture": shape.model.model_dump(),
+        "preprocessing": {"image_size": shape.image_size, "channels": shape.channels, "range": [-1, 1]},
+        "data": data.model_dump(mode="json", include=DATA_KEYS),
+        "step": step,
+    }
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    stored: Stored
+    data: DataSettings
+    networks: TranslatorNetworks
+
+    @property
+    def identity(self) -> str:
+        return self.stored.header["checksum"]
+
+    def own_data(self, settings: Settings) -> Settings:
+        """`settings` for reading images as this model does: its own, unless others are named."""
+        own = self.data.model_dump(mode="json", exclude_unset=True)
+        if settings.data.root or settings.data.builtin:
+            del own["root"], own["builtin"]
+        shape = self.networks.shape
+        return settings.fill({f"data.{key}": value for key, value in own.items()}).replace(
+            {"data.image_size": shape.image_size, "data.channels": shape.channels}
+        )
+
+
+def find_model(settings: Settings) -> Model:
+    """The one that --pretrained_model names, or else the run's own."""
+    return load_model(settings.train.pretrained_model or settings.run_dir)
+
+
+def load_model(path: Path) -> Model:
+    """From a run folder, a model file or a checkpoint."""
+    path = path / MODEL_NAME if path.is_dir() else path
+    if not path.is_file():
+        raise UserError(
+            f"There is no model at {path}. Train one with --mode train, or give --pretrained_model "
+            "a run folder or a .safetensors file."
+        )
+    stored = read_tensor_file(path)
+    header = stored.header
+    try:
+        image = {key: header["preprocessing"][key] for key in ("image_size", "channels")}
+        data = DataSettings(**header["data"], **image)
+        model = ModelSettings(**header["architecture"])
+        networks = TranslatorNetworks(
+            Architecture(Groups.of(header["groups"]), data.image_size, data.channels, model)
+        )
+        networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise DamagedFile(path, "its header does not describe its weights") from error
+    return Model(path, stored, data, networks.requires_grad_(False))

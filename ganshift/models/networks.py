@@ -1,0 +1,133 @@
+"""The four networks. Images lie in [-1, 1]; labels are (batch, groups) value indices."""
+
+import math
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.blocks import (
+    Conv,
+    HeadLinear,
+    PlainBlock,
+    StyledBlock,
+)
+from ganshift.models.norms import NormAct, act
+
+
+class Generator(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        widths = shape.widths(shape.model.downsamples)
+        blocks = [(outer, inner, True) for outer, inner in pairwise(widths)]
+        blocks += [(widths[-1], widths[-1], False)] * shape.model.bottlenecks
+        self.stem = Conv(shape.channels, widths[0])
+        self.encoder = nn.Sequential(
+            *(PlainBlock(outer, inner, halve=resize, normalise=True) for outer, inner, resize in blocks)
+        )
+        self.decoder = nn.ModuleList(
+            StyledBlock(inner, outer, shape.style_dim, double=resize)
+            for outer, inner, resize in reversed(blocks)
+        )
+        self.last_norm = NormAct(widths[0])
+        self.to_image = nn.Conv2d(widths[0], shape.channels, 1)
+
+    def encode(self, image: Tensor) -> Tensor:
+        """The content, which does not depend on the style and so can serve several."""
+        return self.encoder(self.stem(image))
+
+    def decode(self, content: Tensor, style: Tensor) -> Tensor:
+        for block in self.decoder:
+            content = block(content, style)
+        return self.to_image(self.last_norm(content))
+
+    def forward(self, image: Tensor, style: Tensor) -> Tensor:
+        return self.decode(self.encode(image), style)
+
+
+class PickHeads(nn.Module):
+    """Keeps the head that the label selects in each group: (batch, heads, n) to (batch, groups * n)."""
+
+    first_heads: Tensor
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        first_heads = [0, *accumulate(shape.groups.sizes[:-1])]
+        self.register_buffer("first_heads", torch.tensor(first_heads), persistent=False)
+
+    def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
+        heads = (label + self.first_heads)[:, :, None].expand(-1, -1, outputs.shape[2])
+        return outputs.gather(1, heads).flatten(1)
+
+
+class Mapping(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        width = shape.model.mapping_width
+        shared = [shape.model.latent_dim, width, width, width, width]
+        self.shared = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(shared))
+        self.hidden = nn.ModuleList(HeadLinear(shape.heads, width, width) for _ in range(3))
+        self.heads = HeadLinear(shape.heads, width, shape.model.style_dim)
+        self.pick = PickHeads(shape)
+
+    def forward(self, code: Tensor, label: Tensor) -> Tensor:
+        x = code[:, None]
+        for layer in (*self.shared, *self.hidden):
+            x = layer(x).relu()
+        return self.pick(self.heads(x), label)
+
+
+class ImageReader(nn.Module):
+    """Reads `outputs` numbers per head from an image: the style encoder and the discriminator."""
+
+    def __init__(self, shape: Architecture, outputs: int) -> None:
+        super().__init__()
+        widths = shape.widths(shape.trunk_halvings)
+        self.stem = Conv(shape.channels, widths[0], bias=True)
+        self.blocks = nn.Sequential(
+            *(PlainBlock(*pair, halve=True, normalise=False) for pair in pairwise(widths))
+        )
+        self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
+        self.heads = HeadLinear(shape.heads, widths[-1], outputs)
+        self.pick = PickHeads(shape)
+
+    def all_heads(self, image: Tensor) -> Tensor:
+        features = act(self.summary(act(self.blocks(self.stem(image)))))
+        return self.heads(features.mean((2, 3))[:, None])
+
+    def forward(self, image: Tensor, label: Tensor) -> Tensor:
+        return self.pick(self.all_heads(image), label)
+
+
+class TranslatorNetworks(nn.Module):
+    """The three networks that translate, and that a model file holds."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        self.generator = Generator(shape)
+        self.mapping = Mapping(shape)
+        self.style_encoder = ImageReader(shape, shape.model.style_dim)
+
+
+class Networks(TranslatorNetworks):
+    """All that trains, with starting weights that depend on `seed` alone."""
+
+    def __init__(self, shape: Architecture, seed: int) -> None:
+        super().__init__(shape)
+        self.discriminator = ImageReader(shape, 1)
+        initialise(self, seed)
+
+
+@torch.no_grad()
+def initialise(network: nn.Module, seed: int) -> None:
+    """He-normal weights and zero biases."""
+    random = torch.Generator().manual_seed(seed)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear | HeadLinear):
+            weight = layer.weight
+            fan_in = weight[0].numel() if isinstance(layer, nn.Conv2d) else weight.shape[-1]
+            weight.normal_(std=math.sqrt(2 / fan_in), generator=random)
+            if layer.bias is not None:
+                layer.bias.zero_()

@@ -1,0 +1,70 @@
+"""The generator's work on a training batch, arranged so that none of it is done twice."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ganshift.models.batch import Batch
+from ganshift.models.networks import Networks
+
+Styler = Callable[[Networks, Batch, int], Tensor]
+"""Makes the first (0) or the second (1) target style of each sample."""
+
+
+def latent_style(networks: Networks, batch: Batch, which: int) -> Tensor:
+    return networks.mapping(batch.codes[:, which], batch.target_label)
+
+
+@torch.no_grad()
+def reference_style(networks: Networks, batch: Batch, which: int) -> Tensor:
+    return networks.style_encoder(batch.references[:, which], batch.target_label)
+
+
+def mixed_style(networks: Networks, batch: Batch, which: int) -> Tensor:
+    """Latent for the even samples of the global batch, and from references for the odd ones."""
+    style = latent_style(networks, batch, which).clone()
+    odd = slice(1 - batch.first % 2, None, 2)
+    if len(references := batch.references[odd, which]):
+        with torch.no_grad():
+            found = networks.style_encoder(references, batch.target_label[odd])
+        style[odd] = found
+    return style
+
+
+class Translation:
+    def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
+        self._networks, self._batch, self.styler = networks, batch, styler
+        self._content = networks.generator.encode(batch.source)
+        self.style = styler(networks, batch, 0)
+        self.image = networks.generator.decode(self._content, self.style)
+
+    @torch.no_grad()
+    def restyled(self, styler: Styler, which: int) -> Tensor:
+        style = styler(self._networks, self._batch, which)
+        return self._networks.generator.decode(self._content, style)
+
+
+class SharedTranslation:
+    """One translation for the discriminator's updates and then the generator's.
+
+    It is kept only if the batch is in one part: keeping each part's graph would take
+    the memory that splitting is meant to save.
+    """
+
+    def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
+        self._networks, self._batch, self._styler = networks, batch, styler
+        self._kept: Translation | None = None
+
+    def peek(self, part: Batch) -> Translation:
+        whole = part is self._batch
+        with torch.set_grad_enabled(whole):
+            translation = self.take(part)
+        self._kept = translation if whole else None
+        return translation
+
+    def take(self, part: Batch) -> Translation:
+        """For a backward pass, which uses the graph up."""
+        kept = self._kept if part is self._batch else None
+        self._kept = None
+        return kept or Translation(self._networks, part, self._styler)

@@ -1,0 +1,122 @@
+"""One update of some networks, with the same result however the batch is shared out and split."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ganshift.config import Settings
+from ganshift.misc.console import log
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError
+from ganshift.misc.hardware import Hardware, is_out_of_memory
+from ganshift.models.batch import Batch
+from ganshift.models.networks import Networks
+
+Losses = dict[str, Tensor]
+Outcome = tuple[Tensor, Losses]
+"""The total to minimise and its unweighted terms, each a mean over the samples."""
+Objective = Callable[[Batch], Outcome]
+
+
+class Updater:
+    def __init__(
+        self, networks: Networks, settings: Settings, hardware: Hardware, group: ProcessGroup
+    ) -> None:
+        train = settings.train
+        self._hardware, self._group, self._batch_size = hardware, group, train.batch_size
+        self._parameters = {name: list(each.parameters()) for name, each in networks.named_children()}
+        self.optimisers = {
+            name: torch.optim.Adam(
+                parameters,
+                lr=train.f_lr if name == "mapping" else train.lr,
+                betas=(train.beta1, train.beta2),
+                weight_decay=train.weight_decay,
+                fused=True,
+            )
+            for name, parameters in self._parameters.items()
+        }
+        self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+        self._asked_part = math.ceil(len(group.share(train.batch_size)) / settings.hardware.accumulate)
+        self.memory_limit: int | None = None
+        """The most samples in one pass, once memory has run out."""
+        self.ran_out_of_memory = False
+        self.cast_votes: Callable[[], Sequence[bool]] = tuple
+        """This worker's say in decisions that all must share. It rides with the gradients."""
+        self.votes = torch.zeros(0)
+        """The votes of all workers, summed in the latest update."""
+
+    def update(self, names: Sequence[str], batch: Batch, objective: Objective) -> Losses:
+        """Moves the named networks one step, and gives the losses over the global batch."""
+        parameters = [each for name in names for each in self._parameters[name]]
+        losses = self._backward_within_memory(parameters, batch, objective)
+        self.votes = self._hardware.upload(torch.tensor(self.cast_votes(), dtype=self._hardware.dtype))
+        gradients = [each.grad for each in parameters if each.grad is not None]
+        self._group.sum_in_place([*gradients, *losses.values(), self.votes])
+        for name in names:  # one worker's fp16 overflow is in every sum, so all skip together
+            self.scaler.step(self.optimisers[name])
+        self.scaler.update()
+        _drop_gradients(parameters)
+        return losses
+
+    def has_diverged(self, losses: Losses) -> Tensor:
+        """In fp16 an overflow only lowers the loss scale, until no scale is left to try."""
+        if self.scaler.is_enabled():
+            return self.scaler.scale(self.votes.new_ones(())) < 1
+        return ~torch.stack(list(losses.values())).isfinite().all()
+
+    def slope(self, output: Tensor, image: Tensor) -> Tensor:
+        """The gradient of `output` by `image`, ready to be differentiated again.
+
+        In fp16 this pass takes the square root of the loss scale, which leaves the other root
+        for the pass back through it. With all or none of it, one of the two underflows.
+        """
+        scale = self.scaler.scale(image.new_ones(())).sqrt()
+        with torch.autocast(image.device.type, enabled=False):
+            (slope,) = torch.autograd.grad(output.to(image.dtype).sum() * scale, image, create_graph=True)
+        return slope / scale
+
+    def agree_on_memory_limit(self) -> None:
+        """All take the lowest, so that one number in a checkpoint holds for every worker."""
+        self.memory_limit = min(filter(None, self._group.gather(self.memory_limit)))
+        self.ran_out_of_memory = False
+
+    def _parts(self, batch: Batch) -> list[Batch]:
+        return batch.split(min(self._asked_part, self.memory_limit or self._asked_part))
+
+    def _backward_within_memory(self, parameters: list[Any], batch: Batch, objective: Objective) -> Losses:
+        while True:
+            try:
+                return self._backward(parameters, batch, objective)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Outside the handler, whose traceback would keep the failed pass's tensors alive.
+            _drop_gradients(parameters)
+            tried = max(map(len, self._parts(batch)))
+            if tried == 1:
+                raise UserError(
+                    "Out of memory with one sample at a time. Lower --image_size or model.max_width, "
+                    "try --precision bf16, or free the device of other programs."
+                )
+            self.memory_limit, self.ran_out_of_memory = math.ceil(tried / 2), True
+            log.warning(f"Out of memory: going on with {self.memory_limit} sample(s) at a time.")
+
+    def _backward(self, parameters: list[Any], batch: Batch, objective: Objective) -> Losses:
+        sums: Losses = {}
+        for part in self._parts(batch):
+            share = len(part) / self._batch_size
+            with self._hardware.autocast():
+                total, losses = objective(part)
+            # `inputs` spares the weight gradients of the networks that stay as they are.
+            self.scaler.scale(total * share).backward(inputs=parameters)
+            for name, loss in losses.items():
+                sums[name] = sums.get(name, 0) + loss.detach().to(self._hardware.dtype) * share
+        return sums
+
+
+def _drop_gradients(parameters: list[Any]) -> None:
+    for each in parameters:
+        each.grad = None
