@@ -1,0 +1,131 @@
+"""`--mode demo`: translate the user's own files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from PIL import Image
+
+from ganshift.config import Settings
+from ganshift.misc.console import Progress, log, shown
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import safe_name
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.images import UnreadableImage, find_images, read_image, write_image
+from ganshift.misc.labels import Groups, Target
+from ganshift.misc.naming import distinct, output_stems
+from ganshift.misc.results import claim_results, results_folder
+from ganshift.misc.sheets import Row, cell_size, thumbnail
+from ganshift.models.model_file import find_model
+from ganshift.models.translator import Style, Translator
+from ganshift.showcase import MOST_COLUMNS, MOST_ROWS, style_sheet
+
+Files = dict[str, Path]
+"""By the relative path that their outputs get, without its suffix."""
+
+
+@dataclass
+class Demo:
+    settings: Settings
+    hardware: Hardware
+    group: ProcessGroup
+
+    def run(self) -> int:
+        self.group.from_leader(self._translate_files)
+        return 0
+
+    def _translate_files(self) -> None:
+        demo, output, seed = self.settings.demo, self.settings.output, self.settings.train.seed
+        model = find_model(self.settings)
+        if demo.input is None:
+            raise UserError("Name the image or folder to translate with --rgb_demo.")
+        translator = Translator(model.networks, self.hardware)
+        folder = results_folder(output, model.path, "demo")
+        inputs = _find_files(demo.input, "--rgb_demo", folder)
+        references = _find_files(demo.reference, "--ref_demo", folder) if demo.reference else {}
+        styles = self._styles(translator, references)
+        patterns = _output_names(translator.groups, styles)
+        claim_results(folder, "demo", {"model": model.identity, "seed": seed}, output.overwrite)
+
+        cell, rows, done = cell_size(translator.shape.image_size), list[Row](), 0
+        for stem, picture in _read_each(inputs, "Translating"):
+            row = [thumbnail(picture, cell)]
+            for (subfolder, ending), result in zip(
+                patterns, translator.translate(picture, styles), strict=True
+            ):
+                write_image(folder / subfolder / f"{stem}{ending}.png", result)
+                if len(rows) < MOST_ROWS and len(row) <= MOST_COLUMNS:
+                    row.append(thumbnail(result, cell))
+            rows, done = [*rows, (stem, row)][:MOST_ROWS], done + 1
+        write_image(folder / "sheet.png", style_sheet(translator, styles[:MOST_COLUMNS], rows))
+        log.info(
+            f"Wrote {done * len(styles)} image(s) to {shown(folder)}. Overview: {shown(folder / 'sheet.png')}"
+        )
+
+    def _styles(self, translator: Translator, references: Files) -> list[Style]:
+        demo, groups = self.settings.demo, translator.groups
+        chosen = None if demo.target is None else groups.parse(demo.target)
+        if not references:
+            return [
+                translator.random_style(target, self.settings.train.seed, number)
+                for target in ([chosen] if chosen else groups.each_target())
+                for number in range(1, demo.samples + 1)
+            ]
+        return [
+            translator.reference_style(
+                chosen or _label(references[stem], stem, groups), picture, PurePath(stem).name
+            )
+            for stem, picture in _read_each(references, "Reading references")
+        ]
+
+
+def _find_files(path: Path, flag: str, results: Path) -> Files:
+    if not path.exists():
+        raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
+    root = path if path.is_dir() else path.parent
+    if root.is_relative_to(results):
+        raise UserError(f"{path} lies in {results}, where outputs could replace it. Choose another --out.")
+    names = find_images(path) if path.is_dir() else [path.name]
+    names = [name for name in names if not (root / name).is_relative_to(results)]
+    if not names:
+        raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
+    return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
+
+
+def _read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
+    """Skips unreadable files, unless there is nothing else."""
+    skipped = 0
+    with Progress(title, len(files)) as progress:
+        for stem, path in files.items():
+            try:
+                yield stem, read_image(path)
+            except UnreadableImage as error:
+                if (skipped := skipped + 1) == len(files):
+                    raise UserError(f"{error} No readable image is left. Check the files.") from error
+                log.warning(f"Skipped {path}: {error.reason}.")
+            progress.advance()
+
+
+def _label(reference: Path, stem: str, groups: Groups) -> Target:
+    """From the nearest folder that names a value, up to the one that the user gave."""
+    for folder in reference.parents[: len(PurePath(stem).parts)]:
+        if target := groups.find(folder.name):
+            return target
+    raise UserError(
+        f"Which domain does the reference {reference} show? Say so with --target, "
+        f"or put it in a folder named one of: {listing(groups.names)}."
+    )
+
+
+def _output_names(groups: Groups, styles: list[Style]) -> list[tuple[str, str]]:
+    """Each style's subfolder, and what follows the input's name."""
+    subfolders = dict(zip(groups.names, distinct([safe_name(name) for name in groups.names]), strict=True))
+    places = [subfolders[groups.name(style.target)] for style in styles]
+    counts = Counter(places)
+    names = distinct([f"{place}/{style.name}" for place, style in zip(places, styles, strict=True)])
+    return [
+        (place, f"__{PurePath(name).name}" if counts[place] > 1 else "")
+        for place, name in zip(places, names, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""What surrounds the training loop: its settings, state, folder and reports."""

@@ -1,0 +1,51 @@
+"""Saving a run, after checking that what would be saved is sound."""
+
+from typing import NoReturn
+
+from ganshift.misc.console import log, shown
+from ganshift.misc.errors import Diverged, GanshiftError
+from ganshift.misc.tensor_file import checksum, write_tensor_file
+from ganshift.training.start import Run
+
+
+def save(run: Run) -> None:
+    require_finite(run)
+    _compare_replicas(run)
+
+    def write() -> None:
+        run.folder.write_checkpoint(run.state.as_checkpoint(), run.settings.run.keep_checkpoints)
+        write_model(run)
+
+    run.group.from_leader(write)
+    log.debug(f"Saved step {run.state.step}.")
+
+
+def write_model(run: Run) -> None:
+    write_tensor_file(run.folder.model, "model", run.state.as_model())
+
+
+def require_finite(run: Run) -> None:
+    if not all(run.group.gather(run.state.is_finite())):
+        report_divergence(run)
+
+
+def report_divergence(run: Run) -> NoReturn:
+    saved = run.folder.saved_checkpoints()
+    standing = f"The last good checkpoint stands: {shown(saved[0])}." if saved else "Nothing was saved."
+    precision = ", or with --precision fp32" if run.hardware.precision in ("fp16", "bf16") else ""
+    raise Diverged(
+        f"Training diverged at step {run.state.step}: a loss or weight is NaN or infinite. {standing} "
+        f"Repeat the command with --allow_changes and a lower --lr than {run.settings.train.lr:g}{precision}."
+    )
+
+
+def _compare_replicas(run: Run) -> None:
+    if run.group.size == 1:
+        return
+    sums = run.group.gather(checksum({}, run.state.learner.networks.state_dict()))
+    if strays := [str(rank) for rank, each in enumerate(sums) if each != sums[0]]:
+        raise GanshiftError(
+            f"At step {run.state.step} the weights of worker {', '.join(strays)} differ from worker 0's, so "
+            "nothing was saved. Check that all have the same kind of device and the same torch, and that "
+            "none is faulty. Then repeat the command to go on from the last checkpoint."
+        )

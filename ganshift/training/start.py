@@ -1,0 +1,150 @@
+"""Opening a run: new, from another model, or where it left off.
+
+Rank 0 reads the run folder and tells the others, so machines need not share a disk.
+"""
+
+import json
+import platform
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from ganshift import __version__
+from ganshift.config import Settings, nest
+from ganshift.data_loader import Loader, get_loader
+from ganshift.misc.console import log, log_to, shown
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import write_text
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.sizes import spell
+from ganshift.misc.tensor_file import Stored
+from ganshift.misc.yaml_file import to_yaml
+from ganshift.models.architecture import Architecture
+from ganshift.models.learner import Learner
+from ganshift.models.model_file import model_header
+from ganshift.training import plan
+from ganshift.training.run_folder import RunFolder
+from ganshift.training.state import TrainState, saved_files, saved_settings
+from ganshift.training.warm_start import inherited_settings, load_start, warm_start
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    loader: Loader
+    state: TrainState
+    hardware: Hardware
+    group: ProcessGroup
+
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings
+
+
+@contextmanager
+def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterator[Run]:
+    """Nothing is written or moved until the settings and the data are known to be good."""
+    folder = RunFolder(asked.run_dir)
+    with ExitStack() as stack:
+        stack.callback(folder.release)
+        run = _prepare(folder, asked, hardware, group)
+        group.from_leader(lambda: _move_in(run))
+        if group.leads:
+            stack.enter_context(log_to(folder.log))
+        if asked.log.per_rank:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(log_to(folder.path / f"log-rank{group.rank}.txt"))
+        _announce(run)
+        yield run
+
+
+def _prepare(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
+    checkpoint = group.from_leader(lambda: _find_checkpoint(folder, asked))
+    origin = asked.train.pretrained_model
+    start = group.from_leader(lambda: load_start(origin)) if origin and not checkpoint else None
+    earlier = saved_settings(checkpoint) if checkpoint else inherited_settings(start) if start else {}
+
+    loader = get_loader(plan.resolve(asked, earlier, group.size, hardware.device.type != "cpu"), hardware)
+    settings, dataset = loader.settings, loader.dataset
+    shape = Architecture(dataset.groups, settings.data.image_size, settings.data.channels, settings.model)
+    state = TrainState(settings, Learner(shape, settings, hardware, group), dataset.train.digests())
+    _require_agreement(state, group)
+    if checkpoint:
+        group.from_leader(lambda: _check_resume(checkpoint, state))
+        state.restore(checkpoint)
+    elif start:
+        warm_start(state.learner, start)
+        state.started_from = start.identity
+    return Run(folder, loader, state, hardware, group)
+
+
+def _find_checkpoint(folder: RunFolder, asked: Settings) -> Stored | None:
+    if not folder.path.exists():
+        return None
+    folder.claim()
+    return None if asked.run.restart else folder.read_checkpoint()
+
+
+def _require_agreement(state: TrainState, group: ProcessGroup) -> None:
+    """Each machine has its own command line and its own copy of the data."""
+    settings = state.settings
+    mine = {key: value for key, value in settings.flat().items() if plan.must_agree(key)}
+    mine["the training files"] = zlib.crc32(json.dumps(state.files).encode())
+    first, *others = group.gather(mine)
+    for rank, theirs in enumerate(others, 1):
+        if differing := [key for key in first if first[key] != theirs.get(key)]:
+            raise UserError(
+                f"Workers 0 and {rank} disagree on {', '.join(differing)}. "
+                "Give every machine the same command and the same data."
+            )
+
+
+def _check_resume(checkpoint: Stored, state: TrainState) -> None:
+    settings, shape, earlier = state.settings, state.learner.networks.shape, saved_settings(checkpoint)
+    changes = plan.changed_settings(earlier, settings) + plan.changed_files(
+        saved_files(checkpoint), state.files
+    )
+    origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
+    moved_or_other = origin and str(origin) != earlier_origin
+    if (
+        origin
+        and moved_or_other
+        and load_start(origin).identity != checkpoint.header["training"]["started_from"]
+    ):
+        changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
+    header = json.loads(json.dumps(model_header(shape, settings.data, 0)))
+    fits = all(header[key] == checkpoint.header[key] for key in ("groups", "architecture", "preprocessing"))
+    plan.accept_changes(changes, settings, fits)
+
+
+def _move_in(run: Run) -> None:
+    run.folder.claim()
+    if run.settings.run.restart:
+        run.folder.move_aside()
+    write_text(run.folder.lock, plan.lock_text(run.settings))
+    write_text(
+        run.folder.held_out, "".join(f"{path}\n" for path in sorted(run.loader.dataset.held_out.paths))
+    )
+
+
+def _announce(run: Run) -> None:
+    settings, group = run.settings, run.group
+    data, train, model = settings.data, settings.train, settings.model
+    log.debug(f"Settings:\n{to_yaml(nest(settings.flat()))}")
+    log.debug(
+        f"Versions: ganshift {__version__}, torch {torch.__version__}, Python {platform.python_version()}"
+    )
+    workers = f", worker {group.rank} of {group.size} through {group.backend}" if group.size > 1 else ""
+    log.info(f"Data:     {data.name}, {run.loader.dataset.describe()}")
+    log.info(f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}")
+    log.info(f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings")
+    log.info(f"Training: {train.recipe}, {train.steps} steps, batch {train.batch_size}, lr {train.lr:g}")
+    log.info(f"Device:   {run.hardware.describe()}{workers}")
+    log.info(
+        f"Run:      {shown(run.folder.path)}"
+        + (f", resumed at step {run.state.step}" if run.state.step else "")
+    )

@@ -1,0 +1,67 @@
+"""When to save and when to stop. Any worker may ask, and all act on the same step."""
+
+import signal
+import time
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+from ganshift.config import RunSettings
+from ganshift.misc.spawn import STOP_SIGNALS
+from ganshift.models.updater import Losses, Updater
+
+
+class Verdict(NamedTuple):
+    interrupted: bool = False
+    terminated: bool = False
+    out_of_time: bool = False
+    save_due: bool = False
+    out_of_memory: bool = False
+    diverged: bool = False
+
+    @property
+    def stop(self) -> bool:
+        return self.interrupted or self.terminated or self.out_of_time
+
+    @property
+    def status(self) -> int:
+        return 128 + signal.SIGINT if self.interrupted else 128 + signal.SIGTERM if self.terminated else 0
+
+
+class Ballot:
+    """While open, it turns stop signals and clocks into votes that ride with the gradients."""
+
+    def __init__(self, settings: RunSettings, updater: Updater, started: float) -> None:
+        self._settings, self._updater = settings, updater
+        self._deadline = started + (settings.limit_sec or float("inf"))
+        self._signalled: dict[int, float] = {}
+        self.note_save()
+        updater.cast_votes = self._votes
+
+    def __enter__(self) -> "Ballot":
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def note_save(self) -> None:
+        self._next_save = time.monotonic() + 60 * self._settings.save_minutes
+
+    def count(self, losses: Losses) -> Verdict:
+        """The step's one read from the device."""
+        updater = self._updater
+        return Verdict(*torch.cat([updater.votes > 0, updater.has_diverged(losses)[None]]).tolist())
+
+    def _votes(self) -> list[bool]:
+        now = time.monotonic()
+        signals = [number in self._signalled for number in STOP_SIGNALS]
+        return [*signals, now > self._deadline, now > self._next_save, self._updater.ran_out_of_memory]
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        first = self._signalled.setdefault(number, time.monotonic())
+        # A second Ctrl-C means now. A launcher's echo of the first comes sooner than a person's.
+        if number == signal.SIGINT and time.monotonic() - first > 1:
+            raise KeyboardInterrupt

@@ -1,0 +1,56 @@
+"""Starting a run from another model's weights."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ganshift.misc.console import log, shown
+from ganshift.misc.tensor_file import DamagedFile
+from ganshift.models.blocks import HeadLinear
+from ganshift.models.learner import Learner
+from ganshift.models.model_file import Model, load_model
+from ganshift.training.run_folder import RunFolder
+
+
+def load_start(path: Path) -> Model:
+    """Of a run folder, the newest checkpoint: it is the same model, and has a discriminator too."""
+    saved = RunFolder(path).saved_checkpoints() if path.is_dir() else []
+    with suppress(DamagedFile):
+        if saved:
+            return load_model(saved[0])
+    return load_model(path)
+
+
+def inherited_settings(model: Model) -> dict[str, Any]:
+    """Defaults under which the most weights fit."""
+    shape = model.networks.shape
+    sizes = {f"model.{key}": value for key, value in shape.model.model_dump().items()}
+    return {"data.image_size": shape.image_size, **sizes}
+
+
+def warm_start(learner: Learner, model: Model) -> None:
+    """Loads what fits, and lists the rest. Heads are matched by name, not by position."""
+    networks, stored = learner.networks, model.stored.tensors
+    old_heads, new_heads = model.networks.shape.groups.heads, networks.shape.groups.heads
+    pairs = [(new, old_heads.index(name)) for new, name in enumerate(new_heads) if name in old_heads]
+    left = []
+    for name, parameter in networks.named_parameters():
+        old, new = stored.get(name, stored.get(f"raw.{name}")), parameter.detach()
+        per_head = isinstance(networks.get_submodule(name.rpartition(".")[0]), HeadLinear)
+        if old is None or old.shape[per_head:] != new.shape[per_head:]:
+            left.append(name)
+        elif per_head:
+            for new_head, old_head in pairs:
+                new[new_head].copy_(old[old_head])
+        else:
+            new.copy_(old)
+    learner.restart_average()
+
+    for network, module in networks.named_children():  # a network that is all new is named once
+        names = [f"{network}.{name}" for name, _ in module.named_parameters()]
+        if set(names) <= set(left):
+            left = [network, *(name for name in left if name not in names)]
+    left += [f"the heads of {name}" for name in new_heads if name not in old_heads]
+    log.info(f"Starting from {shown(model.path)}.")
+    if left:
+        log.info(f"Not in it, or of another shape, and so started anew: {', '.join(left)}")
