@@ -43,8 +43,9 @@ class Demo:
             raise UserError("Name the image or folder to translate with --rgb_demo.")
         translator = Translator(model.networks, self.hardware)
         folder = results_folder(output, model.path, "demo")
-        inputs = _find_files(demo.input, "--rgb_demo", folder)
-        references = _find_files(demo.reference, "--ref_demo", folder) if demo.reference else {}
+        outputs = [folder / name for name in (*_subfolders(translator.groups).values(), "sheet.png")]
+        inputs = _find_files(demo.input, "--rgb_demo", outputs)
+        references = _find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
         styles = self._styles(translator, references)
         patterns = _output_names(translator.groups, styles)
         claim_results(folder, "demo", {"model": model.identity, "seed": seed}, output.overwrite)
@@ -81,14 +82,15 @@ class Demo:
         ]
 
 
-def _find_files(path: Path, flag: str, results: Path) -> Files:
+def _find_files(path: Path, flag: str, outputs: list[Path]) -> Files:
+    """Earlier `outputs` inside the folder are no inputs."""
     if not path.exists():
         raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
-    root = path if path.is_dir() else path.parent
-    if root.is_relative_to(results):
-        raise UserError(f"{path} lies in {results}, where outputs could replace it. Choose another --out.")
-    names = find_images(path) if path.is_dir() else [path.name]
-    names = [name for name in names if not (root / name).is_relative_to(results)]
+    if any(path.is_relative_to(place) or path == place.parent for place in outputs):
+        raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
+    root, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
+    if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
+        names = [name for name in names if not any(map((root / name).is_relative_to, within))]
     if not names:
         raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
     return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
@@ -119,9 +121,13 @@ def _label(reference: Path, stem: str, groups: Groups) -> Target:
     )
 
 
+def _subfolders(groups: Groups) -> dict[str, str]:
+    return dict(zip(groups.names, distinct([safe_name(name) for name in groups.names]), strict=True))
+
+
 def _output_names(groups: Groups, styles: list[Style]) -> list[tuple[str, str]]:
     """Each style's subfolder, and what follows the input's name."""
-    subfolders = dict(zip(groups.names, distinct([safe_name(name) for name in groups.names]), strict=True))
+    subfolders = _subfolders(groups)
     places = [subfolders[groups.name(style.target)] for style in styles]
     counts = Counter(places)
     names = distinct([f"{place}/{style.name}" for place, style in zip(places, styles, strict=True)])

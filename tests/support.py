@@ -1,0 +1,114 @@
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from ganshift.config import Settings
+from ganshift.misc.labels import Groups
+from ganshift.models.architecture import Architecture
+from ganshift.models.batch import Batch
+
+CHECKOUT = Path(__file__).parents[1]
+MAIN = [sys.executable, str(CHECKOUT / "main.py")]
+TINY = {"model.base_width": 4, "model.max_width": 8, "model.mapping_width": 8, "model.style_dim": 8}
+COLOURS = {"blue": (30, 60, 200), "green": (40, 190, 60), "red": (210, 40, 30)}
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def draw_photos(root, domains=COLOURS, count=12, size=(24, 20)):
+    random = np.random.default_rng(0)
+    for name, colour in domains.items():
+        (root / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = (colour + random.normal(0, 25, (4, 4, 3))).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).resize(size).save(root / name / f"{number:02}.png")
+    return root
+
+
+def tiny(data, run_dir, *more):
+    """The words of a training command that takes a moment."""
+    sizes = [f"{key}={value}" for key, value in TINY.items()]
+    words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
+    return [str(word) for word in (*words, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)]
+
+
+def run_process(command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def checkpoints(run_dir):
+    return sorted(Path(run_dir, "checkpoints").glob("step-*"))
+
+
+def last_state(run_dir):
+    return {name: each.clone() for name, each in load_file(checkpoints(run_dir)[-1]).items()}
+
+
+def largest_difference(first, second):
+    assert first.keys() == second.keys()
+    return max(float((first[name].double() - second[name].double()).abs().max()) for name in first)
+
+
+def records(run_dir):
+    return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.asarray(image).astype(int)
+
+
+def small_setup(values=None, groups=None, size=(16, 16)):
+    settings = Settings().replace({**TINY, "train.batch_size": 5, "train.lr": 1e-4, **(values or {})})
+    return Architecture(Groups.of(groups or {"domain": "abc"}), size, 3, settings.model), settings
+
+
+def random_batch(shape, step, count=5, dtype=torch.float64):
+    random = torch.Generator().manual_seed(step)
+
+    def normal(*sizes):
+        return torch.randn(count, *sizes, generator=random, dtype=torch.float64).to(dtype)
+
+    def labels():
+        return torch.stack([torch.randint(n, (count,), generator=random) for n in shape.groups.sizes], 1)
+
+    image = (shape.channels, *shape.image_size)
+    source, references = normal(*image).tanh(), normal(2, *image).tanh()
+    return Batch(0, source, labels(), labels(), references, normal(2, 16), normal(2, 12).sigmoid())
+
+
+def shared_data(name):
+    path = CHECKOUT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the optional test data '{name}' is absent")
+    return path
+
+
+def _missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def need_program(name):
+    beside_python = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return shutil.which(name, path=beside_python) or _missing(name)
+
+
+def need_module(name):
+    return importlib.import_module(name) if importlib.util.find_spec(name) else _missing(name)

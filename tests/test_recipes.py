@@ -1,0 +1,123 @@
+"""The fast path against the plain one, in float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from benchmarks.plain import PlainNetworks, PlainTrainer
+from ganshift.misc.distributed import Alone
+from ganshift.misc.hardware import Hardware
+from ganshift.models.learner import Learner
+from ganshift.models.networks import Networks
+from ganshift.models.norms import norm_act
+from tests.support import largest_difference, random_batch, small_setup
+
+EXACT = Hardware(precision="fp64")
+
+
+def pair(values, size=(16, 16)):
+    shape, settings = small_setup(values, size=size)
+    learner = Learner(shape, settings, EXACT, Alone())
+    return shape, learner, PlainTrainer(PlainNetworks(shape, learner.networks.state_dict()), settings)
+
+
+def difference(ours, plain):
+    state = plain.state_dict()
+    return largest_difference(ours.state_dict(), {name: state[name] for name in ours.state_dict()})
+
+
+@pytest.mark.parametrize("size", [(16, 16), (16, 28)])
+def test_stargan2_is_the_plain_step(size):
+    shape, learner, plain = pair(
+        {"train.recipe": "stargan2", "train.ema_ramp": 0, "loss.diversity_steps": 3}, size
+    )
+    for step in range(1, 6):
+        batch = random_batch(shape, step)
+        losses = {name: float(value) for name, value in learner.step(batch, step).items()}
+        assert losses == pytest.approx(plain.step(batch, step), abs=1e-9, rel=0)
+    assert difference(learner.networks, plain.networks) < 1e-9
+    assert difference(learner.average, plain.average) < 1e-9
+
+
+def plain_fast_step(plain, batch, step):
+    generator, _, encoder, discriminator = plain.networks.children()
+    x, y, t, weight = (
+        batch.source.clone().requires_grad_(),
+        batch.source_label,
+        batch.target_label,
+        plain.settings.loss,
+    )
+    even = (torch.arange(len(x)) % 2 == 0)[:, None]
+    style, other = (
+        torch.where(even, plain.style(batch, which, True), plain.style(batch, which, False).detach())
+        for which in (0, 1)
+    )
+
+    def classify(images, labels):
+        logits = torch.cat([discriminator(images, torch.full_like(y, head)) for head in range(3)], 1)
+        return weight.classify * F.cross_entropy(logits, labels[:, 0])
+
+    fake = generator(x, style)
+    loss = F.softplus(-discriminator(x, y)).mean() + F.softplus(discriminator(fake.detach(), t)).mean()
+    if step % weight.r1_every == 1:
+        (slope,) = torch.autograd.grad(discriminator(x, y).sum(), x, create_graph=True)
+        loss = loss + weight.r1_every * weight.r1 * slope.square().sum((1, 2, 3)).mean() / 2
+    plain.descend(loss + classify(x, y), ["discriminator"])
+
+    loss = F.softplus(-discriminator(fake, t)).mean() + classify(fake, t)
+    loss = loss + weight.style * (encoder(fake, t) - style).abs().mean()
+    loss = loss + weight.cycle * (generator(fake, encoder(x, y)) - x).abs().mean()
+    fading = 1 - (step - 1) / weight.diversity_steps
+    loss = loss - weight.diversity * fading * (fake - generator(x, other).detach()).abs().mean()
+    plain.descend(loss, ["generator", "mapping", "style_encoder"])
+
+
+def test_fast_is_its_plain_description():
+    weights = {"r1_every": 3, "r1": 0.5, "classify": 0.3, "cycle": 2, "style": 0.7, "diversity_steps": 10}
+    shape, learner, plain = pair({f"loss.{key}": value for key, value in weights.items()})
+    for step in range(1, 6):
+        batch = random_batch(shape, step)
+        assert ("d/r1" in learner.step(batch, step)) == (step in (1, 4))
+        plain_fast_step(plain, batch, step)
+    assert difference(learner.networks, plain.networks) < 1e-9
+
+
+@pytest.mark.parametrize("recipe", ["fast", "stargan2"])
+@pytest.mark.parametrize("accumulate", [2, 5])
+def test_accumulation_changes_nothing_with_several_groups(recipe, accumulate):
+    states = []
+    for parts in (1, accumulate):
+        values = {
+            "train.recipe": recipe,
+            "hardware.accumulate": parts,
+            "loss.classify": 1,
+            "train.augment": 0.5,
+        }
+        shape, settings = small_setup(values, groups={"hat": ["no", "yes"], "hair": "abc"})
+        learner = Learner(shape, settings, EXACT, Alone())
+        for step in (1, 2):
+            learner.step(random_batch(shape, step), step)
+        states.append(learner.networks.state_dict())
+    assert largest_difference(*states) < 1e-9
+
+
+def test_a_group_sets_only_its_own_part_of_the_style():
+    shape, _ = small_setup(groups={"hat": ["no", "yes"], "hair": "abc"})
+    styles = Networks(shape, 0).mapping(torch.ones(2, 16), torch.tensor([[1, 0], [1, 2]]))
+    assert torch.equal(styles[0, :8], styles[1, :8])
+    assert not torch.allclose(styles[0, 8:], styles[1, 8:])
+
+
+def test_the_fused_norm_has_the_right_gradients():
+    random = torch.Generator().manual_seed(0)
+    inputs = [
+        torch.randn(*sizes, generator=random).double().requires_grad_()
+        for sizes in ((2, 3, 4, 5), (2, 3), (3,))
+    ]
+    assert torch.autograd.gradcheck(norm_act, inputs)
+
+
+def test_the_average_starts_short():
+    shape, learner, _ = pair({})
+    learner.step(random_batch(shape, 1), 1)
+    assert 0 < difference(learner.average, learner.networks) < 1e-9
