@@ -17,6 +17,7 @@ from pydantic import (
 
 from ganshift.misc import sizes
 from ganshift.misc.files import safe_name
+from ganshift.misc.yaml_file import to_yaml
 
 LOCK_VERSION = 1
 SMALLEST_SIDE, LARGEST_SIDE = 16, 4096
@@ -209,9 +210,42 @@ class LogSettings(Section):
     every: Count = 50
     """Steps between records."""
     sample_every: Count = 500
-    """Steps between sample sheets."""
+    """Steps between sample sheets. Default: by run length."""
     per_rank: bool = False
     """Write a log for each worker."""
+    tensorboard: bool = False
+    """Write TensorBoard's event files in the run folder."""
+    visdom: bool = False
+    """Plot on a Visdom server."""
+    visdom_url: str = "http://127.0.0.1:8097"
+    """That server's address."""
+    wandb: bool = False
+    """Log to Weights & Biases."""
+    comet: bool = False
+    """Log to Comet."""
+    project: str = "ganshift"
+    """The project's name there, unless their own variable gives one."""
+
+
+class EvalSettings(Section):
+    every: Natural = 500
+    """Steps between quick evaluations in training; 0 for none. Default: by run length."""
+    patience: Count | None = None
+    """Stop after this many evaluations without a new best."""
+    features: str = "classifier"
+    """`classifier`, `dino`, `inception`, or a weights file (from the current folder)."""
+    lpips: bool = False
+    """Measure diversity with LPIPS too."""
+    styles: Annotated[int, Field(ge=1, le=100)] = 10
+    """Outputs per source, target and kind of style."""
+    sources: Count = 1000
+    """The most held-out images to translate, per value."""
+    reals: Count = 50_000
+    """The most real images to compare with, per value; and the most from each of two folders."""
+    real: AbsolutePath | None = None
+    """A folder of real images, to score `fake` against."""
+    fake: AbsolutePath | None = None
+    """A folder of generated images."""
 
 
 class DemoSettings(Section):
@@ -240,6 +274,7 @@ class Settings(Section):
     run: RunSettings = RunSettings()
     hardware: HardwareSettings = HardwareSettings()
     log: LogSettings = LogSettings()
+    eval: EvalSettings = EvalSettings()
     demo: DemoSettings = DemoSettings()
     output: OutputSettings = OutputSettings()
 
@@ -257,6 +292,10 @@ class Settings(Section):
     def fill(self, values: Mapping[str, Any]) -> "Settings":
         """Takes `values` as defaults: what is already set stays."""
         return self.replace({**values, **self.flat(only_set=True)})
+
+
+def as_yaml(settings: Settings) -> str:
+    return to_yaml(nest(settings.flat()))
 
 
 def _flatten(tree: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`get_loader`, through which every mode gets its images."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class Loader:
     def __init__(self, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
+        self._seconds_waited = 0.0
         self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
@@ -38,8 +40,16 @@ class Loader:
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(self.read, steps.start, samples)
             for step in steps:
-                ready, coming = coming.result(), reader.submit(self.read, step + 1, samples)
+                asked = time.perf_counter()
+                ready = coming.result()
+                self._seconds_waited += time.perf_counter() - asked
+                coming = reader.submit(self.read, step + 1, samples)
                 yield self.to_device(ready, samples.start)
+
+    def take_seconds_waited(self) -> float:
+        """For data, since the last call."""
+        waited, self._seconds_waited = self._seconds_waited, 0.0
+        return waited
 
     def read(self, step: int, samples: range) -> HostBatch:
         draws, images = self._sampler.draw(step, samples), self.dataset.train

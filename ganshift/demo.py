@@ -13,12 +13,21 @@ from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import safe_name
 from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import UnreadableImage, find_images, read_image, write_image
+from ganshift.misc.images import (
+    UnreadableImage,
+    find_images,
+    fit,
+    pixels_of,
+    read_image,
+    to_pixels,
+    to_tensor,
+    write_image,
+)
 from ganshift.misc.labels import Groups, Target
 from ganshift.misc.naming import distinct, output_stems
 from ganshift.misc.results import claim_results, results_folder
 from ganshift.misc.sheets import Row, cell_size, thumbnail
-from ganshift.models.model_file import find_model
+from ganshift.models.model_file import Model, find_model
 from ganshift.models.translator import Style, Translator
 from ganshift.showcase import MOST_COLUMNS, MOST_ROWS, style_sheet
 
@@ -46,7 +55,7 @@ class Demo:
         outputs = [folder / name for name in (*_subfolders(translator.groups).values(), "sheet.png")]
         inputs = _find_files(demo.input, "--rgb_demo", outputs)
         references = _find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
-        styles = self._styles(translator, references)
+        styles = self._styles(model, translator, references)
         patterns = _output_names(translator.groups, styles)
         claim_results(folder, "demo", {"model": model.identity, "seed": seed}, output.overwrite)
 
@@ -65,7 +74,7 @@ class Demo:
             f"Wrote {done * len(styles)} image(s) to {shown(folder)}. Overview: {shown(folder / 'sheet.png')}"
         )
 
-    def _styles(self, translator: Translator, references: Files) -> list[Style]:
+    def _styles(self, model: Model, translator: Translator, references: Files) -> list[Style]:
         demo, groups = self.settings.demo, translator.groups
         chosen = None if demo.target is None else groups.parse(demo.target)
         if not references:
@@ -76,7 +85,7 @@ class Demo:
             ]
         return [
             translator.reference_style(
-                chosen or _label(references[stem], stem, groups), picture, PurePath(stem).name
+                chosen or _label(references[stem], stem, picture, model), picture, PurePath(stem).name
             )
             for stem, picture in _read_each(references, "Reading references")
         ]
@@ -110,15 +119,21 @@ def _read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
             progress.advance()
 
 
-def _label(reference: Path, stem: str, groups: Groups) -> Target:
-    """From the nearest folder that names a value, up to the one that the user gave."""
+def _label(reference: Path, stem: str, picture: Image.Image, model: Model) -> Target:
+    """From the nearest folder that names a value, up to the one that the user gave; else by sight."""
+    shape = model.networks.shape
     for folder in reference.parents[: len(PurePath(stem).parts)]:
-        if target := groups.find(folder.name):
+        if target := shape.groups.find(folder.name):
             return target
-    raise UserError(
-        f"Which domain does the reference {reference} show? Say so with --target, "
-        f"or put it in a folder named one of: {listing(groups.names)}."
-    )
+    if model.classifier is None:
+        raise UserError(
+            f"This model has no classifier to tell what the reference {reference} shows. Say it with "
+            f"--target, or put the reference in a folder named one of: {listing(shape.groups.names)}."
+        )
+    seen = to_pixels(to_tensor(pixels_of(fit(picture, shape.image_size)), shape.channels))
+    target = dict(enumerate(model.classifier.labels(model.classifier.read(seen)[1])[0].tolist()))
+    log.info(f"The reference {shown(reference)} looks like '{shape.groups.name(target)}'.")
+    return target
 
 
 def _subfolders(groups: Groups) -> dict[str, str]:

@@ -17,7 +17,12 @@ from ganshift.misc.gpus import claim_gpu
 from ganshift.misc.launchers import Placement, detect, meeting_point
 from ganshift.misc.spawn import end_with_spawner, spawn, workers_to_start
 
-MODES = {"train": ("train", "Train"), "test": ("test", "Test"), "demo": ("demo", "Demo")}
+MODES = {
+    "train": ("train", "Train"),
+    "test": ("test", "Test"),
+    "demo": ("demo", "Demo"),
+    "eval": ("evaluate", "Eval"),
+}
 ECHO_SECONDS = 4
 
 

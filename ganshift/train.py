@@ -25,8 +25,9 @@ class Train:
         with open_run(self.settings, self.hardware, self.group) as run:
             length = run.settings.train.steps
             steps = range(run.state.step + 1, min(length, run.settings.run.stop_at or length) + 1)
-            verdict = self._loop(run, steps) if steps else Verdict()
-            self.group.from_leader(lambda: _conclude(run, trained=bool(steps)))
+            training = bool(steps) and not run.state.out_of_patience
+            verdict = self._loop(run, steps) if training else Verdict()
+            self.group.from_leader(lambda: _conclude(run, trained=training))
         return verdict.status
 
     def _loop(self, run: Run, steps: range) -> Verdict:
@@ -34,10 +35,10 @@ class Train:
         samples = self.group.share(settings.train.batch_size)
         self.group.from_leader(lambda: run.folder.finished.unlink(missing_ok=True))
         with (
-            Ballot(settings.run, learner.updater, self.started) as ballot,
             Progress("Step", settings.train.steps, state.step) as progress,
+            Reporter(run, progress) as reporter,
+            Ballot(settings.run, learner.updater, self.started) as ballot,
         ):
-            reporter = Reporter(run, progress)
             for step, batch in zip(steps, run.loader.batches(steps, samples), strict=True):
                 losses = learner.step(batch, step)
                 state.advance(losses)
@@ -48,7 +49,7 @@ class Train:
                     learner.updater.agree_on_memory_limit()
 
                 reporter.after_step()
-                ending = verdict.stop or step == steps[-1]
+                ending = verdict.stop or state.out_of_patience or step == steps[-1]
                 if ending or verdict.save_due or step % settings.run.save_every == 0:
                     save(run)
                     ballot.note_save()
@@ -59,17 +60,23 @@ class Train:
 
 
 def _conclude(run: Run, trained: bool) -> None:
-    folder, step = run.folder, run.state.step
+    folder, state = run.folder, run.state
     if not trained:  # a kill may have come between the checkpoint and the model file
         write_model(run)
-    if step < run.settings.train.steps:
-        log.info(f"Stopped at step {step} and saved. The same command without a stop limit goes on.")
-    else:
-        write_text(folder.finished, f"{step}\n")
-        log.info(
-            f"{'Finished' if trained else 'Already finished'} at step {step}. A larger --steps extends the run."
+    complete = state.step >= run.settings.train.steps
+    if complete or state.out_of_patience:
+        write_text(folder.finished, f"{state.step}\n")
+        why = (
+            "A larger --steps extends it."
+            if complete
+            else "It no longer improves; a larger --patience goes on."
         )
-    log.info(f"Model:    {shown(folder.model)}\nSamples:  {shown(folder.samples)}")
-    log.info(
-        f"Next, see it on held-out images:\n  {suggest('--mode', 'test', '--pretrained_model', folder.path)}"
-    )
+        log.info(f"{'Finished' if trained else 'Already finished'} at step {state.step}. {why}")
+    else:
+        log.info(f"Stopped at step {state.step} and saved. The same command without a stop limit goes on.")
+    log.info(f"Model:    {shown(folder.model)}")
+    if state.best:
+        log.info(f"Best:     {shown(folder.best)}, from step {state.best.step}")
+    log.info(f"Samples:  {shown(folder.samples)}")
+    command = suggest("--mode", "test", "--pretrained_model", folder.path)
+    log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")

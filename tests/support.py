@@ -111,4 +111,6 @@ def need_program(name):
 
 
 def need_module(name):
-    return importlib.import_module(name) if importlib.util.find_spec(name) else _missing(name)
+    """Without importing it: some patch other libraries when they load."""
+    if not importlib.util.find_spec(name):
+        _missing(name)

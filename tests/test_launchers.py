@@ -33,7 +33,14 @@ def assert_same_run(expected, found):
     ]
     print(f"largest difference: {largest_difference(*weights):.1e}")
     assert largest_difference(*weights) < 1e-6
-    losses = [[each["d_latent/real" if "d_latent/real" in each else "d/real"] for each in records(run) if each["step"]] for run in (expected, found)]
+    losses = [
+        [
+            each["d_latent/real" if "d_latent/real" in each else "d/real"]
+            for each in records(run)
+            if each["step"]
+        ]
+        for run in (expected, found)
+    ]
     assert losses[1] == pytest.approx(losses[0], abs=1e-6)
 
 
@@ -127,7 +134,9 @@ def test_workers_decode_each_image_once_and_wait_for_a_slow_one(own_photos):
         "cache.read_image = slowly"
     )
     environment = {**os.environ, "HOROVOD_GLOO_TIMEOUT_SECONDS": "3"}
-    run_process([*launch("horovod", 2, script), *tiny(own_photos, "run", "-j", 1)], env=environment)
+    run_process(
+        [*launch("horovod", 2, script), *tiny(own_photos, "run", "-j", 1, "--eval_every", 0)], env=environment
+    )
     assert len(Path("decoded.txt").read_text().splitlines()) == 36
 
 

@@ -27,7 +27,7 @@ def test_a_run_leaves_its_files_and_a_next_command_that_works(cli, photos):
     out = cli(*tiny(photos, "my run", "--sample_every", 3)).out
     run = Path("my run")
     assert [each["step"] for each in records(run) if "seconds_per_step" in each] == [1, 2, 3, 4, 5, 6]
-    assert len(list(run.glob("samples/step-*.png"))) == 2
+    assert len(list(run.glob("samples/step-*.png"))) == 3
     assert (run / "finished").exists()
     assert len((run / "held-out.txt").read_text().split()) >= 6
     log = (run / "log.txt").read_text()

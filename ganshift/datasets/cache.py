@@ -1,6 +1,5 @@
 """Images, decoded and shrunk once into a memory-mapped file that notices changes."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -13,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from ganshift.config import Settings
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import remove_partial_files, replacing, write_text
+from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
 from ganshift.misc.images import UnreadableImage, fit, read_image
 from ganshift.misc.sizes import Size
 
@@ -39,8 +39,10 @@ class ImageCache:
     rows: list[Row]
 
 
-def open_cache(root: Path, paths: list[str], size: Size, home: Path, threads: int) -> ImageCache:
-    folder = home / "images" / _digest(ascii((CACHE_VERSION, str(root), size)).encode())
+def open_cache(root: Path, paths: list[str], size: Size, settings: Settings) -> ImageCache:
+    home, threads = cache_folder(settings.run.cache_dir), settings.hardware.num_workers
+    threads = (os.cpu_count() if threads is None else threads) or 1
+    folder = home / "images" / digest((CACHE_VERSION, str(root), size))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         stamps = [_stamp(root, path) for path in paths]
@@ -48,10 +50,6 @@ def open_cache(root: Path, paths: list[str], size: Size, home: Path, threads: in
         if cache is None or [row.stamp for row in cache.rows] != stamps:
             cache = _build(folder, [root / path for path in paths], stamps, size, cache, threads)
     return cache
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _stamp(root: Path, path: str) -> str:
@@ -65,7 +63,7 @@ def _stamp(root: Path, path: str) -> str:
 
 def _pixel_file(folder: Path, stamps: list[str]) -> Path:
     """Named after its content, so that an index never meets another build's pixels."""
-    return folder / f"{_digest(ascii(stamps).encode())}.pixels"
+    return folder / f"{digest(stamps)}.pixels"
 
 
 def _load(folder: Path, size: Size) -> ImageCache | None:
@@ -118,7 +116,7 @@ def _decode(file: Path, stamp: str, size: Size) -> tuple[Row, np.ndarray]:
         pixels = np.asarray(fit(read_image(file), size))
     except UnreadableImage as error:
         return Row(stamp, problem=error.reason), np.zeros((*size, 3), np.uint8)
-    return Row(stamp, _digest(file.read_bytes()), bool((pixels == pixels[..., :1]).all())), pixels
+    return Row(stamp, digest(file.read_bytes()), bool((pixels == pixels[..., :1]).all())), pixels
 
 
 def _check_space(folder: Path, needed: int) -> None:

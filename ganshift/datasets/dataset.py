@@ -1,7 +1,6 @@
 """A data set: labelled images for training, and others that are held out."""
 
 import hashlib
-import os
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,9 @@ from ganshift.datasets.folders import Entry, scan
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import cache_folder
+from ganshift.misc.images import find_images
 from ganshift.misc.labels import Groups, Target
+from ganshift.misc.sizes import Size
 
 FEWEST_HELD_OUT = 2
 
@@ -72,16 +73,16 @@ class Dataset:
         return f"{len(self.train)} training images ({', '.join(counts)}), {len(self.held_out)} held out"
 
 
-def open_dataset(settings: Settings) -> Dataset:
-    data, home = settings.data, cache_folder(settings.run.cache_dir)
-    root = _find_root(data, home)
+def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
+    """`quietly` is for data whose broken files have been named already."""
+    data = settings.data
+    root = _find_root(data, cache_folder(settings.run.cache_dir))
     entries = scan(root)
-    threads = settings.hardware.num_workers
-    threads = (os.cpu_count() if threads is None else threads) or 1
-    cache = open_cache(root, [entry.path for entry in entries], data.image_size, home, threads)
+    paths = [entry.path for entry in entries]
+    cache = open_cache(root, paths, data.image_size, settings)
 
     by_domain: dict[str, list[int]] = {entry.domain: [] for entry in entries}
-    for row in _readable_rows(root, entries, cache):
+    for row in _readable_rows(root, paths, cache, quietly):
         by_domain[entries[row].domain].append(row)
     domains = sorted(by_domain)
     splits = [_split(domain, by_domain[domain], entries, data) for domain in domains]
@@ -89,10 +90,22 @@ def open_dataset(settings: Settings) -> Dataset:
     def images(rows_by_value: list[list[int]]) -> Images:
         rows = np.concatenate(rows_by_value)
         labels = np.repeat(np.arange(len(domains)), [len(each) for each in rows_by_value])
-        return Images(cache, rows, [entries[row].path for row in rows], labels[:, None])
+        return Images(cache, rows, [paths[row] for row in rows], labels[:, None])
 
     train, held_out = (images(list(side)) for side in zip(*splits, strict=True))
     return Dataset(root, Groups.of({"domain": domains}), train, held_out)
+
+
+def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
+    """Every image below `root`, in an order that is random but stable."""
+    paths = find_images(root) if root.is_dir() else []
+    if not paths:
+        raise UserError(f"{root} is not a folder with images in it. Check the path.")
+    cache = open_cache(root, paths, size, settings)
+    rows = sorted(
+        _readable_rows(root, paths, cache, quietly=False), key=lambda row: _lot("sample", paths[row])
+    )
+    return Images(cache, np.array(rows), [paths[row] for row in rows], np.zeros((len(rows), 0), int))
 
 
 def _find_root(data: DataSettings, home: Path) -> Path:
@@ -106,17 +119,17 @@ def _find_root(data: DataSettings, home: Path) -> Path:
     return data.root
 
 
-def _readable_rows(root: Path, entries: list[Entry], cache: ImageCache) -> list[int]:
-    broken = {row: each.problem for row, each in enumerate(cache.rows) if each.problem}
-    if len(broken) > len(entries) / 2:
-        row, problem = next(iter(broken.items()))
+def _readable_rows(root: Path, paths: list[str], cache: ImageCache, quietly: bool) -> list[int]:
+    broken = {path: row.problem for path, row in zip(paths, cache.rows, strict=True) if row.problem}
+    if len(broken) > len(paths) / 2:
+        path, problem = next(iter(broken.items()))
         raise UserError(
-            f"{len(broken)} of the {len(entries)} images in {root} cannot be read, such as "
-            f"{entries[row].path}: {problem}. Check that the download or copy finished."
+            f"{len(broken)} of the {len(paths)} images in {root} cannot be read, such as "
+            f"{path}: {problem}. Check that the download or copy finished."
         )
-    for row, problem in broken.items():
-        log.warning(f"Skipped {root / entries[row].path}: {problem}.")
-    return [row for row in range(len(entries)) if row not in broken]
+    for path, problem in () if quietly else broken.items():
+        log.warning(f"Skipped {root / path}: {problem}.")
+    return [row for row, path in enumerate(paths) if path not in broken]
 
 
 def _lot(purpose: str, path: str) -> float:

@@ -30,6 +30,8 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     settings = settings.fill({"model.downsamples": max(2, levels - 4), **by_device})
     train = settings.train
     published = {"train.ema_ramp": 0, "loss.classify": 0} if train.recipe == "stargan2" else {}
+    period = 500 if train.steps <= 20_000 else 2000
+    settings = settings.fill({"eval.every": period, "log.sample_every": period})
     return settings.fill({"train.f_lr": train.lr / 100, "loss.diversity_steps": train.steps, **published})
 
 

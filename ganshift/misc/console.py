@@ -84,10 +84,10 @@ def log_to(path: Path) -> Iterator[None]:
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0) -> None:
+    def __init__(self, title: str, total: int, done: int = 0, *, quiet: bool = False) -> None:
         self.title, self.total, self.done = title, total, done
-        self._done_at_start = done
-        self._started = self._last_line = time.monotonic()
+        self._quiet = quiet
+        self.restart_clock()
         self._note = ""
         self._bar = bars.Progress(
             bars.BarColumn(12),
@@ -95,7 +95,7 @@ class Progress:
             console=terminal,
             transient=True,
             refresh_per_second=2,
-            disable=not terminal.is_interactive,
+            disable=quiet or not terminal.is_interactive,
         )
         self._task = self._bar.add_task(title, total=total, completed=done)
 
@@ -106,6 +106,10 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    def restart_clock(self) -> None:
+        self._done_at_start = self.done
+        self._started = self._last_line = time.monotonic()
 
     def advance(self, count: int = 1) -> None:
         self.done += count
@@ -120,7 +124,7 @@ class Progress:
 
     def _write_line(self) -> None:
         self._last_line = time.monotonic()
-        log.log(logging.INFO if self._bar.disable else logging.DEBUG, self._line())
+        log.log(logging.INFO if self._bar.disable and not self._quiet else logging.DEBUG, self._line())
 
     def _line(self) -> str:
         speed = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)

@@ -78,6 +78,11 @@ class ProcessGroup(ABC):
         with _talking():
             return self._all_gather(value)
 
+    def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Each worker does its share of the items, and gets all results in order."""
+        shares = self.gather([work(items[index]) for index in self.share(len(items))])
+        return [result for share in shares for result in share]
+
     def from_leader(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work. Every worker gets its result, or its error."""
         outcome: Any = None

@@ -1,5 +1,6 @@
 """Walking folders, and writing files so that a crash or a full disk damages nothing."""
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -53,6 +54,11 @@ def remove_partial_files(folder: Path) -> None:
     """Clears what a killed writer left. The caller must hold the folder's lock."""
     for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
         leftover.unlink()
+
+
+def digest(content: object) -> str:
+    """A short name for bytes, or for plain values."""
+    return hashlib.sha256(content if isinstance(content, bytes) else ascii(content).encode()).hexdigest()[:16]
 
 
 def cache_folder(chosen: Path | None) -> Path:

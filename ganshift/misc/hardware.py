@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -38,6 +39,12 @@ class Hardware:
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
         threads = f" with {torch.get_num_threads()} thread(s)" if self.device.type == "cpu" else ""
         return f"{self.device.type}{threads}, {self.precision}"
+
+    def memory_in_use(self) -> int:
+        """In bytes: the peak on a CUDA device, else what this process holds now."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        return psutil.Process().memory_info().rss
 
     def place(self, network: Network) -> Network:
         return network.to(self.device, self.dtype, memory_format=self.memory_format)

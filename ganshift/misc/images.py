@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
@@ -77,6 +78,14 @@ def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32)
         return images
     red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))
     return (red + green + blue)[:, None]
+
+
+def square(images: Tensor, side: int) -> Tensor:
+    """The middle square of each image, scaled to `side`."""
+    height, width = images.shape[2:]
+    short = min(height, width)
+    images = images.narrow(2, (height - short) // 2, short).narrow(3, (width - short) // 2, short)
+    return images if short == side else F.interpolate(images, side, mode="bilinear", antialias=True)
 
 
 def to_pixels(images: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 from ganshift import __version__
 from ganshift.misc.errors import UserError, did_you_mean
 
-MODES = ("train", "test", "demo")
-MODE_ALIASES = {"training": "train"}
+MODES = ("train", "test", "demo", "eval")
+MODE_ALIASES = {"training": "train", "evaluation": "eval"}
 EXAMPLES = """examples:
   ganshift --mode train                       learn the built-in shoes, in minutes
   ganshift --mode train --dataset photos/     one subfolder per domain
@@ -59,6 +59,19 @@ FLAGS = {
         Flag("--samples", "demo.samples", "N", "random styles per input"),
         Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
         Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
+    ),
+    "scores and dashboards": (
+        Flag("--eval_every", "eval.every", "N", "steps between quick evaluations; 0 for none"),
+        Flag("--patience", "eval.patience", "N", "stop after N evaluations without a new best"),
+        Flag("--features", "eval.features", "NAME", "classifier (default), dino, inception or a file"),
+        Flag("--lpips", "eval.lpips", None, "measure diversity with LPIPS too"),
+        Flag("--real", "eval.real", "DIR", "with --fake: score one folder against another"),
+        Flag("--fake", "eval.fake", "DIR", "the generated images to score"),
+        Flag("--TENSORBOARD", "log.tensorboard", None, "write event files in the run folder"),
+        Flag("--VISDOM", "log.visdom", None, "plot on a Visdom server"),
+        Flag("--visdom_url", "log.visdom_url", "URL", "default: http://127.0.0.1:8097"),
+        Flag("--WANDB", "log.wandb", None, "log to Weights & Biases"),
+        Flag("--COMET", "log.comet", None, "log to Comet"),
     ),
     "hardware": (
         Flag("--GPU", "hardware.gpu", "LIST", "auto (default), NO_CUDA, all, or such as 0,1"),
@@ -132,6 +145,7 @@ def base_parser() -> argparse.ArgumentParser:
     add("--dataset_test", metavar="NAME", help="other data for test and eval")
     add("--config", action="append", default=[], metavar="FILE", help="a YAML file of settings")
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="such as loss.cycle=2")
+    add("--EVAL", action="store_true", help=argparse.SUPPRESS)
     add("--local_rank", type=int, help=argparse.SUPPRESS)
     add("--world_size", type=int, help=argparse.SUPPRESS)
     for title, flags in FLAGS.items():
@@ -148,6 +162,8 @@ def parse(words: Sequence[str]) -> Command:
     parser = base_parser()
     known = {name.lower(): name for name in parser._option_string_actions} | ALIASES
     given = parser.parse_args([each for word in words for each in _respell(word, known)])
+    if given.EVAL:
+        given.mode = "eval"
     if given.mode is None:
         raise UserError(f"Say what to do with --mode: {', '.join(MODES)}. --help has examples.")
     flags = {flag: value for flag in EVERY_FLAG if (value := getattr(given, flag.key)) is not None}

@@ -8,13 +8,13 @@ from typing import Any
 from ganshift.config import OutputSettings
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
+from ganshift.misc.run_paths import RunPaths
 
-LOCK_NAME = "config-lock.yaml"
 ORIGIN_NAME = ".ganshift-{mode}.json"
 
 
 def results_folder(output: OutputSettings, model: Path, mode: str) -> Path:
-    runs = [folder for folder in model.parents[:2] if (folder / LOCK_NAME).exists()]
+    runs = [folder for folder in model.parents[:2] if RunPaths(folder).lock.exists()]
     return output.dir or (runs[0] / mode if runs else Path.cwd() / "results")
 
 

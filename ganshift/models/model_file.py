@@ -7,11 +7,12 @@ from typing import Any
 from ganshift.config import DataSettings, ModelSettings, Settings
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
+from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file
 from ganshift.models.architecture import Architecture
+from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
 
-MODEL_NAME = "model.safetensors"
 DATA_KEYS = {"root", "builtin", "name", "held_out", "sampled"}
 
 
@@ -31,6 +32,7 @@ class Model:
     stored: Stored
     data: DataSettings
     networks: TranslatorNetworks
+    classifier: Classifier | None
 
     @property
     def identity(self) -> str:
@@ -54,7 +56,7 @@ def find_model(settings: Settings) -> Model:
 
 def load_model(path: Path) -> Model:
     """From a run folder, a model file or a checkpoint."""
-    path = path / MODEL_NAME if path.is_dir() else path
+    path = RunPaths(path).model if path.is_dir() else path
     if not path.is_file():
         raise UserError(
             f"There is no model at {path}. Train one with --mode train, or give --pretrained_model "
@@ -70,6 +72,7 @@ def load_model(path: Path) -> Model:
             Architecture(Groups.of(header["groups"]), data.image_size, data.channels, model)
         )
         networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
+        classifier = stored_classifier(stored.tensors, networks.shape.groups.sizes)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
-    return Model(path, stored, data, networks.requires_grad_(False))
+    return Model(path, stored, data, networks.requires_grad_(False), classifier)

@@ -76,6 +76,10 @@ class Translator:
                 output = generator.decode(content, vector)
             yield images.to_pixels(output[:, :, :height, :width])
 
+    def as_seen(self, pixels: Tensor) -> Tensor:
+        """The bytes that the networks get: grey, for a grey model."""
+        return images.to_pixels(images.to_tensor(pixels, self.shape.channels))
+
     def _working_size(self, size: Size) -> Size:
         trained = self.shape.image_size
         covering = max(trained[0] / size[0], trained[1] / size[1])

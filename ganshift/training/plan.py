@@ -13,7 +13,7 @@ from ganshift.misc.yaml_file import to_yaml
 LOCKED_SECTIONS = ("data", "model", "train", "loss")
 # Places and names may change. What counts is the content, which is compared by itself.
 PLACES = ("data.root", "data.builtin", "data.name", "data.source", "train.pretrained_model")
-SCHEDULE = ("run.stop_at", "run.save_every", "hardware.precision")
+SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every", "hardware.precision")
 ROUNDING = ("hardware.precision", "hardware.accumulate", "hardware.deterministic", "hardware.tf32")
 
 

@@ -1,58 +1,83 @@
-"""What training shows of itself: progress, records and sample sheets. It changes no weight."""
+"""What training shows of itself: progress, records, sheets and scores. It changes no weight."""
 
 import time
 
+from PIL import Image
+
+from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
-from ganshift.misc.images import write_image
 from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
-from ganshift.training.records import append_record, rewind_records
 from ganshift.training.start import Run
+from ganshift.training.watching import Watcher
 
 
 class Reporter:
     def __init__(self, run: Run, progress: Progress) -> None:
         self._run, self._progress = run, progress
         self._translator = Translator(run.state.learner.average, run.hardware.without_autocast())
+        self._watcher = Watcher(run, self._translator) if run.settings.eval.every else None
+        self._logger: Logger | None = None
         self._seconds, self._steps = 0.0, 0
-        if run.group.leads:
-            rewind_records(run.folder.metrics, run.state.step + 1)
+
+    def __enter__(self) -> "Reporter":
+        run = self._run
+        first_step = run.state.step + 1 if run.state.step else 0
+
+        def start_logger() -> None:
+            self._logger = Logger(run.folder, run.settings, first_step, self._progress)
+
+        run.group.from_leader(start_logger)
+        if first_step == 0:  # so that a broken set-up fails now, and not hours from now
+            self._report({})
+        self._progress.restart_clock()
         self.restart_clock()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._logger:
+            self._logger.close()
 
     def restart_clock(self) -> None:
         self._step_began = time.perf_counter()
 
     def after_step(self) -> None:
-        self._seconds, self._steps = self._seconds + time.perf_counter() - self._step_began, self._steps + 1
+        self._seconds += time.perf_counter() - self._step_began
+        self._steps += 1
         self._progress.advance()
-        if self._due(self._run.settings.log.every):
-            self._record()
-        if self._due(self._run.settings.log.sample_every) and self._run.group.leads:
-            self._sample()
+        periods = self._run.settings.log.every, self._run.settings.eval.every
+        self._report(self._training_values() if any(map(self._due, periods)) else {})
+
+    def _report(self, values: dict[str, float]) -> None:
+        settings = self._run.settings
+        if self._watcher and self._due(settings.eval.every):
+            values |= self._watcher.evaluate()
+        if self._logger:
+            sheet = self._sheet() if self._due(settings.log.sample_every) else None
+            if values or sheet:
+                self._logger.write(self._run.state.step, values, sheet)
 
     def _due(self, period: int) -> bool:
         step = self._run.state.step
-        return step % period == 0 or step == self._run.settings.train.steps
+        return period > 0 and (step % period == 0 or step == self._run.settings.train.steps)
 
-    def _record(self) -> None:
-        state = self._run.state
-        losses = state.take_mean_losses()
-        record = {"step": state.step, **losses, "seconds_per_step": self._seconds / self._steps}
+    def _training_values(self) -> dict[str, float]:
+        run, train = self._run, self._run.settings.train
+        values = {
+            **run.state.take_mean_losses(),
+            "lr": train.lr,
+            "f_lr": train.f_lr,
+            "seconds_per_step": self._seconds / self._steps,
+            "images_per_second": train.batch_size * self._steps / self._seconds,
+            "data_wait": run.loader.take_seconds_waited() / self._seconds,
+            "memory_mb": run.hardware.memory_in_use() / 1e6,
+        }
         self._seconds, self._steps = 0.0, 0
-        self._progress.note(_summary(losses))
-        if self._run.group.leads:
-            append_record(self._run.folder.metrics, record)
+        return values
 
-    def _sample(self) -> None:
-        run, step = self._run, self._run.state.step
+    def _sheet(self) -> Image.Image:
+        run = self._run
         held_out, seed = run.loader.dataset.held_out, run.settings.train.seed
-        sheet = held_out_sheet(self._translator, held_out, seed, latent=2, reference=1, corner=f"step {step}")
-        write_image(run.folder.samples / f"step-{step:09}.png", sheet)
-
-
-def _summary(losses: dict[str, float]) -> str:
-    """Short enough for one line: the last update's value of the main losses."""
-    latest = {name.partition("/")[2]: value for name, value in losses.items()}
-    return (
-        f"D {latest['real'] + latest['fake']:.2f} G {latest['adversarial']:.2f} cycle {latest['cycle']:.2f}"
-    )
+        return held_out_sheet(
+            self._translator, held_out, seed, latent=2, reference=1, corner=f"step {run.state.step}"
+        )

@@ -5,7 +5,6 @@ Rank 0 reads the run folder and tells the others, so machines need not share a d
 
 import json
 import platform
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,16 +12,15 @@ from dataclasses import dataclass
 import torch
 
 from ganshift import __version__
-from ganshift.config import Settings, nest
+from ganshift.config import Settings, as_yaml
 from ganshift.data_loader import Loader, get_loader
 from ganshift.misc.console import log, log_to, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import write_text
+from ganshift.misc.files import digest, write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import Stored
-from ganshift.misc.yaml_file import to_yaml
 from ganshift.models.architecture import Architecture
 from ganshift.models.learner import Learner
 from ganshift.models.model_file import model_header
@@ -93,7 +91,7 @@ def _require_agreement(state: TrainState, group: ProcessGroup) -> None:
     """Each machine has its own command line and its own copy of the data."""
     settings = state.settings
     mine = {key: value for key, value in settings.flat().items() if plan.must_agree(key)}
-    mine["the training files"] = zlib.crc32(json.dumps(state.files).encode())
+    mine["the training files"] = digest(state.files)
     first, *others = group.gather(mine)
     for rank, theirs in enumerate(others, 1):
         if differing := [key for key in first if first[key] != theirs.get(key)]:
@@ -134,7 +132,7 @@ def _move_in(run: Run) -> None:
 def _announce(run: Run) -> None:
     settings, group = run.settings, run.group
     data, train, model = settings.data, settings.train, settings.model
-    log.debug(f"Settings:\n{to_yaml(nest(settings.flat()))}")
+    log.debug(f"Settings:\n{as_yaml(settings)}")
     log.debug(
         f"Versions: ganshift {__version__}, torch {torch.__version__}, Python {platform.python_version()}"
     )

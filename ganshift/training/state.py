@@ -4,17 +4,26 @@ import json
 import math
 import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.misc.tensor_file import Stored
+from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.learner import Learner
 from ganshift.models.model_file import model_header
 from ganshift.models.updater import Losses
 from ganshift.training.plan import locked
+
+
+class Best(NamedTuple):
+    step: int
+    cost: float
+    measure: str
+    """Costs compare only if this is the same."""
+    evaluations_since: int = 0
 
 
 @dataclass
@@ -26,6 +35,8 @@ class TrainState:
     started_from: str | None = None
     """The identity of the model that gave the first weights."""
     step: int = 0
+    classifier: Classifier | None = None
+    best: Best | None = None
     _sums: dict[str, tuple[Tensor | float, int]] = field(default_factory=dict)
 
     def advance(self, losses: Losses) -> None:
@@ -39,12 +50,18 @@ class TrainState:
         sums, self._sums = self._sums, {}
         return {name: float(total) / count for name, (total, count) in sorted(sums.items())}
 
+    @property
+    def out_of_patience(self) -> bool:
+        patience = self.settings.eval.patience
+        return bool(patience and self.best and self.best.evaluations_since >= patience)
+
     def is_finite(self) -> bool:
         return bool(torch.stack([each.isfinite().all() for each in self.learner.tensors().values()]).all())
 
     def as_model(self) -> Stored:
         average = self.learner.average
-        return Stored(model_header(average.shape, self.settings.data, self.step), average.state_dict())
+        tensors = average.state_dict() | (self.classifier.tensors() if self.classifier else {})
+        return Stored(model_header(average.shape, self.settings.data, self.step), tensors)
 
     def as_checkpoint(self) -> Stored:
         """A model file with more in it, so that it serves as one."""
@@ -52,6 +69,7 @@ class TrainState:
         training = {
             "settings": locked(self.settings),
             "started_from": self.started_from,
+            "best": self.best,
             "loss_scale": updater.scaler.state_dict(),
             "memory_limit": updater.memory_limit,
             "loss_sums": {
@@ -71,6 +89,8 @@ class TrainState:
         self.learner.load(checkpoint.tensors)
         self.step, self.started_from = checkpoint.header["step"], training["started_from"]
         self._sums = {name: (total, count) for name, (total, count) in training["loss_sums"].items()}
+        self.classifier = stored_classifier(checkpoint.tensors, self.learner.average.shape.groups.sizes)
+        self.best = Best(*training["best"]) if training["best"] else None
         updater.memory_limit = training["memory_limit"]
         if training["loss_scale"]:
             updater.scaler.load_state_dict(training["loss_scale"])

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.misc.console import log, shown
+from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.tensor_file import DamagedFile
 from ganshift.models.blocks import HeadLinear
 from ganshift.models.learner import Learner
 from ganshift.models.model_file import Model, load_model
-from ganshift.training.run_folder import RunFolder
 
 
 def load_start(path: Path) -> Model:
     """Of a run folder, the newest checkpoint: it is the same model, and has a discriminator too."""
-    saved = RunFolder(path).saved_checkpoints() if path.is_dir() else []
+    saved = RunPaths(path).saved_checkpoints() if path.is_dir() else []
     with suppress(DamagedFile):
         if saved:
             return load_model(saved[0])

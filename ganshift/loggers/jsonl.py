@@ -3,12 +3,10 @@
 import json
 import math
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
+from ganshift.loggers.sink import Record
 from ganshift.misc.files import write_text
-
-Record = Mapping[str, float]
 
 
 def read_records(path: Path) -> list[Record]:
@@ -24,9 +22,11 @@ def read_records(path: Path) -> list[Record]:
     return records
 
 
-def rewind_records(path: Path, first_step: int) -> None:
-    """Drops the records that training is about to write again."""
-    write_text(path, "".join(_line(each) for each in read_records(path) if each["step"] < first_step))
+def rewind_records(path: Path, first_step: int) -> list[Record]:
+    """Drops the records that training is about to write again, and gives the others."""
+    kept = [each for each in read_records(path) if each["step"] < first_step]
+    write_text(path, "".join(map(_line, kept)))
+    return kept
 
 
 def append_record(path: Path, record: Record) -> None:

@@ -1,0 +1,105 @@
+"""`--mode eval`: scores of a model, or of one folder against another."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ganshift.config import Settings
+from ganshift.data_loader import get_loader
+from ganshift.metrics.classifiers import dataset_classifier
+from ganshift.metrics.diagnosis import diagnose
+from ganshift.metrics.features import Extractor
+from ganshift.metrics.folder_scores import score_folders
+from ganshift.metrics.judge import make_judge
+from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
+from ganshift.metrics.tables import print_tables
+from ganshift.misc.console import log, shown
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import cache_folder, write_text
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.results import claim_results, results_folder
+from ganshift.models.model_file import find_model
+from ganshift.models.translator import Translator
+
+SCORES_VERSION = 1
+
+
+@dataclass
+class Eval:
+    settings: Settings
+    hardware: Hardware
+    group: ProcessGroup
+
+    def run(self) -> int:
+        real, fake = self.settings.eval.real, self.settings.eval.fake
+        if real and fake:
+            self._score_folders(real, fake)
+        elif real or fake:
+            raise UserError("To compare two folders, give both --real and --fake.")
+        else:
+            self._score_model()
+        return 0
+
+    def _score_model(self) -> None:
+        model = self.group.from_leader(lambda: find_model(self.settings))
+        settings, seed = model.own_data(self.settings), self.settings.train.seed
+        translator = Translator(model.networks, self.hardware)
+        dataset = get_loader(settings, self.hardware).dataset
+        dataset.require(translator.groups)
+        classifier = model.classifier or self.group.from_leader(lambda: dataset_classifier(settings))
+        judge = make_judge(classifier, settings, self.hardware.device)
+        folder = results_folder(settings.output, model.path, "eval")
+        self._claim(folder, {"model": model.identity, "seed": seed})
+
+        protocol = Protocol(settings.eval.styles, settings.eval.sources, settings.eval.reals, seed)
+        scorer = Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), self.group)
+        report = scorer.score(translator)
+        report["warnings"] += [
+            f"With {kind} styles: {text}" for kind in KINDS for text in diagnose(report[kind]["mean"])
+        ]
+        about = {"model": model.identity, "step": model.stored.header["step"], "data": settings.data.name}
+        report = _for_reading(about | report, judge.extractor)
+        for kind in KINDS:
+            print_tables(kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]})
+        log.info(
+            f"The classifier itself gets {report['classifier_accuracy']:.1%} of real held-out images right."
+        )
+        self._finish(folder, report)
+
+    def _score_folders(self, real: Path, fake: Path) -> None:
+        settings = self.settings
+        named = settings.train.pretrained_model or settings.run.dir
+        model = self.group.from_leader(lambda: find_model(settings)) if named else None
+        report, extractor = score_folders(real, fake, model, settings, self.hardware, self.group)
+        report = _for_reading(report, extractor)
+        print_tables("folder", {fake.name: report["scores"]})
+        folder = settings.output.dir or Path.cwd() / "results"
+        self._claim(folder, {"real": str(real), "fake": str(fake)})
+        self._finish(folder, report)
+
+    def _claim(self, folder: Path, origin: dict[str, Any]) -> None:
+        self.group.from_leader(lambda: claim_results(folder, "eval", origin, self.settings.output.overwrite))
+
+    def _finish(self, folder: Path, report: Report) -> None:
+        for warning in report["warnings"]:
+            log.warning(warning)
+        text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
+        self.group.from_leader(lambda: write_text(folder / "scores.json", text))
+        log.info(f"Features: {report['features']['name']}. Wrote {shown(folder / 'scores.json')}")
+
+
+def _for_reading(report: Report, extractor: Extractor) -> Report:
+    """Rounded, and with the name FID only where the standard weights earn it."""
+
+    def tidy(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                "fid" if key == "frechet" and extractor.standard_fid else key: tidy(v)
+                for key, v in value.items()
+            }
+        return float(f"{value:.6g}") if isinstance(value, float) else value
+
+    features = {"name": extractor.name, "weights": extractor.weights}
+    return {"version": SCORES_VERSION, "features": features, **tidy(report)}

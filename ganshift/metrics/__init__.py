@@ -1,0 +1,1 @@
+"""Features, distances between sets of them, and the scores of a translator."""

@@ -1,0 +1,45 @@
+"""The ways in which a translator commonly fails, in plain words."""
+
+import torch
+from torch import Tensor
+
+from ganshift.metrics.distances import Scores
+
+COLLAPSED_SPREAD = 0.15
+COPYING_RATIO, COPYING_ACCURACY = 0.5, 0.5
+IGNORING_RATIO = 0.99
+OVERFIT_SHARE = 0.75
+FEWEST_FOR_OVERFIT = 20
+
+COLLAPSE = (
+    "The outputs have collapsed to nearly one image per domain. "
+    "Try a lower --lr, a larger --batch_size, or --set loss.r1=10."
+)
+COPYING = (
+    "The outputs copy their inputs and seldom reach the target. "
+    "Train for longer, or try a lower loss.cycle or a higher loss.classify with --set."
+)
+IGNORING = (
+    "The outputs ignore their inputs: each is as close to any other source as to its own. "
+    "Try a higher loss.cycle with --set."
+)
+OVERFITTING = (
+    "The discriminator overfits: it tells its training images from held-out ones. "
+    "Add images, or try --set train.augment=0.8. best.safetensors keeps the best model so far."
+)
+
+
+def diagnose(scores: Scores) -> list[str]:
+    spread, ratio, accuracy = scores["spread"], scores["content_ratio"], scores["accuracy"] or 0
+    if spread is None or ratio is None:
+        return []
+    if spread < COLLAPSED_SPREAD:
+        return [COLLAPSE]
+    if ratio < COPYING_RATIO and accuracy < COPYING_ACCURACY:
+        return [COPYING]
+    return [IGNORING] if ratio > IGNORING_RATIO else []
+
+
+def overfit_share(on_training: Tensor, on_held_out: Tensor) -> float:
+    """How often a training image gets a higher logit than a held-out one. A half is healthy."""
+    return float(torch.sign(on_training[:, None] - on_held_out).mean() + 1) / 2

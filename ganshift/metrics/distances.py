@@ -1,0 +1,87 @@
+"""How far generated images' features lie from real ones'. Memory grows with the sets, not their product."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+NEIGHBOURS = 5
+ROWS_AT_ONCE = 256
+FEWEST_FOR_KID, FEWEST_FOR_NEIGHBOURS = 8, 20
+
+Scores = dict[str, float | None]
+
+
+def compare(real: Tensor, fake: Tensor, repeats: int, note: Callable[[str], None]) -> Scores:
+    """Every distance that the sample sizes can support. `note` hears of the others."""
+    real, fake = real.double(), fake.double()
+    scores: Scores = dict.fromkeys(
+        ("frechet", "kid", "kid_error", "precision", "recall", "density", "coverage")
+    )
+
+    def enough(name: str, needed: int) -> bool:
+        if min(len(real), len(fake)) < needed:
+            note(f"Too few images for {name}: it needs {needed} real and {needed} generated ones per domain.")
+        return min(len(real), len(fake)) >= needed
+
+    if enough("the Fréchet distance", real.shape[1] + 1):  # or a covariance lacks whole directions
+        scores["frechet"] = frechet_distance(real, fake)
+    if enough("KID", FEWEST_FOR_KID):
+        scores["kid"], scores["kid_error"] = kernel_distance(real, fake, repeats)
+    if enough("precision, recall, density and coverage", FEWEST_FOR_NEIGHBOURS):
+        scores |= neighbourhood_scores(real, fake)
+    return scores
+
+
+def frechet_distance(real: Tensor, fake: Tensor) -> float:
+    first, second = real.T.cov(), fake.T.cov()
+    values, vectors = torch.linalg.eigh(first)
+    root = vectors * values.clamp(min=0).sqrt()
+    overlap = torch.linalg.eigvalsh(root.T @ second @ root).clamp(min=0).sqrt().sum()
+    return float((real.mean(0) - fake.mean(0)).square().sum() + first.trace() + second.trace() - 2 * overlap)
+
+
+def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float, float | None]:
+    """KID (Bińkowski et al. 2018) over all samples, and its standard error.
+
+    Each run of `repeats` fakes comes from one source, and counts as one sample in the error.
+    """
+
+    def mean_kernel(rows: Tensor, columns: Tensor) -> Tensor:
+        width = rows.shape[1]
+        sums = torch.cat([(part @ columns.T / width + 1).pow(3).sum(1) for part in rows.split(ROWS_AT_ONCE)])
+        if rows is not columns:
+            return sums / len(columns)
+        return (sums - (rows.square().mean(1) + 1).pow(3)) / (len(rows) - 1)
+
+    by_real = mean_kernel(real, real) - mean_kernel(real, fake)
+    by_source = (mean_kernel(fake, fake) - mean_kernel(fake, real)).view(-1, repeats).mean(1)
+    distance = float(by_real.mean() + by_source.mean())
+    if len(by_source) < 2:
+        return distance, None
+    return distance, 2 * math.sqrt(by_real.var() / len(by_real) + by_source.var() / len(by_source))
+
+
+def neighbourhood_scores(real: Tensor, fake: Tensor) -> dict[str, float]:
+    """Precision and recall (Kynkäänniemi et al. 2019), density and coverage (Naeem et al. 2020)."""
+
+    def radii(points: Tensor) -> Tensor:
+        parts = points.split(ROWS_AT_ONCE)
+        return torch.cat([torch.cdist(part, points).kthvalue(NEIGHBOURS + 1).values for part in parts])
+
+    fake_radii = radii(fake)
+    real_balls_around = torch.zeros(len(fake))
+    recalled = covered = 0
+    for part, real_radii in zip(real.split(ROWS_AT_ONCE), radii(real).split(ROWS_AT_ONCE), strict=True):
+        distances = torch.cdist(part, fake)
+        inside = distances < real_radii[:, None]
+        real_balls_around += inside.sum(0)
+        covered += int(inside.any(1).sum())
+        recalled += int((distances < fake_radii).any(1).sum())
+    return {
+        "precision": int((real_balls_around > 0).sum()) / len(fake),
+        "recall": recalled / len(real),
+        "density": float(real_balls_around.double().mean()) / NEIGHBOURS,
+        "coverage": covered / len(real),
+    }

@@ -1,0 +1,160 @@
+"""The networks in whose features images are compared."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.datasets.dataset import Images
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError, did_you_mean, import_extra
+from ganshift.misc.files import digest, replacing
+from ganshift.misc.images import square, to_tensor
+from ganshift.misc.tensor_file import checksum
+from ganshift.models.classifier import SIDE, Classifier
+from ganshift.models.model_file import load_model
+
+NAMES = ("classifier", "dino", "inception")
+DINO = "facebook/dinov2-small"
+STANDARD_INCEPTION = "6726825d"  # how the SHA-256 of torch-fidelity's weights begins
+IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGES_AT_ONCE = 50
+
+
+@dataclass(frozen=True)
+class Extractor:
+    name: str
+    weights: str
+    """A checksum: scores compare only if this is the same."""
+    side: int
+    """The size at which it looks at images."""
+    run: Callable[[Tensor], Tensor]
+    standard_fid: bool = False
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """(n, height, width, 3) bytes to (n, features) on the CPU."""
+        return torch.cat([self.run(part).flatten(1).float().cpu() for part in pixels.split(IMAGES_AT_ONCE)])
+
+
+def classifier_extractor(classifier: Classifier, name: str = "classifier") -> Extractor:
+    return Extractor(
+        name, checksum({}, classifier.tensors()), SIDE, lambda pixels: classifier.read(pixels)[0]
+    )
+
+
+def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
+    """Any choice of --features but the data set's own classifier."""
+    path = Path(choice).expanduser()
+    if choice.lower() not in NAMES and not path.exists():
+        raise UserError(
+            f"--features takes {', '.join(NAMES)} or a weights file, and there is no file '{choice}'."
+            + did_you_mean(choice, NAMES)
+        )
+    try:
+        if choice.lower() == "dino":
+            return _transformer(DINO, "dinov2-small", device)
+        if choice.lower() == "inception":
+            return _inception(None, device)
+        return _from_file(path, device)
+    except (OSError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"Cannot load the features '{choice}': {str(error).strip().splitlines()[0]}. Check the network "
+            "or the file (docs/scores.md lists the kinds), or use --features classifier."
+        ) from error
+
+
+def _from_file(path: Path, device: torch.device) -> Extractor:
+    if (path / "config.json").is_file():
+        return _transformer(str(path), path.name, device)
+    if path.suffix == ".pth":
+        return _inception(path, device)
+    if path.suffix == ".pt":
+        network = torch.jit.load(path, map_location=device).eval()
+        return Extractor(path.name, _sha256(path), 224, lambda p: network(_for_imagenet(p.to(device))))
+    if classifier := load_model(path).classifier:
+        return classifier_extractor(classifier.to(device))
+    raise ValueError("that model holds no classifier")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+
+
+def _for_imagenet(pixels: Tensor) -> Tensor:
+    images = (square(to_tensor(pixels, 3), 224) + 1) / 2
+    mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
+    return (images - mean) / spread
+
+
+def _transformer(source: str, name: str, device: torch.device) -> Extractor:
+    transformers = import_extra("transformers", "dino")
+    transformers.logging.disable_progress_bar()
+    network = transformers.AutoModel.from_pretrained(source, trust_remote_code=False).float().eval()
+    weights = checksum({}, network.state_dict())
+    network.to(device)
+    return Extractor(
+        name, weights, 224, lambda pixels: network(_for_imagenet(pixels.to(device))).pooler_output
+    )
+
+
+def _inception(path: Path | None, device: torch.device) -> Extractor:
+    module = import_extra("torch_fidelity.feature_extractor_inceptionv3", "inception")
+    network = module.FeatureExtractorInceptionV3(
+        "inception-v3-compat", ["2048"], feature_extractor_weights_path=path and str(path)
+    ).to(device)
+    weights = _sha256(path) if path else STANDARD_INCEPTION
+    standard = weights == STANDARD_INCEPTION
+    name = "inception" if standard else "inception with other weights"
+    return Extractor(name, weights, 299, lambda p: network(p.to(device).permute(0, 3, 1, 2))[0], standard)
+
+
+def lpips_distance(device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """Gives the distance between each pair of images in two batches of bytes."""
+    try:
+        network = import_extra("lpips", "inception").LPIPS(net="alex", verbose=False).to(device)
+    except OSError as error:
+        raise UserError(
+            f"Cannot download LPIPS's weights ({error}). Check the network, or drop --lpips."
+        ) from error
+
+    @torch.no_grad()
+    def distance(*batches: Tensor) -> Tensor:
+        images = [to_tensor(each.to(device), 3) for each in batches]
+        if min(images[0].shape[2:]) < 32:  # too small for AlexNet's poolings
+            images = [square(each, 32) for each in images]
+        return network(*images).flatten().cpu()
+
+    return distance
+
+
+def cached_features(
+    extractor: Extractor, images: Images, indices: np.ndarray, home: Path, group: ProcessGroup
+) -> Tensor:
+    """All workers help to compute them, and rank 0 keeps them for the next time."""
+    contents = [images.cache.rows[row].digest for row in images.rows[indices]]
+    path = home / "features" / f"{digest((extractor.weights, images.cache.pixels.shape[1:], contents))}.npy"
+
+    def load() -> np.ndarray | None:
+        with suppress(OSError, ValueError, EOFError):
+            return np.load(path)
+        return None
+
+    def store(features: np.ndarray) -> None:
+        with replacing(path) as partial:
+            np.save(partial, features)
+
+    features = group.from_leader(load)
+    if features is None:
+        chunks = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
+        computed = np.concatenate(group.map(lambda chunk: extractor(images.pixels(chunk)).numpy(), chunks))
+        group.from_leader(lambda: store(computed))
+        features = computed
+    return torch.from_numpy(features)

@@ -1,0 +1,58 @@
+"""The networks that score images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.config import Settings
+from ganshift.datasets.dataset import Images
+from ganshift.metrics.features import (
+    IMAGES_AT_ONCE,
+    Extractor,
+    classifier_extractor,
+    lpips_distance,
+    pretrained_extractor,
+)
+from ganshift.models.classifier import Classifier
+
+MOST_CHECKED = 2000
+
+
+@dataclass(frozen=True)
+class Judge:
+    classifier: Classifier
+    extractor: Extractor
+    lpips: Callable[[Tensor, Tensor], Tensor] | None
+    own_features: bool
+
+    def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Features, and the classifier's probabilities."""
+        features, chances = self.classifier.read(pixels)
+        return (features if self.own_features else self.extractor(pixels)), chances
+
+    def accuracy(self, images: Images) -> float:
+        """Averaged over values, so that a rare one counts as much as a common one."""
+        shares = []
+        for group, size in enumerate(self.classifier.sizes):
+            for value in range(size):
+                indices = images.having({group: value})[:MOST_CHECKED]
+                chunks = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
+                chances = torch.cat([self.classifier.read(images.pixels(each))[1] for each in chunks])
+                shares.append(float((self.classifier.labels(chances)[:, group] == value).double().mean()))
+        return float(np.mean(shares))
+
+
+def wants_own_features(settings: Settings) -> bool:
+    return settings.eval.features.lower() == "classifier"
+
+
+def make_judge(classifier: Classifier, settings: Settings, device: torch.device) -> Judge:
+    classifier = classifier.to(device)
+    own = wants_own_features(settings)
+    extractor = (
+        classifier_extractor(classifier) if own else pretrained_extractor(settings.eval.features, device)
+    )
+    return Judge(classifier, extractor, lpips_distance(device) if settings.eval.lpips else None, own)

@@ -1,0 +1,65 @@
+"""Translating held-out images for scoring. Only a few numbers per output are kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.metrics.judge import Judge
+from ganshift.models.translator import Translator
+
+
+@dataclass(frozen=True)
+class Outputs:
+    features: np.ndarray
+    """(sources, styles, features)."""
+    chances: np.ndarray
+    """(sources, styles, heads)."""
+    measures: dict[str, np.ndarray]
+    """A number per source."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
+        return cls(
+            np.concatenate([part.features for part in parts]),
+            np.concatenate([part.chances for part in parts]),
+            {name: np.concatenate([part.measures[name] for part in parts]) for name in parts[0].measures},
+        )
+
+    def mean(self, name: str) -> float | None:
+        return float(self.measures[name].mean(dtype=float)) if name in self.measures else None
+
+    def ratio(self, above: str, below: str) -> float | None:
+        numerator, denominator = self.mean(above), self.mean(below)
+        return numerator / denominator if numerator is not None and denominator else None
+
+
+def measure_outputs(translator: Translator, judge: Judge, sources: Tensor, vectors: Tensor) -> Outputs:
+    """`sources` are bytes of one value, and `vectors` are (sources, styles, style_dim)."""
+    outputs = list(translator.translate_pixels(sources, vectors.unbind(1)))
+    features, chances = zip(*map(judge.read, outputs), strict=True)
+    sources = translator.as_seen(sources)
+    measures = {"to_own_source": [_l1(output, sources) for output in outputs]}
+    if len(sources) > 1:
+        others = sources.roll(1, 0)
+        measures["to_other_source"] = [_l1(output, others) for output in outputs]
+        measures["between_outputs"] = [_l1(output, output.roll(1, 0)) for output in outputs]
+        measures["between_sources"] = [_l1(sources, others)]
+    if len(outputs) > 1:
+        measures["diversity"] = [(a - b).square().mean(1).sqrt() for a, b in combinations(features, 2)]
+        measures["diversity_l1"] = [_l1(*pair) for pair in combinations(outputs, 2)]
+        if judge.lpips:
+            measures["lpips"] = [judge.lpips(*pair) for pair in combinations(outputs, 2)]
+    return Outputs(
+        torch.stack(features, 1).numpy(),
+        torch.stack(chances, 1).numpy(),
+        {name: torch.stack(values).mean(0).numpy() for name, values in measures.items()},
+    )
+
+
+def _l1(first: Tensor, second: Tensor) -> Tensor:
+    """Per image, with white at 1."""
+    return (torch.maximum(first, second) - torch.minimum(first, second)).float().mean((1, 2, 3)) / 255

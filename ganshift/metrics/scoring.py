@@ -1,0 +1,179 @@
+"""StarGAN v2's protocol: each held-out image goes to each other value, in several styles of both kinds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, permutations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.datasets.dataset import Dataset
+from ganshift.metrics.detection import average_precision, f1_score
+from ganshift.metrics.distances import Scores, compare
+from ganshift.metrics.features import cached_features
+from ganshift.metrics.judge import Judge
+from ganshift.metrics.outputs import Outputs, measure_outputs
+from ganshift.misc.console import Progress
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.labels import Target
+from ganshift.misc.shares import even_shares
+from ganshift.models.translator import Translator
+
+KINDS = ("latent", "reference")
+PIXELS_AT_ONCE, MOST_AT_ONCE = 2**19, 32
+MOST_REFERENCES = 1000
+FEWEST_SOURCES = 20
+WEAKEST_CLASSIFIER = 0.8
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    styles: int
+    sources: int
+    """At most this many per value, as with `reals`."""
+    reals: int
+    seed: int
+    most_pairs: int | None = None
+    """Unordered ones."""
+
+
+@dataclass
+class Scorer:
+    """Every worker must call `score`, and each gets the same report."""
+
+    dataset: Dataset
+    judge: Judge
+    protocol: Protocol
+    cache: Path
+    group: ProcessGroup
+    _notes: dict[str, None] = field(default_factory=dict)
+
+    def score(self, translator: Translator, *, quietly: bool = False) -> Report:
+        self._notes = {}
+        pairs = self._pairs()
+        by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in KINDS}
+        with Progress("Scoring", 2 * len(KINDS) * len(pairs), quiet=quietly) as progress:
+            for pair in pairs:
+                for kind in KINDS:
+                    by_pair[kind] |= self._score_both_ways(translator, kind, *pair)
+                    progress.advance(2)
+        accuracy = self.judge.accuracy(self.dataset.held_out)
+        if accuracy < WEAKEST_CLASSIFIER:
+            self._note(
+                f"The classifier gets only {accuracy:.0%} of real images right, so trust its verdicts little."
+            )
+        report = {
+            "protocol": {"styles": self.protocol.styles, "seed": self.protocol.seed},
+            "classifier_accuracy": accuracy,
+            **{
+                kind: {"mean": _mean(list(scores.values())), "pairs": scores}
+                for kind, scores in by_pair.items()
+            },
+            "warnings": list(self._notes),
+        }
+        return self.group.from_leader(lambda: report)
+
+    def real_features(self, target: Target) -> Tensor:
+        indices = self.dataset.train.having(target)[: self.protocol.reals]
+        return cached_features(self.judge.extractor, self.dataset.train, indices, self.cache, self.group)
+
+    def _note(self, text: str) -> None:
+        self._notes[text] = None
+
+    def _pairs(self) -> list[tuple[int, int, int]]:
+        """A group and two of its values."""
+        sizes = self.dataset.groups.sizes
+        pairs = [
+            (group, *values) for group, size in enumerate(sizes) for values in combinations(range(size), 2)
+        ]
+        return pairs[:: math.ceil(len(pairs) / (self.protocol.most_pairs or len(pairs)))]
+
+    def _score_both_ways(
+        self, translator: Translator, kind: str, group: int, *values: int
+    ) -> dict[str, Scores]:
+        groups, ways = self.dataset.groups, list(permutations(values))
+        outputs = {(a, b): self._translate(translator, kind, {group: a}, {group: b}) for a, b in ways}
+        reals = {value: self.real_features({group: value}) for value in values}
+        if not self.group.leads:
+            return {}
+        return {
+            f"{groups.name({group: a})} → {groups.name({group: b})}": {
+                **self._describe(outputs[a, b], reals[b]),
+                **self._reach(outputs[a, b], outputs[b, a], group, b),
+            }
+            for a, b in ways
+        }
+
+    def _translate(self, translator: Translator, kind: str, source: Target, target: Target) -> Outputs:
+        held_out, styles = self.dataset.held_out, self.protocol.styles
+        references = self._reference_vectors(translator, target) if kind == "reference" else None
+
+        def vectors(index: int) -> Tensor:
+            """Keyed by the source, so that neither chunks nor workers matter."""
+            random = np.random.default_rng([self.protocol.seed, index])
+            if references is not None:
+                return references[np.resize(random.permutation(len(references)), styles)]
+            codes = random.standard_normal((styles, translator.shape.model.latent_dim))
+            return translator.latent_vectors(torch.from_numpy(codes), target)
+
+        def measure(chunk: np.ndarray) -> Outputs:
+            chosen = torch.stack([vectors(index) for index in chunk])
+            return measure_outputs(translator, self.judge, held_out.pixels(chunk), chosen)
+
+        indices = held_out.having(source)[: self.protocol.sources]
+        return Outputs.join(self.group.map(measure, list(_chunks(indices, translator))))
+
+    def _reference_vectors(self, translator: Translator, target: Target) -> Tensor:
+        held_out = self.dataset.held_out
+        chunks = _chunks(held_out.having(target)[: min(MOST_REFERENCES, self.protocol.sources)], translator)
+        return torch.cat([translator.reference_vectors(held_out.pixels(chunk), target) for chunk in chunks])
+
+    def _describe(self, outputs: Outputs, real: Tensor) -> Report:
+        sources, styles, _ = outputs.features.shape
+        if sources < FEWEST_SOURCES:
+            self._note(f"A domain has fewer than {FEWEST_SOURCES} held-out images, so its scores are rough.")
+        return {
+            "samples": {"sources": sources, "generated": sources * styles, "real": len(real)},
+            **compare(real, torch.from_numpy(outputs.features).flatten(0, 1), styles, self._note),
+            "diversity": outputs.mean("diversity"),
+            "diversity_l1": outputs.mean("diversity_l1"),
+            **({"lpips": outputs.mean("lpips")} if self.judge.lpips else {}),
+            "content_l1": outputs.mean("to_own_source"),
+            "content_ratio": outputs.ratio("to_own_source", "to_other_source"),
+            "spread": outputs.ratio("between_outputs", "between_sources"),
+        }
+
+    def _reach(self, outputs: Outputs, opposite: Outputs, group: int, value: int) -> Scores:
+        """The outputs of the opposite direction are the negatives: they should have left `value`."""
+        positives, negatives = (
+            torch.from_numpy(each.chances).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
+            for each in (outputs, opposite)
+        )
+        reached = positives.argmax(1) == value
+        return {
+            "accuracy": float(reached.double().mean()),
+            "f1": f1_score(reached, negatives.argmax(1) == value),
+            "average_precision": average_precision(positives[:, value], negatives[:, value]),
+        }
+
+
+def _chunks(indices: np.ndarray, translator: Translator) -> Iterator[np.ndarray]:
+    """Of two or more, where there are two, because outputs are compared with their neighbours."""
+    most = min(MOST_AT_ONCE, max(3, PIXELS_AT_ONCE // math.prod(translator.shape.image_size)))
+    return (indices[part] for part in even_shares(len(indices), math.ceil(len(indices) / most)))
+
+
+def _mean(pairs: list[Scores]) -> Scores:
+    """A score that some pair lacks has no mean: one over the rest would not compare."""
+    means: Scores = {}
+    for name in pairs[0] if pairs else ():
+        values = [value for pair in pairs if (value := pair[name]) is not None]
+        if name != "samples":
+            means[name] = sum(values) / len(values) if len(values) == len(pairs) else None
+    return means

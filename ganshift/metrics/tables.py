@@ -1,0 +1,42 @@
+"""Scores as tables for the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from ganshift.misc.console import printable, terminal
+
+# Two tables, so that each fits 80 columns.
+HEADINGS = (
+    {
+        **{"fid": "FID ↓", "frechet": "Fréchet ↓", "kid": "KID ↓", "kid_error": "±"},
+        **{"precision": "prec.", "recall": "recall", "density": "dens.", "coverage": "cover."},
+    },
+    {
+        **{"accuracy": "accuracy", "f1": "F1", "average_precision": "AP"},
+        **{"diversity": "diversity", "lpips": "LPIPS", "content_ratio": "content ↓"},
+    },
+)
+MOST_ROWS = 30
+
+
+def spell_score(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+
+
+def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
+    """The last row, which is the mean, always shows."""
+    shown = list(rows.items())
+    shown = shown if len(shown) <= MOST_ROWS else shown[-1:]
+    for headings in HEADINGS:
+        if names := [name for name in headings if name in shown[0][1]]:
+            table = Table(title, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+            table.columns[0].overflow = "fold"
+            for name in names:
+                table.add_column(printable(headings[name]), justify="right", no_wrap=True, min_width=7)
+            for label, scores in shown:
+                table.add_row(Text(printable(label)), *(spell_score(scores[name]) for name in names))
+            terminal.print(table, "")

@@ -1,0 +1,68 @@
+"""A small classifier of real images. It judges the GAN, which never learns from it."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.misc.images import square, to_tensor
+
+SIDE = 32
+WIDTHS = (3, 16, 32, 64)
+HIDDEN = 32
+FEATURES = sum(WIDTHS[1:]) + HIDDEN
+PREFIX = "classifier."
+
+
+class Classifier(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, sizes: list[int]) -> None:
+        """`sizes` is the number of values in each group."""
+        super().__init__()
+        self.sizes = sizes
+        self.stages = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(*pair, 3, padding=1, bias=False),
+                nn.BatchNorm2d(pair[1]),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+            )
+            for pair in pairwise(WIDTHS)
+        )
+        self.hidden = nn.Linear(WIDTHS[-1] * (SIDE >> len(self.stages)) ** 2, HIDDEN)
+        self.heads = nn.Linear(HIDDEN, sum(sizes))
+        self.register_buffer("centre", torch.zeros(FEATURES))
+        self.register_buffer("spread", torch.ones(FEATURES))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and logits. Early stages add colour and texture, which the label alone may not need."""
+        features = []
+        for stage in self.stages:
+            images = stage(images)
+            features.append(images.mean((2, 3)))
+        features.append(self.hidden(images.flatten(1)))
+        return (torch.cat(features, 1) - self.centre) / self.spread, self.heads(F.relu(features[-1]))
+
+    @torch.no_grad()
+    def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Of (n, height, width, 3) bytes: features, and each value's probability within its group."""
+        features, logits = self(square(to_tensor(pixels.to(self.centre.device), 3), SIDE))
+        return features.cpu(), torch.cat([each.softmax(1) for each in logits.split(self.sizes, 1)], 1).cpu()
+
+    def labels(self, chances: Tensor) -> Tensor:
+        return torch.stack([each.argmax(1) for each in chances.split(self.sizes, 1)], 1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.state_dict(prefix=PREFIX)
+
+
+def stored_classifier(tensors: dict[str, Tensor], sizes: list[int]) -> Classifier | None:
+    own = {name.removeprefix(PREFIX): each for name, each in tensors.items() if name.startswith(PREFIX)}
+    if not own:
+        return None
+    classifier = Classifier(sizes)
+    classifier.load_state_dict(own)
+    return classifier.eval()
