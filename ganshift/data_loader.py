@@ -15,6 +15,7 @@ from ganshift.datasets.defaults import data_defaults
 from ganshift.datasets.sampler import Sampler
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
+from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
 
 
@@ -32,6 +33,7 @@ class Loader:
     def __init__(self, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
+        self.shape = Architecture(dataset.groups, self._data.image_size, self._data.channels, settings.model)
         self._seconds_waited = 0.0
         self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)
 

@@ -79,7 +79,7 @@ def _file_layer(path: Path, folder: Path | None = None) -> Layer:
         raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
     if (version := tree.pop("version", LOCK_VERSION)) not in (LOCK_VERSION, str(LOCK_VERSION)):
         raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
-    values = {}
+    values: dict[str, Any] = {}
     for name, section in tree.items():
         if isinstance(section, dict):
             values |= {f"{name}.{key}": value for key, value in section.items()}

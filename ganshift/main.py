@@ -64,7 +64,7 @@ def _run(mode: str, settings: Settings, placement: Placement) -> int:
     module, name = MODES[mode]
     mode_class = getattr(import_module(f"ganshift.{module}"), name)
     group = join(placement, wanted.backend, gpu)
-    hardware = choose_hardware(wanted, gpu, group, training=mode == "train")
+    hardware = choose_hardware(settings, gpu, group, training=mode == "train")
     status: int = mode_class(settings, hardware, group).run()
     group.gather(None)  # some launchers kill every worker when the first one ends
     group.close()

@@ -17,10 +17,8 @@ def style_sheet(
     translator: Translator, styles: Sequence[Style], rows: Iterable[Row], corner: str = ""
 ) -> Image.Image:
     """Each row holds a source and then its outputs."""
-    columns = [
-        f"→ {translator.groups.name(style.target)}\n{style.name if style.reference else 'style ' + style.name}"
-        for style in styles
-    ]
+    names = [style.name if style.reference else f"style {style.name}" for style in styles]
+    columns = [f"→ {translator.groups.name(s.target)}\n{name}" for s, name in zip(styles, names, strict=True)]
     references = [style.reference for style in styles]
     header: list[Row] = [("reference", [None, *references])] if any(references) else []
     return draw_sheet(["source", *columns], [*header, *rows], cell_size(translator.shape.image_size), corner)

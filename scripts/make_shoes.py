@@ -30,4 +30,6 @@ if __name__ == "__main__":
         for ours, (theirs, count) in SPLITS.items()
         for name, images in read_shoes(source, theirs).items()
     }
-    np.savez_compressed(Path(__file__).parents[1] / "ganshift/datasets/shoes.npz", **arrays)
+    np.savez_compressed(
+        Path(__file__).parents[1] / "ganshift/datasets/shoes.npz", allow_pickle=False, **arrays
+    )

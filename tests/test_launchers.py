@@ -220,7 +220,8 @@ def test_one_workers_lack_of_memory_changes_no_result(alone, photos):
         "from ganshift.models.networks import Generator\n"
         "encode = Generator.encode\n"
         "def tight(self, image):\n"
-        "    if RANK == 1 and len(image) > 1 and self.stem.weight.requires_grad: raise torch.OutOfMemoryError\n"
+        "    if RANK == 1 and len(image) > 1 and self.stem.weight.requires_grad:\n"
+        "        raise torch.OutOfMemoryError\n"
         "    return encode(self, image)\n"
         "Generator.encode = tight"
     )

@@ -100,7 +100,7 @@ def test_cpu_workers_divide_only_the_cores_that_they_share(monkeypatch, others, 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     monkeypatch.setattr(torch, "set_num_threads", chosen.append)
-    choose_hardware(HardwareSettings(precision="fp32"), None, Crowd(), training=True)
+    choose_hardware(Settings().replace({"hardware.precision": "fp32"}), None, Crowd(), training=True)
     assert chosen == [threads]
 
 

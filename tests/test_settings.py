@@ -42,7 +42,17 @@ def test_later_layers_win():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_is_read_as_people_mean_it(encoding, tmp_path):
     Path("sub").mkdir()
-    text = "data:\r\n  root: ../2024\r\n  name: no\r\ntrain:\r\n  lr: 1e-4\r\n  seed: 010\r\nrun:\r\n  restart: yes\r\n"
+    lines = [
+        "data:",
+        "  root: ../2024",
+        "  name: no",
+        "train:",
+        "  lr: 1e-4",
+        "  seed: 010",
+        "run:",
+        "  restart: yes",
+    ]
+    text = "\r\n".join(lines)
     Path("sub/a.yaml").write_bytes(text.encode(encoding))
     settings = settings_of("--config", "sub/a.yaml")
     assert (settings.data.root, settings.data.name) == (tmp_path / "2024", "no")

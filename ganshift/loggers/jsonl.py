@@ -11,7 +11,7 @@ from ganshift.misc.files import write_text
 
 def read_records(path: Path) -> list[Record]:
     """Passes over a line that a crash cut short."""
-    records = []
+    records: list[Record] = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
             record = json.loads(line)

@@ -27,9 +27,8 @@ class Terminal:
                 for name, form in SCORES.items()
                 if (key := f"eval_latent/{name}") in values
             ]
-            log.info(
-                f"Step {entry.step}: {', '.join(scores)} (real images: {values['eval/classifier_accuracy']:.0%})"
-            )
+            real = values["eval/classifier_accuracy"]
+            log.info(f"Step {entry.step}: {', '.join(scores)} (classifier on real images: {real:.0%})")
 
     def close(self) -> None:
         pass

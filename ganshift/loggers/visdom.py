@@ -52,8 +52,8 @@ class Visdom:
                     return
         except Exception as error:
             log.warning(
-                f"Visdom at {self._run.settings.log.visdom_url} does not answer ({error}), so training goes on "
-                "without it. Start it with 'python -m visdom.server'; a resume then draws the whole run."
+                f"Visdom at {self._run.settings.log.visdom_url} does not answer ({error}). Training goes "
+                "on without it. Start it with 'python -m visdom.server'; a resume then draws the whole run."
             )
 
     def _connect(self) -> Any:

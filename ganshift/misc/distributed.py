@@ -65,8 +65,6 @@ class ProcessGroup(ABC):
 
     def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
         """One all-reduce for them all, because each costs milliseconds however small."""
-        if self.size == 1:
-            return
         flat = torch.cat([each.reshape(-1) for each in tensors])
         with _talking():
             self._all_reduce(flat)
@@ -99,6 +97,9 @@ class ProcessGroup(ABC):
 
 
 class Alone(ProcessGroup):
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
+        pass
+
     def _all_reduce(self, flat: Tensor) -> None:
         pass
 

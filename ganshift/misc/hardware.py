@@ -10,12 +10,13 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from ganshift.config import HardwareSettings
+from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 
 Network = TypeVar("Network", bound=nn.Module)
+WIDE = 32
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -47,7 +48,7 @@ class Hardware:
         return psutil.Process().memory_info().rss
 
     def place(self, network: Network) -> Network:
-        return network.to(self.device, self.dtype, memory_format=self.memory_format)
+        return network.to(self.device, self.dtype, memory_format=self.memory_format)  # type: ignore[call-overload]
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copies to the device without waiting for it."""
@@ -64,14 +65,15 @@ class Hardware:
 
 
 def choose_hardware(
-    settings: HardwareSettings, gpu: str | None, group: ProcessGroup, *, training: bool
+    everything: Settings, gpu: str | None, group: ProcessGroup, *, training: bool
 ) -> Hardware:
     """`gpu` is the one that this process claimed, if any."""
+    settings, wide = everything.hardware, everything.model.base_width >= WIDE
     device = _device(settings, gpu, group)
     precision: str = settings.precision
     if precision == "auto":
         # Workers must agree on it, because fp16 scales the gradients that they sum.
-        choices = set(group.gather(_fastest_safe_precision(device) if training else "fp32"))
+        choices = set(group.gather(_fastest_safe_precision(device, wide) if training else "fp32"))
         precision = choices.pop() if len(choices) == 1 else "fp32"
     if device.type == "cpu":
         _share_cores(group)
@@ -100,12 +102,12 @@ def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) ->
     return torch.device("cpu")
 
 
-def _fastest_safe_precision(device: torch.device) -> str:
+def _fastest_safe_precision(device: torch.device, wide: bool) -> str:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
-    # On a CPU, bf16 pays only with AMX and wide networks, and the CPU's default networks are narrow.
-    return "fp32"
+    # A CPU needs AMX to gain from bf16, and wide layers to earn back the conversions.
+    return "bf16" if device.type == "cpu" and wide and torch.cpu._is_amx_tile_supported() else "fp32"
 
 
 def _share_cores(group: ProcessGroup) -> None:

@@ -21,7 +21,6 @@ from ganshift.misc.files import digest, write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import Stored
-from ganshift.models.architecture import Architecture
 from ganshift.models.learner import Learner
 from ganshift.models.model_file import model_header
 from ganshift.training import plan
@@ -67,9 +66,8 @@ def _prepare(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proc
     earlier = saved_settings(checkpoint) if checkpoint else inherited_settings(start) if start else {}
 
     loader = get_loader(plan.resolve(asked, earlier, group.size, hardware.device.type != "cpu"), hardware)
-    settings, dataset = loader.settings, loader.dataset
-    shape = Architecture(dataset.groups, settings.data.image_size, settings.data.channels, settings.model)
-    state = TrainState(settings, Learner(shape, settings, hardware, group), dataset.train.digests())
+    settings, files = loader.settings, loader.dataset.train.digests()
+    state = TrainState(settings, Learner(loader.shape, settings, hardware, group), files)
     _require_agreement(state, group)
     if checkpoint:
         group.from_leader(lambda: _check_resume(checkpoint, state))

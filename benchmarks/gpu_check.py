@@ -1,0 +1,152 @@
+"""Checks all that needs a GPU, through the real command line. `--cpu` runs the same checks without one."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from benchmarks.setup import shoes_learner
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.run_paths import RunPaths
+from ganshift.training.stopping import Ballot
+
+MAIN = str(Path(__file__).parents[1] / "main.py")
+SHORT = [
+    "--steps",
+    "10",
+    "--lr",
+    "1e-4",
+    "--log_every",
+    "1",
+    "--eval_every",
+    "0",
+    "--set",
+    "train.augment=0.5",
+]
+
+
+class Checks:
+    """Each check gives a measured value and the most that it may be."""
+
+    def __init__(self, folder: Path, on_gpu: bool) -> None:
+        self.folder, self.on_gpu = folder, on_gpu
+        self.gpu = "0" if on_gpu else "NO_CUDA"
+
+    def ganshift(self, *words: str, launcher: tuple[str, ...] = ()) -> None:
+        command = [sys.executable, *launcher, MAIN, "--GPU", self.gpu, *words]
+        subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+
+    def train(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> RunPaths:
+        run = RunPaths(self.folder / name)
+        if not run.finished.exists():
+            self.ganshift("--mode", "train", "--run_dir", str(run.path), *SHORT, *words, launcher=launcher)
+        return run
+
+    def against_the_cpu(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> tuple[float, float]:
+        exact = self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA")
+        return _difference(exact, self.train(name, "--precision", "fp64", *words, launcher=launcher)), 1e-6
+
+    def precision(self, name: str) -> tuple[float, float]:
+        """The first losses come before any update, so they differ by rounding alone."""
+        runs = (
+            self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA"),
+            self.train(name, "--precision", name),
+        )
+        exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
+        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "g/cycle")), 0.1
+
+    def nccl(self) -> tuple[float, float]:
+        """On up to four cards. With one, NCCL still starts and carries the gradients."""
+        cards = min(4, torch.cuda.device_count()) if self.on_gpu else 2
+        launcher = (
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local_addr=127.0.0.1",
+            f"--nproc_per_node={cards}",
+        )
+        words = ("--backend", "nccl", "--GPU", "all") if self.on_gpu else ("--backend", "gloo")
+        return self.against_the_cpu("nccl", *words, launcher=launcher)
+
+    def resume(self) -> tuple[float, float]:
+        self.train("broken", "--deterministic", "--stop_at", "5")
+        return _difference(self.train("whole", "--deterministic"), self.train("broken", "--deterministic")), 0
+
+    def scores(self) -> tuple[float, float]:
+        model, found = str(self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA").model), []
+        for number, gpu in enumerate((self.gpu, "NO_CUDA")):
+            out, few = self.folder / f"scores{number}", ("--set", "eval.sources=20", "eval.styles=2")
+            self.ganshift(
+                "--mode", "eval", "--pretrained_model", model, "--out", str(out), "--GPU", gpu, *few
+            )
+            found.append(json.loads((out / "scores.json").read_text())["latent"]["mean"]["kid"])
+        return abs(found[0] / found[1] - 1), 1e-2
+
+    def host_waits(self) -> tuple[float, float]:
+        """In a step. Its stop flags are the one read that is allowed."""
+        loader, learner = shoes_learner(Hardware(torch.device("cuda" if self.on_gpu else "cpu"), "bf16"))
+        ballot = Ballot(loader.settings.run, learner.updater, time.monotonic())
+        samples = range(loader.settings.train.batch_size)
+        for step in (8, 9):  # the first warms up, and the second has R1
+            with warnings.catch_warnings(record=True) as waits:
+                warnings.simplefilter("always")
+                if self.on_gpu:
+                    torch.cuda.set_sync_debug_mode("warn")
+                ballot.count(learner.step(loader.to_device(loader.read(step, samples), 0), step))
+        return sum("called a synchronizing" in str(each.message) for each in waits), 1
+
+    def every_check(self) -> dict[str, Callable[[], tuple[float, float]]]:
+        return {
+            "float64 weights, against the CPU": lambda: self.against_the_cpu("fp64", "--accumulate", "2"),
+            "fp32 losses, against float64": lambda: self.precision("fp32"),
+            "bf16 losses, against float64": lambda: self.precision("bf16"),
+            "fp16 losses, against float64": lambda: self.precision("fp16"),
+            "torchrun, through NCCL on GPUs": self.nccl,
+            "two workers on one device": lambda: self.against_the_cpu(
+                "shared", "--nproc", "2", "--backend", "gloo"
+            ),
+            "a resume, against no stop": self.resume,
+            "KID, against the CPU": self.scores,
+            "host waits in a step": self.host_waits,
+        }
+
+
+def _difference(first: RunPaths, second: RunPaths) -> float:
+    ours, theirs = (load_file(run.saved_checkpoints()[0]) for run in (first, second))
+    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours if name.startswith("raw."))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true")
+    on_gpu = not parser.parse_args().cpu
+    if on_gpu and not torch.cuda.is_available():
+        parser.error("there is no CUDA GPU here; --cpu runs the checks without one")
+    print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for name, check in Checks(Path(folder), on_gpu).every_check().items():
+            began = time.monotonic()
+            try:
+                value, most = check()
+                passed, outcome = value <= most, f"{value:.2g} (at most {most:g})"
+            except (subprocess.SubprocessError, RuntimeError) as error:
+                passed, outcome = False, f"{error}\n{getattr(error, 'stderr', '')}"
+            failures += not passed
+            print(
+                f"{'ok  ' if passed else 'FAIL'} {name}: {outcome}, {time.monotonic() - began:.0f} s",
+                flush=True,
+            )
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""The project as a whole: its package, its layers and its docs."""
+
+import ast
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from scripts import settings_page
+from tests.support import CHECKOUT, run_process
+
+# A module may import from its own entry and from the lines below it.
+LAYERS = (
+    ("__main__",),
+    ("main",),
+    ("train", "test", "demo", "evaluate"),
+    ("training",),
+    ("data_loader", "metrics", "showcase", "loggers", "layers"),
+    ("datasets", "models"),
+    ("base",),
+)
+
+
+def layer_of(module):
+    name = (*module.split("."), "")[1]
+    name = "base" if name in ("config", "misc", "__init__", "") else name
+    return next((depth, name) for depth, names in enumerate(LAYERS) if name in names)
+
+
+def test_imports_point_one_way():
+    for path in (CHECKOUT / "ganshift").rglob("*.py"):
+        own = layer_of(".".join(path.relative_to(CHECKOUT).with_suffix("").parts))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ganshift"):
+                theirs = layer_of(node.module)
+                assert theirs == own or theirs[0] > own[0], f"{path} imports {node.module}"
+
+
+def test_the_settings_page_is_current():
+    assert settings_page.PAGE.read_text() == settings_page.page(), "run python -m scripts.settings_page"
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_it_trains_when_installed_outside_the_checkout(way, tmp_path):
+    shutil.copytree(CHECKOUT / "ganshift", "source/ganshift", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, "source")
+    pip, offline = [sys.executable, "-m", "pip"], ["--no-deps", "--no-build-isolation", "--no-index"]
+    if way == "wheel":
+        run_process([*pip, "wheel", *offline, "./source"])
+        (package,) = Path().glob("*.whl")
+    else:
+        git = ["git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
+            run_process([*git, *words])
+        package = f"git+{(tmp_path / 'source').as_uri()}"
+    run_process([*pip, "install", *offline, "--target", "site", package])
+    shutil.rmtree("source")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    out = run_process(
+        ["site/bin/ganshift", "--mode", "train", "--steps", 2, "--eval_every", 0], env=environment
+    ).out
+    assert out.splitlines()[-1].split()[0] == "ganshift"
+    assert Path("runs/shoes/model.safetensors").exists()
+    assert "Zalando" in Path("site/ganshift/datasets/shoes-LICENSE.txt").read_text()
