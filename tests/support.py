@@ -48,7 +48,7 @@ def tiny(data, run_dir, *more):
 
 
 def run_process(command, status=0, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=180, **options)
     assert status is None or done.returncode == status, done.stdout + done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
 

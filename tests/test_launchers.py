@@ -85,7 +85,7 @@ def machines(photos, *flags):
     for node in (0, 1):
         if not Path(f"data{node}").exists():
             shutil.copytree(photos, f"data{node}")
-        own = ["--node_rank", node, "--nproc", node + 1, "--cache_dir", f"cache{node}"]
+        own = ["--node_rank", node, "--cache_dir", f"cache{node}"]
         yield [*MAIN, *tiny(f"data{node}", f"run{node}", *EXACT, *joining, *own, *flags)], {}
 
 

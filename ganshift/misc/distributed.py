@@ -17,6 +17,7 @@ from ganshift.misc.shares import even_shares
 
 T = TypeVar("T")
 
+MEETING_TIME = timedelta(minutes=10)
 # Another machine may spend hours on its image cache. A dead worker closes its sockets at once.
 PATIENCE = timedelta(hours=24)
 
@@ -119,30 +120,31 @@ class TorchGroup(ProcessGroup):
     def __init__(self, placement: Placement, backend: str, gpu: str | None) -> None:
         self.rank, self.size = placement.rank, placement.size
         try:
-            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=PATIENCE)
-        except (ValueError, dist.DistError) as error:
+            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=MEETING_TIME)
+            self._gloo = dist.new_group(backend="gloo", timeout=PATIENCE)
+        except (ValueError, RuntimeError) as error:
             raise UserError(
                 f"The workers cannot meet: {str(error).splitlines()[0]}. "
-                "Check --master_addr, and choose a --master_port that is free."
+                "Check --master_addr, that --master_port is free, and that each machine starts equally many."
             ) from error
         gpus = self.gather((socket.gethostname(), gpu) if gpu else None)
         own_gpus = None not in gpus and len(set(gpus)) == self.size and dist.is_nccl_available()
         if backend == "nccl" and not own_gpus:
             raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
         self.backend = "nccl" if own_gpus and backend != "gloo" else "gloo"
-        self._gradients = dist.new_group(backend="nccl") if self.backend == "nccl" else None
+        self._gradients = dist.new_group(backend="nccl") if self.backend == "nccl" else self._gloo
 
     def _all_reduce(self, flat: Tensor) -> None:
         dist.all_reduce(flat, group=self._gradients)
 
     def _all_gather(self, value: T) -> list[T]:
         values = [value] * self.size
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group=self._gloo)
         return values
 
     def _broadcast(self, value: T) -> T:
         box = [value]
-        dist.broadcast_object_list(box)
+        dist.broadcast_object_list(box, src=0, group=self._gloo)
         return box[0]
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ganshift.config import HardwareSettings
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.gpus import listed_gpus
 
@@ -48,6 +49,9 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
         "MASTER_ADDR": settings.master_addr or "127.0.0.1",
         "MASTER_PORT": str(settings.master_port or (29500 if settings.nnodes > 1 else free_port())),
     }
+    if settings.nnodes > 1:
+        meeting = f"{shared['MASTER_ADDR']}:{shared['MASTER_PORT']}"
+        log.info(f"Waiting for {settings.nnodes} machines with {count} worker(s) each to meet at {meeting}.")
     workers = [
         subprocess.Popen(
             [sys.executable, "-c", start, *words],
