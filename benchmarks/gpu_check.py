@@ -13,9 +13,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from benchmarks.setup import shoes_learner
+from benchmarks.setup import loader_for
+from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.run_paths import RunPaths
+from ganshift.models.learner import Learner
 from ganshift.training.stopping import Ballot
 
 MAIN = str(Path(__file__).parents[1] / "main.py")
@@ -92,7 +94,9 @@ class Checks:
 
     def host_waits(self) -> tuple[float, float]:
         """In a step. Its stop flags are the one read that is allowed."""
-        loader, learner = shoes_learner(Hardware(torch.device("cuda" if self.on_gpu else "cpu"), "bf16"))
+        hardware = Hardware(torch.device("cuda" if self.on_gpu else "cpu"), "bf16")
+        loader = loader_for(SHORT, hardware)
+        learner = Learner(loader.shape, loader.settings, hardware, Alone())
         ballot = Ballot(loader.settings.run, learner.updater, time.monotonic())
         samples = range(loader.settings.train.batch_size)
         for step in (8, 9):  # the first warms up, and the second has R1

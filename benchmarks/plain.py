@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ganshift.config import Settings
 from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
+from ganshift.models.optimisers import adam
 
 AVERAGED = ("generator", "mapping", "style_encoder")
 
@@ -152,12 +153,7 @@ class PlainTrainer:
         self.networks, self.average, self.settings = networks, copy.deepcopy(networks), settings
         train = settings.train
         self.optimisers = {
-            name: torch.optim.Adam(
-                network.parameters(),
-                lr=train.f_lr if name == "mapping" else train.lr,
-                betas=(train.beta1, train.beta2),
-                weight_decay=train.weight_decay,
-            )
+            name: adam(network, train.f_lr if name == "mapping" else train.lr, train, fused=False)
             for name, network in networks.named_children()
         }
 

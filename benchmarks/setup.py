@@ -1,19 +1,27 @@
-"""What the benchmarks share: settings as a user would get them, and a name for the machine."""
+"""What the benchmarks share: the contenders, the clock, and a name for the machine."""
 
 import platform
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import nn
 
+from benchmarks.plain import PlainNetworks, PlainTrainer
 from ganshift.data_loader import Loader, get_loader
 from ganshift.layers import gather_settings
 from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware
+from ganshift.misc.hardware import Hardware, choose_hardware
 from ganshift.misc.options import parse
+from ganshift.models.batch import Batch
 from ganshift.models.learner import Learner
+from ganshift.models.networks import Networks
 from ganshift.training.plan import resolve
+
+RESULTS = Path(__file__).parent / "results"
 
 
 def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:
@@ -22,9 +30,57 @@ def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:
     return get_loader(resolve(asked, {}, 1, hardware.device.type != "cpu"), hardware)
 
 
-def shoes_learner(hardware: Hardware) -> tuple[Loader, Learner]:
-    loader = loader_for(["--set", "train.augment=0.5"], hardware)
-    return loader, Learner(loader.shape, loader.settings, hardware, Alone())
+@dataclass
+class Contender:
+    loader: Loader
+    hardware: Hardware
+    step: Callable[[Batch, int], object]
+    weights: dict[str, nn.Module]
+    """What a user would get from it."""
+
+
+def ours(words: Sequence[str], hardware: Hardware) -> Contender:
+    loader = loader_for(words, hardware)
+    learner = Learner(loader.shape, loader.settings, hardware, Alone())
+    return Contender(loader, hardware, learner.step, {"averaged": learner.average})
+
+
+def plain(words: Sequence[str], hardware: Hardware) -> Contender:
+    """The published step, always in float32."""
+    hardware = Hardware(hardware.device)
+    loader = loader_for(words, hardware)
+    weights = Networks(loader.shape, loader.settings.train.seed).to(hardware.device).state_dict()
+    trainer = PlainTrainer(PlainNetworks(loader.shape, weights), loader.settings)
+    return Contender(loader, hardware, trainer.step, {"raw": trainer.networks, "averaged": trainer.average})
+
+
+def clock(device: torch.device) -> float:
+    """CPU time where one thread computes, so that other work on the machine does not count."""
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    elif torch.get_num_threads() == 1:
+        return time.process_time()
+    return time.perf_counter()
+
+
+def timed(work: Callable[[], object], device: torch.device, warm_up: int, repeats: int) -> float:
+    for _ in range(warm_up):
+        work()
+    began = clock(device)
+    for _ in range(repeats):
+        work()
+    return (clock(device) - began) / repeats
+
+
+def best_hardware(device: torch.device, words: Sequence[str]) -> Hardware:
+    """With the precision that `--mode train` would choose."""
+    flags = [*words, "--GPU", "auto" if device.type == "cuda" else "NO_CUDA"]
+    return choose_hardware(gather_settings(parse(["--mode", "train", *flags])), None, Alone(), training=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def machine(device: torch.device) -> str:

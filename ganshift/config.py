@@ -121,6 +121,8 @@ class TrainSettings(Section):
     """The learning rate. Default: by device."""
     f_lr: Positive = 1e-5
     """The mapping network's learning rate. Default: a hundredth of `lr`."""
+    layer_rates: bool = False
+    """Scale each layer's rate by how few inputs it has: `lr` holds at 256. Default: by recipe."""
     beta1: Decay = 0.0
     """Adam's decay of the gradient's mean."""
     beta2: Decay = 0.99
@@ -190,6 +192,10 @@ class HardwareSettings(Section):
     """Use only GPU kernels that repeat exactly."""
     tf32: bool = True
     """Let float32 training on a GPU use TensorFloat-32."""
+    compile: bool = False
+    """Train through `torch.compile`, but for the R1 pass."""
+    recompute: bool = False
+    """Save memory by recomputing each block in the backward pass. Default: from 512 px."""
     num_workers: Natural | None = None
     """Threads that decode images. Default: one per core."""
     nproc: Count | None = None

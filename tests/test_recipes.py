@@ -1,5 +1,7 @@
 """The fast path against the plain one, in float64."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -121,3 +123,26 @@ def test_the_average_starts_short():
     shape, learner, _ = pair({})
     learner.step(random_batch(shape, 1), 1)
     assert 0 < difference(learner.average, learner.networks) < 1e-9
+
+
+@pytest.mark.parametrize("switch", ["hardware.recompute", "hardware.compile"])
+def test_trading_time_and_memory_changes_nothing(switch, monkeypatch):
+    # Tracing is what the code can break. Generating kernels would take minutes.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    states = []
+    for value in (False, True):
+        shape, settings = small_setup({switch: value, "model.downsamples": 1})
+        learner = Learner(shape, settings, EXACT, Alone())
+        learner.step(random_batch(shape, 1), 1)
+        states.append(learner.networks.state_dict())
+    assert largest_difference(*states) < 1e-9
+
+
+def test_a_layers_first_step_is_in_proportion_to_its_weights():
+    shape, learner, _ = pair({"train.layer_rates": True, "train.lr": 1e-3})
+    before = {name: each.clone() for name, each in learner.networks.state_dict().items()}
+    learner.step(random_batch(shape, 1), 1)
+    factors = {"to_image.weight": 8, "to_image.bias": 8, "encoder.2.conv1.weight": 16 / 72**0.5}
+    for name, factor in factors.items():
+        moved = learner.networks.generator.get_parameter(name).detach() - before[f"generator.{name}"]
+        assert float(moved.abs().max()) == pytest.approx(1e-3 * factor, rel=1e-3)

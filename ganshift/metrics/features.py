@@ -16,6 +16,7 @@ from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
 from ganshift.misc.files import digest, replacing
 from ganshift.misc.images import square, to_tensor
+from ganshift.misc.shares import in_parts
 from ganshift.misc.tensor_file import checksum
 from ganshift.models.classifier import SIDE, Classifier
 from ganshift.models.model_file import load_model
@@ -153,7 +154,7 @@ def cached_features(
 
     features = group.from_leader(load)
     if features is None:
-        chunks = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
+        chunks = in_parts(indices, IMAGES_AT_ONCE)
         computed = np.concatenate(group.map(lambda chunk: extractor(images.pixels(chunk)).numpy(), chunks))
         group.from_leader(lambda: store(computed))
         features = computed

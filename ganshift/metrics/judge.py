@@ -16,6 +16,7 @@ from ganshift.metrics.features import (
     lpips_distance,
     pretrained_extractor,
 )
+from ganshift.misc.shares import in_parts
 from ganshift.models.classifier import Classifier
 
 MOST_CHECKED = 2000
@@ -39,7 +40,7 @@ class Judge:
         for group, size in enumerate(self.classifier.sizes):
             for value in range(size):
                 indices = images.having({group: value})[:MOST_CHECKED]
-                chunks = np.split(indices, range(IMAGES_AT_ONCE, len(indices), IMAGES_AT_ONCE))
+                chunks = in_parts(indices, IMAGES_AT_ONCE)
                 chances = torch.cat([self.classifier.read(images.pixels(each))[1] for each in chunks])
                 shares.append(float((self.classifier.labels(chances)[:, group] == value).double().mean()))
         return float(np.mean(shares))

@@ -1,7 +1,6 @@
 """StarGAN v2's protocol: each held-out image goes to each other value, in several styles of both kinds."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations, permutations
 from pathlib import Path
@@ -20,7 +19,7 @@ from ganshift.metrics.outputs import Outputs, measure_outputs
 from ganshift.misc.console import Progress
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.labels import Target
-from ganshift.misc.shares import even_shares
+from ganshift.misc.shares import in_parts
 from ganshift.models.translator import Translator
 
 KINDS = ("latent", "reference")
@@ -39,6 +38,7 @@ class Protocol:
     """At most this many per value, as with `reals`."""
     reals: int
     seed: int
+    kinds: tuple[str, ...] = KINDS
     most_pairs: int | None = None
     """Unordered ones."""
 
@@ -56,11 +56,11 @@ class Scorer:
 
     def score(self, translator: Translator, *, quietly: bool = False) -> Report:
         self._notes = {}
-        pairs = self._pairs()
-        by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in KINDS}
-        with Progress("Scoring", 2 * len(KINDS) * len(pairs), quiet=quietly) as progress:
+        pairs, kinds = self._pairs(), self.protocol.kinds
+        by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in kinds}
+        with Progress("Scoring", 2 * len(kinds) * len(pairs), quiet=quietly) as progress:
             for pair in pairs:
-                for kind in KINDS:
+                for kind in kinds:
                     by_pair[kind] |= self._score_both_ways(translator, kind, *pair)
                     progress.advance(2)
         accuracy = self.judge.accuracy(self.dataset.held_out)
@@ -127,7 +127,7 @@ class Scorer:
             return measure_outputs(translator, self.judge, held_out.pixels(chunk), chosen)
 
         indices = held_out.having(source)[: self.protocol.sources]
-        return Outputs.join(self.group.map(measure, list(_chunks(indices, translator))))
+        return Outputs.join(self.group.map(measure, _chunks(indices, translator)))
 
     def _reference_vectors(self, translator: Translator, target: Target) -> Tensor:
         held_out = self.dataset.held_out
@@ -163,10 +163,10 @@ class Scorer:
         }
 
 
-def _chunks(indices: np.ndarray, translator: Translator) -> Iterator[np.ndarray]:
+def _chunks(indices: np.ndarray, translator: Translator) -> list[np.ndarray]:
     """Of two or more, where there are two, because outputs are compared with their neighbours."""
     most = min(MOST_AT_ONCE, max(3, PIXELS_AT_ONCE // math.prod(translator.shape.image_size)))
-    return (indices[part] for part in even_shares(len(indices), math.ceil(len(indices) / most)))
+    return in_parts(indices, most)
 
 
 def _mean(pairs: list[Scores]) -> Scores:

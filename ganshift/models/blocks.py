@@ -9,6 +9,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from ganshift.models.norms import SLOPE, NormAct, StyledNormAct
 
@@ -44,7 +45,25 @@ def _shortcut(width_in: int, width_out: int) -> nn.Module:
     return nn.Identity() if width_in == width_out else nn.Conv2d(width_in, width_out, 1, bias=False)
 
 
-class PlainBlock(nn.Module):
+class ResidualBlock(nn.Module):
+    recompute = False
+    """Keep only the inputs for the backward pass, and run the block again there."""
+
+    def main(self, x: Tensor, style: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def skip(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, style: Tensor | None = None) -> Tensor:
+        if self.recompute and torch.is_grad_enabled():
+            main = checkpoint(self.main, x, style, use_reentrant=False, preserve_rng_state=False)
+        else:
+            main = self.main(x, style)
+        return (main + self.skip(x)).mul_(UNIT_VARIANCE)
+
+
+class PlainBlock(ResidualBlock):
     def __init__(self, width_in: int, width_out: int, *, halve: bool, normalise: bool) -> None:
         super().__init__()
         self.halve = halve
@@ -54,14 +73,14 @@ class PlainBlock(nn.Module):
         self.conv2 = Conv(width_in, width_out, bias=not normalise)
         self.shortcut = _shortcut(width_in, width_out)
 
-    def forward(self, x: Tensor) -> Tensor:
-        main = self.conv1(self.norm1(x))
-        main = self.conv2(self.norm2(main))
-        shortcut = self.shortcut(F.avg_pool2d(x, 2) if self.halve else x)
-        return (main + shortcut).mul_(UNIT_VARIANCE)
+    def main(self, x: Tensor, style: Tensor | None) -> Tensor:
+        return self.conv2(self.norm2(self.conv1(self.norm1(x))))
+
+    def skip(self, x: Tensor) -> Tensor:
+        return self.shortcut(F.avg_pool2d(x, 2) if self.halve else x)
 
 
-class StyledBlock(nn.Module):
+class StyledBlock(ResidualBlock):
     def __init__(self, width_in: int, width_out: int, style_dim: int, *, double: bool) -> None:
         super().__init__()
         self.double_size = double
@@ -71,13 +90,11 @@ class StyledBlock(nn.Module):
         self.conv2 = Conv(width_out, width_out)
         self.shortcut = _shortcut(width_in, width_out)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        main = self.conv1(self.norm1(x, style))
-        main = self.conv2(self.norm2(main, style))
-        shortcut = self.shortcut(x)
-        if self.double_size:
-            shortcut = F.interpolate(shortcut, scale_factor=2)
-        return (main + shortcut).mul_(UNIT_VARIANCE)
+    def main(self, x: Tensor, style: Tensor | None) -> Tensor:
+        return self.conv2(self.norm2(self.conv1(self.norm1(x, style)), style))
+
+    def skip(self, x: Tensor) -> Tensor:
+        return F.interpolate(self.shortcut(x), scale_factor=2) if self.double_size else self.shortcut(x)
 
 
 class HeadLinear(nn.Module):

@@ -6,6 +6,7 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.hardware import Hardware
+from ganshift.models.acceleration import accelerate
 from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
 from ganshift.models.losses import Objectives
@@ -21,6 +22,7 @@ class Learner:
         self._train = settings.train
         self.networks = hardware.place(Networks(shape, settings.train.seed))
         self.average = hardware.place(TranslatorNetworks(shape)).requires_grad_(False)
+        accelerate(self.networks, settings.hardware)
         self.updater = Updater(self.networks, settings, hardware, group)
         self._objectives = Objectives(self.networks, self.updater, settings)
         self._averaged: list[Tensor] = list(self.average.parameters())

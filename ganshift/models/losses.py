@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
+from ganshift.models.acceleration import frozen, uncompiled
 from ganshift.models.augment import augment
 from ganshift.models.batch import Batch
 from ganshift.models.networks import Networks
@@ -25,7 +26,9 @@ class Objectives:
         real, fake = self._shown(batch, batch.source, REAL), self._shown(batch, fake.detach(), FAKE)
         if r1_times:
             real = real.detach().requires_grad_()
-            real_heads, fake_heads = critic.all_heads(real), critic.all_heads(fake)
+            with uncompiled():  # compiled code cannot be differentiated twice
+                real_heads = critic.all_heads(real)
+            fake_heads = critic.all_heads(fake)
         else:
             real_heads, fake_heads = critic.all_heads(torch.cat([real, fake])).chunk(2)
         real_logits = critic.pick(real_heads, batch.source_label)
@@ -41,7 +44,8 @@ class Objectives:
 
     def generator(self, batch: Batch, fake: Translation, step: int, *, train_encoder: bool = True) -> Outcome:
         networks, weights, target = self.networks, self.weights, batch.target_label
-        heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
+        with frozen(networks.discriminator):
+            heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
         with torch.set_grad_enabled(train_encoder):
             own_style = networks.style_encoder(batch.source, batch.source_label)
         losses = {

@@ -120,14 +120,17 @@ class Networks(TranslatorNetworks):
         initialise(self, seed)
 
 
+def fan_in(weight: Tensor) -> int:
+    """Of a convolution, a linear layer, or one per head."""
+    return weight[0].numel() if weight.ndim == 4 else weight.shape[-1]
+
+
 @torch.no_grad()
 def initialise(network: nn.Module, seed: int) -> None:
     """He-normal weights and zero biases."""
     random = torch.Generator().manual_seed(seed)
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear | HeadLinear):
-            weight = layer.weight
-            fan_in = weight[0].numel() if isinstance(layer, nn.Conv2d) else weight.shape[-1]
-            weight.normal_(std=math.sqrt(2 / fan_in), generator=random)
+            layer.weight.normal_(std=math.sqrt(2 / fan_in(layer.weight)), generator=random)
             if layer.bias is not None:
                 layer.bias.zero_()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware, is_out_of_memory
 from ganshift.models.batch import Batch
 from ganshift.models.networks import Networks
+from ganshift.models.optimisers import adam
 
 Losses = dict[str, Tensor]
 Outcome = tuple[Tensor, Losses]
@@ -27,16 +27,10 @@ class Updater:
     ) -> None:
         train = settings.train
         self._hardware, self._group, self._batch_size = hardware, group, train.batch_size
-        self._parameters = {name: list(each.parameters()) for name, each in networks.named_children()}
+        self._networks = networks
         self.optimisers = {
-            name: torch.optim.Adam(
-                parameters,
-                lr=train.f_lr if name == "mapping" else train.lr,
-                betas=(train.beta1, train.beta2),
-                weight_decay=train.weight_decay,
-                fused=True,
-            )
-            for name, parameters in self._parameters.items()
+            name: adam(network, train.f_lr if name == "mapping" else train.lr, train)
+            for name, network in networks.named_children()
         }
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self._asked_part = math.ceil(len(group.share(train.batch_size)) / settings.hardware.accumulate)
@@ -50,7 +44,7 @@ class Updater:
 
     def update(self, names: Sequence[str], batch: Batch, objective: Objective) -> Losses:
         """Moves the named networks one step, and gives the losses over the global batch."""
-        parameters = [each for name in names for each in self._parameters[name]]
+        parameters: list[Tensor] = [p for name in names for p in getattr(self._networks, name).parameters()]
         losses = self._backward_within_memory(parameters, batch, objective)
         self.votes = self._hardware.upload(torch.tensor(self.cast_votes(), dtype=self._hardware.dtype))
         gradients = [each.grad for each in parameters if each.grad is not None]
@@ -86,7 +80,7 @@ class Updater:
     def _parts(self, batch: Batch) -> list[Batch]:
         return batch.split(min(self._asked_part, self.memory_limit or self._asked_part))
 
-    def _backward_within_memory(self, parameters: list[Any], batch: Batch, objective: Objective) -> Losses:
+    def _backward_within_memory(self, parameters: list[Tensor], batch: Batch, objective: Objective) -> Losses:
         while True:
             try:
                 return self._backward(parameters, batch, objective)
@@ -104,7 +98,7 @@ class Updater:
             self.memory_limit, self.ran_out_of_memory = math.ceil(tried / 2), True
             log.warning(f"Out of memory: going on with {self.memory_limit} sample(s) at a time.")
 
-    def _backward(self, parameters: list[Any], batch: Batch, objective: Objective) -> Losses:
+    def _backward(self, parameters: list[Tensor], batch: Batch, objective: Objective) -> Losses:
         sums: Losses = {}
         for part in self._parts(batch):
             share = len(part) / self._batch_size
@@ -117,6 +111,6 @@ class Updater:
         return sums
 
 
-def _drop_gradients(parameters: list[Any]) -> None:
+def _drop_gradients(parameters: list[Tensor]) -> None:
     for each in parameters:
         each.grad = None

@@ -11,7 +11,9 @@ from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder
 from ganshift.misc.images import to_tensor
+from ganshift.misc.shares import in_parts
 from ganshift.misc.tensor_file import write_tensor_file
+from ganshift.models.acceleration import uncompiled
 from ganshift.models.translator import Translator
 from ganshift.training.saving import require_finite
 from ganshift.training.start import Run
@@ -79,15 +81,15 @@ class Watcher:
         if len(dataset.held_out) < diagnosis.FEWEST_FOR_OVERFIT:
             return None
 
+        def rate(images: Images, indices: np.ndarray) -> torch.Tensor:
+            shown = to_tensor(
+                hardware.upload(images.pixels(indices)), run.settings.data.channels, hardware.dtype
+            )
+            with uncompiled():
+                return critic(shown, hardware.upload(torch.from_numpy(images.labels[indices]))).mean(1)
+
         def logits(images: Images, indices: np.ndarray) -> torch.Tensor:
-            chosen = indices[: QUICK.sources]
-            found = []
-            for part in np.array_split(chosen, -(-len(chosen) // 8)):
-                shown = to_tensor(
-                    hardware.upload(images.pixels(part)), run.settings.data.channels, hardware.dtype
-                )
-                found.append(critic(shown, hardware.upload(torch.from_numpy(images.labels[part]))).mean(1))
-            return torch.cat(found)
+            return torch.cat([rate(images, part) for part in in_parts(indices[: QUICK.sources], 8)])
 
         shares = [
             diagnosis.overfit_share(

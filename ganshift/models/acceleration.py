@@ -1,0 +1,42 @@
+"""Trading between time and memory in training, without changing the result."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
+from torch import nn
+
+from ganshift.config import HardwareSettings
+from ganshift.models.blocks import ResidualBlock
+from ganshift.models.networks import Networks
+
+MOST_COMPILED_FORMS = 32  # a pass runs at several batch sizes, with and without gradients
+
+
+def accelerate(networks: Networks, settings: HardwareSettings) -> None:
+    for module in networks.modules():
+        if isinstance(module, ResidualBlock):
+            module.recompute = settings.recompute
+    if settings.compile:
+        torch._dynamo.config.recompile_limit = MOST_COMPILED_FORMS
+        for network, name in (
+            (networks.generator, "encode"),
+            (networks.generator, "decode"),
+            (networks.style_encoder, "all_heads"),
+            (networks.discriminator, "all_heads"),
+        ):
+            setattr(network, name, torch.compile(getattr(network, name), dynamic=False))
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    return torch.compiler.set_stance("force_eager")
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """A compiled backward pass computes every gradient that could be asked for, wanted or not."""
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        network.requires_grad_(True)
