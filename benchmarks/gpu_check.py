@@ -13,14 +13,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from benchmarks.setup import loader_for
+from benchmarks.setup import MAIN, loader_for
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.run_paths import RunPaths
 from ganshift.models.learner import Learner
 from ganshift.training.stopping import Ballot
 
-MAIN = str(Path(__file__).parents[1] / "main.py")
 SHORT = [
     "--steps",
     "10",
@@ -63,7 +62,7 @@ class Checks:
             self.train(name, "--precision", name),
         )
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
-        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "g/cycle")), 0.1
+        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "g/style")), 0.1
 
     def nccl(self) -> tuple[float, float]:
         """On up to four cards. With one, NCCL still starts and carries the gradients."""

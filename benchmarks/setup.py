@@ -1,5 +1,6 @@
 """What the benchmarks share: the contenders, the clock, and a name for the machine."""
 
+import os
 import platform
 import re
 import time
@@ -22,6 +23,8 @@ from ganshift.models.networks import Networks
 from ganshift.training.plan import resolve
 
 RESULTS = Path(__file__).parent / "results"
+MAIN = str(Path(__file__).parents[1] / "main.py")
+WORK = Path(os.environ.get("BENCHMARK_WORK", "runs/benchmarks")).resolve()
 
 
 def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:

@@ -116,25 +116,25 @@ class TrainSettings(Section):
     steps: Count = 3000
     """The length of the run. Default: by device and size."""
     batch_size: Count = 8
-    """Images in a step, over all workers unless `scaling` says otherwise."""
-    lr: Positive = 1e-3
-    """The learning rate. Default: by device."""
-    f_lr: Positive = 1e-5
+    """Images in a step, over all workers unless `scaling` says otherwise. Default: by device."""
+    lr: Positive = 1e-4
+    """The learning rate. Default: by recipe and device."""
+    f_lr: Positive = 1e-6
     """The mapping network's learning rate. Default: a hundredth of `lr`."""
     layer_rates: bool = False
     """Scale each layer's rate by how few inputs it has: `lr` holds at 256. Default: by recipe."""
     beta1: Decay = 0.0
-    """Adam's decay of the gradient's mean."""
+    """Adam's decay of the gradient's mean. Default: by recipe."""
     beta2: Decay = 0.99
     """Adam's decay of the gradient's square."""
     weight_decay: Weight = 1e-4
     """L2 decay, added to the gradient."""
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
-    ema_ramp: Share = 0.05
+    ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees. Default: by amount of data."""
+    """How often each augmentation hits what the discriminator sees."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
@@ -145,17 +145,19 @@ class TrainSettings(Section):
 
 class LossSettings(Section):
     r1: Weight = 1.0
-    """The weight of the discriminator's gradient penalty."""
+    """The weight of the discriminator's gradient penalty. Default: by recipe."""
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
     style: Weight = 1.0
     """The weight of finding the style again in the output."""
     cycle: Weight = 1.0
-    """The weight of getting the source back from the output."""
+    """The weight of getting the source back from the output. Default: by recipe."""
+    content: Weight = 0.0
+    """The weight of the output staying near its source, pixel by pixel. Default: by recipe."""
     diversity: Weight = 1.0
-    """The starting weight of two styles giving different outputs."""
+    """The starting weight of two styles giving different outputs. Default: by recipe."""
     diversity_steps: Count = 100_000
-    """Steps until that weight reaches zero. Default: `train.steps` when the run began."""
+    """Steps until that weight reaches zero."""
     classify: Weight = 0.0
     """The weight of a cross-entropy over the discriminator's heads. Default: by recipe."""
 

@@ -91,5 +91,5 @@ def _file_layer(path: Path, folder: Path | None = None) -> Layer:
 def _assignment(text: str) -> Layer:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
-        raise UserError(f"--set takes section.key=value, such as loss.cycle=2, not '{text}'.")
+        raise UserError(f"--set takes section.key=value, such as loss.r1=5, not '{text}'.")
     return checked({key: None if value == "null" else value}, "--set")

@@ -15,7 +15,7 @@ from ganshift.misc.console import log, speak
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.gpus import claim_gpu
 from ganshift.misc.launchers import Placement, detect, meeting_point
-from ganshift.misc.spawn import end_with_spawner, spawn, workers_to_start
+from ganshift.misc.spawn import STOP_SIGNALS, end_with_spawner, spawn, workers_to_start
 
 MODES = {
     "train": ("train", "Train"),
@@ -40,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not placement.launcher and (workers := workers_to_start(settings.hardware)):
             return spawn(words, workers, settings.hardware)
         end_with_spawner()
+        if placement.size > 1:  # Python's handlers cannot run while it waits for other workers
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
         return _run(command.mode, settings, placement)
     except GanshiftError as error:
         return _report(error, placement)

@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,9 +14,9 @@ from ganshift.loggers.tensorboard import TensorBoard
 from ganshift.misc.spawn import free_port
 from ganshift.models.learner import Learner
 from tests.support import MAIN, checkpoints, need_module, records, run_process, tiny
-from tests.workers import background, wait_until
+from tests.workers import background, listening, wait_until
 
-NAMES = ("g/cycle", "lr", "seconds_per_step", "memory_mb", "eval_latent/accuracy")
+NAMES = ("g/style", "lr", "seconds_per_step", "memory_mb", "eval_latent/accuracy")
 OFFLINE = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
@@ -67,14 +66,10 @@ def visdom_server(tmp_path):
     port = free_port()
     start = "from visdom.server.run_server import main; main()"  # without its download of scripts
 
-    def listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
     with background(
         [sys.executable, "-c", start, "-port", port, "-bind_local", "-env_path", tmp_path]
     ) as server:
-        wait_until(listening)
+        wait_until(lambda: listening(port))
         yield server, port
 
 

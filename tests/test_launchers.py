@@ -11,7 +11,7 @@ import yaml
 from ganshift.main import main
 from ganshift.misc.spawn import free_port
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
-from tests.workers import alive, background, launch, patched, recorded, training, wait_until
+from tests.workers import alive, background, launch, listening, patched, recorded, training, wait_until
 
 EXACT = ["--precision", "fp64", "--lr", "1e-4", "--steps", "10", "--set", "train.augment=0.5"]
 ENDLESS = ["--steps", "1000000"]
@@ -100,6 +100,15 @@ def test_machines_with_different_data_are_refused(photos):
     commands = list(machines(photos))
     shutil.copytree("data1/red", "data1/red/more")
     assert "disagree on the training files" in run_together(commands, status=2).err
+
+
+def test_a_signal_ends_the_wait_for_other_machines(photos):
+    (words, _), _ = machines(photos)
+    port = int(words[words.index("--master_port") + 1])
+    with background(words) as process:
+        wait_until(lambda: listening(port))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
 
 
 def test_slurm_variables_start_workers(alone, photos):

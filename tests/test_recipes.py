@@ -69,13 +69,22 @@ def plain_fast_step(plain, batch, step):
     loss = F.softplus(-discriminator(fake, t)).mean() + classify(fake, t)
     loss = loss + weight.style * (encoder(fake, t) - style).abs().mean()
     loss = loss + weight.cycle * (generator(fake, encoder(x, y)) - x).abs().mean()
+    loss = loss + weight.content * (fake - x).abs().mean()
     fading = 1 - (step - 1) / weight.diversity_steps
     loss = loss - weight.diversity * fading * (fake - generator(x, other).detach()).abs().mean()
     plain.descend(loss, ["generator", "mapping", "style_encoder"])
 
 
 def test_fast_is_its_plain_description():
-    weights = {"r1_every": 3, "r1": 0.5, "classify": 0.3, "cycle": 2, "style": 0.7, "diversity_steps": 10}
+    weights = {
+        "r1_every": 3,
+        "r1": 0.5,
+        "classify": 0.3,
+        "cycle": 2,
+        "content": 1.5,
+        "style": 0.7,
+        "diversity_steps": 10,
+    }
     shape, learner, plain = pair({f"loss.{key}": value for key, value in weights.items()})
     for step in range(1, 6):
         batch = random_batch(shape, step)
@@ -120,7 +129,7 @@ def test_the_fused_norm_has_the_right_gradients():
 
 
 def test_the_average_starts_short():
-    shape, learner, _ = pair({})
+    shape, learner, _ = pair({"train.ema_ramp": 0.05})
     learner.step(random_batch(shape, 1), 1)
     assert 0 < difference(learner.average, learner.networks) < 1e-9
 

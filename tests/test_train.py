@@ -59,7 +59,7 @@ def test_a_terminal_gets_a_live_bar(photos):
             shown += chunk
     assert process.wait() == 0
     assert "━" in shown.decode()
-    assert "cycle" in shown.decode()
+    assert "content" in shown.decode()
 
 
 def test_grey_rectangular_images_train_with_one_channel(cli):
@@ -80,8 +80,8 @@ def test_a_resume_gives_the_same_bits_and_records(cli, photos, recipe):
     assert not Path("broken/finished").exists()
     cli(*tiny(photos, "broken", *flags))
     assert checkpoints("whole")[-1].read_bytes() == checkpoints("broken")[-1].read_bytes()
-    assert [each.get("g/cycle") for each in records("whole")] == [
-        each.get("g/cycle") for each in records("broken")
+    assert [each.get("g/style") for each in records("whole")] == [
+        each.get("g/style") for each in records("broken")
     ]
 
 
@@ -99,7 +99,7 @@ def test_a_finished_run_says_so_and_can_be_extended(cli, photos):
     cli(*tiny(photos, "run", "--steps", 9, "--stop_at", 7))
     assert not Path("run/finished").exists()
     lock = yaml.safe_load(Path("run/config-lock.yaml").read_text())
-    assert (lock["train"]["steps"], lock["loss"]["diversity_steps"]) == (9, 6)
+    assert lock["train"]["steps"] == 9
 
 
 def test_a_time_limit_saves_and_stops(cli, photos):

@@ -1,5 +1,6 @@
 """Starting, watching and stopping real training processes."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -47,6 +48,11 @@ def wait_until(condition, pause=0.02):
     while not condition():
         assert time.monotonic() < limit
         time.sleep(pause)
+
+
+def listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
 
 
 def recorded(run_dir):

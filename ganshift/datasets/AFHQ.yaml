@@ -15,12 +15,14 @@ train:
   steps: 100000
   batch_size: 8
   lr: 1e-4
+  layer_rates: false
   beta1: 0
   augment: 0
 loss:
   r1: 1
   style: 1
   cycle: 1
+  content: 0
   diversity: 2
   diversity_steps: 100000
   classify: 0

@@ -1,38 +1,65 @@
-"""Settings for a folder that comes with none, chosen from the device and the images."""
+"""Settings for a folder that comes with none, chosen from the recipe, the device and the images."""
 
 import math
 from typing import Any
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Dataset
-from ganshift.misc.sizes import nominal_size
+from ganshift.misc.sizes import Size, nominal_size
 
-CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
+# The settings' own defaults are the published ones, which `stargan2` keeps.
+FAST = {
+    "train.layer_rates": True,
+    "train.beta1": 0.5,
+    "train.ema_ramp": 0.1,
+    "loss.cycle": 0,
+    "loss.content": 2,
+    "loss.diversity": 2,
+    "loss.classify": 1,
+}
+CPU_PIXEL_STEPS = 6000 * 64 * 64  # a quarter of an hour or more on two cores
+RECOMPUTE_FROM = 512
 
 
 def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     """Hours on a GPU, and under an hour on a CPU."""
     settings = settings.fill({"data.image_size": 256 if on_gpu else 64})
-    size = settings.data.image_size
-    levels = nominal_size(size).bit_length() - 1
-    if on_gpu:
-        base = min(64, max(16, 2**13 >> levels))
-        by_device = {
-            "model.base_width": base,
-            "model.max_width": 256,
-            "model.bottlenecks": 2,
-            "model.mapping_width": 512,
-            "train.lr": 2e-4,
-            "train.steps": 100_000,
+    size, fast = settings.data.image_size, settings.train.recipe == "fast"
+    if fast:
+        settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
+    settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))
+    period = 500 if settings.train.steps <= 20_000 else 2000
+    return settings.fill(
+        {
+            "model.downsamples": max(2, nominal_size(size).bit_length() - 5),
+            "train.f_lr": settings.train.lr / 100,
+            "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
+            "eval.every": period,
+            "log.sample_every": period,
         }
-    else:
-        by_device = {"train.steps": max(100, min(10_000, round(CPU_PIXEL_STEPS // math.prod(size), -2)))}
-    settings = settings.fill({"model.downsamples": max(2, levels - 4), **by_device})
-    train = settings.train
-    published = {"train.ema_ramp": 0, "loss.classify": 0} if train.recipe == "stargan2" else {}
-    period = 500 if train.steps <= 20_000 else 2000
-    settings = settings.fill({"eval.every": period, "log.sample_every": period})
-    return settings.fill({"train.f_lr": train.lr / 100, "loss.diversity_steps": train.steps, **published})
+    )
+
+
+def _for_gpu(size: Size) -> dict[str, Any]:
+    return {
+        "model.base_width": min(64, max(16, 2**13 // nominal_size(size))),
+        "model.max_width": 256,
+        "model.bottlenecks": 2,
+        "model.mapping_width": 512,
+        "train.steps": 100_000,
+    }
+
+
+def _for_cpu(size: Size) -> dict[str, Any]:
+    """Many cheap steps teach more than a few thorough ones."""
+    small = nominal_size(size) <= 64
+    steps = CPU_PIXEL_STEPS * (1 if small else 2) // math.prod(size)
+    return {
+        "model.base_width": 16 if small else 8,
+        "model.max_width": 32 if small else 64,
+        "train.batch_size": 4,
+        "train.steps": max(100, min(10_000, round(steps, -2))),
+    }
 
 
 def data_defaults(dataset: Dataset) -> dict[str, Any]:

@@ -6,10 +6,12 @@ data:
   flip: 0
 model:
   base_width: 16
-  max_width: 64
-  downsamples: 2
+  max_width: 32
   bottlenecks: 1
   mapping_width: 128
 train:
-  steps: 3000
+  steps: 2400
+  batch_size: 4
   lr: 1e-3
+loss:
+  diversity: 3

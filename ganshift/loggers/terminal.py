@@ -3,11 +3,12 @@
 from ganshift.loggers.sink import Entry
 from ganshift.misc.console import Progress, log
 
+LOSSES = ("D", "G", "cycle", "content")
 SCORES = {
     "accuracy": "target reached {:.0%}",
     "frechet": "Fréchet {:.4g}",
     "kid": "KID {:.3g}",
-    "content_ratio": "content {:.2f}",
+    "content_ratio": "content ratio {:.2f}",
 }
 
 
@@ -19,8 +20,8 @@ class Terminal:
         values = entry.values
         if "seconds_per_step" in values:
             last = {name.partition("/")[2]: value for name, value in values.items()}
-            critic = last["real"] + last["fake"]
-            self._progress.note(f"D {critic:.2f} G {last['adversarial']:.2f} cycle {last['cycle']:.2f}")
+            last |= {"D": last["real"] + last["fake"], "G": last["adversarial"]}
+            self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
         if "eval/classifier_accuracy" in values:
             scores = [
                 form.format(values[key])

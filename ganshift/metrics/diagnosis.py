@@ -17,11 +17,11 @@ COLLAPSE = (
 )
 COPYING = (
     "The outputs copy their inputs and seldom reach the target. "
-    "Train for longer, or try a lower loss.cycle or a higher loss.classify with --set."
+    "Train for longer, or try a lower loss.content or a higher loss.classify with --set."
 )
 IGNORING = (
     "The outputs ignore their inputs: each is as close to any other source as to its own. "
-    "Try a higher loss.cycle with --set."
+    "Try a higher loss.content with --set."
 )
 OVERFITTING = (
     "The discriminator overfits: it tells its training images from held-out ones. "

@@ -144,7 +144,7 @@ def base_parser() -> argparse.ArgumentParser:
     add("--dataset", metavar="NAME", help="a folder, a YAML file, or shoes (default) or AFHQ")
     add("--dataset_test", metavar="NAME", help="other data for test and eval")
     add("--config", action="append", default=[], metavar="FILE", help="a YAML file of settings")
-    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="such as loss.cycle=2")
+    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="such as loss.r1=5")
     add("--EVAL", action="store_true", help=argparse.SUPPRESS)
     add("--local_rank", type=int, help=argparse.SUPPRESS)
     add("--world_size", type=int, help=argparse.SUPPRESS)

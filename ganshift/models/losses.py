@@ -40,27 +40,34 @@ class Objectives:
             losses["r1"] = self.updater.slope(real_logits.mean(1), real).square().sum() / len(real) / 2
         if weights.classify:
             losses["classify"] = self._classify(real_heads, batch.source_label)
-        return _total(losses, r1=weights.r1 * r1_times, classify=weights.classify), losses
+        return self._total(losses, r1=r1_times), losses
 
     def generator(self, batch: Batch, fake: Translation, step: int, *, train_encoder: bool = True) -> Outcome:
         networks, weights, target = self.networks, self.weights, batch.target_label
         with frozen(networks.discriminator):
             heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
-        with torch.set_grad_enabled(train_encoder):
-            own_style = networks.style_encoder(batch.source, batch.source_label)
         losses = {
             "adversarial": F.softplus(-networks.discriminator.pick(heads, target)).mean(),
             "style": F.l1_loss(networks.style_encoder(fake.image, target), fake.style),
             "diversity": F.l1_loss(fake.image, fake.restyled(fake.styler, 1)),
-            "cycle": F.l1_loss(networks.generator(fake.image, own_style), batch.source),
         }
+        if weights.cycle:
+            with torch.set_grad_enabled(train_encoder):
+                own_style = networks.style_encoder(batch.source, batch.source_label)
+            losses["cycle"] = F.l1_loss(networks.generator(fake.image, own_style), batch.source)
+        if weights.content:
+            losses["content"] = F.l1_loss(fake.image, batch.source)
         if weights.classify:
             losses["classify"] = self._classify(heads, target)
-        diversity = weights.diversity * max(0, 1 - (step - 1) / weights.diversity_steps)
-        total = _total(
-            losses, style=weights.style, diversity=-diversity, cycle=weights.cycle, classify=weights.classify
+        fading = max(0, 1 - (step - 1) / weights.diversity_steps)
+        return self._total(losses, diversity=-fading), losses
+
+    def _total(self, losses: Losses, **factors: float) -> Tensor:
+        """Each loss at the weight that has its name, if there is one, and times its factor."""
+        terms = (
+            getattr(self.weights, name, 1) * factors.get(name, 1) * loss for name, loss in losses.items()
         )
-        return total, losses
+        return torch.stack(list(terms)).sum()
 
     def _shown(self, batch: Batch, images: Tensor, kind: int) -> Tensor:
         return augment(images, batch.augments[:, kind], self.chance)
@@ -68,7 +75,3 @@ class Objectives:
     def _classify(self, heads: Tensor, label: Tensor) -> Tensor:
         groups = heads[:, :, 0].split(self.networks.shape.groups.sizes, dim=1)
         return torch.stack(list(map(F.cross_entropy, groups, label.T))).mean()
-
-
-def _total(losses: Losses, **weights: float) -> Tensor:
-    return torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum()
