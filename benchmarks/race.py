@@ -1,35 +1,84 @@
-"""Trains one contender against the clock, and keeps snapshots of its weights to score later.
+"""Trains one contender against the clock, and scores snapshots of its weights.
 
-On a CPU a contender gets one core and the clock is its CPU time, so that several can race
-at once, or beside other work.
+On a CPU a contender gets one core and the clock is its CPU time, so that two can race at once.
 """
 
-import time
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
 
-from benchmarks.plain import PlainNetworks, PlainTrainer
-from ganshift.config import Settings
+from benchmarks.setup import Contender, clock
+from ganshift.data_loader import Loader
+from ganshift.metrics.classifiers import dataset_classifier
+from ganshift.metrics.judge import make_judge
+from ganshift.metrics.scoring import Protocol, Scorer
+from ganshift.misc.distributed import Alone
+from ganshift.misc.files import cache_folder
 from ganshift.misc.hardware import Hardware
-from ganshift.models.architecture import Architecture
-from ganshift.models.batch import Batch
-from ganshift.models.networks import Networks
+from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.translator import Translator
 
-Step = Callable[[Batch, int], object]
+PROTOCOL = Protocol(styles=3, sources=100, reals=1000, seed=0, kinds=("latent",))
+KEPT = ("frechet", "accuracy", "content_ratio", "diversity_l1")
 
-
-def clock(device: torch.device) -> float:
-    if device.type == "cpu":
-        return time.process_time()
-    torch.accelerator.synchronize()
-    return time.perf_counter()
+Point = dict[str, Any]
 
 
-def plain_contender(
-    shape: Architecture, settings: Settings, hardware: Hardware
-) -> tuple[Step, dict[str, nn.Module]]:
-    weights = Networks(shape, settings.train.seed).to(hardware.device).state_dict()
-    trainer = PlainTrainer(PlainNetworks(shape, weights), settings)
-    return trainer.step, {"raw": trainer.networks, "averaged": trainer.average}
+@dataclass
+class Referee:
+    """Judges in the features of the data set's classifier, which no contender ever sees."""
+
+    loader: Loader
+    hardware: Hardware
+
+    def __post_init__(self) -> None:
+        settings = self.loader.settings
+        judge = make_judge(dataset_classifier(settings), settings, self.hardware.device)
+        home = cache_folder(settings.run.cache_dir)
+        self._scorer = Scorer(self.loader.dataset, judge, PROTOCOL, home, Alone())
+
+    def score(self, networks: TranslatorNetworks) -> Point:
+        translator = Translator(networks, self.hardware.without_autocast())
+        mean = self._scorer.score(translator, quietly=True)["latent"]["mean"]
+        return {name: round(mean[name], 4) for name in KEPT}
+
+
+def race(contender: Contender, marks: Sequence[float]) -> Iterator[tuple[float, int]]:
+    """Pauses at each mark with the seconds and steps so far. Loading counts, and pauses do not."""
+    loader, device = contender.loader, contender.hardware.device
+    samples, steps = range(loader.settings.train.batch_size), itertools.count(1)
+    spent, step = 0.0, 0
+    for mark in marks:
+        began = clock(device) - spent
+        while spent < mark:
+            step = next(steps)
+            contender.step(loader.to_device(loader.read(step, samples), 0), step)
+            spent = clock(device) - began
+        yield spent, step
+
+
+def snapshots(contender: Contender, marks: Sequence[float], folder: Path) -> list[Path]:
+    """Races only if `folder` lacks the last snapshot, so that scoring can be repeated cheaply."""
+    paths = [folder / f"{mark:05}.pt" for mark in marks]
+    if not paths[-1].exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, (seconds, step) in zip(paths, race(contender, marks), strict=True):
+            weights = {kind: each.state_dict() for kind, each in contender.weights.items()}
+            torch.save({"seconds": seconds, "step": step, "weights": weights}, path)
+    return paths
+
+
+def curve(contender: Contender, paths: Sequence[Path], referee: Referee) -> list[Point]:
+    points = []
+    for path in paths:
+        snapshot = torch.load(path)
+        for kind, weights in snapshot["weights"].items():
+            networks = TranslatorNetworks(contender.loader.shape)
+            networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
+            moment = {"seconds": round(snapshot["seconds"], 1), "step": snapshot["step"], "weights": kind}
+            points.append(moment | referee.score(networks))
+    return points

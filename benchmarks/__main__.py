@@ -1,0 +1,51 @@
+"""Prints the tables of docs/benchmarks.md: `python -m benchmarks [PART ...]`."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import all_reduce, loading, quick_start, scarce_data, step_time, time_to_quality, translating
+from benchmarks.setup import RESULTS, machine
+
+PARTS: dict[str, Any] = {
+    module.__name__.partition(".")[2]: module
+    for module in (quick_start, time_to_quality, step_time, scarce_data, translating, loading, all_reduce)
+}
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+
+def section(part: str) -> str:
+    stored = json.loads((RESULTS / f"{part}.json").read_text())
+    return f"{PARTS[part].report(stored['results'])}\nOn {stored['machine']}.\n"
+
+
+def updated_page() -> str:
+    """The page, with each part's stored results between its two marks."""
+    marked = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+    return marked.sub(lambda mark: f"<!-- {mark[1]} -->\n{section(mark[1])}<!-- end -->", PAGE.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(PARTS)}")
+    parser.add_argument("--stored", action="store_true", help="print the last results without measuring")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.set_num_threads(1)
+    for part in given.parts or PARTS:
+        if not given.stored:
+            results = PARTS[part].measure(device)
+            stored = {"machine": machine(device), "results": results}
+            (RESULTS / f"{part}.json").write_text(json.dumps(stored, indent=1) + "\n")
+        print(f"## {part}\n\n{section(part)}", flush=True)
+    PAGE.write_text(updated_page())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""A training step on the published 256 px networks: time, FLOPs, memory, and where the time goes."""
+
+import multiprocessing
+import resource
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.setup import Contender, best_hardware, ours, plain, table, timed
+from ganshift.misc.hardware import Hardware
+
+# The shoes only fill the tensors: their content does not change the work.
+PUBLISHED = ["--dataset", "AFHQ", "--set", "data.root=null", "data.builtin=shoes", "data.channels=3"]
+KINDS_OF_WORK = {
+    "convolutions": ("conv", "xmma", "cudnn", "gemm"),
+    "Adam and the average": ("adam", "foreach", "lerp"),
+    "pooling and resizing": ("pool", "upsample"),
+    "copies and fills": ("copy", "fill", "zero", "cat"),
+}
+
+
+def contender(name: str, device: torch.device, tuned: list[str] | None) -> Contender:
+    """Float32 without TF32, unless `tuned` gives flags to run at the hardware's best precision."""
+    words = [*PUBLISHED, "--batch_size", "8" if device.type == "cuda" else "2"]
+    words += ["--recipe", "fast" if name == "fast" else "stargan2", *(tuned or [])]
+    hardware = best_hardware(device, words)
+    if tuned is None:
+        hardware = Hardware(device)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    return (plain if name == "baseline" else ours)(words, hardware)
+
+
+def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] | None) -> dict[str, Any]:
+    torch.set_num_threads(threads)
+    runner, on_gpu = contender(name, device, tuned), device.type == "cuda"
+    loader, settings = runner.loader, runner.loader.settings
+    batch = loader.to_device(loader.read(1, range(settings.train.batch_size)), 0)
+    # A step with R1 and a step without it, weighted as they occur.
+    period = settings.loss.r1_every
+    shares = {1: 1 / period, 2: 1 - 1 / period} if name == "fast" else {1: 1.0}
+    seconds, flops, work = 0.0, 0.0, Counter[str]()
+    for step, share in shares.items():
+
+        def take(step: int = step) -> None:
+            runner.step(batch, step)
+
+        if on_gpu:
+            seconds += share * timed(take, device, warm_up=5, repeats=20)
+        # On a CPU one step takes so long that the profiler's own cost vanishes in it.
+        activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
+        with profile(activities=[activity]) as trace, FlopCounterMode(display=False) as counter:
+            once = timed(take, device, warm_up=0, repeats=1)
+        seconds += 0 if on_gpu else share * once
+        flops += share * counter.get_total_flops()
+        for event in trace.key_averages():
+            spent = event.self_device_time_total if on_gpu else event.self_cpu_time_total
+            work[_kind_of(event.key)] += share * spent
+    peak = (
+        torch.cuda.max_memory_allocated()
+        if on_gpu
+        else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    )
+    return {
+        "seconds": seconds,
+        "gflop": flops / 1e9,
+        "batch": len(batch),
+        "peak_gb": peak / 1e9,
+        "precision": runner.hardware.precision,
+        "work": {kind: spent / work.total() for kind, spent in work.most_common()},
+    }
+
+
+def _kind_of(operation: str) -> str:
+    kinds = (
+        kind for kind, signs in KINDS_OF_WORK.items() if any(sign in operation.lower() for sign in signs)
+    )
+    return next(kinds, "norms, activations and sums")
+
+
+def matmul_peak(device: torch.device) -> float:
+    """In float32 GFLOP/s."""
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device)
+    return 2 * side**3 / 1e9 / min(timed(lambda: matrix @ matrix, device, 1, 2) for _ in range(4))
+
+
+def measure(device: torch.device) -> dict[str, Any]:
+    def apart(name: str, tuned: list[str] | None = None) -> dict[str, Any]:
+        """In a process of its own, so that the peak memory is its own."""
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(measure_one, (name, device, torch.get_num_threads(), tuned))
+
+    results = {
+        "peak": matmul_peak(device),
+        "steps": {name: apart(name) for name in ("baseline", "stargan2", "fast")},
+    }
+    if best_hardware(device, PUBLISHED).precision != "fp32":
+        for name in ("stargan2", "fast"):
+            results["steps"][name]["tuned"] = apart(name, [])
+            if device.type == "cuda":
+                results["steps"][name]["compiled"] = apart(name, ["--set", "hardware.compile=true"])
+    return results
+
+
+def report(results: dict[str, Any]) -> str:
+    steps, baseline = results["steps"], results["steps"]["baseline"]
+
+    def gain(step: dict[str, Any], way: str) -> str:
+        return (
+            f"{step['seconds'] / step[way]['seconds']:.2f}× ({step[way]['precision']})"
+            if way in step
+            else "-"
+        )
+
+    rows = [
+        (
+            name,
+            f"{step['gflop'] / step['batch']:,.0f}",
+            f"{step['seconds']:.3g}",
+            f"{baseline['seconds'] / step['seconds']:.2f}×",
+            gain(step, "tuned"),
+            gain(step, "compiled"),
+            f"{step['peak_gb']:.1f}",
+            f"{step['gflop'] / step['seconds'] / results['peak']:.0%}",
+        )
+        for name, step in steps.items()
+    ]
+    header = ("step", "GFLOP an image", "seconds", "speed in float32", "gain from precision", "with compile")
+    work = ", ".join(f"{kind} {share:.0%}" for kind, share in steps["fast"]["work"].items())
+    return (
+        table((*header, "peak GB", "share of peak"), rows)
+        + f"\nBatch {baseline['batch']}. The matrix-multiply peak is {results['peak']:,.0f} GFLOP/s.\n"
+        + f"The time of `fast` goes to: {work}.\n"
+    )
