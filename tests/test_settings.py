@@ -78,6 +78,7 @@ def test_afhq_has_the_published_settings():
         0,
     )
     assert train.f_lr == pytest.approx(1e-6)
+    assert loss.content == 0
     assert (loss.r1, loss.style, loss.cycle, loss.diversity, loss.classify) == (1, 1, 1, 2, 0)
     assert (model.base_width, model.max_width, model.downsamples, model.bottlenecks) == (64, 512, 4, 2)
 

@@ -12,12 +12,12 @@ FAST = {
     "train.layer_rates": True,
     "train.beta1": 0.5,
     "train.ema_ramp": 0.1,
-    "loss.cycle": 0,
-    "loss.content": 2,
+    "loss.cycle": 2,
+    "loss.content": 1.5,
     "loss.diversity": 2,
-    "loss.classify": 1,
+    "loss.classify": 0.5,
 }
-CPU_PIXEL_STEPS = 6000 * 64 * 64  # a quarter of an hour or more on two cores
+CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 
 

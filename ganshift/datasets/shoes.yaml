@@ -10,8 +10,6 @@ model:
   bottlenecks: 1
   mapping_width: 128
 train:
-  steps: 2400
+  steps: 1700
   batch_size: 4
   lr: 1e-3
-loss:
-  diversity: 3
