@@ -9,7 +9,7 @@ from benchmarks.setup import loader_for, ours, table
 from ganshift.misc.hardware import Hardware
 from ganshift.models.networks import TranslatorNetworks
 
-STEPS = (1000, 2000, 3000, 4000)
+STEPS = (1000, 2000, 3000)
 CHANCES = (0.0, 0.4)
 
 

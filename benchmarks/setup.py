@@ -92,7 +92,4 @@ def machine(device: torch.device) -> str:
     facts = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
     name = model[1] if model else platform.machine()
-    threads = torch.get_num_threads()
-    return (
-        f"{name} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread(s), torch {torch.__version__}"
-    )
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {os.cpu_count()} cores, torch {torch.__version__}"
