@@ -8,12 +8,30 @@ from typing import Any
 
 import torch
 
-from benchmarks import all_reduce, loading, quick_start, scarce_data, step_time, time_to_quality, translating
+from benchmarks import (
+    all_reduce,
+    loading,
+    quick_start,
+    scarce_data,
+    scoring,
+    step_time,
+    time_to_quality,
+    translating,
+)
 from benchmarks.setup import RESULTS, machine
 
 PARTS: dict[str, Any] = {
     module.__name__.partition(".")[2]: module
-    for module in (quick_start, time_to_quality, step_time, scarce_data, translating, loading, all_reduce)
+    for module in (
+        quick_start,
+        time_to_quality,
+        step_time,
+        scarce_data,
+        translating,
+        scoring,
+        loading,
+        all_reduce,
+    )
 }
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 

@@ -62,7 +62,9 @@ class Checks:
             self.train(name, "--precision", name),
         )
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
-        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "g/style")), 0.1
+        if not load_file(runs[1].saved_checkpoints()[0])["adam.discriminator.stem.weight.step"] >= 3:
+            raise RuntimeError("nearly every update was skipped")
+        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "d/r1", "g/style")), 0.1
 
     def nccl(self) -> tuple[float, float]:
         """On up to four cards. With one, NCCL still starts and carries the gradients."""
@@ -82,7 +84,7 @@ class Checks:
         return _difference(self.train("whole", "--deterministic"), self.train("broken", "--deterministic")), 0
 
     def scores(self) -> tuple[float, float]:
-        model, found = str(self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA").model), []
+        model, found = str(self.train("watched", "--eval_every", "10").model), []
         for number, gpu in enumerate((self.gpu, "NO_CUDA")):
             out, few = self.folder / f"scores{number}", ("--set", "eval.sources=20", "eval.styles=2")
             self.ganshift(

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
+from ganshift.config_merge import gather_settings
 from ganshift.data_loader import Loader, get_loader
-from ganshift.layers import gather_settings
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware, choose_hardware
 from ganshift.misc.options import parse
@@ -92,4 +92,5 @@ def machine(device: torch.device) -> str:
     facts = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
     name = model[1] if model else platform.machine()
-    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {os.cpu_count()} cores, torch {torch.__version__}"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({vectors}), {os.cpu_count()} cores, torch {torch.__version__}"

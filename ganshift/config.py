@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ganshift.misc import sizes
-from ganshift.misc.files import safe_name
+from ganshift.misc.files import safe_name, typed_path
 from ganshift.misc.yaml_file import to_yaml
 
 LOCK_VERSION = 1
@@ -42,7 +42,7 @@ def _check_size(size: sizes.Size) -> sizes.Size:
 
 def _absolute(path: Path, info: ValidationInfo) -> Path:
     folder = info.context or Path.cwd()
-    return (folder / path.expanduser()).resolve()
+    return (folder / typed_path(path)).resolve()
 
 
 ImageSize = Annotated[
@@ -82,7 +82,7 @@ class DataSettings(Section):
     channels: Annotated[
         Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))
     ] = 3
-    """Default: 1 if every training image is grey, else 3."""
+    """1 for grey, or 3 for colour. Default: 1 if every training image is grey, else 3."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
     """The percentage of training images to use."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
@@ -145,7 +145,7 @@ class TrainSettings(Section):
 
 class LossSettings(Section):
     r1: Weight = 1.0
-    """The weight of the discriminator's gradient penalty. Default: by recipe."""
+    """The weight of the discriminator's gradient penalty."""
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
     style: Weight = 1.0

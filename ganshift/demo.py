@@ -19,8 +19,6 @@ from ganshift.misc.images import (
     fit,
     pixels_of,
     read_image,
-    to_pixels,
-    to_tensor,
     write_image,
 )
 from ganshift.misc.labels import Groups, Target
@@ -52,12 +50,13 @@ class Demo:
             raise UserError("Name the image or folder to translate with --rgb_demo.")
         translator = Translator(model.networks, self.hardware)
         folder = results_folder(output, model.path, "demo")
-        outputs = [folder / name for name in (*_subfolders(translator.groups).values(), "sheet.png")]
+        names = [*_subfolders(translator.groups).values(), "sheet.png"]
+        outputs = [folder / name for name in names]
         inputs = _find_files(demo.input, "--rgb_demo", outputs)
         references = _find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
         styles = self._styles(model, translator, references)
         patterns = _output_names(translator.groups, styles)
-        claim_results(folder, "demo", {"model": model.identity, "seed": seed}, output.overwrite)
+        claim_results(folder, "demo", {"model": model.identity, "seed": seed}, names, output.overwrite)
 
         cell, rows, done = cell_size(translator.shape.image_size), list[Row](), 0
         for stem, picture in _read_each(inputs, "Translating"):
@@ -85,7 +84,9 @@ class Demo:
             ]
         return [
             translator.reference_style(
-                chosen or _label(references[stem], stem, picture, model), picture, PurePath(stem).name
+                chosen or _label(references[stem], stem, picture, model, translator),
+                picture,
+                PurePath(stem).name,
             )
             for stem, picture in _read_each(references, "Reading references")
         ]
@@ -119,7 +120,7 @@ def _read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
             progress.advance()
 
 
-def _label(reference: Path, stem: str, picture: Image.Image, model: Model) -> Target:
+def _label(reference: Path, stem: str, picture: Image.Image, model: Model, translator: Translator) -> Target:
     """From the nearest folder that names a value, up to the one that the user gave; else by sight."""
     shape = model.networks.shape
     for folder in reference.parents[: len(PurePath(stem).parts)]:
@@ -130,7 +131,7 @@ def _label(reference: Path, stem: str, picture: Image.Image, model: Model) -> Ta
             f"This model has no classifier to tell what the reference {reference} shows. Say it with "
             f"--target, or put the reference in a folder named one of: {listing(shape.groups.names)}."
         )
-    seen = to_pixels(to_tensor(pixels_of(fit(picture, shape.image_size)), shape.channels))
+    seen = translator.as_seen(pixels_of(fit(picture, shape.image_size)))
     target = dict(enumerate(model.classifier.labels(model.classifier.read(seen)[1])[0].tolist()))
     log.info(f"The reference {shown(reference)} looks like '{shape.groups.name(target)}'.")
     return target

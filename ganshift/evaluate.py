@@ -35,6 +35,9 @@ class Eval:
     def run(self) -> int:
         real, fake = self.settings.eval.real, self.settings.eval.fake
         if real and fake:
+            for folder in (real, fake):
+                if not folder.is_dir():
+                    raise UserError(f"There is no folder {folder} to score. Check the path.")
             self._score_folders(real, fake)
         elif real or fake:
             raise UserError("To compare two folders, give both --real and --fake.")
@@ -51,7 +54,15 @@ class Eval:
         classifier = model.classifier or self.group.from_leader(lambda: dataset_classifier(settings))
         judge = make_judge(classifier, settings, self.hardware.device)
         folder = results_folder(settings.output, model.path, "eval")
-        self._claim(folder, {"model": model.identity, "seed": seed})
+        self._claim(
+            folder,
+            {
+                "model": model.identity,
+                "seed": seed,
+                "features": judge.extractor.weights,
+                "data": dataset.root.name,
+            },
+        )
 
         protocol = Protocol(settings.eval.styles, settings.eval.sources, settings.eval.reals, seed)
         scorer = Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), self.group)
@@ -72,15 +83,17 @@ class Eval:
         settings = self.settings
         named = settings.train.pretrained_model or settings.run.dir
         model = self.group.from_leader(lambda: find_model(settings)) if named else None
-        report, extractor = score_folders(real, fake, model, settings, self.hardware, self.group)
-        report = _for_reading(report, extractor)
-        print_tables("folder", {fake.name: report["scores"]})
         folder = settings.output.dir or Path.cwd() / "results"
-        self._claim(folder, {"real": str(real), "fake": str(fake)})
+        self._claim(folder, {"real": str(real), "fake": str(fake), "features": settings.eval.features})
+        report, extractor = score_folders(real, fake, model, settings, self.hardware, self.group)
+        report = _for_reading({"real": real.name, "fake": fake.name, **report}, extractor)
+        print_tables("folder", {fake.name: report["scores"]})
         self._finish(folder, report)
 
     def _claim(self, folder: Path, origin: dict[str, Any]) -> None:
-        self.group.from_leader(lambda: claim_results(folder, "eval", origin, self.settings.output.overwrite))
+        self.group.from_leader(
+            lambda: claim_results(folder, "eval", origin, ["scores.json"], self.settings.output.overwrite)
+        )
 
     def _finish(self, folder: Path, report: Report) -> None:
         for warning in report["warnings"]:

@@ -6,30 +6,26 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 
 from ganshift.config import Settings
-from ganshift.layers import gather_settings
+from ganshift.config_merge import gather_settings
 from ganshift.misc import options
 from ganshift.misc.console import log, speak
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.gpus import claim_gpu
 from ganshift.misc.launchers import Placement, detect, meeting_point
-from ganshift.misc.spawn import STOP_SIGNALS, end_with_spawner, spawn, workers_to_start
+from ganshift.misc.signals import STOP_SIGNALS
+from ganshift.misc.spawn import end_with_spawner, spawn, workers_to_start
 
-MODES = {
-    "train": ("train", "Train"),
-    "test": ("test", "Test"),
-    "demo": ("demo", "Demo"),
-    "eval": ("evaluate", "Eval"),
-}
 ECHO_SECONDS = 4
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     placement = Placement()
-    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Every write survives a kill, and an exception raised from a handler can be swallowed.
+    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         placement = detect(os.environ)
         speak(placement.rank == 0)
@@ -39,7 +35,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         settings = gather_settings(command)
         if not placement.launcher and (workers := workers_to_start(settings.hardware)):
             return spawn(words, workers, settings.hardware)
-        end_with_spawner()
+        spawned = end_with_spawner()
+        if (
+            placement.launcher
+            and not spawned
+            and (settings.hardware.nproc or 1) * settings.hardware.nnodes > 1
+        ):
+            log.warning(
+                f"{placement.launcher} started {placement.size} worker(s); --nproc and --nnodes start no more."
+            )
         if placement.size > 1:  # Python's handlers cannot run while it waits for other workers
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
@@ -62,13 +66,20 @@ def _run(mode: str, settings: Settings, placement: Placement) -> int:
 
     # torch loads only now: mistakes are answered at once, and CUDA sees the claimed GPU alone.
     from ganshift.misc.distributed import join
-    from ganshift.misc.hardware import choose_hardware
+    from ganshift.misc.hardware import choose_hardware, is_out_of_memory
 
-    module, name = MODES[mode]
-    mode_class = getattr(import_module(f"ganshift.{module}"), name)
+    mode_class = resolve_name(f"ganshift.{options.MODES[mode]}")
     group = join(placement, wanted.backend, gpu)
     hardware = choose_hardware(settings, gpu, group, training=mode == "train")
-    status: int = mode_class(settings, hardware, group).run()
+    try:
+        status: int = mode_class(settings, hardware, group).run()
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            "Out of memory. Free the device of other programs, or lower --image_size or model.max_width. "
+            "If it struck in training's quick evaluation, --eval_every 0 switches that off."
+        ) from error
     group.gather(None)  # some launchers kill every worker when the first one ends
     group.close()
     return status

@@ -25,14 +25,22 @@ def style_sheet(
 
 
 def held_out_sheet(
-    translator: Translator, held_out: Images, seed: int, *, latent: int, reference: int, corner: str = ""
+    translator: Translator,
+    held_out: Images,
+    seed: int,
+    *,
+    latent: int,
+    reference: int,
+    only: Target | None = None,
+    corner: str = "",
 ) -> Image.Image:
     """With up to `latent` random styles and `reference` references per target, as room allows."""
     targets = translator.groups.each_target()[:MOST_COLUMNS]
-    room = MOST_COLUMNS // len(targets)
+    wanted = [only] if only else targets
+    room = MOST_COLUMNS // len(wanted)
     styles: list[Style] = []
     rows: list[Row] = []
-    for target in targets:
+    for target in wanted:
         pictures = _pictures(held_out, target)
         drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
         read = [translator.reference_style(target, each, "reference") for each in pictures[::-1][:reference]]

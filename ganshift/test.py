@@ -13,7 +13,7 @@ from ganshift.models.model_file import find_model
 from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
 
-STYLES = 4
+SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
 
 
 @dataclass
@@ -30,15 +30,19 @@ class Test:
         output, seed = self.settings.output, self.settings.train.seed
         model = find_model(self.settings)
         translator = Translator(model.networks, self.hardware)
+        target = self.settings.demo.target
+        only = None if target is None else translator.groups.parse(target)
         dataset = get_loader(model.own_data(self.settings), self.hardware).dataset
         dataset.require(translator.groups)
         folder = results_folder(output, model.path, "test")
-        claim_results(folder, "test", {"model": model.identity, "seed": seed}, output.overwrite)
+        claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
 
-        for name, latent, reference in (("latent", STYLES, 0), ("reference", 0, STYLES)):
-            sheet = held_out_sheet(translator, dataset.held_out, seed, latent=latent, reference=reference)
-            write_image(folder / f"{name}.png", sheet)
-            log.info(f"Wrote {shown(folder / name)}.png")
+        for name, (latent, reference) in SHEETS.items():
+            sheet = held_out_sheet(
+                translator, dataset.held_out, seed, latent=latent, reference=reference, only=only
+            )
+            write_image(folder / name, sheet)
+            log.info(f"Wrote {shown(folder / name)}")
 
         example = (dataset.root / dataset.held_out.paths[0]).parent
         demo = suggest("--mode", "demo", "--pretrained_model", model.path, "--rgb_demo", example)

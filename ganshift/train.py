@@ -9,7 +9,7 @@ from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.files import write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.training.reporter import Reporter
-from ganshift.training.saving import report_divergence, save, write_model
+from ganshift.training.saving import report_divergence, rescuing, save, write_model
 from ganshift.training.start import Run, open_run
 from ganshift.training.stopping import Ballot, Verdict
 
@@ -48,7 +48,8 @@ class Train:
                 if verdict.out_of_memory:
                     learner.updater.agree_on_memory_limit()
 
-                reporter.after_step()
+                with rescuing(run):
+                    reporter.after_step()
                 ending = verdict.stop or state.out_of_patience or step == steps[-1]
                 if ending or verdict.save_due or step % settings.run.save_every == 0:
                     save(run)
@@ -73,7 +74,7 @@ def _conclude(run: Run, trained: bool) -> None:
         )
         log.info(f"{'Finished' if trained else 'Already finished'} at step {state.step}. {why}")
     else:
-        log.info(f"Stopped at step {state.step} and saved. The same command without a stop limit goes on.")
+        log.info(f"Stopped at step {state.step} and saved. To go on, repeat the command with no stop limit.")
     log.info(f"Model:    {shown(folder.model)}")
     if state.best:
         log.info(f"Best:     {shown(folder.best)}, from step {state.best.step}")

@@ -59,6 +59,14 @@ def test_a_given_split_is_used(train, val):
     assert all(path.startswith(val) for path in dataset.held_out.paths)
 
 
+def test_held_out_images_may_lie_beside_the_domains(cli, own_photos):
+    draw_photos(own_photos / "val", count=3)
+    (own_photos / "phone").mkdir()
+    (own_photos / "phone/a.xyz").touch()
+    assert len(dataset_at(own_photos).held_out) == 9
+    assert "phone has no image in a known format" in cli(*tiny(own_photos, "run", "--steps", 1)).err
+
+
 def test_cyclegan_folders_are_two_domains():
     draw_photos(Path("d"), dict.fromkeys(["trainA", "trainB", "testA", "testB"], (9, 9, 9)), count=3)
     dataset = dataset_at("d")

@@ -87,6 +87,21 @@ def test_other_results_and_inputs_are_not_overwritten(cli, refused, demo):
     assert "could replace it" in refused(*demo, "--rgb_demo", "in/out/red", "--out", "in/out", "--overwrite")
 
 
+def test_a_data_folder_is_not_taken_for_results(refused, demo, own_photos):
+    before = (own_photos / "red/00.png").read_bytes()
+    assert "blue, green, red" in refused(*demo, "--rgb_demo", picture("00.png"), "--out", own_photos)
+    assert (own_photos / "red/00.png").read_bytes() == before
+    assert "is a file" in refused(*demo, "--rgb_demo", "00.png", "--out", picture("b.png"))
+
+
+def test_test_takes_a_target(cli, refused, trained):
+    words = ["--mode", "test", "--pretrained_model", trained]
+    assert "Unknown target" in refused(*words, "--target", "pink")
+    assert "--samples has no effect" in cli(*words, "--out", "all", "--samples", 2).err
+    cli(*words, "--out", "one", "--target", "red")
+    assert pixels("all/latent.png").shape[1] - pixels("one/latent.png").shape[1] == 8 * 100
+
+
 def test_an_input_may_lie_beside_the_outputs(cli, demo):
     cli(*demo, "--rgb_demo", picture("a.png"), "--out", ".", "--target", "red")
     assert Path("red/a.png").exists()

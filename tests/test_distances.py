@@ -49,7 +49,9 @@ def test_too_few_images_give_a_warning_and_no_number():
     notes = []
     scores = scores_of(sample(100), sample(12), notes)
     assert [name for name, value in scores.items() if value is not None] == ["kid", "kid_error"]
-    assert "Fréchet distance: it needs 13" in notes[0]
+    assert "Fréchet distance: it needs 20" in notes[0]
+    few_sources = compare(torch.from_numpy(sample(100)), torch.from_numpy(sample(70)), 10, notes.append)
+    assert set(few_sources.values()) == {None}
 
 
 def test_detection_scores_agree_with_scikit_learn():

@@ -144,6 +144,10 @@ def test_the_classifier_does_not_depend_on_the_run(cli, trained, photos):
         {k: v for k, v in last_state(run).items() if k.startswith("classifier.")} for run in ("run", trained)
     )
     assert largest_difference(ours, theirs) == 0
+    for run, out in (("run", "sampled"), (trained, "whole")):
+        cli(*evaluate(run, out))
+    samples = [scores(out)["latent"]["pairs"]["red → blue"]["samples"] for out in ("sampled", "whole")]
+    assert samples[0] == samples[1]
 
 
 def test_demo_labels_a_reference_by_itself(cli, refused, trained, photos):
@@ -184,7 +188,7 @@ def folder_kids(cli, *flags):
 def test_two_folders_need_no_model(cli, refused, folders):
     assert folder_kids(cli)["name"] == "rotation classifier"
     assert "both" in refused("--mode", "eval", "--real", "f/real")
-    assert "not a folder with images" in refused("--mode", "eval", "--real", "f/real", "--fake", "none")
+    assert "no folder" in refused("--mode", "eval", "--real", "f/real", "--fake", "none")
 
 
 @pytest.mark.parametrize("flag", ["--pretrained_model", "--features"])
@@ -203,9 +207,12 @@ def test_a_users_network_gives_features(cli, refused, folders):
     torch.jit.script(torch.nn.AdaptiveAvgPool2d(2)).save("mine.pt")
     assert folder_kids(cli, "--features", "mine.pt")["name"] == "mine.pt"
     assert scores("alike")["scores"]["frechet"] < scores("unlike")["scores"]["frechet"]
+    assert "--overwrite" in refused("--EVAL", "--real", "f/real", "--fake", "f/alike", "--out", "alike")
+    torch.jit.script(torch.nn.Conv2d(1, 1, 1)).save("grey.pt")
     Path("mine.pt").write_text("broken")
     words = ["--EVAL", "--real", "f/real", "--fake", "f/alike", "--features"]
-    assert "Cannot load the features" in refused(*words, "mine.pt")
+    for choice in ("mine.pt", "grey.pt", "f"):
+        assert "TorchScript module" in refused(*words, choice)
     assert "Did you mean 'dino'" in refused(*words, "dinov")
 
 

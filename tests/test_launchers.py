@@ -102,6 +102,12 @@ def test_machines_with_different_data_are_refused(photos):
     assert "disagree on the training files" in run_together(commands, status=2).err
 
 
+def test_machines_with_different_precisions_are_refused(photos):
+    first, (words, environment) = machines(photos)
+    err = run_together([first, ([*words, "--precision", "bf16"], environment)], status=2).err
+    assert "worker 1 on cpu in bf16" in err
+
+
 def test_a_signal_ends_the_wait_for_other_machines(photos):
     (words, _), _ = machines(photos)
     port = int(words[words.index("--master_port") + 1])
@@ -120,7 +126,11 @@ def test_slurm_variables_start_workers(alone, photos):
 
 
 def test_the_horovod_flag_scales_once(photos):
-    words = [*launch("horovod", 2), *tiny(photos, "run", "--HOROVOD", "--batch_size", 3, "--lr", 0.001)]
+    script = patched("from ganshift.misc import distributed; distributed.PIECE_BYTES = 50_000")
+    words = [
+        *launch("horovod", 2, script),
+        *tiny(photos, "run", "--HOROVOD", "--batch_size", 3, "--lr", 0.001),
+    ]
     assert "train.batch_size 3 → 6" in run_process([*words, "--stop_at", 2]).out
     run_process(words)
     train = yaml.safe_load(Path("run/config-lock.yaml").read_text())["train"]
@@ -131,6 +141,14 @@ def test_more_workers_than_samples_is_one_clear_error(photos):
     err = run_process([*launch("nproc", 2), *tiny(photos, "run", "--batch_size", 1)], 2).err
     assert len(err.splitlines()) == 1
     assert "2 workers but only 1 samples" in err
+
+
+def test_a_damaged_model_is_one_clear_error(photos):
+    Path("bad.safetensors").write_text("junk")
+    err = run_process(
+        [*launch("nproc", 2), *tiny(photos, "run", "--pretrained_model", "bad.safetensors")], 2
+    ).err
+    assert len(err.splitlines()) == 1
 
 
 def test_workers_decode_each_image_once_and_wait_for_a_slow_one(own_photos):

@@ -94,7 +94,9 @@ def test_a_list_of_gpus_starts_a_worker_each(four_gpus):
 def test_cpu_workers_divide_only_the_cores_that_they_share(monkeypatch, others, threads):
     class Crowd(Alone):
         def gather(self, value):
-            return [value, *((value[0], set(cores)) for cores in others)]
+            return (
+                [value] if isinstance(value, str) else [value, *((value[0], set(cores)) for cores in others)]
+            )
 
     chosen = []
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)

@@ -1,6 +1,7 @@
 """The project as a whole: its package, its layers and its docs."""
 
 import ast
+import json
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from scripts import settings_page
-from tests.support import CHECKOUT, run_process
+from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
 
 # A module may import from its own entry and from the lines below it.
 LAYERS = (
@@ -18,7 +19,7 @@ LAYERS = (
     ("main",),
     ("train", "test", "demo", "evaluate"),
     ("training",),
-    ("data_loader", "metrics", "showcase", "loggers", "layers"),
+    ("data_loader", "metrics", "showcase", "loggers", "config_merge"),
     ("datasets", "models"),
     ("base",),
 )
@@ -37,6 +38,24 @@ def test_imports_point_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ganshift"):
                 theirs = layer_of(node.module)
                 assert theirs == own or theirs[0] > own[0], f"{path} imports {node.module}"
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(CHECKOUT.glob("tests/stored/version-*")), ids=lambda path: path.name
+)
+def test_a_stored_run_opens_whole(cli, stored):
+    """Each was stopped at step 2 of 4 on the drawn photos, and translated `input.png` to `red.png`."""
+    run = shutil.copytree(stored, Path("run"))
+    draw_photos(run / "photos")
+    cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out")
+    assert abs(pixels("out/red/input.png") - pixels(run / "red.png")).max() <= 1
+    words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
+    assert "resumed at step 2" in cli(*words, "--allow_changes").out
+    assert (
+        "→" not in (run / "log.txt").read_text()
+    )  # no setting changed; PNG bytes vary with Pillow's version
+    expected = json.loads((run / "last-losses.json").read_text())
+    assert {name: records(run)[-1][name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_settings_page_is_current():

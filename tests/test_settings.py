@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ganshift.config import Settings
-from ganshift.layers import KEYS, gather_settings
+from ganshift.config_merge import KEYS, gather_settings
 from ganshift.misc.options import EVERY_FLAG, parse
 from ganshift.training.plan import resolve
 from tests.support import CHECKOUT, run_process
@@ -129,6 +129,7 @@ def test_a_bad_file_is_named_with_its_fault(refused, text, expected):
         (["--steps", "0"], "--steps: train.steps cannot be '0'"),
         (["--set", "loss.cycle"], "section.key=value"),
         (["--dataset", "shoe"], "Did you mean 'shoes'?"),
+        (["--dataset", "~nobody-here"], "no data folder"),
         (["--dataset", "AFHQ"], "AFHQ comes from"),
         (["--config", "none.yaml"], "no settings file"),
         (["--set", "model.downsamples=5"], "halved 3 times"),

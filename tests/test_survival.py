@@ -12,24 +12,24 @@ import pytest
 import torch
 
 from ganshift.main import main
-from ganshift.misc import tensor_file
 from ganshift.models.learner import Learner
 from ganshift.models.losses import Objectives
+from ganshift.training.reporter import Reporter
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
 from tests.workers import launch, patched, recorded, training, wait_until
 
 
 def train_and_die_in_a_save(words, fatal_save):
     """Writes half of the n-th tensor file, and is then killed."""
-    save_file, saves = tensor_file.save_file, iter(range(1, 10**6))
+    write_bytes, saves = Path.write_bytes, iter(range(1, 10**6))
 
-    def save(tensors, path, metadata):
-        save_file(tensors, path, metadata)
+    def write(path, data):
         if next(saves) == fatal_save:
-            os.truncate(path, os.path.getsize(path) // 2)
+            write_bytes(path, data[: len(data) // 2])
             os.kill(os.getpid(), signal.SIGKILL)
+        write_bytes(path, data)
 
-    tensor_file.save_file = save
+    Path.write_bytes = write
     main(words)
 
 
@@ -114,6 +114,15 @@ def test_out_of_memory_halves_the_micro_batch_for_good(cli, photos, monkeypatch,
 def test_out_of_memory_at_one_sample_is_status_2(refused, photos, monkeypatch):
     limit_memory(monkeypatch, 0)
     assert "one sample at a time" in refused(*tiny(photos, "run"))
+
+
+def test_a_failing_sheet_costs_no_step(refused, photos, monkeypatch):
+    draw = Reporter._sheet
+    monkeypatch.setattr(
+        Reporter, "_sheet", lambda self: torch.empty(2**50) if self._run.state.step else draw(self)
+    )
+    assert "Out of memory" in refused(*tiny(photos, "run", "--sample_every", 5))
+    assert checkpoints("run")[-1].stem.endswith("5")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(cli, photos):

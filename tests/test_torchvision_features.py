@@ -57,7 +57,7 @@ def test_only_the_standard_weights_earn_the_name_fid(cli, downloads, monkeypatch
     draw_photos(Path("f"), count=8)
 
     def names(choice):
-        cli("--EVAL", "--real", "f/red", "--fake", "f/blue", "--features", choice)
+        cli("--EVAL", "--real", "f/red", "--fake", "f/blue", "--features", choice, "--overwrite")
         return json.loads(Path("results/scores.json").read_text())["scores"].keys()
 
     assert "fid" not in names(downloads)

@@ -28,7 +28,7 @@ def test_a_run_leaves_its_files_and_a_next_command_that_works(cli, photos):
     run = Path("my run")
     assert [each["step"] for each in records(run) if "seconds_per_step" in each] == [1, 2, 3, 4, 5, 6]
     assert len(list(run.glob("samples/step-*.png"))) == 3
-    assert (run / "finished").exists()
+    assert (run / "model.safetensors").stat().st_mode == (run / "finished").stat().st_mode
     assert len((run / "held-out.txt").read_text().split()) >= 6
     log = (run / "log.txt").read_text()
     assert all(part in log for part in ("--sample_every 3", "batch_size: 6", "torch 2."))
@@ -138,6 +138,24 @@ def test_changed_files_need_consent_and_moved_ones_do_not(cli, refused, own_phot
     assert f"changed: red/{changed.name}" in message
     assert f"removed: red/{removed.name}" in message
     cli(*tiny(moved, "run", "--allow_changes"))
+
+
+def test_a_run_among_the_photos_is_not_a_domain(cli, refused, own_photos):
+    words = tiny(own_photos, own_photos / "runs/mine")
+    cli(*words, "--stop_at", 2)
+    cli(*words, "--stop_at", 3)
+    draw_photos(own_photos, {"pink": (250, 150, 150)})
+    assert "domains: blue, green, red → blue, green, pink, red" in refused(*words)
+
+
+def test_another_recipe_brings_its_own_defaults(cli, photos):
+    cli(*tiny(photos, "run", "--stop_at", 2))
+    assert "loss.content: 1.5 → 0" in cli(*tiny(photos, "run", "--recipe", "stargan2", "--allow_changes")).err
+
+
+def test_someone_elses_records_are_not_erased(refused, photos):
+    Path("metrics.jsonl").write_text('{"epoch": 1}')
+    assert "--restart" in refused(*tiny(photos, "."))
 
 
 def test_restart_moves_the_run_aside_but_only_for_a_good_command(cli, refused, photos):

@@ -17,6 +17,7 @@ FAST = {
     "loss.diversity": 2,
     "loss.classify": 0.5,
 }
+BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 

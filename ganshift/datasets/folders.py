@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import visible_entries
 from ganshift.misc.images import find_images
@@ -32,6 +33,9 @@ def scan(root: Path) -> list[Entry]:
         for name in find_images(root / folder)
     ]
     domains = sorted({entry.domain for entry in entries if not entry.held_out})
+    for domain in sorted(training.keys() - set(domains)):
+        if any(entry.is_file() for entry in visible_entries(root / training[domain])):
+            log.warning(f"{root / training[domain]} has no image in a known format, so it is not a domain.")
     if len(domains) < 2:
         found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
         raise UserError(f"{root} has {found}, and translation needs two or more. {LAYOUT}")
@@ -53,6 +57,9 @@ def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
     if {"traina", "trainb"} <= by_role.keys():
         lettered = (_lettered(names, role) for role in HELD_OUT_NAMES)
         return _lettered(names, "train"), next(filter(None, lettered), {})
+    for name in names:  # photos/cat and photos/dog beside photos/val/cat
+        if name.lower() in HELD_OUT_NAMES and set(_subfolders(root / name)) & set(names):
+            return {each: each for each in names if each != name}, _inside(root, name)
     return {name: name for name in names}, {}
 
 

@@ -1,5 +1,6 @@
 """The one logger. It fans each entry out to the terminal, the run's files and the dashboards."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from ganshift.misc.files import write_text
 from ganshift.misc.images import write_image
 from ganshift.misc.run_paths import RunPaths
 
+SECONDS_BETWEEN_PLOTS = 600
 DASHBOARDS: dict[str, Callable[[RunInfo], Sink]] = {
     "tensorboard": TensorBoard,
     "visdom": Visdom,
@@ -31,9 +33,9 @@ DASHBOARDS: dict[str, Callable[[RunInfo], Sink]] = {
 
 class Logger:
     def __init__(self, paths: RunPaths, settings: Settings, first_step: int, progress: Progress) -> None:
-        self._paths = paths
+        self._paths, self._drawn = paths, time.monotonic()
         self._history = _rewind(paths, first_step)
-        self._sinks: dict[str, Sink] = {"terminal": Terminal(progress)}
+        self._sinks: dict[str, Sink] = {"terminal": Terminal(progress, settings.eval.features)}
         run = RunInfo(paths.path, _identity(paths.identity), settings, tuple(self._history))
         for name, start in DASHBOARDS.items():
             if getattr(settings.log, name):
@@ -56,11 +58,17 @@ class Logger:
         for name, sink in list(self._sinks.items()):
             with self._dropping_on_failure(name):
                 sink.write(entry)
+        if time.monotonic() - self._drawn > SECONDS_BETWEEN_PLOTS:
+            self._draw()
 
     def close(self) -> None:
         for name, sink in list(self._sinks.items()):
             with self._dropping_on_failure(name):
                 sink.close()
+        self._draw()
+
+    def _draw(self) -> None:
+        self._drawn = time.monotonic()
         with self._dropping_on_failure("the plots"):
             plot_curves(self._history, self._paths.samples / "losses.png")
             animate_sheets(self._history, self._paths.samples / "progress.gif")

@@ -32,7 +32,9 @@ def plot_curves(entries: Sequence[Entry], path: Path) -> None:
         axes = figure.add_subplot(rows, 4, place, title=name, xlabel="step")
         for line, points in panels[name].items():
             axes.plot(*zip(*points, strict=True), label=line, marker="." if len(points) < 30 else "")
-        axes.legend(fontsize="small", loc="upper right")
+        if name in ("frechet", "kid"):  # they start a hundred times higher than they end
+            axes.set_yscale("log")
+        axes.legend(fontsize="small", loc="best")
     with replacing(path, sync=False) as partial:
         figure.savefig(partial, dpi=90)
 

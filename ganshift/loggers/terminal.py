@@ -6,15 +6,15 @@ from ganshift.misc.console import Progress, log
 LOSSES = ("D", "G", "cycle", "content")
 SCORES = {
     "accuracy": "target reached {:.0%}",
-    "frechet": "Fréchet {:.4g}",
+    "frechet": "Fréchet ({features}) {:.4g}",
     "kid": "KID {:.3g}",
     "content_ratio": "content ratio {:.2f}",
 }
 
 
 class Terminal:
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, features: str) -> None:
+        self._progress, self._features = progress, features
 
     def write(self, entry: Entry) -> None:
         values = entry.values
@@ -24,12 +24,12 @@ class Terminal:
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
         if "eval/classifier_accuracy" in values:
             scores = [
-                form.format(values[key])
+                form.format(values[key], features=self._features)
                 for name, form in SCORES.items()
                 if (key := f"eval_latent/{name}") in values
             ]
             real = values["eval/classifier_accuracy"]
-            log.info(f"Step {entry.step}: {', '.join(scores)} (classifier on real images: {real:.0%})")
+            log.info(f"Step {entry.step}: {', '.join(scores)} (real: {real:.0%} right)")
 
     def close(self) -> None:
         pass

@@ -8,7 +8,7 @@ from torch import Tensor
 
 NEIGHBOURS = 5
 ROWS_AT_ONCE = 256
-FEWEST_FOR_KID, FEWEST_FOR_NEIGHBOURS = 8, 20
+FEWEST, FEWEST_FOR_KID = 20, 8
 
 Scores = dict[str, float | None]
 
@@ -20,16 +20,21 @@ def compare(real: Tensor, fake: Tensor, repeats: int, note: Callable[[str], None
         ("frechet", "kid", "kid_error", "precision", "recall", "density", "coverage")
     )
 
-    def enough(name: str, needed: int) -> bool:
-        if min(len(real), len(fake)) < needed:
-            note(f"Too few images for {name}: it needs {needed} real and {needed} generated ones per domain.")
-        return min(len(real), len(fake)) >= needed
+    def enough(name: str, originals: int, images: int = 0) -> bool:
+        """Several outputs of one source count as one original."""
+        images = max(images, originals)
+        if min(len(real), len(fake)) >= images and len(fake) // repeats >= originals:
+            return True
+        sources = f", from {originals} sources" if repeats > 1 else ""
+        note(f"Too few images for {name}: it needs {images} real and {images} generated ones{sources}.")
+        return False
 
-    if enough("the Fréchet distance", real.shape[1] + 1):  # or a covariance lacks whole directions
+    # With no more images than features, a covariance lacks whole directions.
+    if enough("the Fréchet distance", FEWEST, images=real.shape[1] + 1):
         scores["frechet"] = frechet_distance(real, fake)
     if enough("KID", FEWEST_FOR_KID):
         scores["kid"], scores["kid_error"] = kernel_distance(real, fake, repeats)
-    if enough("precision, recall, density and coverage", FEWEST_FOR_NEIGHBOURS):
+    if enough("precision, recall, density and coverage", FEWEST):
         scores |= neighbourhood_scores(real, fake)
     return scores
 
@@ -42,7 +47,7 @@ def frechet_distance(real: Tensor, fake: Tensor) -> float:
     return float((real.mean(0) - fake.mean(0)).square().sum() + first.trace() + second.trace() - 2 * overlap)
 
 
-def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float, float | None]:
+def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float, float]:
     """KID (Bińkowski et al. 2018) over all samples, and its standard error.
 
     Each run of `repeats` fakes comes from one source, and counts as one sample in the error.
@@ -58,8 +63,6 @@ def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float
     by_real = mean_kernel(real, real) - mean_kernel(real, fake)
     by_source = (mean_kernel(fake, fake) - mean_kernel(fake, real)).view(-1, repeats).mean(1)
     distance = float(by_real.mean() + by_source.mean())
-    if len(by_source) < 2:
-        return distance, None
     return distance, 2 * math.sqrt(by_real.var() / len(by_real) + by_source.var() / len(by_source))
 
 

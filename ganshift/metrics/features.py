@@ -1,7 +1,6 @@
 """The networks in whose features images are compared."""
 
 import hashlib
-import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from torch import Tensor
 from ganshift.datasets.dataset import Images
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
-from ganshift.misc.files import digest, replacing
+from ganshift.misc.files import digest, replacing, typed_path
 from ganshift.misc.images import square, to_tensor
+from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.shares import in_parts
 from ganshift.misc.tensor_file import checksum
 from ganshift.models.classifier import SIDE, Classifier
@@ -25,6 +25,10 @@ NAMES = ("classifier", "dino", "inception")
 DINO = "facebook/dinov2-small"
 STANDARD_INCEPTION = "6726825d"  # how the SHA-256 of torch-fidelity's weights begins
 IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+FILE_KINDS = (
+    "Give a ganshift model, a Hugging Face model's folder, Inception weights (.pth), "
+    "or a TorchScript module from colour images to one tensor (.pt)"
+)
 IMAGES_AT_ONCE = 50
 
 
@@ -52,7 +56,7 @@ def classifier_extractor(classifier: Classifier, name: str = "classifier") -> Ex
 
 def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
     """Any choice of --features but the data set's own classifier."""
-    path = Path(choice).expanduser()
+    path = typed_path(choice)
     if choice.lower() not in NAMES and not path.exists():
         raise UserError(
             f"--features takes {', '.join(NAMES)} or a weights file, and there is no file '{choice}'."
@@ -60,15 +64,23 @@ def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
         )
     try:
         if choice.lower() == "dino":
-            return _transformer(DINO, "dinov2-small", device)
-        if choice.lower() == "inception":
-            return _inception(None, device)
-        return _from_file(path, device)
-    except (OSError, ValueError, RuntimeError, pickle.UnpicklingError) as error:
+            extractor = _transformer(DINO, "dinov2-small", device)
+        else:
+            extractor = (
+                _inception(None, device) if choice.lower() == "inception" else _from_file(path, device)
+            )
+        trial = extractor(torch.zeros(2, SIDE, SIDE, 3, dtype=torch.uint8))
+        if len(trial) != 2 or not trial.isfinite().all():
+            raise ValueError("it does not give finite features for each image")
+    except UserError:
+        raise
+    except Exception as error:  # the user's own network can fail in any way
+        cause = str(error).strip().rpartition("\n")[2].partition(". ")[0]
+        remedy = "Check the network" if choice.lower() in NAMES else FILE_KINDS
         raise UserError(
-            f"Cannot load the features '{choice}': {str(error).strip().splitlines()[0]}. Check the network "
-            "or the file (docs/scores.md lists the kinds), or use --features classifier."
+            f"Cannot load the features '{choice}': {cause}. {remedy}, or drop --features."
         ) from error
+    return extractor
 
 
 def _from_file(path: Path, device: torch.device) -> Extractor:
@@ -79,9 +91,10 @@ def _from_file(path: Path, device: torch.device) -> Extractor:
     if path.suffix == ".pt":
         network = torch.jit.load(path, map_location=device).eval()
         return Extractor(path.name, _sha256(path), 224, lambda p: network(_for_imagenet(p.to(device))))
-    if classifier := load_model(path).classifier:
+    is_model = path.suffix == ".safetensors" or RunPaths(path).model.exists()
+    if is_model and (classifier := load_model(path).classifier):
         return classifier_extractor(classifier.to(device))
-    raise ValueError("that model holds no classifier")
+    raise ValueError("it holds no network that gives features")
 
 
 def _sha256(path: Path) -> str:

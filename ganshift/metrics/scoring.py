@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ganshift.datasets.dataset import Dataset
 from ganshift.metrics.detection import average_precision, f1_score
-from ganshift.metrics.distances import Scores, compare
+from ganshift.metrics.distances import FEWEST, Scores, compare
 from ganshift.metrics.features import cached_features
 from ganshift.metrics.judge import Judge
 from ganshift.metrics.outputs import Outputs, measure_outputs
@@ -25,7 +25,6 @@ from ganshift.models.translator import Translator
 KINDS = ("latent", "reference")
 PIXELS_AT_ONCE, MOST_AT_ONCE = 2**19, 32
 MOST_REFERENCES = 1000
-FEWEST_SOURCES = 20
 WEAKEST_CLASSIFIER = 0.8
 
 Report = dict[str, Any]
@@ -136,8 +135,8 @@ class Scorer:
 
     def _describe(self, outputs: Outputs, real: Tensor) -> Report:
         sources, styles, _ = outputs.features.shape
-        if sources < FEWEST_SOURCES:
-            self._note(f"A domain has fewer than {FEWEST_SOURCES} held-out images, so its scores are rough.")
+        if sources < FEWEST:
+            self._note(f"A domain has fewer than {FEWEST} held-out images, so its scores are rough.")
         return {
             "samples": {"sources": sources, "generated": sources * styles, "real": len(real)},
             **compare(real, torch.from_numpy(outputs.features).flatten(0, 1), styles, self._note),

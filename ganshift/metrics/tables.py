@@ -17,7 +17,7 @@ HEADINGS = (
     },
     {
         **{"accuracy": "accuracy", "f1": "F1", "average_precision": "AP"},
-        **{"diversity": "diversity", "lpips": "LPIPS", "content_ratio": "content ↓"},
+        **{"diversity": "diversity", "lpips": "LPIPS", "content_ratio": "content ratio"},
     },
 )
 MOST_ROWS = 30

@@ -1,5 +1,6 @@
 """The little that workers say to each other: alone, through torch.distributed, or through Horovod."""
 
+import pickle
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -17,9 +18,9 @@ from ganshift.misc.shares import even_shares
 
 T = TypeVar("T")
 
-MEETING_TIME = timedelta(minutes=10)
-# Another machine may spend hours on its image cache. A dead worker closes its sockets at once.
-PATIENCE = timedelta(hours=24)
+TIME_OUT = timedelta(minutes=10)  # to meet, and to sum gradients
+PATIENCE = timedelta(hours=24)  # for the rest: another machine may spend hours on its image cache
+PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
 
 
 class WorkerLost(GanshiftError):
@@ -120,7 +121,7 @@ class TorchGroup(ProcessGroup):
     def __init__(self, placement: Placement, backend: str, gpu: str | None) -> None:
         self.rank, self.size = placement.rank, placement.size
         try:
-            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=MEETING_TIME)
+            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=TIME_OUT)
             self._gloo = dist.new_group(backend="gloo", timeout=PATIENCE)
         except (ValueError, RuntimeError) as error:
             raise UserError(
@@ -132,7 +133,7 @@ class TorchGroup(ProcessGroup):
         if backend == "nccl" and not own_gpus:
             raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
         self.backend = "nccl" if own_gpus and backend != "gloo" else "gloo"
-        self._gradients = dist.new_group(backend="nccl") if self.backend == "nccl" else self._gloo
+        self._gradients = dist.new_group(backend=self.backend, timeout=TIME_OUT)
 
     def _all_reduce(self, flat: Tensor) -> None:
         dist.all_reduce(flat, group=self._gradients)
@@ -178,7 +179,10 @@ class HorovodGroup(ProcessGroup):
         return self._hvd.allgather_object(value, name="gather")
 
     def _broadcast(self, value: T) -> T:
-        return self._hvd.broadcast_object(value, name="broadcast")
+        data = pickle.dumps(value)
+        length = self._hvd.broadcast_object(len(data), name="length")
+        pieces = (data[start : start + PIECE_BYTES] for start in range(0, length, PIECE_BYTES))
+        return pickle.loads(b"".join(self._hvd.broadcast_object(each, name="piece") for each in pieces))
 
     def close(self) -> None:
         self._hvd.shutdown()

@@ -4,10 +4,15 @@ import difflib
 import importlib
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+from typing import Any
 
 
 class GanshiftError(Exception):
     status = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Errors travel between workers, and a subclass's `__init__` may take other arguments."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class UserError(GanshiftError):

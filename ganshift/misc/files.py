@@ -10,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from ganshift.misc.errors import UserError
+from ganshift.misc.run_paths import LOCK_NAME
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -30,7 +31,7 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}. What was saved before is whole. "
-            "Free some space or choose another folder, then repeat the command."
+            "Check the path, its permissions and the free space, then repeat the command."
         ) from error
     finally:
         with suppress(OSError):
@@ -61,6 +62,11 @@ def digest(content: object) -> str:
     return hashlib.sha256(content if isinstance(content, bytes) else ascii(content).encode()).hexdigest()[:16]
 
 
+def typed_path(text: str | Path) -> Path:
+    """`~` is the home folder. Unlike `Path.expanduser`, this leaves `~typo` as it is."""
+    return Path(os.path.expanduser(text))
+
+
 def cache_folder(chosen: Path | None) -> Path:
     return chosen or user_cache_path("ganshift")
 
@@ -76,6 +82,8 @@ def walk(folder: Path, suffixes: Collection[str]) -> list[str]:
     """Relative POSIX paths of the files at any depth. Links are followed, but not in circles."""
 
     def visit(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if os.path.exists(os.path.join(place, LOCK_NAME)):
+            return  # a run's sheets are no data, even where it is kept among the photos
         for entry in visible_entries(place):
             if os.path.splitext(entry.name)[1].lower() in suffixes and not entry.is_dir():
                 yield prefix + entry.name

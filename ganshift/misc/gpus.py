@@ -75,6 +75,8 @@ def claim_gpu(choice: str, placement: Placement) -> str | None:
         return None
     elif placement.size > 1:
         gpu = available[placement.local_rank % len(available)]
+        if len(available) > placement.size:
+            log.info(f"{placement.size} workers leave some of this machine's {len(available)} GPUs idle.")
     else:
         gpu = max(available, key=lambda each: each.free_memory)
         if len(available) > 1:

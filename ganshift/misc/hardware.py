@@ -72,9 +72,13 @@ def choose_hardware(
     device = _device(settings, gpu, group)
     precision: str = settings.precision
     if precision == "auto":
-        # Workers must agree on it, because fp16 scales the gradients that they sum.
-        choices = set(group.gather(_fastest_safe_precision(device, wide) if training else "fp32"))
-        precision = choices.pop() if len(choices) == 1 else "fp32"
+        precision = _fastest_safe_precision(device, wide) if training else "fp32"
+    if len(set(kinds := group.gather(f"{device.type} in {precision}"))) > 1:
+        stray = next(rank for rank, kind in enumerate(kinds) if kind != kinds[0])
+        raise UserError(
+            f"Worker 0 would compute on {kinds[0]}, and worker {stray} on {kinds[stray]}. Give all the same "
+            "--GPU and --precision, and check that torch can use the GPUs on every machine."
+        )
     if device.type == "cpu":
         _share_cores(group)
     tf32 = training and settings.tf32

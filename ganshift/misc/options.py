@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 from ganshift import __version__
 from ganshift.misc.errors import UserError, did_you_mean
 
-MODES = ("train", "test", "demo", "eval")
+MODES = {"train": "train.Train", "test": "test.Test", "demo": "demo.Demo", "eval": "evaluate.Eval"}
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
 EXAMPLES = """examples:
   ganshift --mode train                       learn the built-in shoes, in minutes
@@ -91,6 +91,12 @@ FLAGS = {
     ),
 }
 EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
+USED_BY = {
+    **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
+    **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval")),
+    **dict.fromkeys(("--real", "--fake"), ("eval",)),
+    "--target": ("test", "demo"),
+}
 
 # Other tools' spellings. They stand in docs/command-line.md and not in --help.
 ALIASES = {

@@ -1,12 +1,12 @@
 """The folder that a mode other than `train` writes to."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ganshift.config import OutputSettings
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import write_text
 from ganshift.misc.run_paths import RunPaths
 
@@ -18,12 +18,19 @@ def results_folder(output: OutputSettings, model: Path, mode: str) -> Path:
     return output.dir or (runs[0] / mode if runs else Path.cwd() / "results")
 
 
-def claim_results(folder: Path, mode: str, origin: Mapping[str, Any], overwrite: bool) -> None:
-    """Notes what makes the results in `folder`, and refuses to mix them with those of another."""
+def claim_results(
+    folder: Path, mode: str, origin: Mapping[str, Any], names: Iterable[str], overwrite: bool
+) -> None:
+    """Notes what makes the results in `folder`. `names` are the files and subfolders that it will write."""
     note, text = folder / ORIGIN_NAME.format(mode=mode), json.dumps(origin)
-    if note.exists() and note.read_text(errors="replace") != text and not overwrite:
+    if folder.is_file():
+        raise UserError(f"--out names a folder to write into, but {folder} is a file.")
+    # Without a note they are someone else's: a data folder looks just like the results of `demo`.
+    ours = note.exists() and note.read_text(errors="replace") == text
+    in_the_way = [] if ours else [name for name in names if (folder / name).exists()]
+    if in_the_way and not overwrite:
         raise UserError(
-            f"{folder} holds results of another model or seed. "
-            "Choose another --out, or pass --overwrite to replace them."
+            f"{folder} already holds {listing(in_the_way)}, not made by this model and seed from this data. "
+            "Choose another --out, or pass --overwrite to write there all the same."
         )
     write_text(note, text)

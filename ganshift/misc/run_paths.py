@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+LOCK_NAME = "config-lock.yaml"
 NINE_DIGITS = "[0-9]" * 9
 
 
 class RunPaths:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lock = path / "config-lock.yaml"
+        self.lock = path / LOCK_NAME
         self.log = path / "log.txt"
         self.metrics = path / "metrics.jsonl"
         self.held_out = path / "held-out.txt"

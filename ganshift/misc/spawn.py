@@ -17,9 +17,9 @@ from ganshift.config import HardwareSettings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.gpus import listed_gpus
+from ganshift.misc.signals import STOP_SIGNALS, StopSignals
 
 SPAWNED = "GANSHIFT_SPAWNED"
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 GRACE_SECONDS = 10
 
 
@@ -61,9 +61,12 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
         for local in range(count)
     ]
 
+    signals = StopSignals()
+
     def pass_on(number: int, _: object) -> None:
         for worker in workers:
             worker.send_signal(number)
+        signals.note(number)  # a second Ctrl-C ends the spawner, and with it workers that are stuck
 
     for number in STOP_SIGNALS:
         signal.signal(number, pass_on)
@@ -91,12 +94,14 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def end_with_spawner() -> None:
-    """A spawner that is killed cannot stop its workers, but its end of their stdin closes."""
+def end_with_spawner() -> bool:
+    """Says whether there is one. A killed spawner cannot stop its workers, but their stdin closes."""
 
     def watch() -> None:
         os.read(0, 1)
         os._exit(1)
 
-    if os.environ.pop(SPAWNED, None):
+    spawned = bool(os.environ.pop(SPAWNED, None))
+    if spawned:
         threading.Thread(target=watch, daemon=True).start()
+    return spawned

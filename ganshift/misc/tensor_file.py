@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from ganshift.misc.errors import UserError
@@ -48,10 +48,8 @@ def write_tensor_file(path: Path, kind: str, stored: Stored) -> None:
     header = {"format": kind, "version": VERSIONS[kind], **stored.header}
     header["checksum"] = checksum(header, tensors)
     with replacing(path) as partial:
-        try:
-            save_file(tensors, partial, {HEADER_KEY: json.dumps(header)})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+        # Not `save_file`: it makes the file private, and a kill leaves its own temporary one behind.
+        partial.write_bytes(save(tensors, {HEADER_KEY: json.dumps(header)}))
 
 
 def read_tensor_file(path: Path) -> Stored:

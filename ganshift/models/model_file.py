@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.config import DataSettings, ModelSettings, Settings
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
 from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
 
-DATA_KEYS = {"root", "builtin", "name", "held_out", "sampled"}
+DATA_KEYS = {"root", "builtin", "name", "held_out"}
 
 
 def model_header(shape: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
@@ -44,6 +46,8 @@ class Model:
         if settings.data.root or settings.data.builtin:
             del own["root"], own["builtin"]
         shape = self.networks.shape
+        if "data.image_size" in settings.flat(only_set=True) and settings.data.image_size != shape.image_size:
+            log.warning(f"Images are read at the model's own size, {spell(shape.image_size)}.")
         return settings.fill({f"data.{key}": value for key, value in own.items()}).replace(
             {"data.image_size": shape.image_size, "data.channels": shape.channels}
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ganshift.config import LOCK_VERSION, Settings, nest
-from ganshift.datasets.defaults import device_defaults
+from ganshift.datasets.defaults import BY_RECIPE, device_defaults
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.yaml_file import to_yaml
@@ -13,7 +13,7 @@ from ganshift.misc.yaml_file import to_yaml
 LOCKED_SECTIONS = ("data", "model", "train", "loss")
 # Places and names may change. What counts is the content, which is compared by itself.
 PLACES = ("data.root", "data.builtin", "data.name", "data.source", "train.pretrained_model")
-SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every", "hardware.precision")
+SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every")
 ROUNDING = ("hardware.precision", "hardware.accumulate", "hardware.deterministic", "hardware.tf32")
 
 
@@ -34,9 +34,12 @@ def lock_text(settings: Settings) -> str:
 
 def resolve(asked: Settings, earlier: Mapping[str, Any], workers: int, on_gpu: bool) -> Settings:
     """What the user does not give comes from `earlier`, and failing that from the defaults."""
+    if asked.eval.patience and not asked.eval.every:
+        raise UserError("--patience counts evaluations, and --eval_every 0 makes none. Drop one of the two.")
     given = asked.flat(only_set=True)
     kept = {key: value for key, value in earlier.items() if key not in given}
-    for key in ("data.root", "data.builtin"):
+    new_recipe = "train.recipe" in given and given["train.recipe"] != earlier.get("train.recipe")
+    for key in ("data.root", "data.builtin", *(BY_RECIPE if new_recipe else ())):
         kept.pop(key, None)
     settings = device_defaults(asked.fill(kept), on_gpu)
     # Earlier values were scaled when their run began.

@@ -58,7 +58,7 @@ class RunFolder(RunPaths):
                 return read_tensor_file(path)
             except DamagedFile as error:
                 log.warning(f"Passing over the damaged checkpoint {shown(path)} ({error.reason}).")
-        if saved or self.model.exists():
+        if saved or self.model.exists() or (self.metrics.exists() and not self.lock.exists()):
             raise UserError(
                 f"{self.path} holds a run, but no whole checkpoint to go on from. Pass --restart to move "
                 "it aside, or start from its weights with --pretrained_model and another --run_dir."

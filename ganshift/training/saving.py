@@ -1,5 +1,7 @@
 """Saving a run, after checking that what would be saved is sound."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from ganshift.misc.console import log, shown
@@ -11,12 +13,23 @@ from ganshift.training.start import Run
 def save(run: Run) -> None:
     require_finite(run)
     _compare_replicas(run)
+    run.group.from_leader(lambda: _write(run))
 
-    def write() -> None:
-        run.folder.write_checkpoint(run.state.as_checkpoint(), run.settings.run.keep_checkpoints)
-        write_model(run)
 
-    run.group.from_leader(write)
+@contextmanager
+def rescuing(run: Run) -> Iterator[None]:
+    """Between steps the state is whole, so a failure there need cost none of them."""
+    try:
+        yield
+    except Exception:
+        if run.group.leads and run.state.is_finite():  # alone: the others may be gone or out of step
+            _write(run)
+        raise
+
+
+def _write(run: Run) -> None:
+    run.folder.write_checkpoint(run.state.as_checkpoint(), run.settings.run.keep_checkpoints)
+    write_model(run)
     log.debug(f"Saved step {run.state.step}.")
 
 
@@ -32,10 +45,11 @@ def require_finite(run: Run) -> None:
 def report_divergence(run: Run) -> NoReturn:
     saved = run.folder.saved_checkpoints()
     standing = f"The last good checkpoint stands: {shown(saved[0])}." if saved else "Nothing was saved."
+    consent = "--allow_changes and " if saved else ""
     precision = ", or with --precision fp32" if run.hardware.precision in ("fp16", "bf16") else ""
     raise Diverged(
         f"Training diverged at step {run.state.step}: a loss or weight is NaN or infinite. {standing} "
-        f"Repeat the command with --allow_changes and a lower --lr than {run.settings.train.lr:g}{precision}."
+        f"Repeat the command with {consent}a lower --lr than {run.settings.train.lr:g}{precision}."
     )
 
 

@@ -16,9 +16,10 @@ from ganshift.config import Settings, as_yaml
 from ganshift.data_loader import Loader, get_loader
 from ganshift.misc.console import log, log_to, shown
 from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest, write_text
 from ganshift.misc.hardware import Hardware
+from ganshift.misc.labels import Groups
 from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import Stored
 from ganshift.models.learner import Learner
@@ -114,6 +115,8 @@ def _check_resume(checkpoint: Stored, state: TrainState) -> None:
         changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
     header = json.loads(json.dumps(model_header(shape, settings.data, 0)))
     fits = all(header[key] == checkpoint.header[key] for key in ("groups", "architecture", "preprocessing"))
+    if (known := Groups.of(checkpoint.header["groups"])) != shape.groups:
+        changes.insert(0, f"domains: {listing(known.names)} → {listing(shape.groups.names)}")
     plan.accept_changes(changes, settings, fits)
 
 

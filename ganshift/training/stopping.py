@@ -2,13 +2,12 @@
 
 import signal
 import time
-from types import FrameType
 from typing import NamedTuple
 
 import torch
 
 from ganshift.config import RunSettings
-from ganshift.misc.spawn import STOP_SIGNALS
+from ganshift.misc.signals import STOP_SIGNALS, StopSignals
 from ganshift.models.updater import Losses, Updater
 
 
@@ -35,12 +34,12 @@ class Ballot:
     def __init__(self, settings: RunSettings, updater: Updater, started: float) -> None:
         self._settings, self._updater = settings, updater
         self._deadline = started + (settings.limit_sec or float("inf"))
-        self._signalled: dict[int, float] = {}
+        self._signals = StopSignals()
         self.note_save()
         updater.cast_votes = self._votes
 
     def __enter__(self) -> "Ballot":
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
+        self._handlers = {number: signal.signal(number, self._signals.note) for number in STOP_SIGNALS}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -57,11 +56,5 @@ class Ballot:
 
     def _votes(self) -> list[bool]:
         now = time.monotonic()
-        signals = [number in self._signalled for number in STOP_SIGNALS]
+        signals = [number in self._signals.received for number in STOP_SIGNALS]
         return [*signals, now > self._deadline, now > self._next_save, self._updater.ran_out_of_memory]
-
-    def _on_signal(self, number: int, _: FrameType | None) -> None:
-        first = self._signalled.setdefault(number, time.monotonic())
-        # A second Ctrl-C means now. A launcher's echo of the first comes sooner than a person's.
-        if number == signal.SIGINT and time.monotonic() - first > 1:
-            raise KeyboardInterrupt

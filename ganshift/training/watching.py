@@ -63,7 +63,7 @@ class Watcher:
         return scores
 
     def _keep_if_best(self, scores: dict[str, float]) -> None:
-        """By KID, which small samples do not bias; by accuracy where there are too few even for that."""
+        """By KID, which needs the fewest images; by accuracy where there are too few even for that."""
         run, best = self._run, self._run.state.best
         name, sign = ("kid", 1) if "eval_latent/kid" in scores else ("accuracy", -1)
         cost = sign * sum(scores[f"eval_{kind}/{name}"] for kind in KINDS) / len(KINDS)

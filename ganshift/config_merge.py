@@ -7,8 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from ganshift.config import LOCK_VERSION, Settings, nest
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean
-from ganshift.misc.options import Command
+from ganshift.misc.files import typed_path
+from ganshift.misc.options import USED_BY, Command
 from ganshift.misc.yaml_file import read_yaml
 
 PACKAGED = Path(__file__).parent / "datasets"
@@ -19,10 +21,13 @@ Layer = dict[str, Any]
 
 
 def gather_settings(command: Command) -> Settings:
+    for flag in command.flags:
+        if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
+            log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
     from_yaml, from_folder = _dataset_layers(command.dataset) if command.dataset else ({}, {})
     layers = [
         from_yaml,
-        *(_file_layer(Path(each).expanduser()) for each in command.configs),
+        *(_file_layer(typed_path(each)) for each in command.configs),
         from_folder,
         *(checked({flag.key: value}, flag.name) for flag, value in command.flags.items()),
         *map(_assignment, command.assignments),
@@ -55,11 +60,13 @@ def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) 
 
 def _dataset_layers(name: str) -> tuple[Layer, Layer]:
     """What the data set's YAML says, or else the folder, which counts as a flag."""
-    path = Path(name).expanduser()
+    path = typed_path(name)
     packaged = {each.stem.lower(): each for each in sorted(PACKAGED.glob("*.yaml"))}
     if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
         path = local
     elif name.lower() in packaged:  # nobody keeps data inside the package, so paths start from here
+        if path.is_dir():
+            log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
         path = packaged[name.lower()]
         return {"data.name": path.stem, **_file_layer(path, Path.cwd())}, {}
     if path.is_dir():
