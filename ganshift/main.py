@@ -41,9 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             and not spawned
             and (settings.hardware.nproc or 1) * settings.hardware.nnodes > 1
         ):
-            log.warning(
-                f"{placement.launcher} started {placement.size} worker(s); --nproc and --nnodes start no more."
-            )
+            log.warning(f"--nproc and --nnodes start no workers under {placement.launcher}.")
         if placement.size > 1:  # Python's handlers cannot run while it waits for other workers
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)

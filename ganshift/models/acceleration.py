@@ -1,10 +1,8 @@
 """Trading between time and memory in training, without changing the result."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 
 import torch
-from torch import nn
 
 from ganshift.config import HardwareSettings
 from ganshift.models.blocks import ResidualBlock
@@ -30,13 +28,3 @@ def accelerate(networks: Networks, settings: HardwareSettings) -> None:
 
 def uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager")
-
-
-@contextmanager
-def frozen(network: nn.Module) -> Iterator[None]:
-    """A compiled backward pass computes every gradient that could be asked for, wanted or not."""
-    network.requires_grad_(False)
-    try:
-        yield
-    finally:
-        network.requires_grad_(True)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.models.acceleration import frozen, uncompiled
+from ganshift.models.acceleration import uncompiled
 from ganshift.models.augment import augment
 from ganshift.models.batch import Batch
 from ganshift.models.networks import Networks
@@ -44,8 +44,7 @@ class Objectives:
 
     def generator(self, batch: Batch, fake: Translation, step: int, *, train_encoder: bool = True) -> Outcome:
         networks, weights, target = self.networks, self.weights, batch.target_label
-        with frozen(networks.discriminator):
-            heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
+        heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
         losses = {
             "adversarial": F.softplus(-networks.discriminator.pick(heads, target)).mean(),
             "style": F.l1_loss(networks.style_encoder(fake.image, target), fake.style),
