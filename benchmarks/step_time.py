@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from benchmarks.setup import Contender, best_hardware, ours, plain, table, timed
 from ganshift.misc.hardware import Hardware
@@ -20,6 +21,18 @@ KINDS_OF_WORK = {
     "pooling and resizing": ("pool", "upsample"),
     "copies and fills": ("copy", "fill", "zero", "cat"),
 }
+
+
+class FlopCounter(TorchDispatchMode):
+    """PyTorch's formulas. Its own counter hooks into modules in a way that R1's gradient breaks."""
+
+    total = 0
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **(kwargs or {}))
+        if formula := flop_registry.get(operation.overloadpacket):
+            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
 def contender(name: str, device: torch.device, tuned: list[str] | None) -> Contender:
@@ -51,10 +64,10 @@ def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] 
             seconds += share * timed(take, device, warm_up=5, repeats=20)
         # On a CPU one step takes so long that the profiler's own cost vanishes in it.
         activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
-        with profile(activities=[activity]) as trace, FlopCounterMode(display=False) as counter:
+        with profile(activities=[activity]) as trace, FlopCounter() as counter:
             once = timed(take, device, warm_up=0, repeats=1)
         seconds += 0 if on_gpu else share * once
-        flops += share * counter.get_total_flops()
+        flops += share * counter.total
         for event in trace.key_averages():
             spent = event.self_device_time_total if on_gpu else event.self_cpu_time_total
             work[_kind_of(event.key)] += share * spent
@@ -93,7 +106,7 @@ def measure(device: torch.device) -> dict[str, Any]:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             return pool.apply(measure_one, (name, device, torch.get_num_threads(), tuned))
 
-    results = {
+    results: dict[str, Any] = {
         "peak": matmul_peak(device),
         "steps": {name: apart(name) for name in ("baseline", "stargan2", "fast")},
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import __main__ as benchmarks_page
 from scripts import settings_page
 from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
 
@@ -91,3 +92,9 @@ def test_it_trains_when_installed_outside_the_checkout(way, tmp_path):
     assert out.splitlines()[-1].split()[0] == "ganshift"
     assert Path("runs/shoes/model.safetensors").exists()
     assert "Zalando" in Path("site/ganshift/datasets/shoes-LICENSE.txt").read_text()
+
+
+def test_the_benchmarks_page_shows_the_stored_results():
+    assert benchmarks_page.PAGE.read_text() == benchmarks_page.updated_page(), (
+        "run python -m benchmarks --stored"
+    )
