@@ -1,36 +1,26 @@
 """`--mode demo`: translate the user's own files."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from PIL import Image
 
 from ganshift.config import Settings
-from ganshift.misc.console import Progress, log, shown
+from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import safe_name
 from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import (
-    UnreadableImage,
-    find_images,
-    fit,
-    pixels_of,
-    read_image,
-    write_image,
-)
+from ganshift.misc.images import fit, pixels_of, write_image
+from ganshift.misc.inputs import Files, find_files, read_each
 from ganshift.misc.labels import Groups, Target
-from ganshift.misc.naming import distinct, output_stems
+from ganshift.misc.naming import distinct
 from ganshift.misc.results import claim_results, results_folder
 from ganshift.misc.sheets import Row, cell_size, thumbnail
 from ganshift.models.model_file import Model, find_model
 from ganshift.models.translator import Style, Translator
 from ganshift.showcase import MOST_COLUMNS, MOST_ROWS, style_sheet
-
-Files = dict[str, Path]
-"""By the relative path that their outputs get, without its suffix."""
 
 
 @dataclass
@@ -52,14 +42,14 @@ class Demo:
         folder = results_folder(output, model.path, "demo")
         names = [*_subfolders(translator.groups).values(), "sheet.png"]
         outputs = [folder / name for name in names]
-        inputs = _find_files(demo.input, "--rgb_demo", outputs)
-        references = _find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
+        inputs = find_files(demo.input, "--rgb_demo", outputs)
+        references = find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
         styles = self._styles(model, translator, references)
         patterns = _output_names(translator.groups, styles)
         claim_results(folder, "demo", {"model": model.identity, "seed": seed}, names, output.overwrite)
 
         cell, rows, done = cell_size(translator.shape.image_size), list[Row](), 0
-        for stem, picture in _read_each(inputs, "Translating"):
+        for stem, picture in read_each(inputs, "Translating"):
             row = [thumbnail(picture, cell)]
             for (subfolder, ending), result in zip(
                 patterns, translator.translate(picture, styles), strict=True
@@ -88,36 +78,8 @@ class Demo:
                 picture,
                 PurePath(stem).name,
             )
-            for stem, picture in _read_each(references, "Reading references")
+            for stem, picture in read_each(references, "Reading references")
         ]
-
-
-def _find_files(path: Path, flag: str, outputs: list[Path]) -> Files:
-    """Earlier `outputs` inside the folder are no inputs."""
-    if not path.exists():
-        raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
-    if any(path.is_relative_to(place) or path == place.parent for place in outputs):
-        raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
-    root, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
-    if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
-        names = [name for name in names if not any(map((root / name).is_relative_to, within))]
-    if not names:
-        raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
-    return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
-
-
-def _read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
-    """Skips unreadable files, unless there is nothing else."""
-    skipped = 0
-    with Progress(title, len(files)) as progress:
-        for stem, path in files.items():
-            try:
-                yield stem, read_image(path)
-            except UnreadableImage as error:
-                if (skipped := skipped + 1) == len(files):
-                    raise UserError(f"{error} No readable image is left. Check the files.") from error
-                log.warning(f"Skipped {path}: {error.reason}.")
-            progress.advance()
 
 
 def _label(reference: Path, stem: str, picture: Image.Image, model: Model, translator: Translator) -> Target:

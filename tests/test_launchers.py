@@ -10,6 +10,7 @@ import yaml
 
 from ganshift.main import main
 from ganshift.misc.spawn import free_port
+from tests.slurm import slurm
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
 from tests.workers import alive, background, launch, listening, patched, recorded, training, wait_until
 
@@ -117,10 +118,9 @@ def test_a_signal_ends_the_wait_for_other_machines(photos):
         assert process.wait(60) == 130
 
 
-def test_slurm_variables_start_workers(alone, photos):
-    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NODELIST": "127.0.0.[1-2]", "SLURM_LOCALID": "0"}
-    words = [*MAIN, *tiny(photos, "run", *EXACT, "--master_port", free_port(), "--dist_log")]
-    run_together([(words, {**step, "SLURM_PROCID": rank}) for rank in "01"])
+def test_srun_starts_workers(alone, photos):
+    with slurm() as environment:
+        run_process(["srun", "-n", 2, *MAIN, *tiny(photos, "run", *EXACT, "--dist_log")], env=environment)
     assert_same_run(alone["fast"], "run")
     assert "worker 1 of 2" in Path("run/log-rank1.txt").read_text()
 

@@ -34,7 +34,7 @@ def train_and_die_in_a_save(words, fatal_save):
 
 
 def test_twenty_kills_change_no_bit(cli, photos):
-    flags = ["--steps", 120, "--save_every", 3, "--log_every", 2, "--sample_every", 30]
+    flags = ["--steps", 150, "--save_every", 3, "--log_every", 2, "--sample_every", 30]
     cli(*tiny(photos, "whole", *flags))
     # A server that has imported torch starts each attempt in a moment.
     processes = multiprocessing.get_context("forkserver")
@@ -48,7 +48,7 @@ def test_twenty_kills_change_no_bit(cli, photos):
         process.start()
         if not fatal_save:
             wait_until(lambda count=awaited: recorded("broken") >= count, pause=0.002)
-            time.sleep(chance.uniform(0, 0.1))
+            time.sleep(chance.uniform(0, 0.03))
             process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL

@@ -1,15 +1,11 @@
 """The ways in which a translator commonly fails, in plain words."""
 
-import torch
-from torch import Tensor
-
 from ganshift.metrics.distances import Scores
 
 COLLAPSED_SPREAD = 0.15
 COPYING_RATIO, COPYING_ACCURACY = 0.5, 0.5
 IGNORING_RATIO = 0.99
 OVERFIT_SHARE = 0.75
-FEWEST_FOR_OVERFIT = 20
 
 COLLAPSE = (
     "The outputs have collapsed to nearly one image per domain. "
@@ -38,8 +34,3 @@ def diagnose(scores: Scores) -> list[str]:
     if ratio < COPYING_RATIO and accuracy < COPYING_ACCURACY:
         return [COPYING]
     return [IGNORING] if ratio > IGNORING_RATIO else []
-
-
-def overfit_share(on_training: Tensor, on_held_out: Tensor) -> float:
-    """How often a training image gets a higher logit than a held-out one. A half is healthy."""
-    return float(torch.sign(on_training[:, None] - on_held_out).mean() + 1) / 2

@@ -1,19 +1,13 @@
 """The quick evaluation during training, and what follows from it: the best model, and warnings."""
 
-import numpy as np
-import torch
-
-from ganshift.datasets.dataset import Images
 from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.judge import make_judge
+from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder
-from ganshift.misc.images import to_tensor
-from ganshift.misc.shares import in_parts
 from ganshift.misc.tensor_file import write_tensor_file
-from ganshift.models.acceleration import uncompiled
 from ganshift.models.translator import Translator
 from ganshift.training.saving import require_finite
 from ganshift.training.start import Run
@@ -21,7 +15,6 @@ from ganshift.training.state import Best
 
 QUICK = Protocol(styles=3, sources=50, reals=500, seed=0, most_pairs=6)
 SETTLING_STEPS = 500  # before this, every model looks broken
-MOST_VALUES_CHECKED = 12
 
 
 class Watcher:
@@ -49,7 +42,7 @@ class Watcher:
         }
         scores["eval/classifier_accuracy"] = report["classifier_accuracy"]
         warnings = report["warnings"]
-        if (share := self._overfit_share()) is not None:
+        if (share := overfit_share(run.state.learner.networks, run.loader.dataset, run.hardware)) is not None:
             scores["eval/overfit"] = share
         if run.state.step >= SETTLING_STEPS:
             warnings += [text for kind in KINDS for text in diagnosis.diagnose(report[kind]["mean"])]
@@ -73,28 +66,3 @@ class Watcher:
         else:
             run.state.best = Best(run.state.step, cost, measure)
             run.group.from_leader(lambda: write_tensor_file(run.folder.best, "model", run.state.as_model()))
-
-    @torch.no_grad()
-    def _overfit_share(self) -> float | None:
-        run, dataset = self._run, self._run.loader.dataset
-        hardware, critic = run.hardware, run.state.learner.networks.discriminator
-        if len(dataset.held_out) < diagnosis.FEWEST_FOR_OVERFIT:
-            return None
-
-        def rate(images: Images, indices: np.ndarray) -> torch.Tensor:
-            shown = to_tensor(
-                hardware.upload(images.pixels(indices)), run.settings.data.channels, hardware.dtype
-            )
-            with uncompiled():
-                return critic(shown, hardware.upload(torch.from_numpy(images.labels[indices]))).mean(1)
-
-        def logits(images: Images, indices: np.ndarray) -> torch.Tensor:
-            return torch.cat([rate(images, part) for part in in_parts(indices[: QUICK.sources], 8)])
-
-        shares = [
-            diagnosis.overfit_share(
-                *(logits(each, each.having(target)) for each in (dataset.train, dataset.held_out))
-            )
-            for target in dataset.groups.each_target()[:MOST_VALUES_CHECKED]
-        ]
-        return sum(shares) / len(shares)

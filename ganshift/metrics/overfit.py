@@ -1,0 +1,40 @@
+"""Whether the discriminator has learnt its training images by heart."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.images import to_tensor
+from ganshift.misc.shares import in_parts
+from ganshift.models.acceleration import uncompiled
+from ganshift.models.networks import Networks
+
+FEWEST_HELD_OUT = 20
+MOST_VALUES, MOST_IMAGES, IMAGES_AT_ONCE = 12, 50, 8
+
+
+@torch.no_grad()
+def overfit_share(networks: Networks, dataset: Dataset, hardware: Hardware) -> float | None:
+    """How often a training image gets a higher logit than a held-out one. A half is healthy."""
+    if len(dataset.held_out) < FEWEST_HELD_OUT:
+        return None
+
+    def logits(images: Images, indices: np.ndarray) -> Tensor:
+        found = []
+        for part in in_parts(indices[:MOST_IMAGES], IMAGES_AT_ONCE):
+            pixels, labels = map(
+                hardware.upload, (images.pixels(part), torch.from_numpy(images.labels[part]))
+            )
+            with uncompiled():
+                found.append(
+                    networks.discriminator(to_tensor(pixels, networks.shape.channels, hardware.dtype), labels)
+                )
+        return torch.cat(found).mean(1)
+
+    shares = []
+    for target in dataset.groups.each_target()[:MOST_VALUES]:
+        seen, unseen = (logits(each, each.having(target)) for each in (dataset.train, dataset.held_out))
+        shares.append(float(torch.sign(seen[:, None] - unseen).mean() + 1) / 2)
+    return sum(shares) / len(shares)

@@ -1,0 +1,42 @@
+"""Finding and reading the files that the user wants translated."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from ganshift.misc.console import Progress, log
+from ganshift.misc.errors import UserError
+from ganshift.misc.images import UnreadableImage, find_images, read_image
+from ganshift.misc.naming import output_stems
+
+Files = dict[str, Path]
+"""By the relative path that their outputs get, without its suffix."""
+
+
+def find_files(path: Path, flag: str, outputs: list[Path]) -> Files:
+    """Earlier `outputs` inside the folder are no inputs."""
+    if not path.exists():
+        raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
+    if any(path.is_relative_to(place) or path == place.parent for place in outputs):
+        raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
+    root, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
+    if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
+        names = [name for name in names if not any(map((root / name).is_relative_to, within))]
+    if not names:
+        raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
+    return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
+
+
+def read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
+    """Skips unreadable files, unless there is nothing else."""
+    skipped = 0
+    with Progress(title, len(files)) as progress:
+        for stem, path in files.items():
+            try:
+                yield stem, read_image(path)
+            except UnreadableImage as error:
+                if (skipped := skipped + 1) == len(files):
+                    raise UserError(f"{error} No readable image is left. Check the files.") from error
+                log.warning(f"Skipped {path}: {error.reason}.")
+            progress.advance()
