@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.setup import MAIN, loader_for, table
+from benchmarks.setup import MAIN, loader_for
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.misc.hardware import Hardware
 
@@ -34,17 +34,19 @@ def measure(device: torch.device) -> dict[str, Any]:
         for split in ("train", "val"):
             shutil.copytree(loader.dataset.root / "train", large / split)
         scoring = ("--mode", "eval", "--pretrained_model", model, "--overwrite", "--cache_dir", scratch)
-        results = {"300": run(*scoring), "3,000": run(*scoring, "--dataset_test", large)}
+        small, tenfold = run(*scoring), run(*scoring, "--dataset_test", large)
         began = time.perf_counter()
         dataset_classifier(loader.settings.replace({"run.cache_dir": scratch}))
-        return {"evaluations": results, "classifier_seconds": time.perf_counter() - began}
+        return {
+            **small,
+            "tenfold_peak_mb": tenfold["peak_mb"],
+            "classifier_seconds": time.perf_counter() - began,
+        }
 
 
 def report(results: dict[str, Any]) -> str:
-    rows = [
-        (n, f"{each['seconds']:.0f}", f"{each['peak_mb']:.0f}") for n, each in results["evaluations"].items()
-    ]
     return (
-        table(("held-out shoes", "seconds", "peak memory, MB"), rows)
-        + f"\nTraining the classifier, which is done once, takes {results['classifier_seconds']:.0f} s.\n"
+        f"`eval` of the 300 held-out shoes takes {results['seconds']:.0f} s with an empty cache, and peaks at "
+        f"{results['peak_mb']:.0f} MB.\nWith 3,000 it peaks at {results['tenfold_peak_mb']:.0f} MB. "
+        f"Training the classifier, which is done once, takes {results['classifier_seconds']:.0f} s.\n"
     )

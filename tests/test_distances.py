@@ -22,7 +22,8 @@ def scores_of(real, fake, notes=None):
 
 
 @pytest.mark.parametrize("counts", [(600, 600), (300, 700)])
-def test_distances_agree_with_other_libraries(counts):
+def test_distances_agree_with_other_libraries(counts, monkeypatch):
+    monkeypatch.setattr("ganshift.metrics.distances.PAIRS_AT_ONCE", 50_000)
     real, fake = sample(counts[0]), sample(counts[1], 0.3, seed=1)
     first, second = np.cov(real.T), np.cov(fake.T)
     means = np.square(real.mean(0) - fake.mean(0)).sum()

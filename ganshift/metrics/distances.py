@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 NEIGHBOURS = 5
-ROWS_AT_ONCE = 256
+PAIRS_AT_ONCE = 2**19
 FEWEST, FEWEST_FOR_KID = 20, 8
 
 Scores = dict[str, float | None]
@@ -55,7 +55,7 @@ def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float
 
     def mean_kernel(rows: Tensor, columns: Tensor) -> Tensor:
         width = rows.shape[1]
-        sums = torch.cat([(part @ columns.T / width + 1).pow(3).sum(1) for part in rows.split(ROWS_AT_ONCE)])
+        sums = _per_row(rows, columns, lambda part: (part @ columns.T / width + 1).pow(3).sum(1))
         if rows is not columns:
             return sums / len(columns)
         return (sums - (rows.square().mean(1) + 1).pow(3)) / (len(rows) - 1)
@@ -70,13 +70,15 @@ def neighbourhood_scores(real: Tensor, fake: Tensor) -> dict[str, float]:
     """Precision and recall (Kynkäänniemi et al. 2019), density and coverage (Naeem et al. 2020)."""
 
     def radii(points: Tensor) -> Tensor:
-        parts = points.split(ROWS_AT_ONCE)
-        return torch.cat([torch.cdist(part, points).kthvalue(NEIGHBOURS + 1).values for part in parts])
+        def radius(part: Tensor) -> Tensor:
+            return torch.cdist(part, points).topk(NEIGHBOURS + 1, largest=False).values[:, -1]
+
+        return _per_row(points, points, radius)
 
     fake_radii = radii(fake)
     real_balls_around = torch.zeros(len(fake))
     recalled = covered = 0
-    for part, real_radii in zip(real.split(ROWS_AT_ONCE), radii(real).split(ROWS_AT_ONCE), strict=True):
+    for part, real_radii in zip(_parts(real, fake), _parts(radii(real), fake), strict=True):
         distances = torch.cdist(part, fake)
         inside = distances < real_radii[:, None]
         real_balls_around += inside.sum(0)
@@ -88,3 +90,15 @@ def neighbourhood_scores(real: Tensor, fake: Tensor) -> dict[str, float]:
         "density": float(real_balls_around.double().mean()) / NEIGHBOURS,
         "coverage": covered / len(real),
     }
+
+
+def _parts(rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    return rows.split(max(1, PAIRS_AT_ONCE // len(columns)))
+
+
+def _per_row(rows: Tensor, columns: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
+    """Into one tensor: small results kept between large temporaries stop malloc from reusing those."""
+    results = rows.new_empty(len(rows))
+    for part, place in zip(_parts(rows, columns), _parts(results, columns), strict=True):
+        place.copy_(work(part))
+    return results
