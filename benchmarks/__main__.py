@@ -37,7 +37,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def section(part: str) -> str:
-    stored = json.loads((RESULTS / f"{part}.json").read_text())
+    if not (path := RESULTS / f"{part}.json").exists():
+        return "Not measured.\n"
+    stored = json.loads(path.read_text())
     return f"{PARTS[part].report(stored['results'])}\nOn {stored['machine']}.\n"
 
 

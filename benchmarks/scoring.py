@@ -46,7 +46,8 @@ def measure(device: torch.device) -> dict[str, Any]:
 
 def report(results: dict[str, Any]) -> str:
     return (
-        f"`eval` of the 300 held-out shoes takes {results['seconds']:.0f} s with an empty cache, and peaks at "
-        f"{results['peak_mb']:.0f} MB.\nWith 3,000 it peaks at {results['tenfold_peak_mb']:.0f} MB. "
+        f"`eval` of the 300 held-out shoes takes {results['seconds']:.0f} s with an empty cache, "
+        f"and peaks at {results['peak_mb']:.0f} MB.\n"
+        f"With 3,000 it peaks at {results['tenfold_peak_mb']:.0f} MB. "
         f"Training the classifier, which is done once, takes {results['classifier_seconds']:.0f} s.\n"
     )
