@@ -51,18 +51,21 @@ def baseline_words(kind: str, data: list[str], hardware: Hardware) -> list[str]:
 
 
 def baseline(kind: str, name: str, data: list[str], referee: Referee) -> list[Point]:
-    """Raced once and stored. Its times are then scaled to this machine's speed as it is now."""
+    """Raced once and stored. On another kind of machine, its times are scaled by the speed of its step."""
     hardware, path = referee.hardware, RESULTS / f"baseline-{kind}-{name}.json"
     words = baseline_words(kind, data, hardware)
     if not path.exists():
         contender = plain(words, hardware)
         points = curve(contender, snapshots(contender, MARKS[kind], WORK / name / f"{kind}-0"), referee)
         speed = points[-1]["seconds"] / points[-1]["step"]
-        stored = {"machine": machine(hardware.device), "seconds_per_step": speed, "points": points}
-        path.write_text(json.dumps(stored, indent=1) + "\n")
+        raced = {"machine": machine(hardware.device), "seconds_per_step": speed, "points": points}
+        path.write_text(json.dumps(raced, indent=1) + "\n")
+    stored = json.loads(path.read_text())
+    if stored["machine"] == machine(hardware.device):  # a short timing would add more noise than it removes
+        return stored["points"]
     (warm, first), (spent, last) = race(plain(words, hardware), (1, 16))
     speed = (spent - warm) / (last - first)
-    return [point | {"seconds": point["step"] * speed} for point in json.loads(path.read_text())["points"]]
+    return [point | {"seconds": point["step"] * speed} for point in stored["points"]]
 
 
 def measure(device: torch.device) -> dict[str, Any]:
