@@ -83,7 +83,7 @@ class Eval:
         settings = self.settings
         named = settings.train.pretrained_model or settings.run.dir
         model = self.group.from_leader(lambda: find_model(settings)) if named else None
-        folder = settings.output.dir or Path.cwd() / "results"
+        folder = results_folder(settings.output, None, "eval")
         self._claim(folder, {"real": str(real), "fake": str(fake), "features": settings.eval.features})
         report, extractor = score_folders(real, fake, model, settings, self.hardware, self.group)
         report = _for_reading({"real": real.name, "fake": fake.name, **report}, extractor)

@@ -58,9 +58,10 @@ class Scorer:
         pairs, kinds = self._pairs(), self.protocol.kinds
         by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in kinds}
         with Progress("Scoring", 2 * len(kinds) * len(pairs), quiet=quietly) as progress:
-            for pair in pairs:
+            for group, *values in pairs:
+                reals = {value: self._real_features({group: value}) for value in values}
                 for kind in kinds:
-                    by_pair[kind] |= self._score_both_ways(translator, kind, *pair)
+                    by_pair[kind] |= self._score_both_ways(translator, kind, group, reals)
                     progress.advance(2)
         accuracy = self.judge.accuracy(self.dataset.held_out)
         if accuracy < WEAKEST_CLASSIFIER:
@@ -78,7 +79,7 @@ class Scorer:
         }
         return self.group.from_leader(lambda: report)
 
-    def real_features(self, target: Target) -> Tensor:
+    def _real_features(self, target: Target) -> Tensor:
         indices = self.dataset.train.having(target)[: self.protocol.reals]
         return cached_features(self.judge.extractor, self.dataset.train, indices, self.cache, self.group)
 
@@ -94,11 +95,11 @@ class Scorer:
         return pairs[:: math.ceil(len(pairs) / (self.protocol.most_pairs or len(pairs)))]
 
     def _score_both_ways(
-        self, translator: Translator, kind: str, group: int, *values: int
+        self, translator: Translator, kind: str, group: int, reals: dict[int, Tensor]
     ) -> dict[str, Scores]:
-        groups, ways = self.dataset.groups, list(permutations(values))
+        """`reals` holds the real images' features for two values of the group."""
+        groups, ways = self.dataset.groups, list(permutations(reals))
         outputs = {(a, b): self._translate(translator, kind, {group: a}, {group: b}) for a, b in ways}
-        reals = {value: self.real_features({group: value}) for value in values}
         if not self.group.leads:
             return {}
         return {

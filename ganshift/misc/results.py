@@ -13,8 +13,8 @@ from ganshift.misc.run_paths import RunPaths
 ORIGIN_NAME = ".ganshift-{mode}.json"
 
 
-def results_folder(output: OutputSettings, model: Path, mode: str) -> Path:
-    runs = [folder for folder in model.parents[:2] if RunPaths(folder).lock.exists()]
+def results_folder(output: OutputSettings, model: Path | None, mode: str) -> Path:
+    runs = [folder for folder in (model.parents[:2] if model else ()) if RunPaths(folder).lock.exists()]
     return output.dir or (runs[0] / mode if runs else Path.cwd() / "results")
 
 

@@ -44,8 +44,9 @@ def resolve(asked: Settings, earlier: Mapping[str, Any], workers: int, on_gpu: b
     settings = device_defaults(asked.fill(kept), on_gpu)
     # Earlier values were scaled when their run began.
     scaled = {key: value for key, value in _scaled(settings, workers).items() if key not in kept}
-    if changes := {key: value for key, value in scaled.items() if value != settings.flat()[key]}:
-        spelt = ", ".join(f"{key} {settings.flat()[key]} → {value:g}" for key, value in changes.items())
+    unscaled = settings.flat()
+    if changes := {key: value for key, value in scaled.items() if value != unscaled[key]}:
+        spelt = ", ".join(f"{key} {unscaled[key]} → {value:g}" for key, value in changes.items())
         log.info(f"Scaled for {workers} workers ({settings.train.scaling}): {spelt}")
     settings = settings.replace({**scaled, "train.scaling": "fixed"})
     if workers > settings.train.batch_size:

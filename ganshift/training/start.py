@@ -106,10 +106,9 @@ def _check_resume(checkpoint: Stored, state: TrainState) -> None:
         saved_files(checkpoint), state.files
     )
     origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
-    moved_or_other = origin and str(origin) != earlier_origin
     if (
         origin
-        and moved_or_other
+        and str(origin) != earlier_origin
         and load_start(origin).identity != checkpoint.header["training"]["started_from"]
     ):
         changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
