@@ -1,61 +1,31 @@
 """Every setting, typed and frozen. The docstrings become the reference page."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    ValidationInfo,
-)
+from pydantic import BaseModel, ConfigDict, Field
 
-from ganshift.misc import sizes
-from ganshift.misc.files import safe_name, typed_path
+from ganshift.misc.files import safe_name
+from ganshift.misc.setting_types import (
+    AbsolutePath,
+    Channels,
+    Colour,
+    Count,
+    Decay,
+    ImageSize,
+    Names,
+    Natural,
+    Parts,
+    Positive,
+    Share,
+    Weight,
+    Width,
+)
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 1
-SMALLEST_SIDE, LARGEST_SIDE = 16, 4096
-
-
-def _parse_size(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return value
-    if match := re.fullmatch(r"(\d+)(?:\s*[x×]\s*(\d+))?", str(value).strip().lower()):
-        return match[1], match[2] or match[1]
-    raise ValueError("write one side (128), or height x width (96x160)")
-
-
-def _check_size(size: sizes.Size) -> sizes.Size:
-    if min(size) < SMALLEST_SIDE or max(size) > LARGEST_SIDE:
-        raise ValueError(f"sides must lie between {SMALLEST_SIDE} and {LARGEST_SIDE}")
-    multiple = sizes.nominal_size(size) // 4
-    if (nearest := sizes.round_to(size, multiple)) != size:
-        raise ValueError(f"both sides must be multiples of {multiple}, such as {sizes.spell(nearest)}")
-    return size
-
-
-def _absolute(path: Path, info: ValidationInfo) -> Path:
-    folder = info.context or Path.cwd()
-    return (folder / typed_path(path)).resolve()
-
-
-ImageSize = Annotated[
-    sizes.Size, BeforeValidator(_parse_size), AfterValidator(_check_size), PlainSerializer(sizes.spell)
-]
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
-Width = Annotated[int, Field(ge=1, le=4096)]
+LOCK_VERSION = 2
+DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
 
 class Section(BaseModel):
@@ -70,8 +40,8 @@ class Section(BaseModel):
 
 class DataSettings(Section):
     root: AbsolutePath | None = None
-    """The folder of images, with a subfolder per domain."""
-    builtin: Literal["shoes"] | None = None
+    """The folder of images, with a subfolder per domain unless labels come from elsewhere."""
+    builtin: Literal["shoes", "portraits"] | None = None
     """Images that ship with ganshift, used where there is no `root`."""
     name: str = "shoes"
     """Names the run folder. Default: the name of the data set's folder or YAML file."""
@@ -79,9 +49,7 @@ class DataSettings(Section):
     """Where to get the data; shown when `root` is missing."""
     image_size: ImageSize = (64, 64)
     """`128`, or `96x160` with the height first. Default: by device."""
-    channels: Annotated[
-        Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))
-    ] = 3
+    channels: Channels = 3
     """1 for grey, or 3 for colour. Default: 1 if every training image is grey, else 3."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
     """The percentage of training images to use."""
@@ -91,6 +59,34 @@ class DataSettings(Section):
     """How often a training image is cropped at random."""
     flip: Share = 0.5
     """How often a training image is mirrored."""
+    labels: AbsolutePath | None = None
+    """A table with a row per image: CelebA's attribute file, CSV or TSV."""
+    partition: AbsolutePath | None = None
+    """A table that puts each image in training (0), validation (1) or test (2), as CelebA's does."""
+    attributes: Names = ()
+    """The groups to use: columns of `labels`, names in `mask_groups`, or `domain` for the subfolders."""
+    usual_attributes: Names = ()
+    """The groups to use where `attributes` names none. Default: all, if there are eight at most."""
+    all_attributes: bool = False
+    """Use every group that there is."""
+    masks: AbsolutePath | None = None
+    """The folder of semantic masks, which pair with images by their stems."""
+    image_ending: str = ""
+    """The end of an image's stem that its mask's lacks."""
+    mask_ending: str = ""
+    """The end of a mask's stem that its image's lacks. Other files are ignored."""
+    classes: Names = ()
+    """The masks' classes, in the order of their numbers."""
+    class_colours: dict[str, Colour] = {}
+    """Each class's colour in colour-coded masks and on sheets: `[255, 136, 0]` or `"#ff8800"`."""
+    class_pairs: tuple[tuple[str, str], ...] = ()
+    """Left and right classes, which a mirror swaps."""
+    mask_groups: dict[str, Names] = {}
+    """Groups that are `yes` where one of their classes appears in the mask."""
+    edited_classes: dict[str, Names] = {}
+    """The classes that each group adds, removes or reshapes. A group without any may change all."""
+    kept_classes: Names = ()
+    """The classes whose detail `model.guided` keeps."""
 
 
 class ModelSettings(Section):
@@ -108,11 +104,25 @@ class ModelSettings(Section):
     """Numbers in a style, per group."""
     latent_dim: Width = 16
     """Numbers in a latent code."""
+    parts: Parts = ("editor",)
+    """What the model holds. Default: the parts that learn, and those of the model that it starts from."""
+    edits_masks: bool = False
+    """The editor works on semantic masks, not on photos."""
+    blend: bool = False
+    """The generator starts from its source, and changes only where it chooses to. Default: by data."""
+    modulated: bool = False
+    """Styles modulate the convolutions, in place of AdaIN."""
+    split_style: bool = False
+    """Every group but the first gets a quarter of `style_dim`."""
+    guided: bool = False
+    """Carry the fine detail of `data.kept_classes` past a deeper bottleneck."""
 
 
 class TrainSettings(Section):
     recipe: Literal["fast", "stargan2"] = "fast"
     """The updates that make up a step."""
+    parts: Parts = ("editor",)
+    """Which of `editor`, `painter` and `segmenter` learn. Default: all that a plain photo needs."""
     steps: Count = 3000
     """The length of the run. Default: by device and size."""
     batch_size: Count = 8
@@ -154,12 +164,18 @@ class LossSettings(Section):
     """The weight of getting the source back from the output. Default: by recipe."""
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe."""
+    content_slack: Weight = 0.0
+    """`content` is free up to this share of the source's distance to the references. Default: by recipe."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe."""
     diversity_steps: Count = 100_000
     """Steps until that weight reaches zero."""
     classify: Weight = 0.0
     """The weight of a cross-entropy over the discriminator's heads. Default: by recipe."""
+    gate: Weight = 0.1
+    """The weight of keeping a blending generator's gate from shutting for good."""
+    painting: Weight = 10.0
+    """The weight of the painter giving the photo back, in pixels and in its critic's features."""
 
 
 class RunSettings(Section):
@@ -261,6 +277,14 @@ class DemoSettings(Section):
     """The image or folder to translate."""
     reference: AbsolutePath | None = None
     """The image or folder to take styles from."""
+    group_references: dict[str, AbsolutePath] = {}
+    """An image or folder for each group that has a reference of its own."""
+    mask: AbsolutePath | None = None
+    """The inputs' masks: a file, or a folder that pairs with them by stem."""
+    label: str | None = None
+    """What the inputs show, written like a target."""
+    crop_face: bool = False
+    """Translate only the largest face, and paste it back."""
     target: str | None = None
     """What to translate to. Default: each value in turn."""
     samples: Annotated[int, Field(ge=1, le=1000)] = 1
@@ -296,6 +320,11 @@ class Settings(Section):
     @property
     def run_dir(self) -> Path:
         return self.run.dir or Path.cwd() / "runs" / safe_name(self.data.name)
+
+    @property
+    def needs_masks(self) -> bool:
+        """To train. Groups that are derived from masks need them too."""
+        return self.model.edits_masks or self.model.guided or self.train.parts != ("editor",)
 
     def fill(self, values: Mapping[str, Any]) -> "Settings":
         """Takes `values` as defaults: what is already set stays."""

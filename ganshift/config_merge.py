@@ -1,5 +1,6 @@
 """How settings merge. Later wins: the data set's YAML, each --config, flags, each --set."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from ganshift.config import LOCK_VERSION, Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
-from ganshift.misc.options import USED_BY, Command
+from ganshift.misc.options import USED_BY, Command, Flag
 from ganshift.misc.yaml_file import read_yaml
 
 PACKAGED = Path(__file__).parent / "datasets"
 KEYS = list(Settings().flat())
+IMPLIED_BY_VERSION_1 = {"loss.content_slack": 0}  # a lock without it must still repeat its run
 
 Layer = dict[str, Any]
 """Checked values by `section.key`."""
@@ -29,7 +31,7 @@ def gather_settings(command: Command) -> Settings:
         from_yaml,
         *(_file_layer(typed_path(each)) for each in command.configs),
         from_folder,
-        *(checked({flag.key: value}, flag.name) for flag, value in command.flags.items()),
+        *(_flag_layer(flag, value) for flag, value in command.flags.items()),
         *map(_assignment, command.assignments),
     ]
     settings = Settings().replace({key: value for layer in layers for key, value in layer.items()})
@@ -37,6 +39,10 @@ def gather_settings(command: Command) -> Settings:
         settings = settings.fill({"data.name": settings.data.root.name})
     elif command.mode == "train" and not command.dataset and not settings.data.builtin:
         settings = settings.fill(_dataset_layers("shoes")[0])
+    if command.added_attributes:
+        settings = settings.replace(
+            {"data.attributes": [*settings.data.attributes, *command.added_attributes]}
+        )
     if command.world_size:
         settings = settings.fill({"hardware.nproc": max(1, command.world_size // settings.hardware.nnodes)})
     return settings
@@ -56,6 +62,23 @@ def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) 
         key = ".".join(map(str, first["loc"][:2]))
         rule = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
         raise UserError(f"{origin}: {key} cannot be {values[key]!r}: {rule}.") from error
+
+
+def _flag_layer(flag: Flag, value: Any) -> Layer:
+    return checked(_references(value) if flag.name == "--ref_demo" else {flag.key: value}, flag.name)
+
+
+def _references(words: list[str]) -> dict[str, Any]:
+    """`hat=a.jpg,hair=b.jpg` gives two groups their own, unless a file has that very name."""
+    own, values = dict[str, str](), dict[str, Any]()
+    for word in words:
+        if re.match(r"[^/\\=]+=", word) and not typed_path(word).exists():
+            own |= dict(pair.split("=", 1) for pair in re.split(r",(?=[^/\\=,]+=)", word))
+        elif values:
+            raise UserError("--ref_demo takes one image or folder. Put several references in a folder.")
+        else:
+            values["demo.reference"] = word
+    return values | ({"demo.group_references": own} if own else {})
 
 
 def _dataset_layers(name: str) -> tuple[Layer, Layer]:
@@ -84,9 +107,10 @@ def _file_layer(path: Path, folder: Path | None = None) -> Layer:
     tree = read_yaml(path) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
-    if (version := tree.pop("version", LOCK_VERSION)) not in (LOCK_VERSION, str(LOCK_VERSION)):
+    version = str(tree.pop("version", LOCK_VERSION))
+    if version not in map(str, range(1, LOCK_VERSION + 1)):
         raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = dict(IMPLIED_BY_VERSION_1 if version == "1" else {})
     for name, section in tree.items():
         if isinstance(section, dict):
             values |= {f"{name}.{key}": value for key, value in section.items()}

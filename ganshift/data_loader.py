@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.crops import apply_windows, crop_windows
+from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.defaults import data_defaults
 from ganshift.datasets.sampler import Sampler
+from ganshift.misc.classes import Classes
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
 from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
+from ganshift.models.generator import one_hot
 
 
 class HostBatch(NamedTuple):
@@ -27,13 +29,18 @@ class HostBatch(NamedTuple):
     windows: Tensor
     codes: Tensor
     augments: Tensor
+    edited: Tensor | None = None
+    masks: Tensor | None = None
 
 
 class Loader:
     def __init__(self, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
-        self.shape = Architecture(dataset.groups, self._data.image_size, self._data.channels, settings.model)
+        self.shape = Architecture(
+            dataset.groups, self._data.image_size, self._data.channels, settings.model, Classes.of(self._data)
+        )
+        self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
         self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)
 
@@ -56,20 +63,39 @@ class Loader:
     def read(self, step: int, samples: range) -> HostBatch:
         draws, images = self._sampler.draw(step, samples), self.dataset.train
         crops = draws.crops.reshape(3 * len(samples), -1)
-        numbers = crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments
+        windows, codes, augments = (
+            torch.from_numpy(each).to(self._hardware.dtype)
+            for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
+        )
         return HostBatch(
             images.pixels(draws.images.ravel()),
             torch.from_numpy(images.labels[draws.images]),
-            *(torch.from_numpy(each).to(self._hardware.dtype) for each in numbers),
+            windows,
+            codes,
+            augments,
+            torch.from_numpy(draws.edited) if len(self.dataset.groups.members) > 1 else None,
+            images.masks(draws.images.ravel()) if self.settings.needs_masks else None,
         )
 
     def to_device(self, host: HostBatch, first: int) -> Batch:
-        pixels, labels, windows, codes, augments = map(self._hardware.upload, host)
-        images = to_tensor(pixels, self._data.channels, self._hardware.dtype)
-        if self._data.crop or self._data.flip:
-            images = apply_windows(images, windows)
-        images = images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
-        return Batch(first, images[:, 0], labels[:, 0], labels[:, 1], images[:, 1:], codes, augments)
+        data, hardware = self._data, self._hardware
+        sent = HostBatch._make(each if each is None else hardware.upload(each) for each in host)
+        photos = to_tensor(sent.pixels, data.channels, hardware.dtype)
+        photos = self._by_sample(apply_windows(photos, sent.windows) if data.crop or data.flip else photos)
+        seen, pair = photos, {}
+        if sent.masks is not None:
+            moved = apply_to_masks(sent.masks, sent.windows, self._mirrored)
+            masks = self._by_sample(one_hot(moved, len(self.shape.classes), hardware.dtype))
+            seen = masks if self.shape.model.edits_masks else photos
+            pair = {"photo": photos[:, 0], "mask": masks[:, 0]}
+        own, wanted = sent.labels[:, 0], sent.labels[:, 1]
+        target = wanted if sent.edited is None else wanted.where(sent.edited, own)
+        return Batch(
+            first, seen[:, 0], own, target, seen[:, 1:], sent.codes, sent.augments, sent.edited, **pair
+        )
+
+    def _by_sample(self, images: Tensor) -> Tensor:
+        return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
 
 
 def get_loader(settings: Settings, hardware: Hardware) -> Loader:

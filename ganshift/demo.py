@@ -1,26 +1,28 @@
 """`--mode demo`: translate the user's own files."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from PIL import Image
-
+from ganshift.applying.sources import Source, read_lone_mask, read_photo
+from ganshift.applying.styles import Stylist
 from ganshift.config import Settings
 from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.errors import UserError, listing
+from ganshift.misc.errors import UserError
 from ganshift.misc.files import safe_name
 from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import fit, pixels_of, write_image
+from ganshift.misc.images import write_image
 from ganshift.misc.inputs import Files, find_files, read_each
-from ganshift.misc.labels import Groups, Target
+from ganshift.misc.labels import Groups
+from ganshift.misc.masks import MaskFiles, pair_masks
 from ganshift.misc.naming import distinct
 from ganshift.misc.results import claim_results, results_folder
-from ganshift.misc.sheets import Row, cell_size, thumbnail
+from ganshift.models.mask_translator import photo_translator
 from ganshift.models.model_file import Model, find_model
-from ganshift.models.translator import Style, Translator
-from ganshift.showcase import MOST_COLUMNS, MOST_ROWS, style_sheet
+from ganshift.models.translator import Style
+from ganshift.showcase import StyleSheet
 
 
 @dataclass
@@ -36,76 +38,63 @@ class Demo:
     def _translate_files(self) -> None:
         demo, output, seed = self.settings.demo, self.settings.output, self.settings.train.seed
         model = find_model(self.settings)
+        translator = photo_translator(model.networks, self.hardware)
+        folder = results_folder(output, model.path, "demo")
+        usual = [folder / name for name in (*_subfolders(translator.groups, []).values(), "sheet.png")]
+        styles = Stylist(translator, model.classifier, demo, seed, usual).styles()
+        patterns = _output_names(translator.groups, styles)
+        outputs = list(dict.fromkeys([*usual, *(folder / subfolder for subfolder, _ in patterns)]))
+        inputs, read = self._inputs(model, outputs)
+        origin = {"model": model.identity, "seed": seed}
+        claim_results(folder, "demo", origin, [each.name for each in outputs], output.overwrite)
+
+        sheet, done = StyleSheet(translator, styles), 0
+        for stem, source in read_each(inputs, "Translating", read):
+            for (subfolder, ending), (result, whole) in zip(
+                patterns, source.translated(translator, styles), strict=True
+            ):
+                write_image(folder / subfolder / f"{stem}{ending}.png", whole)
+                sheet.add(stem, stem, source.picture, result)
+                done += 1
+        write_image(folder / "sheet.png", sheet.draw())
+        log.info(f"Wrote {done} image(s) to {shown(folder)}. Overview: {shown(folder / 'sheet.png')}")
+
+    def _inputs(self, model: Model, outputs: list[Path]) -> tuple[Files, Callable[[Path], Source]]:
+        """The files, and how to read one."""
+        demo, shape = self.settings.demo, model.networks.shape
+        if demo.mask and not (shape.through_masks or shape.model.guided):
+            raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
+        if demo.input is None and demo.mask and shape.through_masks:
+            return find_files(demo.mask, "--sem_demo", outputs), lambda path: read_lone_mask(
+                path, shape.classes
+            )
         if demo.input is None:
             raise UserError("Name the image or folder to translate with --rgb_demo.")
-        translator = Translator(model.networks, self.hardware)
-        folder = results_folder(output, model.path, "demo")
-        names = [*_subfolders(translator.groups).values(), "sheet.png"]
-        outputs = [folder / name for name in names]
         inputs = find_files(demo.input, "--rgb_demo", outputs)
-        references = find_files(demo.reference, "--ref_demo", outputs) if demo.reference else {}
-        styles = self._styles(model, translator, references)
-        patterns = _output_names(translator.groups, styles)
-        claim_results(folder, "demo", {"model": model.identity, "seed": seed}, names, output.overwrite)
-
-        cell, rows, done = cell_size(translator.shape.image_size), list[Row](), 0
-        for stem, picture in read_each(inputs, "Translating"):
-            row = [thumbnail(picture, cell)]
-            for (subfolder, ending), result in zip(
-                patterns, translator.translate(picture, styles), strict=True
-            ):
-                write_image(folder / subfolder / f"{stem}{ending}.png", result)
-                if len(rows) < MOST_ROWS and len(row) <= MOST_COLUMNS:
-                    row.append(thumbnail(result, cell))
-            rows, done = [*rows, (stem, row)][:MOST_ROWS], done + 1
-        write_image(folder / "sheet.png", style_sheet(translator, styles[:MOST_COLUMNS], rows))
-        log.info(
-            f"Wrote {done * len(styles)} image(s) to {shown(folder)}. Overview: {shown(folder / 'sheet.png')}"
-        )
-
-    def _styles(self, model: Model, translator: Translator, references: Files) -> list[Style]:
-        demo, groups = self.settings.demo, translator.groups
-        chosen = None if demo.target is None else groups.parse(demo.target)
-        if not references:
-            return [
-                translator.random_style(target, self.settings.train.seed, number)
-                for target in ([chosen] if chosen else groups.each_target())
-                for number in range(1, demo.samples + 1)
-            ]
-        return [
-            translator.reference_style(
-                chosen or _label(references[stem], stem, picture, model, translator),
-                picture,
-                PurePath(stem).name,
+        if demo.mask is None:
+            if shape.needs_given_masks:
+                raise UserError("This model has no segmenter. Give the inputs' masks with --sem_demo.")
+            return inputs, lambda path: read_photo(path, shape.classes, demo.crop_face)
+        find_files(demo.mask, "--sem_demo", outputs)
+        if demo.mask.is_file():
+            masks = {path: MaskFiles([(demo.mask, None)]) for path in inputs.values()}
+        else:
+            names = [path.as_posix() for path in inputs.values()]
+            endings = model.data.image_ending, model.data.mask_ending
+            masks = dict(
+                zip(inputs.values(), pair_masks(demo.mask, names, shape.classes, *endings), strict=True)
             )
-            for stem, picture in read_each(references, "Reading references")
-        ]
+        return inputs, lambda path: read_photo(path, shape.classes, demo.crop_face, masks[path])
 
 
-def _label(reference: Path, stem: str, picture: Image.Image, model: Model, translator: Translator) -> Target:
-    """From the nearest folder that names a value, up to the one that the user gave; else by sight."""
-    shape = model.networks.shape
-    for folder in reference.parents[: len(PurePath(stem).parts)]:
-        if target := shape.groups.find(folder.name):
-            return target
-    if model.classifier is None:
-        raise UserError(
-            f"This model has no classifier to tell what the reference {reference} shows. Say it with "
-            f"--target, or put the reference in a folder named one of: {listing(shape.groups.names)}."
-        )
-    seen = translator.as_seen(pixels_of(fit(picture, shape.image_size)))
-    target = dict(enumerate(model.classifier.labels(model.classifier.read(seen)[1])[0].tolist()))
-    log.info(f"The reference {shown(reference)} looks like '{shape.groups.name(target)}'.")
-    return target
-
-
-def _subfolders(groups: Groups) -> dict[str, str]:
-    return dict(zip(groups.names, distinct([safe_name(name) for name in groups.names]), strict=True))
+def _subfolders(groups: Groups, styles: list[Style]) -> dict[str, str]:
+    names = list(dict.fromkeys([*groups.names, *(groups.name(style.target) for style in styles)]))
+    return dict(zip(names, distinct([safe_name(name) for name in names]), strict=True))
 
 
 def _output_names(groups: Groups, styles: list[Style]) -> list[tuple[str, str]]:
     """Each style's subfolder, and what follows the input's name."""
-    subfolders = _subfolders(groups)
+    subfolders = _subfolders(groups, styles)
     places = [subfolders[groups.name(style.target)] for style in styles]
     counts = Counter(places)
     names = distinct([f"{place}/{style.name}" for place, style in zip(places, styles, strict=True)])

@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.config import Settings
-from ganshift.data_loader import get_loader
+from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.diagnosis import diagnose
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.folder_scores import score_folders
-from ganshift.metrics.judge import make_judge
+from ganshift.metrics.judge import Judge, make_judge
+from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
-from ganshift.metrics.tables import print_tables
+from ganshift.metrics.tables import print_groups, print_tables
 from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.results import claim_results, results_folder
-from ganshift.models.model_file import find_model
+from ganshift.misc.setting_types import PARTS
+from ganshift.models.mask_translator import MaskTranslator
+from ganshift.models.model_file import Model, find_model
 from ganshift.models.translator import Translator
 
 SCORES_VERSION = 1
@@ -48,36 +51,62 @@ class Eval:
     def _score_model(self) -> None:
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, seed = model.own_data(self.settings), self.settings.train.seed
-        translator = Translator(model.networks, self.hardware)
-        dataset = get_loader(settings, self.hardware).dataset
-        dataset.require(translator.groups)
-        classifier = model.classifier or self.group.from_leader(lambda: dataset_classifier(settings))
-        judge = make_judge(classifier, settings, self.hardware.device)
+        shape, dataset = model.networks.shape, open_dataset(settings)
+        dataset.require(shape.groups, shape.classes)
+        judge = self._judge(model, settings) if "editor" in shape.model.parts else None
         folder = results_folder(settings.output, model.path, "eval")
+        features = judge.extractor.weights if judge else None
         self._claim(
-            folder,
-            {
-                "model": model.identity,
-                "seed": seed,
-                "features": judge.extractor.weights,
-                "data": dataset.root.name,
-            },
+            folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}
         )
 
-        protocol = Protocol(settings.eval.styles, settings.eval.sources, settings.eval.reals, seed)
-        scorer = Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), self.group)
-        report = scorer.score(translator)
+        report: Report = {
+            "model": model.identity,
+            "step": model.stored.header["step"],
+            "data": settings.data.name,
+        }
+        if judge:
+            seen = dataset.of_masks() if shape.through_masks else dataset
+            report |= self._score_editor(Translator(model.networks, self.hardware), seen, judge, settings)
+        if judge and shape.through_masks and shape.model.parts == PARTS:
+            log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")
+            classifier = self.group.from_leader(lambda: dataset_classifier(settings))
+            of_photos = make_judge(classifier, settings, self.hardware.device)
+            pipeline = MaskTranslator(model.networks, self.hardware)
+            report["photos"] = self._score_editor(pipeline, dataset, of_photos, settings)
+        if masks := mask_scores(model.networks, dataset, settings.eval.sources, self.hardware, self.group):
+            report["masks"] = masks
+            log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
+        self._finish(folder, _for_reading(report, None))
+
+    def _judge(self, model: Model, settings: Settings) -> Judge:
+        of_masks = model.networks.shape.through_masks
+        classifier = model.classifier or self.group.from_leader(
+            lambda: dataset_classifier(settings, of_masks=of_masks)
+        )
+        return make_judge(classifier, settings, self.hardware.device)
+
+    def _score_editor(
+        self, translator: Translator, dataset: Dataset, judge: Judge, settings: Settings
+    ) -> Report:
+        protocol = Protocol(
+            settings.eval.styles, settings.eval.sources, settings.eval.reals, settings.train.seed
+        )
+        report = Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), self.group).score(
+            translator
+        )
         report["warnings"] += [
             f"With {kind} styles: {text}" for kind in KINDS for text in diagnose(report[kind]["mean"])
         ]
-        about = {"model": model.identity, "step": model.stored.header["step"], "data": settings.data.name}
-        report = _for_reading(about | report, judge.extractor)
+        report = _for_reading(report, judge.extractor)
         for kind in KINDS:
             print_tables(kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]})
+            if "groups" in report[kind]:
+                print_groups(kind, report[kind]["groups"])
         log.info(
             f"The classifier itself gets {report['classifier_accuracy']:.1%} of real held-out images right."
         )
-        self._finish(folder, report)
+        return report
 
     def _score_folders(self, real: Path, fake: Path) -> None:
         settings = self.settings
@@ -96,23 +125,24 @@ class Eval:
         )
 
     def _finish(self, folder: Path, report: Report) -> None:
-        for warning in report["warnings"]:
+        for warning in report.get("warnings", ()):
             log.warning(warning)
         text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
         self.group.from_leader(lambda: write_text(folder / "scores.json", text))
-        log.info(f"Features: {report['features']['name']}. Wrote {shown(folder / 'scores.json')}")
+        features = f"Features: {report['features']['name']}. " if "features" in report else ""
+        log.info(f"{features}Wrote {shown(folder / 'scores.json')}")
 
 
-def _for_reading(report: Report, extractor: Extractor) -> Report:
+def _for_reading(report: Report, extractor: Extractor | None) -> Report:
     """Rounded, and with the name FID only where the standard weights earn it."""
 
     def tidy(value: Any) -> Any:
         if isinstance(value, dict):
             return {
-                "fid" if key == "frechet" and extractor.standard_fid else key: tidy(v)
+                "fid" if key == "frechet" and extractor and extractor.standard_fid else key: tidy(v)
                 for key, v in value.items()
             }
         return float(f"{value:.6g}") if isinstance(value, float) else value
 
-    features = {"name": extractor.name, "weights": extractor.weights}
-    return {"version": SCORES_VERSION, "features": features, **tidy(report)}
+    features = {"features": {"name": extractor.name, "weights": extractor.weights}} if extractor else {}
+    return {"version": SCORES_VERSION, **features, **tidy(report)}

@@ -7,21 +7,52 @@ from PIL import Image
 from ganshift.datasets.dataset import Images
 from ganshift.misc.images import pictures_of
 from ganshift.misc.labels import Target
-from ganshift.misc.sheets import Row, cell_size, draw_sheet
-from ganshift.models.translator import Style, Translator
+from ganshift.misc.sheets import cell_size, draw_sheet, thumbnail
+from ganshift.models.translator import Result, Style, Translator
 
 MOST_ROWS, MOST_COLUMNS = 12, 12
 
 
-def style_sheet(
-    translator: Translator, styles: Sequence[Style], rows: Iterable[Row], corner: str = ""
-) -> Image.Image:
-    """Each row holds a source and then its outputs."""
-    names = [style.name if style.reference else f"style {style.name}" for style in styles]
-    columns = [f"→ {translator.groups.name(s.target)}\n{name}" for s, name in zip(styles, names, strict=True)]
-    references = [style.reference for style in styles]
-    header: list[Row] = [("reference", [None, *references])] if any(references) else []
-    return draw_sheet(["source", *columns], [*header, *rows], cell_size(translator.shape.image_size), corner)
+class StyleSheet:
+    """Shows the first of many styles and sources, and keeps only their thumbnails."""
+
+    def __init__(self, translator: Translator, styles: Sequence[Style]) -> None:
+        self._groups, self._cell = translator.groups, cell_size(translator.shape.image_size)
+        model = translator.shape.model
+        self._shows_edited_masks = model.edits_masks and {"editor", "painter"} <= set(model.parts)
+        self._styles = styles[: most_styles(translator)]
+        self._rows: dict[object, tuple[str, list[Image.Image]]] = {}
+        self._added: dict[object, int] = {}
+        self._shows_masks = False
+
+    def add(self, key: object, label: str, source: Image.Image, result: Result) -> None:
+        """The result of the next style for the source that `key` stands for."""
+        if key not in self._rows and len(self._rows) < MOST_ROWS:
+            self._rows[key], self._added[key] = (label, self._small([source, *result.masks[:1]])), 0
+            self._shows_masks = bool(result.masks)
+        if self._added.get(key, len(self._styles)) < len(self._styles):
+            self._added[key] += 1
+            self._rows[key][1].extend(
+                self._small([*result.masks[1:] * self._shows_edited_masks, result.picture])
+            )
+
+    def draw(self, corner: str = "") -> Image.Image:
+        columns = ["source", *["mask"] * self._shows_masks]
+        references: list[Image.Image | None] = [None] * len(columns)
+        for style in self._styles:
+            target = f"→ {self._groups.name(style.target)}"
+            columns += [f"{target}\nedited mask"] * self._shows_edited_masks
+            columns.append(f"{target}\n{style.name if style.reference else f'style {style.name}'}")
+            references += [*[None] * self._shows_edited_masks, style.reference]
+        header = [("reference", references)] if any(references) else []
+        return draw_sheet(columns, [*header, *self._rows.values()], self._cell, corner)
+
+    def _small(self, pictures: Iterable[Image.Image]) -> list[Image.Image]:
+        return [thumbnail(picture, self._cell) for picture in pictures]
+
+
+def most_styles(translator: Translator) -> int:
+    return MOST_COLUMNS // 2 if translator.shape.model.edits_masks else MOST_COLUMNS
 
 
 def held_out_sheet(
@@ -35,21 +66,30 @@ def held_out_sheet(
     corner: str = "",
 ) -> Image.Image:
     """With up to `latent` random styles and `reference` references per target, as room allows."""
-    targets = translator.groups.each_target()[:MOST_COLUMNS]
+    targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
     wanted = [only] if only else targets
-    room = MOST_COLUMNS // len(wanted)
+    room = most_styles(translator) // len(wanted)
     styles: list[Style] = []
-    rows: list[Row] = []
     for target in wanted:
-        pictures = _pictures(held_out, target)
+        examples = _examples(translator, held_out, target)[::-1][:reference]
+        read = [translator.reference_style(target, picture, "reference", mask) for picture, mask in examples]
         drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
-        read = [translator.reference_style(target, each, "reference") for each in pictures[::-1][:reference]]
-        styles += (drawn + read)[:room]
+        styles += (drawn[: max(1, room - len(read))] + read)[:room]
+    sheet = StyleSheet(translator, styles)
     for target in targets:
-        for source in _pictures(held_out, target)[: min(4, MOST_ROWS // len(targets))]:
-            rows.append((translator.groups.name(target), [source, *translator.translate(source, styles)]))
-    return style_sheet(translator, styles, rows, corner)
+        for source, mask in _examples(translator, held_out, target)[: min(4, MOST_ROWS // len(targets))]:
+            key = object()
+            for result in translator.render(source, styles, mask):
+                sheet.add(key, translator.groups.name(target), source, result)
+    return sheet.draw(corner)
 
 
-def _pictures(images: Images, target: Target) -> list[Image.Image]:
-    return pictures_of(images.pixels(images.having(target)[:8]))
+def _examples(
+    translator: Translator, images: Images, target: Target
+) -> list[tuple[Image.Image, Image.Image | None]]:
+    """Photos, each with its true mask if the model cannot find one itself."""
+    indices = images.having(target)[:8]
+    pictures = pictures_of(images.pixels(indices))
+    if images.mask_cache and "segmenter" not in translator.shape.model.parts:
+        return list(zip(pictures, pictures_of(images.masks(indices)), strict=True))
+    return [(picture, None) for picture in pictures]

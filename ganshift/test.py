@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from ganshift.config import Settings
-from ganshift.data_loader import get_loader
+from ganshift.datasets.dataset import open_dataset
 from ganshift.misc.console import log, shown, suggest
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import write_image
 from ganshift.misc.results import claim_results, results_folder
+from ganshift.models.mask_translator import photo_translator
 from ganshift.models.model_file import find_model
-from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
@@ -29,11 +29,11 @@ class Test:
     def _write_sheets(self) -> None:
         output, seed = self.settings.output, self.settings.train.seed
         model = find_model(self.settings)
-        translator = Translator(model.networks, self.hardware)
+        translator = photo_translator(model.networks, self.hardware)
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
-        dataset = get_loader(model.own_data(self.settings), self.hardware).dataset
-        dataset.require(translator.groups)
+        dataset = open_dataset(model.own_data(self.settings))
+        dataset.require(translator.groups, translator.shape.classes)
         folder = results_folder(output, model.path, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
 

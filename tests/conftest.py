@@ -5,8 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from ganshift.loggers import logger
 from ganshift.main import main
-from tests.support import Result, draw_photos, tiny
+from tests.support import Result, draw_photos, few_portraits, tiny
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -24,6 +25,13 @@ def own_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_plots(request, monkeypatch):
+    """Drawing the curves takes longer than a tiny run's training."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr(logger, "plot_curves", lambda *_: None)
 
 
 @pytest.fixture
@@ -56,6 +64,11 @@ def refused(cli):
 def photos(tmp_path_factory):
     """Shared by many tests: do not change it."""
     return draw_photos(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture(scope="session")
+def drawn():
+    return few_portraits()
 
 
 @pytest.fixture

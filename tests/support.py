@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import json
 import os
@@ -14,9 +15,15 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from ganshift.config import Settings
+from ganshift.config_merge import gather_settings
+from ganshift.data_loader import get_loader
+from ganshift.datasets.portraits import write_portraits
+from ganshift.misc.hardware import Hardware
 from ganshift.misc.labels import Groups
+from ganshift.misc.options import parse
 from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
+from ganshift.training.plan import resolve
 
 CHECKOUT = Path(__file__).parents[1]
 MAIN = [sys.executable, str(CHECKOUT / "main.py")]
@@ -45,6 +52,30 @@ def tiny(data, run_dir, *more):
     sizes = [f"{key}={value}" for key, value in TINY.items()]
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
     return [str(word) for word in (*words, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)]
+
+
+@functools.cache
+def few_portraits():
+    """The YAML file of a few drawn portraits that many tests share."""
+    folder = Path(os.environ["XDG_CACHE_HOME"], "portraits")
+    write_portraits(folder, 40)
+    packaged = (CHECKOUT / "ganshift/datasets/portraits.yaml").read_text()
+    places = "root: images\n  labels: labels.csv\n  masks: masks\n  held_out: 0.25"
+    (folder / "drawn.yaml").write_text(packaged.replace("builtin: portraits", places))
+    return folder / "drawn.yaml"
+
+
+def loader_of(*words):
+    asked = gather_settings(parse(["--mode", "train", "--image_size", "16", *map(str, words)]))
+    return get_loader(resolve(asked, {}, 1, on_gpu=False), Hardware())
+
+
+def dataset_of(*words):
+    return loader_of(*words).dataset
+
+
+def portrait_loader(*words):
+    return loader_of(*tiny(few_portraits(), "run", *words))
 
 
 def run_process(command, status=0, **options):

@@ -17,7 +17,7 @@ from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.distances import compare
 from ganshift.metrics.features import Extractor
 from ganshift.misc.images import pictures_of
-from ganshift.models.networks import Generator
+from ganshift.models.generator import Drawing, Generator
 from ganshift.training import watching
 from tests.support import (
     draw_photos,
@@ -95,7 +95,7 @@ def test_two_workers_agree_with_one(cli, shoes_run):
 )
 def test_a_model_that_does_not_translate_is_exposed(cli, shoes_run, monkeypatch, output, warning):
     monkeypatch.setattr(Generator, "encode", lambda _, image: image)
-    monkeypatch.setattr(Generator, "decode", lambda _, content, style: output(content))
+    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Drawing(output(content)))
     assert warning in cli(*evaluate(shoes_run)).err
     mean = scores()["latent"]["mean"]
     assert mean["accuracy"] < 0.1

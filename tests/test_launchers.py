@@ -65,10 +65,13 @@ def test_workers_change_only_the_speed(alone, photos, recipe, launcher, workers,
     assert_same_run(alone[recipe], "run")
 
 
-def test_a_horovod_run_goes_on_under_torchrun(alone, photos):
-    run_process([*launch("horovod", 2), *tiny(photos, "run", *EXACT, "--stop_at", 4)])
-    run_process([*launch("torchrun", 3), *tiny(photos, "run", *EXACT)])
-    assert_same_run(alone["fast"], "run")
+def test_a_horovod_run_goes_on_under_torchrun(cli, drawn):
+    """With every network that there is, and several groups."""
+    flags = [*EXACT, "--steps", 4, "--TRAIN_MASK", "--MOD", "--SPLIT_STYLE", "--FAN"]
+    cli(*tiny(drawn, "alone", *flags))
+    run_process([*launch("horovod", 2), *tiny(drawn, "run", *flags, "--stop_at", 2, "--accumulate", 2)])
+    run_process([*launch("torchrun", 3), *tiny(drawn, "run", *flags)])
+    assert_same_run("alone", "run")
 
 
 def run_together(commands, status=0):
@@ -244,9 +247,9 @@ def test_one_workers_nan_is_status_3_for_all(photos):
 def test_one_workers_lack_of_memory_changes_no_result(alone, photos):
     script = patched(
         "import torch\n"
-        "from ganshift.models.networks import Generator\n"
+        "from ganshift.models.generator import Generator\n"
         "encode = Generator.encode\n"
-        "def tight(self, image):\n"
+        "def tight(self, image, mask=None):\n"
         "    if RANK == 1 and len(image) > 1 and self.stem.weight.requires_grad:\n"
         "        raise torch.OutOfMemoryError\n"
         "    return encode(self, image)\n"

@@ -19,7 +19,7 @@ LAYERS = (
     ("__main__",),
     ("main",),
     ("train", "test", "demo", "evaluate"),
-    ("training",),
+    ("training", "applying"),
     ("data_loader", "metrics", "showcase", "loggers", "config_merge"),
     ("datasets", "models"),
     ("base",),

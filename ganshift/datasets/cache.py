@@ -1,8 +1,10 @@
-"""Images, decoded and shrunk once into a memory-mapped file that notices changes."""
+"""Images and masks, decoded and shrunk once into a memory-mapped file that notices changes."""
 
 import json
+import math
 import os
 import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,14 +15,19 @@ import numpy as np
 from filelock import FileLock
 
 from ganshift.config import Settings
+from ganshift.misc.classes import Classes
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
 from ganshift.misc.images import UnreadableImage, fit, read_image
+from ganshift.misc.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.sizes import Size
 
 CACHE_VERSION = 1  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
+NO_MASK = "it has no mask"
+
+Shape = tuple[int, ...]
 
 
 class Row(NamedTuple):
@@ -30,31 +37,76 @@ class Row(NamedTuple):
     """Of the file's bytes, so that a copied or touched file still counts as the same."""
     grey: bool = False
     problem: str = ""
+    classes: int = 0
+    """A bit for each class in the mask, before it was shrunk."""
 
 
 @dataclass(frozen=True)
 class ImageCache:
     pixels: np.ndarray
-    """(files, height, width, 3) bytes."""
+    """(files, height, width, 3) bytes; of masks, (files, height, width) class numbers."""
     rows: list[Row]
 
 
+Decoder = Callable[[int, str], tuple[Row, np.ndarray]]
+"""Reads the file with this index and stamp."""
+
+
 def open_cache(root: Path, paths: list[str], size: Size, settings: Settings) -> ImageCache:
+    def decode(index: int, stamp: str) -> tuple[Row, np.ndarray]:
+        file = root / paths[index]
+        pixels = np.asarray(fit(read_image(file), size))
+        return Row(stamp, digest(file.read_bytes()), bool((pixels == pixels[..., :1]).all())), pixels
+
+    stamps = [_stamp(f"{root}/{path}", path) for path in paths]
+    return _open("images", (str(root), size), (*size, 3), stamps, decode, settings)
+
+
+def open_mask_cache(
+    photos: list[Path], files: list[MaskFiles], classes: Classes, settings: Settings
+) -> ImageCache:
+    size = settings.data.image_size
+
+    def decode(index: int, stamp: str) -> tuple[Row, np.ndarray]:
+        if not files[index]:
+            return Row(stamp, problem=NO_MASK), np.zeros(size, np.uint8)
+        try:
+            mask = read_mask(files[index], classes, photos[index])
+        except UnreadableImage as error:
+            raise UnreadableImage(photos[index], f"its mask {error.path} is unfit: {error.reason}") from error
+        present = sum(1 << number for number, count in enumerate(mask.histogram()) if count)
+        return Row(stamp, digest(mask.tobytes()), classes=present), fit_mask(mask, size)
+
+    stamps = [
+        digest([_stamp(str(path), str(path)) for path in (photo, *(path for path, _ in own))])
+        for photo, own in zip(photos, files, strict=True)
+    ]
+    identity = (str(settings.data.masks), size, classes.names, classes.colours)
+    return _open("masks", identity, size, stamps, decode, settings)
+
+
+def _open(
+    kind: str,
+    identity: tuple[object, ...],
+    size: Shape,
+    stamps: list[str],
+    decode: Decoder,
+    settings: Settings,
+) -> ImageCache:
     home, threads = cache_folder(settings.run.cache_dir), settings.hardware.num_workers
     threads = (os.cpu_count() if threads is None else threads) or 1
-    folder = home / "images" / digest((CACHE_VERSION, str(root), size))
+    folder = home / kind / digest((CACHE_VERSION, *identity))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        stamps = [_stamp(root, path) for path in paths]
         cache = _load(folder, size)
         if cache is None or [row.stamp for row in cache.rows] != stamps:
-            cache = _build(folder, [root / path for path in paths], stamps, size, cache, threads)
+            cache = _build(folder, decode, stamps, size, cache, threads)
     return cache
 
 
-def _stamp(root: Path, path: str) -> str:
+def _stamp(file: str, path: str) -> str:
     try:
-        status = os.stat(f"{root}/{path}")
+        status = os.stat(file)
     except OSError:  # a dangling link; reading it reports the cause
         return path
     # ctime notices a replacement that kept the length and mtime, and a change of permissions.
@@ -66,7 +118,7 @@ def _pixel_file(folder: Path, stamps: list[str]) -> Path:
     return folder / f"{digest(stamps)}.pixels"
 
 
-def _load(folder: Path, size: Size) -> ImageCache | None:
+def _load(folder: Path, size: Shape) -> ImageCache | None:
     try:
         rows = [Row(*row) for row in json.loads((folder / "index.json").read_bytes())]
         return _map(_pixel_file(folder, [row.stamp for row in rows]), rows, size)
@@ -74,21 +126,24 @@ def _load(folder: Path, size: Size) -> ImageCache | None:
         return None
 
 
-def _map(file: Path, rows: list[Row], size: Size) -> ImageCache:
-    return ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *size, 3)), rows)
+def _map(file: Path, rows: list[Row], size: Shape) -> ImageCache:
+    return ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *size)), rows)
 
 
 def _build(
-    folder: Path, files: list[Path], stamps: list[str], size: Size, old: ImageCache | None, threads: int
+    folder: Path, decode: Decoder, stamps: list[str], size: Shape, old: ImageCache | None, threads: int
 ) -> ImageCache:
     remove_partial_files(folder)
-    _check_space(folder, len(files) * size[0] * size[1] * 3)
+    _check_space(folder, len(stamps) * math.prod(size))
     known = {row.stamp: index for index, row in enumerate(old.rows)} if old else {}
 
-    def fetch(file: Path, stamp: str) -> tuple[Row, np.ndarray]:
+    def fetch(index: int, stamp: str) -> tuple[Row, np.ndarray]:
         if old and stamp in known:
             return old.rows[known[stamp]], old.pixels[known[stamp]]
-        return _decode(file, stamp, size)
+        try:
+            return decode(index, stamp)
+        except UnreadableImage as error:
+            return Row(stamp, problem=error.reason), np.zeros(size, np.uint8)
 
     rows = []
     pixel_file = _pixel_file(folder, stamps)
@@ -96,11 +151,11 @@ def _build(
         replacing(pixel_file) as partial,
         partial.open("wb") as output,
         ThreadPoolExecutor(threads) as pool,
-        Progress("Reading images", len(files)) as progress,
+        Progress(f"Reading {folder.parent.name}", len(stamps)) as progress,
     ):
-        for start in range(0, len(files), FILES_AT_ONCE):
+        for start in range(0, len(stamps), FILES_AT_ONCE):
             chunk = slice(start, start + FILES_AT_ONCE)
-            for row, pixels in pool.map(fetch, files[chunk], stamps[chunk]):
+            for row, pixels in pool.map(fetch, range(len(stamps))[chunk], stamps[chunk]):
                 rows.append(row)
                 output.write(pixels.tobytes())
             progress.advance(len(rows) - start)
@@ -109,14 +164,6 @@ def _build(
         with suppress(OSError):  # Windows keeps a file that another run has mapped
             stale.unlink()
     return _map(pixel_file, rows, size)
-
-
-def _decode(file: Path, stamp: str, size: Size) -> tuple[Row, np.ndarray]:
-    try:
-        pixels = np.asarray(fit(read_image(file), size))
-    except UnreadableImage as error:
-        return Row(stamp, problem=error.reason), np.zeros((*size, 3), np.uint8)
-    return Row(stamp, digest(file.read_bytes()), bool((pixels == pixels[..., :1]).all())), pixels
 
 
 def _check_space(folder: Path, needed: int) -> None:

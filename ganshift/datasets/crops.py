@@ -26,3 +26,12 @@ def apply_windows(images: Tensor, windows: Tensor) -> Tensor:
     grid = F.affine_grid(windows, list(images.shape), align_corners=False)
     # Apple's MPS lacks the padding mode "border"; at under a pixel, "reflection" is the same.
     return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def apply_to_masks(masks: Tensor, windows: Tensor, mirrored: Tensor) -> Tensor:
+    """Of (n, height, width) class numbers, by nearest neighbour. `mirrored` swaps left and right classes."""
+    grid = F.affine_grid(windows, [len(masks), 1, *masks.shape[1:]], align_corners=False)
+    moved = F.grid_sample(masks[:, None].to(grid), grid, "nearest", "reflection", align_corners=False)[
+        :, 0
+    ].long()
+    return mirrored[moved].where(windows[:, :1, :1] < 0, moved)

@@ -1,26 +1,25 @@
 """A data set: labelled images for training, and others that are held out."""
 
-import hashlib
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ganshift.config import DataSettings, Settings
+from ganshift.config import Settings
 from ganshift.datasets import builtin
-from ganshift.datasets.cache import ImageCache, open_cache
-from ganshift.datasets.folders import Entry, scan
+from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
+from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache
+from ganshift.datasets.labelling import Labelling
+from ganshift.datasets.splitting import lots, split
+from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.images import find_images
-from ganshift.misc.labels import Groups, Target
+from ganshift.misc.labels import DOMAIN, Groups, Target
 from ganshift.misc.sizes import Size
-
-FEWEST_HELD_OUT = 2
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,21 @@ class Images:
     paths: list[str]
     labels: np.ndarray
     """(images, groups) value indices."""
+    mask_cache: ImageCache | None = None
+    colouring: Classes | None = None
+    """Set where the cache holds masks, which are then given as pictures."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def pixels(self, indices: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.asarray(self.cache.pixels[self.rows[indices]]))
+        found = np.asarray(self.cache.pixels[self.rows[indices]])
+        return torch.from_numpy(self.colouring.coloured(found) if self.colouring else found)
+
+    def masks(self, indices: np.ndarray) -> Tensor:
+        """(n, height, width) class numbers."""
+        assert self.mask_cache
+        return torch.from_numpy(np.asarray(self.mask_cache.pixels[self.rows[indices]]))
 
     def having(self, target: Target) -> np.ndarray:
         return np.flatnonzero((self.labels[:, list(target)] == list(target.values())).all(1))
@@ -45,6 +53,13 @@ class Images:
     @property
     def grey(self) -> bool:
         return all(self.cache.rows[row].grey for row in self.rows)
+
+    def contents(self, rows: np.ndarray) -> list[object]:
+        """Changes whenever the pictures of these rows of the cache would."""
+        return [
+            *(self.cache.rows[row].digest for row in rows),
+            *(self.colouring.colours if self.colouring else ()),
+        ]
 
     def digests(self) -> dict[str, str]:
         rows = self.cache.rows
@@ -57,43 +72,75 @@ class Dataset:
     groups: Groups
     train: Images
     held_out: Images
+    classes: Classes = field(default_factory=Classes)
+    """Empty unless the masks were read."""
 
-    def require(self, groups: Groups) -> None:
+    def require(self, groups: Groups, classes: Classes | None = None) -> None:
+        if classes and self.classes and classes != self.classes:
+            raise UserError(
+                f"The model's mask classes ({listing(classes.names)}) or their roles differ from those of "
+                f"{self.root}. Name the data with the YAML settings that the model was trained with."
+            )
         if self.groups != groups:
             raise UserError(
                 f"The model knows {listing(groups.names)}, but {self.root} holds "
                 f"{listing(self.groups.names)}. Name data with the same domains in --dataset."
             )
 
-    def describe(self) -> str:
-        counts = (
-            f"{self.groups.name(target)} {len(self.train.having(target))}"
-            for target in self.groups.each_target()
+    def of_masks(self) -> "Dataset":
+        """With each mask's picture in place of its photo, as an editor of masks sees it."""
+        assert self.train.mask_cache
+        train, held_out = (
+            replace(each, cache=self.train.mask_cache, colouring=self.classes)
+            for each in (self.train, self.held_out)
         )
-        return f"{len(self.train)} training images ({', '.join(counts)}), {len(self.held_out)} held out"
+        return replace(self, train=train, held_out=held_out)
+
+    def training_files(self) -> dict[str, str]:
+        """For each training image, a text that changes if it, its mask or its labels do."""
+        train, files = self.train, self.train.digests()
+        if train.mask_cache:
+            files = {path: f"{files[path]} {mask}" for path, mask in self.of_masks().train.digests().items()}
+        if list(self.groups.as_dict()) != [DOMAIN]:  # a path says its domain
+            files = {
+                path: f"{files[path]} {label}"
+                for path, label in zip(files, train.labels.tolist(), strict=True)
+            }
+        return files
+
+    def describe(self) -> str:
+        counts = [
+            f"{self.groups.name(each)} {len(self.train.having(each))}" for each in self.groups.each_target()
+        ]
+        labels = listing(counts, 20) or "no labels"
+        return f"{len(self.train)} training images ({labels}), {len(self.held_out)} held out"
 
 
 def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
     """`quietly` is for data whose broken files have been named already."""
-    data = settings.data
-    root = _find_root(data, cache_folder(settings.run.cache_dir))
-    entries = scan(root)
-    paths = [entry.path for entry in entries]
-    cache = open_cache(root, paths, data.image_size, settings)
+    root, settings = _locate(settings)
+    labelling = Labelling(root, settings, quietly)
+    paths, columns, splits = labelling.paths, labelling.columns(), labelling.splits()
+    groups = Groups(tuple(column.group for column in columns))
+    labels = np.array([column.values for column in columns], np.int64).reshape(-1, len(paths)).T
+    masks = labelling.masks if labelling.uses_masks else None
+    cache = open_cache(root, paths, settings.data.image_size, settings)
 
-    by_domain: dict[str, list[int]] = {entry.domain: [] for entry in entries}
-    for row in _readable_rows(root, paths, cache, quietly):
-        by_domain[entries[row].domain].append(row)
-    domains = sorted(by_domain)
-    splits = [_split(domain, by_domain[domain], entries, data) for domain in domains]
-
-    def images(rows_by_value: list[list[int]]) -> Images:
-        rows = np.concatenate(rows_by_value)
-        labels = np.repeat(np.arange(len(domains)), [len(each) for each in rows_by_value])
-        return Images(cache, rows, [paths[row] for row in rows], labels[:, None])
-
-    train, held_out = (images(list(side)) for side in zip(*splits, strict=True))
-    return Dataset(root, Groups.of({"domain": domains}), train, held_out)
+    usable = _readable(root, paths, cache, quietly) & (splits != TEST)
+    if masks:
+        unmasked = np.array([row.problem == NO_MASK for row in masks.rows])
+        _leave_out(usable, unmasked, paths, "no mask", quietly)
+        usable &= _readable(root, paths, masks, quietly, "masks of images")
+    _leave_out(usable, (labels == UNLABELLED).any(1), paths, "no row in the table", quietly)
+    rows = np.flatnonzero(usable)
+    sides = split(
+        [paths[row] for row in rows], labels[rows], groups, splits[rows] == VALIDATION, settings.data
+    )
+    train, held_out = (
+        Images(cache, rows[side], [paths[row] for row in rows[side]], labels[rows[side]], masks)
+        for side in sides
+    )
+    return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes())
 
 
 def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
@@ -102,58 +149,44 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     if not paths:
         raise UserError(f"{root} is not a folder with images in it. Check the path.")
     cache = open_cache(root, paths, size, settings)
-    rows = sorted(
-        _readable_rows(root, paths, cache, quietly=False), key=lambda row: _lot("sample", paths[row])
-    )
-    return Images(cache, np.array(rows), [paths[row] for row in rows], np.zeros((len(rows), 0), int))
+    order = np.argsort(lots("sample", paths))
+    rows = order[_readable(root, paths, cache, quietly=False)[order]]
+    return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
 
 
-def _find_root(data: DataSettings, home: Path) -> Path:
+def _locate(settings: Settings) -> tuple[Path, Settings]:
+    """The image folder, and settings that also say where built-in labels and masks lie."""
+    data = settings.data
     if data.root is None and data.builtin:
-        return builtin.unpack(data.builtin, home)
+        places = builtin.places(data.builtin, cache_folder(settings.run.cache_dir))
+        return places["data.root"], settings.replace(places)
     if data.root is None:
         raise UserError("The data set names no folder. Set data.root in its YAML file.")
     if not data.root.is_dir():
         remedy = data.source or "Check the path, or name the folder with --dataset."
         raise UserError(f"There is no data folder {data.root}. {remedy}")
-    return data.root
+    return data.root, settings
 
 
-def _readable_rows(root: Path, paths: list[str], cache: ImageCache, quietly: bool) -> list[int]:
-    broken = {path: row.problem for path, row in zip(paths, cache.rows, strict=True) if row.problem}
-    if len(broken) > len(paths) / 2:
+def _readable(
+    root: Path, paths: list[str], cache: ImageCache, quietly: bool, kind: str = "images"
+) -> np.ndarray:
+    present = {
+        path: row.problem for path, row in zip(paths, cache.rows, strict=True) if row.problem != NO_MASK
+    }
+    broken = {path: problem for path, problem in present.items() if problem}
+    if len(broken) > len(present) / 2:
         path, problem = next(iter(broken.items()))
         raise UserError(
-            f"{len(broken)} of the {len(paths)} images in {root} cannot be read, such as "
+            f"{len(broken)} of the {len(present)} {kind} in {root} cannot be read, such as "
             f"{path}: {problem}. Check that the download or copy finished."
         )
     for path, problem in () if quietly else broken.items():
         log.warning(f"Skipped {root / path}: {problem}.")
-    return [row for row, path in enumerate(paths) if path not in broken]
+    return np.array([not row.problem for row in cache.rows])
 
 
-def _lot(purpose: str, path: str) -> float:
-    """A number in [0, 1) that depends on the path alone, so that new files move no others."""
-    key = f"{purpose} {unicodedata.normalize('NFC', path)}".encode(errors="backslashreplace")
-    return int.from_bytes(hashlib.sha256(key).digest()[:6], "big") / 2**48
-
-
-def _split(
-    domain: str, rows: list[int], entries: list[Entry], data: DataSettings
-) -> tuple[list[int], list[int]]:
-    """One domain's training rows and held-out rows. Their order is random but stable."""
-    lots = {row: _lot("hold out", entries[row].path) for row in rows}
-    rows = sorted(rows, key=lots.__getitem__)
-    held_out = [row for row in rows if entries[row].held_out]
-    train = [row for row in rows if not entries[row].held_out]
-    if not held_out:
-        drawn = min(sum(lots[row] < data.held_out for row in rows), len(rows) // 2)
-        count = max(FEWEST_HELD_OUT, drawn)
-        held_out, train = rows[:count], rows[count:]
-    if not train:
-        raise UserError(
-            f"The domain '{domain}' has {len(rows)} readable image(s), which leaves none to train on "
-            f"after {FEWEST_HELD_OUT} are held out. Add images, or remove its folder."
-        )
-    train.sort(key=lambda row: _lot("sample", entries[row].path))
-    return train[: max(1, round(len(train) * data.sampled / 100))], held_out
+def _leave_out(usable: np.ndarray, lacking: np.ndarray, paths: list[str], why: str, quietly: bool) -> None:
+    if (names := [paths[row] for row in np.flatnonzero(usable & lacking)]) and not quietly:
+        log.warning(f"Skipped {len(names)} image(s) with {why}: {listing(names, 5)}.")
+    usable &= ~lacking

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from ganshift.config import Settings
+from ganshift.config import ModelSettings, Settings
 from ganshift.datasets.dataset import Dataset
+from ganshift.misc.setting_types import PARTS
 from ganshift.misc.sizes import Size, nominal_size
 
 # The settings' own defaults are the published ones, which `stargan2` keeps.
@@ -17,6 +18,17 @@ FAST = {
     "loss.diversity": 2,
     "loss.classify": 0.5,
 }
+# An attribute's edit is small and local, unlike a change of domain.
+ATTRIBUTES = {
+    "model.blend": True,
+    "loss.content": 4,
+    "loss.content_slack": 0,
+    "loss.cycle": 4,
+    "loss.diversity": 1,
+    "loss.classify": 1,
+}
+MASKS = {"model.blend": True, "loss.content": 0, "loss.cycle": 5, "loss.diversity": 1, "loss.classify": 1}
+PUBLISHED_MASKS = {"loss.diversity": 20}
 BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
@@ -26,6 +38,13 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     """Hours on a GPU, and under an hour on a CPU."""
     settings = settings.fill({"data.image_size": 256 if on_gpu else 64})
     size, fast = settings.data.image_size, settings.train.recipe == "fast"
+    data, model = settings.data, settings.model
+    settings = settings.fill({"train.parts": _needed_parts(model)})
+    settings = settings.replace({"model.parts": _held_parts(settings)})
+    if model.edits_masks:
+        settings = settings.fill(MASKS if fast else PUBLISHED_MASKS)
+    elif fast and (data.labels or data.mask_groups or data.builtin == "portraits"):
+        settings = settings.fill(ATTRIBUTES)
     if fast:
         settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
     settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))
@@ -39,6 +58,17 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
             "log.sample_every": period,
         }
     )
+
+
+def _needed_parts(model: ModelSettings) -> tuple[str, ...]:
+    """To edit a plain photo."""
+    return PARTS if model.edits_masks else ("editor", "segmenter") if model.guided else ("editor",)
+
+
+def _held_parts(settings: Settings) -> tuple[str, ...]:
+    """A part that came with the starting model stays in the model, whether or not it learns."""
+    inherited = settings.model.parts if "model.parts" in settings.flat(only_set=True) else ()
+    return (*inherited, *settings.train.parts)
 
 
 def _for_gpu(size: Size) -> dict[str, Any]:

@@ -47,6 +47,25 @@ def scan(root: Path) -> list[Entry]:
     return entries
 
 
+def scan_without_domains(root: Path) -> list[Entry]:
+    """For images whose labels come from elsewhere. Folders say only what is held out."""
+    by_role = {name.lower(): name for name in _subfolders(root)}
+    held_out = next((by_role[role] for role in HELD_OUT_NAMES if role in by_role), None)
+    sides = (
+        {f"{by_role['train']}/": False, f"{held_out}/": True}
+        if held_out and "train" in by_role
+        else {"": False}
+    )
+    entries = [
+        Entry(folder + name, "", held)
+        for folder, held in sides.items()
+        for name in find_images(root / folder)
+    ]
+    if not entries:
+        raise UserError(f"{root} holds no images. Check data.root.")
+    return entries
+
+
 def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each domain's folder for training, and for holding out."""
     names = _subfolders(root)

@@ -6,12 +6,16 @@ import numpy as np
 
 CROP_DRAWS = 6
 AUGMENT_DRAWS = 12
+SAME_VALUE = 0.15  # how often an edit among several groups asks only for another style
+FURTHER_GROUPS = 0.3  # how many more it changes, on average
 
 
 @dataclass(frozen=True)
 class Draws:
     images: np.ndarray
-    """(samples, 3): a source, and two references that share a label."""
+    """(samples, 3): a source, and two references that share a label in the edited groups."""
+    edited: np.ndarray
+    """(samples, groups): whether the group takes the references' value, or stays as it is."""
     codes: np.ndarray
     """(samples, 2, latent_dim) normal numbers."""
     crops: np.ndarray
@@ -25,26 +29,65 @@ class Sampler:
 
     def __init__(self, labels: np.ndarray, seed: int, latent_dim: int) -> None:
         self._seed, self._latent_dim = seed, latent_dim
-        self._by_value = [
-            np.flatnonzero(column == value) for column in labels.T for value in np.unique(column)
-        ]
-        distinct, self._label_ids = np.unique(labels, axis=0, return_inverse=True)
-        self._label_ids = self._label_ids.ravel()
-        self._by_label = [np.flatnonzero(self._label_ids == each) for each in range(len(distinct))]
+        self._labels = labels if labels.shape[1] else np.zeros((len(labels), 1), int)
+        heads = [(group, value) for group, column in enumerate(self._labels.T) for value in np.unique(column)]
+        self._group_of = np.array([group for group, _ in heads])
+        self._by_head = [np.flatnonzero(self._labels[:, group] == value) for group, value in heads]
+        self._known_meetings: dict[tuple[int, int], list[set[int]]] = {}
 
     def draw(self, step: int, samples: range) -> Draws:
         drawn = [self._draw_one(np.random.default_rng([self._seed, step, each])) for each in samples]
         return Draws(*map(np.array, zip(*drawn, strict=True)))
 
     def _draw_one(self, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-        def one_of(images: np.ndarray) -> int:
-            return images[random.integers(len(images))]
-
-        source, reference = (one_of(self._by_value[random.integers(len(self._by_value))]) for _ in range(2))
-        other_reference = one_of(self._by_label[self._label_ids[reference]])
+        head = int(random.integers(len(self._by_head)))
+        source = _one_of(self._by_head[head], random)
+        if self._labels.shape[1] == 1:
+            alike, edited = self._by_head[random.integers(len(self._by_head))], np.ones(1, bool)
+            reference = _one_of(alike, random)
+        else:
+            reference, alike, edited = self._draw_edit(source, head, random)
         return (
-            np.array([source, reference, other_reference]),
+            np.array([source, reference, _one_of(alike, random)]),
+            edited,
             random.standard_normal((2, self._latent_dim)),
             random.random((3, CROP_DRAWS)),
             random.random((2, AUGMENT_DRAWS)),
         )
+
+    def _draw_edit(
+        self, source: int, head: int, random: np.random.Generator
+    ) -> tuple[int, np.ndarray, np.ndarray]:
+        """A reference, the images like it, and the groups to edit: mostly that of `head` alone."""
+        labels, group = self._labels, self._group_of[head]
+        others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
+        alike = self._by_head[
+            _one_of(others, random) if len(others) and random.random() > SAME_VALUE else head
+        ]
+        reference = _one_of(alike, random)
+        edited = random.random(labels.shape[1]) < FURTHER_GROUPS / (labels.shape[1] - 1)
+        edited[group] = True
+        # A value that no image has beside a new one goes too: a bald head keeps no bangs.
+        unchecked = np.flatnonzero(edited).tolist()
+        while unchecked:
+            changed = unchecked.pop()
+            meets = self._meetings(changed, labels[reference, changed])
+            clashing = [
+                each for each in np.flatnonzero(~edited).tolist() if labels[source, each] not in meets[each]
+            ]
+            edited[clashing] = True
+            unchecked += clashing
+        if edited.sum() > 1:
+            alike = alike[(labels[np.ix_(alike, edited)] == labels[reference, edited]).all(1)]
+        return reference, alike, edited
+
+    def _meetings(self, group: int, value: int) -> list[set[int]]:
+        """Each group's values among the images that have this one."""
+        if (group, value) not in self._known_meetings:
+            having = self._labels[self._labels[:, group] == value]
+            self._known_meetings[group, value] = [set(np.unique(column).tolist()) for column in having.T]
+        return self._known_meetings[group, value]
+
+
+def _one_of(choices: np.ndarray, random: np.random.Generator) -> int:
+    return choices[random.integers(len(choices))]

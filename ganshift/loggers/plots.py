@@ -10,7 +10,7 @@ from ganshift.loggers.sink import Entry
 from ganshift.misc.files import replacing
 from ganshift.misc.images import UnreadableImage, read_image
 
-SCORES = ("frechet", "kid", "accuracy", "content_ratio")
+SCORES = ("frechet", "kid", "accuracy", "others_kept", "content_ratio", "segmenter_miou", "painter_miou")
 MOST_FRAMES, WIDEST_FRAME = 40, 1000
 FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 400, 2500
 
@@ -23,7 +23,7 @@ def plot_curves(entries: Sequence[Entry], path: Path) -> None:
     for entry in entries:
         for key, value in entry.values.items():
             line, _, name = key.partition("/")
-            if line.split("_")[0] in ("d", "g") or name in SCORES:
+            if line.split("_")[0] in ("d", "g", "painter", "segmenter") or name in SCORES:
                 panels.setdefault(name, {}).setdefault(line, []).append((entry.step, value))
     rows = max(1, math.ceil(len(panels) / 4))
     figure = Figure(figsize=(12, 2.4 * rows))

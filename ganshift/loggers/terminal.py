@@ -3,9 +3,10 @@
 from ganshift.loggers.sink import Entry
 from ganshift.misc.console import Progress, log
 
-LOSSES = ("D", "G", "cycle", "content")
+LOSSES = ("D", "G", "cycle", "content", "painting", "segmentation")
 SCORES = {
     "accuracy": "target reached {:.0%}",
+    "others_kept": "others kept {:.0%}",
     "frechet": "Fréchet ({features}) {:.4g}",
     "kid": "KID {:.3g}",
     "content_ratio": "content ratio {:.2f}",
@@ -20,7 +21,8 @@ class Terminal:
         values = entry.values
         if "seconds_per_step" in values:
             last = {name.partition("/")[2]: value for name, value in values.items()}
-            last |= {"D": last["real"] + last["fake"], "G": last["adversarial"]}
+            if "real" in last:
+                last |= {"D": last["real"] + last["fake"], "G": last["adversarial"]}
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
         if "eval/classifier_accuracy" in values:
             scores = [
@@ -30,6 +32,8 @@ class Terminal:
             ]
             real = values["eval/classifier_accuracy"]
             log.info(f"Step {entry.step}: {', '.join(scores)} (real: {real:.0%} right)")
+        if overlaps := [f"{key[5:-5]} {value:.2f}" for key, value in values.items() if key.endswith("_miou")]:
+            log.info(f"Step {entry.step}: mIoU of the {', '.join(overlaps)}")
 
     def close(self) -> None:
         pass

@@ -28,10 +28,10 @@ Examples = Callable[[int], tuple[Tensor, Tensor]]
 """Gives a step's pixels and labels."""
 
 
-def dataset_classifier(settings: Settings) -> Classifier:
+def dataset_classifier(settings: Settings, *, of_masks: bool = False) -> Classifier:
     """Trained on all training images at its own size, whatever the run uses."""
     dataset = open_dataset(settings.replace({"data.image_size": SIDE, "data.sampled": 100}), quietly=True)
-    images = dataset.train
+    images = (dataset.of_masks() if of_masks else dataset).train
     sampler = Sampler(images.labels, SEED, latent_dim=0)
 
     def examples(step: int) -> tuple[Tensor, Tensor]:
@@ -53,14 +53,15 @@ def rotation_classifier(images: Images, home: Path) -> Classifier:
 
 
 def _cached(images: Images, sizes: list[int], examples: Examples, home: Path) -> Classifier:
-    key = (RECIPE_VERSION, sizes, list(images.digests().values()), images.labels.tolist())
+    key = (RECIPE_VERSION, sizes, images.contents(images.rows), images.labels.tolist())
     path = home / "classifiers" / f"{digest(key)}.safetensors"
     with suppress(FileNotFoundError, DamagedFile):
         if found := stored_classifier(read_tensor_file(path).tensors, sizes):
             return found
     log.info("Training a small classifier of the real images, to judge with. This is done once.")
+    most_steps = MOST_STEPS * min(len(sizes), 2)
     with _repeatable():
-        classifier = _train(sizes, examples, min(MOST_STEPS, max(20, MOST_EPOCHS * len(images) // BATCH)))
+        classifier = _train(sizes, examples, min(most_steps, max(20, MOST_EPOCHS * len(images) // BATCH)))
     write_tensor_file(path, "classifier", Stored({}, classifier.tensors()))
     return classifier
 

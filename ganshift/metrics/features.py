@@ -153,7 +153,7 @@ def cached_features(
     extractor: Extractor, images: Images, indices: np.ndarray, home: Path, group: ProcessGroup
 ) -> Tensor:
     """All workers help to compute them, and rank 0 keeps them for the next time."""
-    contents = [images.cache.rows[row].digest for row in images.rows[indices]]
+    contents = images.contents(images.rows[indices])
     path = home / "features" / f"{digest((extractor.weights, images.cache.pixels.shape[1:], contents))}.npy"
 
     def load() -> np.ndarray | None:

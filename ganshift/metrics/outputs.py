@@ -20,6 +20,8 @@ class Outputs:
     """(sources, styles, heads)."""
     measures: dict[str, np.ndarray]
     """A number per source."""
+    agreement: np.ndarray
+    """(sources, groups): how often the classifier reads the output as it reads the source."""
 
     @classmethod
     def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
@@ -27,6 +29,7 @@ class Outputs:
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.chances for part in parts]),
             {name: np.concatenate([part.measures[name] for part in parts]) for name in parts[0].measures},
+            np.concatenate([part.agreement for part in parts]),
         )
 
     def mean(self, name: str) -> float | None:
@@ -42,6 +45,7 @@ def measure_outputs(translator: Translator, judge: Judge, sources: Tensor, vecto
     outputs = list(translator.translate_pixels(sources, vectors.unbind(1)))
     features, chances = zip(*map(judge.read, outputs), strict=True)
     sources = translator.as_seen(sources)
+    label = judge.classifier.labels(judge.classifier.read(sources)[1])
     measures = {"to_own_source": [_l1(output, sources) for output in outputs]}
     if len(sources) > 1:
         others = sources.roll(1, 0)
@@ -57,6 +61,7 @@ def measure_outputs(translator: Translator, judge: Judge, sources: Tensor, vecto
         torch.stack(features, 1).numpy(),
         torch.stack(chances, 1).numpy(),
         {name: torch.stack(values).mean(0).numpy() for name, values in measures.items()},
+        torch.stack([judge.classifier.labels(each) == label for each in chances]).double().mean(0).numpy(),
     )
 
 

@@ -5,18 +5,17 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Dataset, Images
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import to_tensor
 from ganshift.misc.shares import in_parts
 from ganshift.models.acceleration import uncompiled
 from ganshift.models.networks import Networks
+from ganshift.models.translator import Translator
 
 FEWEST_HELD_OUT = 20
 MOST_VALUES, MOST_IMAGES, IMAGES_AT_ONCE = 12, 50, 8
 
 
 @torch.no_grad()
-def overfit_share(networks: Networks, dataset: Dataset, hardware: Hardware) -> float | None:
+def overfit_share(networks: Networks, dataset: Dataset, translator: Translator) -> float | None:
     """How often a training image gets a higher logit than a held-out one. A half is healthy."""
     if len(dataset.held_out) < FEWEST_HELD_OUT:
         return None
@@ -24,13 +23,9 @@ def overfit_share(networks: Networks, dataset: Dataset, hardware: Hardware) -> f
     def logits(images: Images, indices: np.ndarray) -> Tensor:
         found = []
         for part in in_parts(indices[:MOST_IMAGES], IMAGES_AT_ONCE):
-            pixels, labels = map(
-                hardware.upload, (images.pixels(part), torch.from_numpy(images.labels[part]))
-            )
+            labels = translator.hardware.upload(torch.from_numpy(images.labels[part]))
             with uncompiled():
-                found.append(
-                    networks.discriminator(to_tensor(pixels, networks.shape.channels, hardware.dtype), labels)
-                )
+                found.append(networks.discriminator(translator.editors_input(images.pixels(part)), labels))
         return torch.cat(found).mean(1)
 
     shares = []

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import combinations, permutations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,11 @@ class Scorer:
             "protocol": {"styles": self.protocol.styles, "seed": self.protocol.seed},
             "classifier_accuracy": accuracy,
             **{
-                kind: {"mean": _mean(list(scores.values())), "pairs": scores}
+                kind: {
+                    "mean": _mean(list(scores.values())),
+                    "pairs": scores,
+                    **_by_group(list(scores.values())),
+                }
                 for kind, scores in by_pair.items()
             },
             "warnings": list(self._notes),
@@ -106,6 +111,7 @@ class Scorer:
             f"{groups.name({group: a})} → {groups.name({group: b})}": {
                 **self._describe(outputs[a, b], reals[b]),
                 **self._reach(outputs[a, b], outputs[b, a], group, b),
+                **self._survival(outputs[a, b], group),
             }
             for a, b in ways
         }
@@ -162,6 +168,28 @@ class Scorer:
             "average_precision": average_precision(positives[:, value], negatives[:, value]),
         }
 
+    def _survival(self, outputs: Outputs, edited: int) -> Report:
+        names = list(self.dataset.groups.as_dict())
+        kept = dict(zip(names, outputs.agreement.mean(0).tolist(), strict=True))
+        del kept[names[edited]]
+        return {"group": names[edited], "kept": kept, "others_kept": fmean(kept.values())} if kept else {}
+
+
+def _by_group(pairs: list[Report]) -> Report:
+    """Of several groups: how often each one's edit succeeds, and how often each other one survives it."""
+    by_name: dict[str, list[Report]] = {}
+    for pair in pairs:
+        if "group" in pair:
+            by_name.setdefault(pair["group"], []).append(pair)
+    groups = {
+        name: {
+            "success": fmean(pair["accuracy"] for pair in own),
+            "kept": {other: fmean(pair["kept"][other] for pair in own) for other in own[0]["kept"]},
+        }
+        for name, own in by_name.items()
+    }
+    return {"groups": groups} if groups else {}
+
 
 def _chunks(indices: np.ndarray, translator: Translator) -> list[np.ndarray]:
     """Of two or more, where there are two, because outputs are compared with their neighbours."""
@@ -174,6 +202,6 @@ def _mean(pairs: list[Scores]) -> Scores:
     means: Scores = {}
     for name in pairs[0] if pairs else ():
         values = [value for pair in pairs if (value := pair[name]) is not None]
-        if name != "samples":
+        if name not in ("samples", "group", "kept"):
             means[name] = sum(values) / len(values) if len(values) == len(pairs) else None
     return means

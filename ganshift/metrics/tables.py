@@ -20,7 +20,7 @@ HEADINGS = (
         **{"diversity": "diversity", "lpips": "LPIPS", "content_ratio": "content ratio"},
     },
 )
-MOST_ROWS = 30
+MOST_ROWS, MOST_KEPT = 30, 3
 
 
 def spell_score(value: float | None) -> str:
@@ -40,3 +40,13 @@ def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
             for label, scores in shown:
                 table.add_row(Text(printable(label)), *(spell_score(scores[name]) for name in names))
             terminal.print(table, "")
+
+
+def print_groups(title: str, groups: Mapping[str, Mapping[str, Any]]) -> None:
+    """Among many groups, only those that each edit disturbs most."""
+    table = Table(title, "succeeds", "others kept", box=box.SIMPLE_HEAD, show_edge=False)
+    for name, scores in groups.items():
+        kept = sorted(scores["kept"].items(), key=lambda each: each[1])[:MOST_KEPT]
+        others = ", ".join(f"{other} {share:.1%}" for other, share in kept)
+        table.add_row(Text(printable(name)), f"{scores['success']:.1%}", Text(printable(others)))
+    terminal.print(table, "")

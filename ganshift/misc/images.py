@@ -1,6 +1,8 @@
 """The one image reader, and the way between pictures and tensors."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS i
 class UnreadableImage(UserError):
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
-        self.reason = reason
+        self.path, self.reason = path, reason
 
 
 def find_images(folder: Path) -> list[str]:
@@ -33,12 +35,19 @@ def find_images(folder: Path) -> list[str]:
 
 def read_image(path: Path) -> Image.Image:
     """The picture upright, as 8-bit RGB, or RGBA where it has transparency."""
+    with opened(path) as image:
+        upright = _to_8_bits(ImageOps.exif_transpose(image))
+        return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The file as it is stored. Whatever goes wrong in decoding it becomes `UnreadableImage`."""
     try:
         with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
-            upright = _to_8_bits(ImageOps.exif_transpose(image))
-            return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+            yield image
     except UnidentifiedImageError as error:
         raise UnreadableImage(path, "it is not an image in a known format") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:

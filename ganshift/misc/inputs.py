@@ -1,15 +1,15 @@
 """Finding and reading the files that the user wants translated."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-from PIL import Image
+from typing import TypeVar
 
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError
-from ganshift.misc.images import UnreadableImage, find_images, read_image
+from ganshift.misc.images import UnreadableImage, find_images
 from ganshift.misc.naming import output_stems
 
+T = TypeVar("T")
 Files = dict[str, Path]
 """By the relative path that their outputs get, without its suffix."""
 
@@ -28,15 +28,15 @@ def find_files(path: Path, flag: str, outputs: list[Path]) -> Files:
     return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
 
 
-def read_each(files: Files, title: str) -> Iterator[tuple[str, Image.Image]]:
+def read_each(files: Files, title: str, read: Callable[[Path], T]) -> Iterator[tuple[str, T]]:
     """Skips unreadable files, unless there is nothing else."""
     skipped = 0
     with Progress(title, len(files)) as progress:
         for stem, path in files.items():
             try:
-                yield stem, read_image(path)
+                yield stem, read(path)
             except UnreadableImage as error:
                 if (skipped := skipped + 1) == len(files):
                     raise UserError(f"{error} No readable image is left. Check the files.") from error
-                log.warning(f"Skipped {path}: {error.reason}.")
+                log.warning(f"Skipped {error.path}: {error.reason}.")
             progress.advance()

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ganshift.misc.errors import UserError, did_you_mean, listing
 
@@ -10,10 +11,46 @@ Target = dict[int, int]
 """Group index to value index. Groups that are not named stay as they are."""
 
 
+NO_YES = ("no", "yes")
+DOMAIN = "domain"
+
+
+class Nickname(NamedTuple):
+    column: str
+    values: tuple[str, str] = NO_YES
+    """What the column's no and yes are called."""
+
+
+NICKNAMES = {
+    "gender": Nickname("Male", ("female", "male")),
+    "eyeglasses": Nickname("Eyeglasses"),
+    "hat": Nickname("Wearing_Hat"),
+    "bangs": Nickname("Bangs"),
+    "hair": Nickname("Bald", ("yes", "no")),
+    "earrings": Nickname("Wearing_Earrings"),
+}
+"""SMILE's names for six of CelebA's columns."""
+
+
+def same_group(first: str, second: str) -> bool:
+    """In any letter case, and by nickname or by column."""
+    columns = (NICKNAMES.get(folded(name), Nickname(name)).column for name in (first, second))
+    return len(set(map(folded, columns))) == 1
+
+
 @dataclass(frozen=True)
 class Group:
     name: str
     values: tuple[str, ...]
+
+    def other_spellings(self, value: str) -> list[str]:
+        """`hat` is `hat=yes`. `Male=yes` is `gender=male`, and the reverse."""
+        spellings = [self.name] if value == "yes" else []
+        for nickname, (column, values) in NICKNAMES.items():
+            for plain, nicked in zip(NO_YES, values, strict=True):
+                both = [f"{column}={plain}", f"{nickname}={nicked}"]
+                spellings += both if f"{self.name}={value}" in both else []
+        return spellings
 
 
 @dataclass(frozen=True)
@@ -47,16 +84,26 @@ class Groups:
         named = [(self.members[group], value) for group, value in sorted(target.items())]
         if len(self.members) == 1:
             return named[0][0].values[named[0][1]]
-        return ",".join(f"{group.name}={group.values[value]}" for group, value in named)
+        return ",".join(f"{group.name}={group.values[value]}" for group, value in named) or "all"
+
+    def index(self, name: str) -> int:
+        for same in (str.__eq__, same_group):
+            for index, group in enumerate(self.members):
+                if same(name, group.name):
+                    return index
+        names = [group.name for group in self.members]
+        raise UserError(
+            f"Unknown group '{name}'. Choose from: {listing(names, 40)}.{did_you_mean(name, names)}"
+        )
 
     def find(self, text: str) -> Target | None:
         """The one value that `text` names, with or without its group."""
-        for spell in (str, _folded):  # an exact match wins over one in another letter case
+        for spell in (str, folded):  # an exact match wins over one in another letter case
             matches = [
                 {index: value_index}
                 for index, group in enumerate(self.members)
                 for value_index, value in enumerate(group.values)
-                if spell(text) in (spell(value), spell(f"{group.name}={value}"))
+                if spell(text) in map(spell, (value, f"{group.name}={value}", *group.other_spellings(value)))
             ]
             if len(matches) == 1:
                 return matches[0]
@@ -81,5 +128,5 @@ class Groups:
         return target
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip().casefold()
+def folded(text: str) -> str:
+    return "=".join(map(str.strip, unicodedata.normalize("NFC", text).casefold().split("=")))

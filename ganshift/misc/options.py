@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ganshift import __version__
 from ganshift.misc.errors import UserError, did_you_mean
+from ganshift.misc.labels import NICKNAMES
 
 MODES = {"train": "train.Train", "test": "test.Test", "demo": "demo.Demo", "eval": "evaluate.Eval"}
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
@@ -26,12 +27,24 @@ class Flag(NamedTuple):
     help: str
 
 
+ATTRIBUTE_FLAGS = {f"--{name.upper()}": name for name in NICKNAMES}
 FLAGS = {
     "data": (
         Flag("--image_size", "data.image_size", "SIZE", "128, or 96x160 with the height first"),
         Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
         Flag("--cache_dir", "run.cache_dir", "DIR", "where decoded images are kept"),
         Flag("--num_workers", "hardware.num_workers", "N", "threads that decode images"),
+    ),
+    "attributes and masks": (
+        Flag(
+            "--attributes", "data.attributes", "A,B", "the groups; " + ", ".join(ATTRIBUTE_FLAGS) + " add one"
+        ),
+        Flag("--ALL_ATTR", "data.all_attributes", None, "use every attribute in the table"),
+        Flag("--TRAIN_MASK", "model.edits_masks", None, "edit semantic masks, and paint photos from them"),
+        Flag("--parts", "train.parts", "LIST", "train only some of editor,painter,segmenter"),
+        Flag("--MOD", "model.modulated", None, "modulated convolutions in place of AdaIN"),
+        Flag("--SPLIT_STYLE", "model.split_style", None, "shorter styles for all groups but the first"),
+        Flag("--FAN", "model.guided", None, "keep the detail of chosen classes"),
     ),
     "training": (
         Flag("--recipe", "train.recipe", "NAME", "fast (default) or stargan2"),
@@ -54,8 +67,11 @@ FLAGS = {
     "using a model": (
         Flag("--pretrained_model", "train.pretrained_model", "PATH", "a run folder, model or checkpoint"),
         Flag("--rgb_demo", "demo.input", "PATH", "the image or folder to translate"),
-        Flag("--ref_demo", "demo.reference", "PATH", "the image or folder to take styles from"),
-        Flag("--target", "demo.target", "NAME", "default: each domain in turn"),
+        Flag("--ref_demo", "demo.reference", "PATH", "styles from here; or hat=a.jpg hair=b.jpg"),
+        Flag("--sem_demo", "demo.mask", "PATH", "the inputs' masks"),
+        Flag("--rgb_label", "demo.label", "NAME", "what the inputs show"),
+        Flag("--target", "demo.target", "NAME", "dog, or hat=yes,bangs=no; default: each in turn"),
+        Flag("--crop_face", "demo.crop_face", None, "translate the face alone, and paste it back"),
         Flag("--samples", "demo.samples", "N", "random styles per input"),
         Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
         Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
@@ -93,6 +109,7 @@ FLAGS = {
 EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
 USED_BY = {
     **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
+    **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),
     **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval")),
     **dict.fromkeys(("--real", "--fake"), ("eval",)),
     "--target": ("test", "demo"),
@@ -128,6 +145,7 @@ class Command:
     assignments: list[str]
     local_rank: int | None
     world_size: int | None
+    added_attributes: Sequence[str] = ()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -147,17 +165,21 @@ def base_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--version", action="version", version=f"ganshift {__version__}")
     add("--mode", type=_mode, choices=MODES, metavar="MODE", help=", ".join(MODES))
-    add("--dataset", metavar="NAME", help="a folder, a YAML file, or shoes (default) or AFHQ")
+    add("--dataset", metavar="NAME", help="a folder, a YAML file, or a built-in name; default: shoes")
     add("--dataset_test", metavar="NAME", help="other data for test and eval")
     add("--config", action="append", default=[], metavar="FILE", help="a YAML file of settings")
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="such as loss.r1=5")
     add("--EVAL", action="store_true", help=argparse.SUPPRESS)
     add("--local_rank", type=int, help=argparse.SUPPRESS)
     add("--world_size", type=int, help=argparse.SUPPRESS)
+    for spelling, name in ATTRIBUTE_FLAGS.items():
+        add(spelling, dest="added", action="append_const", const=name, default=[], help=argparse.SUPPRESS)
     for title, flags in FLAGS.items():
         add = parser.add_argument_group(title).add_argument
         for flag in flags:
-            if flag.value:
+            if flag.name == "--ref_demo":
+                add(flag.name, dest=flag.key, action="extend", nargs="+", metavar=flag.value, help=flag.help)
+            elif flag.value:
                 add(flag.name, dest=flag.key, metavar=flag.value, help=flag.help)
             else:
                 add(flag.name, dest=flag.key, action="store_const", const=True, help=flag.help)
@@ -175,7 +197,9 @@ def parse(words: Sequence[str]) -> Command:
     flags = {flag: value for flag in EVERY_FLAG if (value := getattr(given, flag.key)) is not None}
     mode = "demo" if given.mode == "test" and getattr(given, "demo.input") else given.mode
     dataset = given.dataset if mode == "train" else given.dataset_test or given.dataset
-    return Command(mode, dataset, given.config, flags, given.set, given.local_rank, given.world_size)
+    return Command(
+        mode, dataset, given.config, flags, given.set, given.local_rank, given.world_size, given.added
+    )
 
 
 def _mode(word: str) -> str:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing
 
-VERSIONS = {"model": 1, "checkpoint": 1, "classifier": 1}
+VERSIONS = {"model": 2, "checkpoint": 2, "classifier": 1}
 HEADER_KEY = "ganshift"
 
 

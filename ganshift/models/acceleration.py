@@ -15,11 +15,11 @@ def accelerate(networks: Networks, settings: HardwareSettings) -> None:
     for module in networks.modules():
         if isinstance(module, ResidualBlock):
             module.recompute = settings.recompute
-    if settings.compile:
+    if settings.compile and "editor" in networks.shape.model.parts:
         torch._dynamo.config.recompile_limit = MOST_COMPILED_FORMS
         for network, name in (
             (networks.generator, "encode"),
-            (networks.generator, "decode"),
+            (networks.generator, "draw"),
             (networks.style_encoder, "all_heads"),
             (networks.discriminator, "all_heads"),
         ):

@@ -1,8 +1,9 @@
 """Everything that decides the networks' shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
+from ganshift.misc.classes import Classes
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
 from ganshift.misc.sizes import nominal_size, spell
@@ -13,9 +14,15 @@ class Architecture:
     groups: Groups
     image_size: tuple[int, int]
     channels: int
+    """Of photos."""
     model: ModelSettings
+    classes: Classes = field(default_factory=Classes)
 
     def __post_init__(self) -> None:
+        if self.model.guided and not self.classes.kept:
+            raise UserError("--FAN keeps the detail of chosen classes. List them in data.kept_classes.")
+        if self.model.guided and not self.through_masks and "segmenter" not in self.model.parts:
+            raise UserError("--FAN finds the kept classes in a photo with a segmenter. Add it to --parts.")
         if self.model.downsamples > self.trunk_halvings:
             raise UserError(
                 f"Images of {spell(self.image_size)} can be halved {self.trunk_halvings} times, not "
@@ -27,13 +34,42 @@ class Architecture:
         return sum(self.groups.sizes)
 
     @property
+    def through_masks(self) -> bool:
+        return self.model.edits_masks or "editor" not in self.model.parts
+
+    @property
+    def needs_given_masks(self) -> bool:
+        return self.through_masks and "segmenter" not in self.model.parts
+
+    @property
+    def planes(self) -> int:
+        """The channels of what the editor sees."""
+        return len(self.classes) if self.model.edits_masks else self.channels
+
+    @property
+    def style_dims(self) -> list[int]:
+        """Of each group's part of a style."""
+        whole = self.model.style_dim
+        short = max(1, whole // 4) if self.model.split_style else whole
+        return [short if group else whole for group in range(len(self.groups.members))]
+
+    @property
     def style_dim(self) -> int:
-        return self.model.style_dim * len(self.groups.members)
+        return sum(self.style_dims)
+
+    @property
+    def generator_halvings(self) -> int:
+        return self.model.downsamples + self.model.guided
 
     @property
     def trunk_halvings(self) -> int:
         """As many as bring the shorter side down to between 4 and 7 positions."""
         return nominal_size(self.image_size).bit_length() - 3
+
+    def editable_classes(self) -> list[list[bool]]:
+        """By group and class."""
+        listed = map(self.classes.edited_by, self.groups.members)
+        return [[not edited or each in edited for each in range(len(self.classes))] for edited in listed]
 
     def widths(self, halvings: int) -> list[int]:
         base, most = self.model.base_width, self.model.max_width

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 
-def augment(images: Tensor, draws: Tensor, chance: float) -> Tensor:
+def augment(images: Tensor, draws: Tensor, chance: float, *, recolour: bool = True) -> Tensor:
     """`draws` holds twelve uniform numbers per image."""
     if not chance:
         return images
     hits = (draws[:, :3] < chance).to(draws.dtype)
-    images = _recolour(images, hits[:, :1] * (2 * draws[:, 3:6] - 1))
+    if recolour:
+        images = _recolour(images, hits[:, :1] * (2 * draws[:, 3:6] - 1))
     images = _shift(images, hits[:, 1:2] * (2 * draws[:, 6:8] - 1) / 8)
     return _cut_out(images, draws[:, 8:10], hits[:, 2:3] / 4)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ganshift.models.convolution import convolve
-from ganshift.models.norms import SLOPE, NormAct, StyledNormAct
+from ganshift.models.norms import SLOPE, NormAct, StyledNormAct, act
 
 UNIT_VARIANCE = 1 / math.sqrt(2)
 
@@ -52,6 +52,7 @@ def _shortcut(width_in: int, width_out: int) -> nn.Module:
 class ResidualBlock(nn.Module):
     recompute = False
     """Keep only the inputs for the backward pass, and run the block again there."""
+    has_shortcut = True
 
     def main(self, x: Tensor, style: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -64,7 +65,7 @@ class ResidualBlock(nn.Module):
             main = checkpoint(self.main, x, style, use_reentrant=False, preserve_rng_state=False)
         else:
             main = self.main(x, style)
-        return (main + self.skip(x)).mul_(UNIT_VARIANCE)
+        return (main + self.skip(x)).mul_(UNIT_VARIANCE) if self.has_shortcut else main
 
 
 class PlainBlock(ResidualBlock):
@@ -84,21 +85,57 @@ class PlainBlock(ResidualBlock):
         return self.shortcut(F.avg_pool2d(x, 2) if self.halve else x)
 
 
-class StyledBlock(ResidualBlock):
-    def __init__(self, width_in: int, width_out: int, style_dim: int, *, double: bool) -> None:
+class DecoderBlock(ResidualBlock):
+    def __init__(
+        self, width_in: int, width_out: int, style_dim: int, *, double: bool, shortcut: bool = True
+    ) -> None:
         super().__init__()
-        self.double_size = double
-        self.norm1 = StyledNormAct(width_in, style_dim)
+        self.double_size, self.has_shortcut = double, shortcut
+        self.norm1 = self.styling(width_in, style_dim)
         self.conv1 = (DoublingConv if double else Conv)(width_in, width_out)
-        self.norm2 = StyledNormAct(width_out, style_dim)
+        self.norm2 = self.styling(width_out, style_dim)
         self.conv2 = Conv(width_out, width_out)
-        self.shortcut = _shortcut(width_in, width_out)
+        self.shortcut = _shortcut(width_in, width_out) if shortcut else nn.Identity()
+
+    def styling(self, width: int, style_dim: int) -> nn.Module:
+        raise NotImplementedError
+
+    def skip(self, x: Tensor) -> Tensor:
+        return F.interpolate(self.shortcut(x), scale_factor=2) if self.double_size else self.shortcut(x)
+
+
+class StyledBlock(DecoderBlock):
+    def styling(self, width: int, style_dim: int) -> nn.Module:
+        return StyledNormAct(width, style_dim)
 
     def main(self, x: Tensor, style: Tensor | None) -> Tensor:
         return self.conv2(self.norm2(self.conv1(self.norm1(x, style)), style))
 
-    def skip(self, x: Tensor) -> Tensor:
-        return F.interpolate(self.shortcut(x), scale_factor=2) if self.double_size else self.shortcut(x)
+
+class ModulatedBlock(DecoderBlock):
+    def styling(self, width: int, style_dim: int) -> nn.Module:
+        return Modulation(width, style_dim)
+
+    def main(self, x: Tensor, style: Tensor | None) -> Tensor:
+        return self.norm2(self.norm1(x, style, self.conv1), style, self.conv2)
+
+
+class Modulation(nn.Module):
+    """An activation and then a modulated, demodulated convolution (Karras et al. 2020).
+
+    Scaling the input and the output of one shared kernel equals a kernel per sample.
+    """
+
+    def __init__(self, width: int, style_dim: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.affine = nn.Linear(style_dim, width)
+
+    def forward(self, x: Tensor, style: Tensor, conv: Conv) -> Tensor:
+        scale = 1 + self.affine(style).to(self.bias.dtype)
+        power = (scale.square()[:, None] * conv.weight.square().sum((2, 3))).sum(2)
+        output = conv(act(x + self.bias[:, None, None]) * scale[..., None, None])
+        return output * (power + 1e-8).rsqrt()[..., None, None]
 
 
 class HeadLinear(nn.Module):

@@ -11,7 +11,7 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
 from ganshift.models.losses import Objectives
 from ganshift.models.networks import Networks, TranslatorNetworks
-from ganshift.models.recipes import RECIPES
+from ganshift.models.recipes import take_step
 from ganshift.models.updater import Losses, Updater
 
 
@@ -33,7 +33,7 @@ class Learner:
 
     def step(self, batch: Batch, step: int) -> Losses:
         """Steps count from 1. The losses stay on the device."""
-        updates = RECIPES[self._train.recipe](self._objectives, batch, step)
+        updates = take_step(self._objectives, self._train, batch, step)
         with torch.no_grad():
             torch._foreach_lerp_(self._averaged, self._raw, 1 - self._decay(step))
         return {f"{update}/{name}": v for update, losses in updates.items() for name, v in losses.items()}

@@ -8,8 +8,9 @@ from ganshift.config import Settings
 from ganshift.models.acceleration import uncompiled
 from ganshift.models.augment import augment
 from ganshift.models.batch import Batch
+from ganshift.models.mask_losses import mask_distance
 from ganshift.models.networks import Networks
-from ganshift.models.translation import Translation
+from ganshift.models.translation import Translation, only_edited
 from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
@@ -39,25 +40,32 @@ class Objectives:
         if r1_times:
             losses["r1"] = self.updater.slope(real_logits.mean(1), real).square().sum() / len(real) / 2
         if weights.classify:
-            losses["classify"] = self._classify(real_heads, batch.source_label)
+            losses["classify"] = self._misread(real_heads, batch.source_label).mean()
         return self._total(losses, r1=r1_times), losses
 
     def generator(self, batch: Batch, fake: Translation, step: int, *, train_encoder: bool = True) -> Outcome:
         networks, weights, target = self.networks, self.weights, batch.target_label
         heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
+        found_style = only_edited(networks.style_encoder(fake.image, target), networks, batch)
         losses = {
-            "adversarial": F.softplus(-networks.discriminator.pick(heads, target)).mean(),
-            "style": F.l1_loss(networks.style_encoder(fake.image, target), fake.style),
+            "adversarial": _over_groups(F.softplus(-networks.discriminator.pick(heads, target)), batch),
+            "style": F.l1_loss(found_style, fake.style),
             "diversity": F.l1_loss(fake.image, fake.restyled(fake.styler, 1)),
         }
         if weights.cycle:
             with torch.set_grad_enabled(train_encoder):
                 own_style = networks.style_encoder(batch.source, batch.source_label)
-            losses["cycle"] = F.l1_loss(networks.generator(fake.image, own_style), batch.source)
+            # Else the edit would leave traces of what it removes, to find its way back by.
+            start = fake.image.detach() if networks.shape.model.blend else fake.image
+            back = networks.generator(start, only_edited(own_style, networks, batch), batch.mask)
+            distance = mask_distance if networks.shape.model.edits_masks else F.l1_loss
+            losses["cycle"] = distance(back, batch.source)
         if weights.content:
-            losses["content"] = F.l1_loss(fake.image, batch.source)
+            losses["content"] = self._beyond_slack(batch, fake.image)
         if weights.classify:
-            losses["classify"] = self._classify(heads, target)
+            losses["classify"] = _over_groups(self._misread(heads, target), batch)
+        if weights.gate and fake.drawing.gate is not None:
+            losses["gate"] = F.softplus(-fake.drawing.gate - 4).mean()
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
         return self._total(losses, diversity=-fading), losses
 
@@ -69,8 +77,24 @@ class Objectives:
         return torch.stack(list(terms)).sum()
 
     def _shown(self, batch: Batch, images: Tensor, kind: int) -> Tensor:
-        return augment(images, batch.augments[:, kind], self.chance)
+        masks = self.networks.shape.model.edits_masks
+        return augment(images, batch.augments[:, kind], self.chance, recolour=not masks)
 
-    def _classify(self, heads: Tensor, label: Tensor) -> Tensor:
+    def _beyond_slack(self, batch: Batch, fake: Tensor) -> Tensor:
+        moved = (fake - batch.source).abs().mean((1, 2, 3))
+        to_others = (batch.references - batch.source[:, None]).abs().mean((1, 2, 3, 4))
+        return (moved - self.weights.content_slack * to_others).relu().mean()
+
+    def _misread(self, heads: Tensor, label: Tensor) -> Tensor:
+        """The cross-entropy over each group's heads: (samples, groups)."""
         groups = heads[:, :, 0].split(self.networks.shape.groups.sizes, dim=1)
-        return torch.stack(list(map(F.cross_entropy, groups, label.T))).mean()
+        return torch.stack(
+            [F.cross_entropy(*each, reduction="none") for each in zip(groups, label.T, strict=True)], 1
+        )
+
+
+def _over_groups(losses: Tensor, batch: Batch) -> Tensor:
+    """Half the mean over all groups and half over the edited ones, which many groups would drown."""
+    if batch.edited is None:
+        return losses.mean()
+    return (losses.mean() + ((losses * batch.edited).sum(1) / batch.edited.sum(1)).mean()) / 2

@@ -1,4 +1,7 @@
-"""The four networks. Images lie in [-1, 1]; labels are (batch, groups) value indices."""
+"""The networks that read styles and judge images, and all networks together.
+
+Labels are (batch, groups) value indices.
+"""
 
 import math
 from itertools import accumulate, pairwise
@@ -7,43 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import (
-    Conv,
-    HeadLinear,
-    PlainBlock,
-    StyledBlock,
-)
-from ganshift.models.norms import NormAct, act
+from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
+from ganshift.models.generator import Generator
+from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
+from ganshift.models.norms import act
 
-
-class Generator(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__()
-        widths = shape.widths(shape.model.downsamples)
-        blocks = [(outer, inner, True) for outer, inner in pairwise(widths)]
-        blocks += [(widths[-1], widths[-1], False)] * shape.model.bottlenecks
-        self.stem = Conv(shape.channels, widths[0])
-        self.encoder = nn.Sequential(
-            *(PlainBlock(outer, inner, halve=resize, normalise=True) for outer, inner, resize in blocks)
-        )
-        self.decoder = nn.ModuleList(
-            StyledBlock(inner, outer, shape.style_dim, double=resize)
-            for outer, inner, resize in reversed(blocks)
-        )
-        self.last_norm = NormAct(widths[0])
-        self.to_image = nn.Conv2d(widths[0], shape.channels, 1)
-
-    def encode(self, image: Tensor) -> Tensor:
-        """The content, which does not depend on the style and so can serve several."""
-        return self.encoder(self.stem(image))
-
-    def decode(self, content: Tensor, style: Tensor) -> Tensor:
-        for block in self.decoder:
-            content = block(content, style)
-        return self.to_image(self.last_norm(content))
-
-    def forward(self, image: Tensor, style: Tensor) -> Tensor:
-        return self.decode(self.encode(image), style)
+PART_OF = {
+    **dict.fromkeys(("generator", "mapping", "style_encoder", "discriminator"), "editor"),
+    **dict.fromkeys(("painter", "paint_critic"), "painter"),
+    "segmenter": "segmenter",
+}
 
 
 class PickHeads(nn.Module):
@@ -53,12 +29,16 @@ class PickHeads(nn.Module):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
+        self.lengths = shape.style_dims if shape.model.split_style else None
         first_heads = [0, *accumulate(shape.groups.sizes[:-1])]
         self.register_buffer("first_heads", torch.tensor(first_heads), persistent=False)
 
     def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
         heads = (label + self.first_heads)[:, :, None].expand(-1, -1, outputs.shape[2])
-        return outputs.gather(1, heads).flatten(1)
+        picked = outputs.gather(1, heads)
+        if self.lengths:
+            return torch.cat([picked[:, group, :length] for group, length in enumerate(self.lengths)], 1)
+        return picked.flatten(1)
 
 
 class Mapping(nn.Module):
@@ -84,7 +64,7 @@ class ImageReader(nn.Module):
     def __init__(self, shape: Architecture, outputs: int) -> None:
         super().__init__()
         widths = shape.widths(shape.trunk_halvings)
-        self.stem = Conv(shape.channels, widths[0], bias=True)
+        self.stem = Conv(shape.planes, widths[0], bias=True)
         self.blocks = nn.Sequential(
             *(PlainBlock(*pair, halve=True, normalise=False) for pair in pairwise(widths))
         )
@@ -101,14 +81,19 @@ class ImageReader(nn.Module):
 
 
 class TranslatorNetworks(nn.Module):
-    """The three networks that translate, and that a model file holds."""
+    """What a model file holds. Only the parts that `shape` names exist."""
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
-        self.generator = Generator(shape)
-        self.mapping = Mapping(shape)
-        self.style_encoder = ImageReader(shape, shape.model.style_dim)
+        if "editor" in shape.model.parts:
+            self.generator = Generator(shape)
+            self.mapping = Mapping(shape)
+            self.style_encoder = ImageReader(shape, shape.model.style_dim)
+        if "painter" in shape.model.parts:
+            self.painter = Painter(shape)
+        if "segmenter" in shape.model.parts:
+            self.segmenter = Segmenter(shape)
 
 
 class Networks(TranslatorNetworks):
@@ -116,7 +101,10 @@ class Networks(TranslatorNetworks):
 
     def __init__(self, shape: Architecture, seed: int) -> None:
         super().__init__(shape)
-        self.discriminator = ImageReader(shape, 1)
+        if "editor" in shape.model.parts:
+            self.discriminator = ImageReader(shape, 1)
+        if "painter" in shape.model.parts:
+            self.paint_critic = PaintCritic(shape)
         initialise(self, seed)
 
 

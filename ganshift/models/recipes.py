@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+from ganshift.config import TrainSettings
 from ganshift.models.batch import Batch
 from ganshift.models.losses import Objectives
+from ganshift.models.mask_losses import critic_loss, painter_loss, segmenter_loss
 from ganshift.models.translation import (
     SharedTranslation,
     Translation,
@@ -56,3 +58,15 @@ def stargan2(objectives: Objectives, batch: Batch, step: int) -> dict[str, Losse
 
 
 RECIPES: dict[str, Recipe] = {"fast": fast, "stargan2": stargan2}
+
+
+def take_step(objectives: Objectives, train: TrainSettings, batch: Batch, step: int) -> dict[str, Losses]:
+    """The updates of each part that learns. The parts share the batch and nothing else."""
+    networks, update, weights = objectives.networks, objectives.updater.update, objectives.weights
+    losses = RECIPES[train.recipe](objectives, batch, step) if "editor" in train.parts else {}
+    if "painter" in train.parts:
+        losses["paint_critic"] = update(["paint_critic"], batch, lambda part: critic_loss(networks, part))
+        losses["painter"] = update(["painter"], batch, lambda part: painter_loss(networks, part, weights))
+    if "segmenter" in train.parts:
+        losses["segmenter"] = update(["segmenter"], batch, lambda part: segmenter_loss(networks, part))
+    return losses

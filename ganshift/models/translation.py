@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ganshift.models.batch import Batch
+from ganshift.models.generator import decided
 from ganshift.models.networks import Networks
 
 Styler = Callable[[Networks, Batch, int], Tensor]
@@ -32,17 +33,29 @@ def mixed_style(networks: Networks, batch: Batch, which: int) -> Tensor:
     return style
 
 
+def only_edited(style: Tensor, networks: Networks, batch: Batch) -> Tensor:
+    """Zeros are the style of a group that stays as it is."""
+    if batch.edited is None:
+        return style
+    parts = style.split(networks.shape.style_dims, 1)
+    return torch.cat([part * batch.edited[:, group, None] for group, part in enumerate(parts)], 1)
+
+
 class Translation:
     def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
         self._networks, self._batch, self.styler = networks, batch, styler
-        self._content = networks.generator.encode(batch.source)
-        self.style = styler(networks, batch, 0)
-        self.image = networks.generator.decode(self._content, self.style)
+        self._content = networks.generator.encode(batch.source, batch.mask)
+        self.style = only_edited(styler(networks, batch, 0), networks, batch)
+        self.drawing = networks.generator.draw(self._content, self.style)
+        self.image = self._finished(self.drawing.image)
 
     @torch.no_grad()
     def restyled(self, styler: Styler, which: int) -> Tensor:
-        style = styler(self._networks, self._batch, which)
-        return self._networks.generator.decode(self._content, style)
+        style = only_edited(styler(self._networks, self._batch, which), self._networks, self._batch)
+        return self._finished(self._networks.generator.decode(self._content, style))
+
+    def _finished(self, image: Tensor) -> Tensor:
+        return decided(image) if self._networks.shape.model.edits_masks else image
 
 
 class SharedTranslation:

@@ -46,7 +46,8 @@ class Updater:
         """Moves the named networks one step, and gives the losses over the global batch."""
         parameters: list[Tensor] = [p for name in names for p in getattr(self._networks, name).parameters()]
         # A compiled backward pass computes every gradient that could be asked for, wanted or not.
-        self._networks.discriminator.requires_grad_("discriminator" in names)
+        if "discriminator" in self.optimisers:
+            self._networks.discriminator.requires_grad_("discriminator" in names)
         losses = self._backward_within_memory(parameters, batch, objective)
         self.votes = self._hardware.upload(torch.tensor(self.cast_votes(), dtype=self._hardware.dtype))
         gradients = [each.grad for each in parameters if each.grad is not None]

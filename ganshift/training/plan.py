@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ganshift.config import LOCK_VERSION, Settings, nest
+from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
 from ganshift.datasets.defaults import BY_RECIPE, device_defaults
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
@@ -12,7 +12,7 @@ from ganshift.misc.yaml_file import to_yaml
 
 LOCKED_SECTIONS = ("data", "model", "train", "loss")
 # Places and names may change. What counts is the content, which is compared by itself.
-PLACES = ("data.root", "data.builtin", "data.name", "data.source", "train.pretrained_model")
+PLACES = (*(f"data.{key}" for key in DATA_PLACES), "data.name", "data.source", "train.pretrained_model")
 SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every")
 ROUNDING = ("hardware.precision", "hardware.accumulate", "hardware.deterministic", "hardware.tf32")
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
-from ganshift.models.translator import Translator
+from ganshift.models.mask_translator import photo_translator
 from ganshift.showcase import held_out_sheet
 from ganshift.training.start import Run
 from ganshift.training.watching import Watcher
@@ -15,8 +15,8 @@ from ganshift.training.watching import Watcher
 class Reporter:
     def __init__(self, run: Run, progress: Progress) -> None:
         self._run, self._progress = run, progress
-        self._translator = Translator(run.state.learner.average, run.hardware.without_autocast())
-        self._watcher = Watcher(run, self._translator) if run.settings.eval.every else None
+        self._translator = photo_translator(run.state.learner.average, run.hardware.without_autocast())
+        self._watcher = Watcher(run) if run.settings.eval.every else None
         self._logger: Logger | None = None
         self._seconds, self._steps = 0.0, 0
 

@@ -3,11 +3,10 @@
 Rank 0 reads the run folder and tells the others, so machines need not share a disk.
 """
 
-import json
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -19,11 +18,10 @@ from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest, write_text
 from ganshift.misc.hardware import Hardware
-from ganshift.misc.labels import Groups
 from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import Stored
 from ganshift.models.learner import Learner
-from ganshift.models.model_file import model_header
+from ganshift.models.model_file import described_by
 from ganshift.training import plan
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import TrainState, saved_files, saved_settings
@@ -67,7 +65,7 @@ def _prepare(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proc
     earlier = saved_settings(checkpoint) if checkpoint else inherited_settings(start) if start else {}
 
     loader = get_loader(plan.resolve(asked, earlier, group.size, hardware.device.type != "cpu"), hardware)
-    settings, files = loader.settings, loader.dataset.train.digests()
+    settings, files = loader.settings, loader.dataset.training_files()
     state = TrainState(settings, Learner(loader.shape, settings, hardware, group), files)
     _require_agreement(state, group)
     if checkpoint:
@@ -112,10 +110,10 @@ def _check_resume(checkpoint: Stored, state: TrainState) -> None:
         and load_start(origin).identity != checkpoint.header["training"]["started_from"]
     ):
         changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
-    header = json.loads(json.dumps(model_header(shape, settings.data, 0)))
-    fits = all(header[key] == checkpoint.header[key] for key in ("groups", "architecture", "preprocessing"))
-    if (known := Groups.of(checkpoint.header["groups"])) != shape.groups:
-        changes.insert(0, f"domains: {listing(known.names)} → {listing(shape.groups.names)}")
+    _, saved = described_by(checkpoint.header)
+    fits = replace(saved, classes=shape.classes) == shape and saved.classes.names == shape.classes.names
+    if saved.groups != shape.groups:
+        changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(shape.groups.names)}")
     plan.accept_changes(changes, settings, fits)
 
 
@@ -140,6 +138,8 @@ def _announce(run: Run) -> None:
     log.info(f"Data:     {data.name}, {run.loader.dataset.describe()}")
     log.info(f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}")
     log.info(f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings")
+    if model.parts != ("editor",) or model.edits_masks:
+        log.info(f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes")
     log.info(f"Training: {train.recipe}, {train.steps} steps, batch {train.batch_size}, lr {train.lr:g}")
     log.info(f"Device:   {run.hardware.describe()}{workers}")
     log.info(

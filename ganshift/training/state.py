@@ -97,7 +97,8 @@ class TrainState:
 
 
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
-    return checkpoint.header["training"]["settings"]
+    """A setting that is newer than the checkpoint has the default under which runs behave as before."""
+    return locked(Settings()) | checkpoint.header["training"]["settings"]
 
 
 def saved_files(checkpoint: Stored) -> dict[str, str]:

@@ -24,7 +24,8 @@ def load_start(path: Path) -> Model:
 def inherited_settings(model: Model) -> dict[str, Any]:
     """Defaults under which the most weights fit."""
     shape = model.networks.shape
-    sizes = {f"model.{key}": value for key, value in shape.model.model_dump().items()}
+    of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend"}
+    sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
     return {"data.image_size": shape.image_size, **sizes}
 
 

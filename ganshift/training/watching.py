@@ -3,6 +3,7 @@
 from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.judge import make_judge
+from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.console import log
@@ -18,22 +19,39 @@ SETTLING_STEPS = 500  # before this, every model looks broken
 
 
 class Watcher:
-    def __init__(self, run: Run, translator: Translator) -> None:
-        self._run, self._translator = run, translator
-        settings, state = run.settings, run.state
-        state.classifier = state.classifier or run.group.from_leader(lambda: dataset_classifier(settings))
-        judge = make_judge(state.classifier, settings, run.hardware.device)
-        self._features = judge.extractor.weights
-        self._scorer = Scorer(
-            run.loader.dataset, judge, QUICK, cache_folder(settings.run.cache_dir), run.group
-        )
+    def __init__(self, run: Run) -> None:
+        self._run, self._hardware = run, run.hardware.without_autocast()
         self._said: set[str] = set()
+        self._scorer = self._editors_scorer() if "editor" in run.settings.model.parts else None
 
     def evaluate(self) -> dict[str, float]:
         """Every worker takes part."""
         run = self._run
         require_finite(run)
-        report = self._scorer.score(self._translator, quietly=True)
+        of_masks = mask_scores(
+            run.state.learner.average, run.loader.dataset, QUICK.sources, self._hardware, run.group
+        )
+        scores = {f"eval/{name}": value for name, value in of_masks.items()}
+        if self._scorer:
+            scores |= self._score_editor(self._scorer)
+        if run.state.step:
+            self._keep_if_best(*self._cost(scores))
+        return scores
+
+    def _editors_scorer(self) -> Scorer:
+        run, settings, state = self._run, self._run.settings, self._run.state
+        of_masks = settings.model.edits_masks
+        state.classifier = state.classifier or run.group.from_leader(
+            lambda: dataset_classifier(settings, of_masks=of_masks)
+        )
+        judge = make_judge(state.classifier, settings, run.hardware.device)
+        dataset = run.loader.dataset.of_masks() if of_masks else run.loader.dataset
+        return Scorer(dataset, judge, QUICK, cache_folder(settings.run.cache_dir), run.group)
+
+    def _score_editor(self, scorer: Scorer) -> dict[str, float]:
+        run = self._run
+        translator = Translator(run.state.learner.average, self._hardware)
+        report = scorer.score(translator, quietly=True)
         scores = {
             f"eval_{kind}/{name}": value
             for kind in KINDS
@@ -42,7 +60,7 @@ class Watcher:
         }
         scores["eval/classifier_accuracy"] = report["classifier_accuracy"]
         warnings = report["warnings"]
-        if (share := overfit_share(run.state.learner.networks, run.loader.dataset, run.hardware)) is not None:
+        if (share := overfit_share(run.state.learner.networks, scorer.dataset, translator)) is not None:
             scores["eval/overfit"] = share
         if run.state.step >= SETTLING_STEPS:
             warnings += [text for kind in KINDS for text in diagnosis.diagnose(report[kind]["mean"])]
@@ -51,16 +69,18 @@ class Watcher:
             if text not in self._said:
                 self._said.add(text)
                 log.warning(text)
-        if run.state.step:
-            self._keep_if_best(scores)
         return scores
 
-    def _keep_if_best(self, scores: dict[str, float]) -> None:
+    def _cost(self, scores: dict[str, float]) -> tuple[float, str]:
         """By KID, which needs the fewest images; by accuracy where there are too few even for that."""
-        run, best = self._run, self._run.state.best
+        if not self._scorer or "editor" not in self._run.settings.train.parts:
+            return scores.get("eval/painter_l1", 0) - scores.get("eval/segmenter_miou", 0), "masks"
         name, sign = ("kid", 1) if "eval_latent/kid" in scores else ("accuracy", -1)
         cost = sign * sum(scores[f"eval_{kind}/{name}"] for kind in KINDS) / len(KINDS)
-        measure = f"{name} in {self._features}"
+        return cost, f"{name} in {self._scorer.judge.extractor.weights}"
+
+    def _keep_if_best(self, cost: float, measure: str) -> None:
+        run, best = self._run, self._run.state.best
         if best and best.measure == measure and best.cost <= cost:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)
         else:

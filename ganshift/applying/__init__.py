@@ -1,0 +1,1 @@
+"""What applying a model to the user's files takes, around the translator."""

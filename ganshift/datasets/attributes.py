@@ -1,0 +1,145 @@
+"""Labels from a table, and the partition file that goes with one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.labels import NICKNAMES, NO_YES, Group, folded
+from ganshift.misc.matching import IMAGE_SUFFIX, Matcher
+from ganshift.misc.table_file import Row, Table, read_table
+
+MOST_VALUES, MOST_VALUES_UNASKED = 1000, 100
+TRUTHS = {
+    **dict.fromkeys(("1", "+1", "1.0", "1,0", "1.00", "yes", "y", "true"), "yes"),
+    **dict.fromkeys(("0", "-1", "\N{MINUS SIGN}1", "0.0", "-1.0", "0,0", "-1,0", "no", "n", "false"), "no"),
+}
+TRAINING, VALIDATION, TEST = range(3)
+SPLITS = {
+    **dict.fromkeys(("0", "train", "training"), TRAINING),
+    **dict.fromkeys(("1", "val", "valid", "validation"), VALIDATION),
+    **dict.fromkeys(("2", "test"), TEST),
+}
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    group: Group
+    values: np.ndarray
+    """A value's index for each image, or `UNLABELLED`."""
+
+    @classmethod
+    def of(cls, name: str, words: Sequence[str | None]) -> "Column":
+        values = sorted({word for word in words if word is not None})
+        if len(values) == 1 or len(values) > MOST_VALUES:
+            raise UserError(
+                f"The group '{name}' has {len(values)} value(s) among the images ({listing(values, 3)}), "
+                f"and it needs 2 to {MOST_VALUES}. Choose other --attributes."
+            )
+        indices = {value: index for index, value in enumerate(values)}
+        found = [UNLABELLED if word is None else indices[word] for word in words]
+        return cls(Group(name, tuple(values)), np.array(found, np.int64))
+
+
+class AttributeTable:
+    def __init__(self, path: Path, images: Sequence[str], quietly: bool) -> None:
+        self._table, self._images = read_table(path), len(images)
+        self._key, self._rows = _join(self._table, images, quietly)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for at, name in enumerate(self._table.columns) if name and at != self._key]
+
+    def is_label(self, name: str) -> bool:
+        """Not a measurement, a remark or a constant."""
+        at = self._table.columns.index(name)
+        distinct = len({row.cells[at] for _, row in self._rows})
+        return 2 <= distinct <= min(MOST_VALUES_UNASKED, len(self._rows) / 3)
+
+    def find(self, name: str) -> str | None:
+        """The column that `name` means."""
+        meant = (name, NICKNAMES[folded(name)].column) if folded(name) in NICKNAMES else (name,)
+        found = (each for wanted in meant for each in self.names if folded(each) == folded(wanted))
+        return name if name in self.names else next(found, None)
+
+    def column(self, asked: str) -> Column:
+        name = self.find(asked) or asked
+        if self._table.columns.count(name) > 1:
+            raise UserError(f"{self._table.path} has two columns named '{name}'. Rename one.")
+        at = self._table.columns.index(name)
+        meanings = _meanings([row.cells[at] for _, row in self._rows])
+        if folded(name) != folded(asked) or (asked in NICKNAMES and name == NICKNAMES[asked].column):
+            name = folded(asked)
+            renamed = dict(zip(NO_YES, NICKNAMES[name].values, strict=True))
+            meanings = {cell: renamed.get(value, value) for cell, value in meanings.items()}
+        words: list[str | None] = [None] * self._images
+        for image, row in self._rows:
+            if not (value := meanings[row.cells[at]]):
+                raise self._table.error(
+                    row, f"the cell under '{name}' is empty. Fill it in, or remove the row."
+                )
+            if words[image] not in (None, value):
+                raise self._table.error(
+                    row,
+                    f"{row.cells[self._key]} has {name}={value} here and {words[image]} above. Keep one row.",
+                )
+            words[image] = value
+        return Column.of(name, words)
+
+
+def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
+    """`TRAINING`, `VALIDATION` or `TEST` for each image. One that is not listed is for training."""
+    table = read_table(path, header=False)
+    splits = np.full(len(images), TRAINING)
+    key, rows = _join(table, images, quietly=True)
+    for image, row in rows:
+        word = row.cells[0 if key == len(row.cells) - 1 else -1]
+        if folded(word) not in SPLITS:
+            raise table.error(row, f"'{word}' is none of 0 or train, 1 or val, 2 or test.")
+        splits[image] = SPLITS[folded(word)]
+    return splits
+
+
+def _meanings(cells: list[str]) -> dict[str, str]:
+    """Cells that differ only in letter case are one value."""
+    spellings: dict[str, str] = {}
+    meanings = {cell: spellings.setdefault(folded(cell), cell) for cell in sorted(set(cells), reverse=True)}
+    three_way = {"-1", "0", "1"} <= spellings.keys()
+    if spellings.keys() <= {*TRUTHS, ""} and not three_way:
+        return {cell: TRUTHS.get(folded(cell), "") for cell in meanings}
+    return meanings
+
+
+def _join(table: Table, images: Sequence[str], quietly: bool) -> tuple[int, list[tuple[int, Row]]]:
+    """The column of file names, and each row with the index of its image."""
+    matcher, sample = Matcher(images), table.rows[:: max(1, len(table.rows) // 100)]
+
+    def fitness(at: int) -> tuple[int, int, bool]:
+        """Row numbers can look like the stems of numbered files, so a suffix and a heading count too."""
+        names = {row.cells[at] for row in sample}
+        suffixed = sum(bool(IMAGE_SUFFIX.search(name)) for name in names)
+        return suffixed, sum(bool(matcher.find(name)) for name in names), bool(table.columns[at])
+
+    key = max(range(len(table.columns)), key=fitness)
+    joined, strays = [], []
+    for row in table.rows:
+        found = matcher.find(row.cells[key])
+        if len(found) > 1:
+            candidates = listing([images[each] for each in found], 3)
+            raise table.error(row, f"'{row.cells[key]}' could be any of {candidates}. Write its whole path.")
+        if found:
+            joined.append((found[0], row))
+        else:
+            strays.append(row.cells[key])
+    if not joined:
+        raise UserError(
+            f"No row of {table.path} names an image: it has {listing(strays, 3)}, and the folder has "
+            f"{listing(images, 3)}. Check that the two belong together."
+        )
+    if strays and not quietly:
+        log.warning(f"{len(strays)} row(s) of {table.path} have no image: {listing(strays, 5)}.")
+    return key, joined

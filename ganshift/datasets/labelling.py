@@ -1,0 +1,112 @@
+"""Which images a data set has, and where each group's labels come from: folders, a table or masks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ganshift.config import Settings
+from ganshift.datasets import folders
+from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
+from ganshift.datasets.cache import ImageCache, open_mask_cache
+from ganshift.misc.classes import Classes
+from ganshift.misc.errors import UserError, did_you_mean, listing
+from ganshift.misc.labels import DOMAIN, NO_YES, folded, same_group
+from ganshift.misc.masks import pair_masks
+
+MOST_GROUPS_UNASKED = 8
+
+
+@dataclass
+class Labelling:
+    """Each source is read only when a group or a network needs it."""
+
+    root: Path
+    settings: Settings
+    quietly: bool
+
+    def __post_init__(self) -> None:
+        data = self.settings.data
+        labelled_elsewhere = data.labels or data.mask_groups or "editor" not in self.settings.model.parts
+        by_folder = DOMAIN in map(folded, data.attributes) or not labelled_elsewhere
+        self._entries = folders.scan(self.root) if by_folder else folders.scan_without_domains(self.root)
+        self._names = [DOMAIN] * by_folder
+        self.paths = [entry.path for entry in self._entries]
+        self.uses_masks = self.settings.needs_masks
+
+    def columns(self) -> list[Column]:
+        if "editor" not in self.settings.model.parts:
+            return []
+        names = self._wanted()
+        columns = [
+            self._column(name)
+            for at, name in enumerate(names)
+            if not any(same_group(name, earlier) for earlier in names[:at])
+        ]
+        if not columns:
+            raise UserError(
+                f"No column of {self.settings.data.labels} holds labels. Name one with --attributes."
+            )
+        return columns
+
+    def splits(self) -> np.ndarray:
+        """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""
+        if not (partition := self.settings.data.partition):
+            return np.array([VALIDATION if entry.held_out else TRAINING for entry in self._entries])
+        splits = read_partition(partition, self.paths)
+        return splits if VALIDATION in splits else np.where(splits == TEST, VALIDATION, splits)
+
+    @cached_property
+    def masks(self) -> ImageCache:
+        data, classes = self.settings.data, Classes.of(self.settings.data)
+        if not data.masks or len(classes) < 2:
+            raise UserError(
+                "This needs semantic masks. In the data set's YAML, name their folder in data.masks and "
+                "their classes in data.classes (docs/attributes-and-masks.md)."
+            )
+        if not data.masks.is_dir():
+            raise UserError(f"There is no mask folder {data.masks}. {data.source or 'Check data.masks.'}")
+        files = pair_masks(data.masks, self.paths, classes, data.image_ending, data.mask_ending)
+        if not any(files):
+            raise UserError(
+                f"No mask in {data.masks} has the stem of an image, such as {self.paths[0]}. "
+                "If the stems end differently, set data.image_ending and data.mask_ending."
+            )
+        return open_mask_cache([self.root / path for path in self.paths], files, classes, self.settings)
+
+    @cached_property
+    def _table(self) -> AttributeTable | None:
+        data = self.settings.data
+        if data.labels and not data.labels.exists() and data.source:
+            raise UserError(f"There is no table {data.labels}. {data.source}")
+        return AttributeTable(data.labels, self.paths, self.quietly) if data.labels else None
+
+    def _wanted(self) -> list[str]:
+        data = self.settings.data
+        named = list(data.attributes or (() if data.all_attributes else data.usual_attributes))
+        if named and not data.all_attributes:
+            return named
+        in_table = filter(self._table.is_label, self._table.names) if self._table else ()
+        every = [*self._names, *in_table, *data.mask_groups]
+        if len(every) > MOST_GROUPS_UNASKED and not data.all_attributes:
+            raise UserError(
+                f"Choose groups with --attributes, or pass --ALL_ATTR. There are: {listing(every, 50)}."
+            )
+        return named + every
+
+    def _column(self, name: str) -> Column:
+        data = self.settings.data
+        if folded(name) in self._names:
+            return Column.of(DOMAIN, [entry.domain for entry in self._entries])
+        if self._table and self._table.find(name):
+            return self._table.column(name)
+        for group, class_names in data.mask_groups.items():
+            if same_group(name, group):
+                self.uses_masks = True
+                bits = sum(1 << index for index in set(Classes.of(data).indices(class_names, "mask_groups")))
+                words = [None if row.problem else NO_YES[bool(row.classes & bits)] for row in self.masks.rows]
+                return Column.of(group, words)
+        known = [*self._names, *(self._table.names if self._table else ()), *data.mask_groups]
+        hint = did_you_mean(name, known) or ("" if self._table else " Name a table in data.labels.")
+        raise UserError(f"There is no attribute '{name}'. Choose from: {listing(known, 50)}.{hint}")

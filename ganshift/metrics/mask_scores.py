@@ -1,0 +1,73 @@
+"""Mean intersection over union, for each part of a model that makes or reads masks."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.shares import in_parts
+from ganshift.models.mask_translator import MaskTranslator
+from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.translator import Translator
+
+IMAGES_AT_ONCE = 8
+
+
+def mask_scores(
+    networks: TranslatorNetworks, dataset: Dataset, most: int, hardware: Hardware, group: ProcessGroup
+) -> dict[str, float]:
+    """On up to `most` held-out images. Every worker must call it."""
+    images, parts = dataset.held_out, networks.shape.model.parts
+    if not images.mask_cache:
+        return {}
+    editor, pipeline = Translator(networks, hardware), MaskTranslator(networks, hardware)
+
+    def measure(chunk: np.ndarray) -> dict[str, np.ndarray]:
+        photos, masks = images.pixels(chunk), images.masks(chunk).long()
+        found, sums = {}, {}
+        if "segmenter" in parts:
+            found["segmenter_miou"] = pipeline.segment(photos)
+        if "painter" in parts:
+            painted = pipeline.repaint(photos, masks)
+            sums["painter_l1"] = (
+                (painted.double() - pipeline.as_seen(photos)).abs().mean((1, 2, 3)).sum().numpy()
+            )
+            if "segmenter" in parts:
+                found["painter_miou"] = pipeline.segment(painted)
+        if "editor" in parts and networks.shape.model.edits_masks:
+            found["editor_miou"] = torch.cat(
+                [_round_trip(editor, dataset.of_masks().held_out, at) for at in chunk]
+            )
+        return sums | {name: _confusion(masks, each, len(dataset.classes)) for name, each in found.items()}
+
+    indices = np.linspace(0, len(images) - 1, min(most, len(images))).astype(int)
+    measured = group.map(measure, in_parts(indices, IMAGES_AT_ONCE))
+    totals = {name: np.sum([each[name] for each in measured], axis=0) for name in measured[0]}
+    return {
+        name: mean_iou(total) if total.ndim else float(total) / 255 / len(indices)
+        for name, total in totals.items()
+    }
+
+
+def mean_iou(confusion: np.ndarray) -> float:
+    """Over the classes that are there or are found."""
+    both = confusion.diagonal()
+    either = confusion.sum(0) + confusion.sum(1) - both
+    return float((both[either > 0] / either[either > 0]).mean())
+
+
+def _confusion(true: Tensor, found: Tensor, classes: int) -> np.ndarray:
+    return torch.bincount((true * classes + found).flatten(), minlength=classes**2).view(classes, -1).numpy()
+
+
+def _round_trip(editor: Translator, masks: Images, index: int) -> Tensor:
+    """One group goes to its next value, and comes back with the mask itself as the reference."""
+    group = index % len(editor.groups.members)
+    own, pixels = int(masks.labels[index, group]), masks.pixels(np.array([index]))
+    away = editor.random_style({group: (own + 1) % editor.groups.sizes[group]}, 0, index)
+    (there,) = editor.translate_pixels(pixels, [away.vector[None]])
+    (back,) = editor.edit(there, [editor.reference_vectors(pixels, {group: own})])
+    assert back.masks
+    return back.masks[1]

@@ -1,0 +1,133 @@
+"""The one reader of tables: CelebA's text files, CSV and TSV, as people save them."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError
+
+MOST_BYTES = 200_000_000  # CelebA's 202,599 rows of 40 columns take 27 MB
+SEPARATORS = ("\t", ";", ",", " ")
+SAMPLE_ROWS = 200
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+
+    def error(self, row: Row, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {row.line}: {problem}")
+
+
+def read_table(path: Path, *, header: bool = True) -> Table:
+    """With `header`, lines above the header are passed over: a title, or a count of the rows."""
+    text = _read_text(path)
+    separator, width = _layout(text, path)
+    rows = list(_rows(text, separator, path))
+    if not header:
+        return _checked(Table(path, [""] * width, [row for row in rows if len(row.cells) > 1]))
+    # CelebA's header has no cell above the file names.
+    widths = (width, width - 1) if separator == " " else (width,)
+    start = next(
+        (
+            at
+            for at, row in enumerate(rows)
+            if len(row.cells) in widths and not _is_title(row, rows[at + 1 : at + 3])
+        ),
+        0,
+    )
+    columns = [""] * (width - len(rows[start].cells)) + rows[start].cells
+    table = _checked(Table(path, columns, rows[start + 1 :]))
+    for line, (first, *rest) in rows[:start]:
+        if first.isdecimal() and not rest and first.lstrip("0") != str(len(table.rows)):
+            log.warning(f"{path}, line {line} announces {first} rows, but there are {len(table.rows)}.")
+    return table
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"There is no table {path}. Check the path.")
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} is larger than the limit for a table, {MOST_BYTES // 10**6} MB.")
+    content = path.read_bytes()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    if re.match(r"\s*<(!doctype|html|head|\?xml)", text, re.IGNORECASE):
+        raise UserError(f"{path}, line 1: this is a web page, not a table. Download the file again.")
+    if "\0" in text:
+        raise UserError(f"{path}, line 1: this is not text. Save the table as CSV in UTF-8.")
+    return text
+
+
+def _rows(text: str, separator: str, path: Path) -> Iterator[Row]:
+    """Without empty rows, and without the empty cells that end a row."""
+    lines = (
+        line.replace("\t", " ") if separator == " " else line for line in io.StringIO(text, newline=None)
+    )
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed."
+        ) from error
+
+
+def _layout(text: str, path: Path) -> tuple[str, int]:
+    """The separator and the number of columns. `csv.Sniffer` is misled by titles and by aligned spaces."""
+    for separator in SEPARATORS:
+        sample = list(islice(_rows(text, separator, path), SAMPLE_ROWS))
+        widths = Counter(len(row.cells) for row in reversed(sample) if len(row.cells) > 1)
+        if widths.total() > 1 and widths.total() >= len(sample) / 2:
+            usual = widths.most_common(1)[0][0]
+            # A header is wider than rows whose last cells are empty.
+            return separator, usual if separator == " " else max(
+                usual, *(len(row.cells) for row in sample[:5])
+            )
+    raise UserError(
+        f"{path}, line 1: this is not a table. It needs a row per image, and two or more columns "
+        "with commas, semicolons, tabs or spaces between them."
+    )
+
+
+def _is_title(row: Row, below: list[Row]) -> bool:
+    """A count, or words above a row that looks no more like data than they do."""
+    if len(row.cells) == 1 and row.cells[0].isdecimal():
+        return True
+    has_numbers = [any(re.fullmatch(r"-?\d+|.*\.\w{3,4}", cell) for cell in each.cells) for each in below]
+    return has_numbers == [False, True] and len(below[0].cells) >= len(below[1].cells) - 1
+
+
+def _checked(table: Table) -> Table:
+    if not table.rows:
+        raise UserError(f"{table.path}, line 1: the table has a header but no rows.")
+    for row in table.rows:
+        if len(row.cells) > len(table.columns):
+            raise table.error(row, f"{len(row.cells)} cells stand under {len(table.columns)} columns.")
+        row.cells.extend([""] * (len(table.columns) - len(row.cells)))
+    return table

@@ -1,0 +1,108 @@
+"""The generator: an image and a style to an image. Images are photos in [-1, 1], or one-hot masks."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.blocks import Conv, ModulatedBlock, PlainBlock, StyledBlock
+from ganshift.models.norms import NormAct
+
+GUIDED_HALVINGS = 3
+SOURCE_LEAD = 3.0  # the logit by which a pixel's own class starts ahead
+
+
+class Content(NamedTuple):
+    """All that does not depend on the style, and so can serve several."""
+
+    source: Tensor
+    features: Tensor
+    details: dict[int, Tensor]
+    """What passes the bottleneck, by the index of the decoder's block that takes it."""
+
+
+class Drawing(NamedTuple):
+    image: Tensor
+    gate: Tensor | None = None
+    """Of a blended photo: the logit of the share that is new in each pixel."""
+
+
+class Generator(nn.Module):
+    editable: Tensor
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape, model, widths = shape, shape.model, shape.widths(shape.generator_halvings)
+        blocks = [(outer, inner, True) for outer, inner in pairwise(widths)]
+        blocks += [(widths[-1], widths[-1], False)] * model.bottlenecks
+        styled = ModulatedBlock if model.modulated else StyledBlock
+        self.stem = Conv(shape.planes, widths[0])
+        self.encoder = nn.Sequential(
+            *(PlainBlock(outer, inner, halve=resize, normalise=True) for outer, inner, resize in blocks)
+        )
+        self.decoder = nn.ModuleList(
+            styled(inner, outer, shape.style_dim, double=resize, shortcut=not model.guided)
+            for outer, inner, resize in reversed(blocks)
+        )
+        self.last_norm = NormAct(widths[0])
+        self.to_image = nn.Conv2d(widths[0], shape.planes + (model.blend and not model.edits_masks), 1)
+        self.register_buffer("editable", torch.tensor(shape.editable_classes()), persistent=False)
+
+    def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
+        """A guided generator of photos needs the one-hot `mask`."""
+        shape, features, details = self.shape, self.stem(image), {}
+        mask = image if shape.model.edits_masks else mask
+        for depth, block in enumerate(self.encoder, 1):
+            features = block(features)
+            if shape.model.guided and depth <= min(GUIDED_HALVINGS, shape.generator_halvings):
+                assert mask is not None
+                guide = sum((mask[:, kept, None] for kept in shape.classes.kept), mask[:, :1] * 0)
+                details[len(self.decoder) - depth] = _high_pass(features * F.avg_pool2d(guide, 2**depth))
+        return Content(image, features, details)
+
+    def draw(self, content: Content, style: Tensor) -> Drawing:
+        features = content.features
+        for index, block in enumerate(self.decoder):
+            features = block(
+                features + content.details[index] if index in content.details else features, style
+            )
+        output, source = self.to_image(self.last_norm(features)), content.source
+        if self.shape.model.edits_masks:
+            return Drawing(self._class_chances(output.to(source.dtype), source, style))
+        if not self.shape.model.blend:
+            return Drawing(output)
+        paint, gate = output.to(source.dtype).split(self.shape.planes, 1)
+        return Drawing(source.lerp(paint, gate.sigmoid()), gate)
+
+    def decode(self, content: Content, style: Tensor) -> Tensor:
+        return self.draw(content, style).image
+
+    def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.decode(self.encode(image, mask), style)
+
+    def _class_chances(self, logits: Tensor, source: Tensor, style: Tensor) -> Tensor:
+        """A pixel may change only from or to a class of a group that the style edits."""
+        edited = torch.stack([part.ne(0).any(1) for part in style.split(self.shape.style_dims, 1)], 1)
+        editable = (edited[:, :, None] & self.editable).any(1)[:, :, None, None]
+        own = source > 0.5
+        allowed = own | editable | (own & editable).any(1, keepdim=True)
+        lead = SOURCE_LEAD * self.shape.model.blend
+        return (logits + lead * source).masked_fill(~allowed, -torch.inf).softmax(1)
+
+
+def _high_pass(features: Tensor) -> Tensor:
+    """The 3x3 kernel with 8 in its centre and -1 around it."""
+    return 9 * (features - F.avg_pool2d(features, 3, stride=1, padding=1))
+
+
+def one_hot(masks: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    """(n, height, width) class numbers to (n, classes, height, width)."""
+    return (masks[..., None] == torch.arange(classes, device=masks.device)).to(dtype).permute(0, 3, 1, 2)
+
+
+def decided(chances: Tensor) -> Tensor:
+    """One-hot, as real masks are, with the gradient of `chances`. Doubt would give a fake away."""
+    return one_hot(chances.argmax(1), chances.shape[1], chances.dtype) + (chances - chances.detach())
