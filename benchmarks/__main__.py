@@ -10,6 +10,7 @@ import torch
 
 from benchmarks import (
     all_reduce,
+    attributes,
     loading,
     quick_start,
     scarce_data,
@@ -25,6 +26,7 @@ PARTS: dict[str, Any] = {
     for module in (
         quick_start,
         time_to_quality,
+        attributes,
         step_time,
         scarce_data,
         translating,

@@ -29,7 +29,7 @@ def rates() -> dict[str, float]:
 
 
 def second_start(files: int, folder: Path) -> dict[str, float]:
-    """A resume, from the command to the end of one step and its save."""
+    """A resume, from the command to the end of its first step, and on to its save, plots and exit."""
     data, run = folder / f"data{files}", folder / f"run{files}"
     for domain in ("a", "b"):
         (data / domain).mkdir(parents=True)
@@ -45,10 +45,13 @@ def second_start(files: int, folder: Path) -> dict[str, float]:
     command += ["--cache_dir", str(folder), "--image_size", "64", "--eval_every", "0", "--log_every", "1"]
     subprocess.run([*command, "--stop_at", "1"], check=True, capture_output=True)
     began = time.perf_counter()
-    subprocess.run([*command, "--stop_at", "2"], check=True, capture_output=True)
+    with subprocess.Popen([*command, "--stop_at", "2"], stdout=subprocess.PIPE, text=True) as process:
+        (training,) = [
+            time.perf_counter() - began for line in process.stdout or () if line.startswith("Step 2/")
+        ]
     seconds = time.perf_counter() - began
     last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-    return {"seconds": seconds, "memory_mb": last["memory_mb"]}
+    return {"training": training, "seconds": seconds, "memory_mb": last["memory_mb"]}
 
 
 def measure(device: torch.device) -> dict[str, Any]:
@@ -58,9 +61,12 @@ def measure(device: torch.device) -> dict[str, Any]:
 
 def report(results: dict[str, Any]) -> str:
     starts = results["starts"].items()
-    rows = [(f"{int(n):,}", f"{each['seconds']:.1f}", f"{each['memory_mb']:.0f}") for n, each in starts]
+    rows = [
+        (f"{int(n):,}", f"{each['training']:.1f}", f"{each['seconds']:.1f}", f"{each['memory_mb']:.0f}")
+        for n, each in starts
+    ]
     return (
         f"From a warm cache, one core draws and reads {results['read']:,.0f} images a second at 256 px,\n"
         "as bytes. Conversion, crops and flips belong to the training device; "
         f"one CPU core does {results['augment']:,.0f} a second.\n\n"
-    ) + table(("files", "a resume with one step and a save, seconds", "memory, MB"), rows)
+    ) + table(("files", "seconds to the first step of a resume", "to its exit", "memory, MB"), rows)

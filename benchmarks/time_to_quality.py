@@ -36,18 +36,14 @@ def data_sets() -> dict[str, list[str]]:
 
 
 def baseline_words(kind: str, data: list[str], hardware: Hardware) -> list[str]:
-    """`tuned` is the published step with ganshift's sizes, batch, learning rates and average."""
+    """`tuned` is the published step with ganshift's sizes, batch and optimiser."""
     if kind == "published":
         return [*data, *PUBLISHED]
     defaults = loader_for(data, hardware).settings.flat()
-    shared = ("model.", "train.lr", "train.f_lr", "train.layer_rates", "train.beta1", "train.ema_ramp")
-    return [
-        *data,
-        "--recipe",
-        "stargan2",
-        "--set",
-        *(f"{k}={v}" for k, v in defaults.items() if k.startswith(shared)),
-    ]
+    sizes = ("base_width", "max_width", "downsamples", "bottlenecks", "mapping_width")
+    rates = ("batch_size", "lr", "f_lr", "layer_rates", "beta1")
+    shared = [*(f"model.{name}" for name in sizes), *(f"train.{name}" for name in rates)]
+    return [*data, "--recipe", "stargan2", "--set", *(f"{key}={defaults[key]}" for key in shared)]
 
 
 def baseline(kind: str, name: str, data: list[str], referee: Referee) -> list[Point]:

@@ -159,7 +159,7 @@ class LossSettings(Section):
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
     style: Weight = 1.0
-    """The weight of finding the style again in the output."""
+    """The weight of finding the style again in the output. Default: by recipe and data."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe."""
     content: Weight = 0.0

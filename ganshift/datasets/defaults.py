@@ -13,23 +13,25 @@ FAST = {
     "train.layer_rates": True,
     "train.beta1": 0.5,
     "train.ema_ramp": 0.1,
-    "loss.cycle": 2,
-    "loss.content": 1.5,
-    "loss.diversity": 2,
+    "loss.cycle": 1,
+    "loss.content": 4,
+    "loss.content_slack": 0.55,
+    "loss.diversity": 3,
     "loss.classify": 0.5,
 }
 # An attribute's edit is small and local, unlike a change of domain.
 ATTRIBUTES = {
     "model.blend": True,
-    "loss.content": 4,
+    "loss.style": 0.1,
+    "loss.cycle": 3,
+    "loss.content": 2,
     "loss.content_slack": 0,
-    "loss.cycle": 4,
     "loss.diversity": 1,
-    "loss.classify": 1,
+    "loss.classify": 1.5,
 }
-MASKS = {"model.blend": True, "loss.content": 0, "loss.cycle": 5, "loss.diversity": 1, "loss.classify": 1}
+MASKS = ATTRIBUTES | {"loss.cycle": 5, "loss.content": 0, "loss.diversity": 5, "loss.classify": 1}
 PUBLISHED_MASKS = {"loss.diversity": 20}
-BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
+BY_RECIPE = (*FAST, "loss.style", "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 

@@ -17,6 +17,6 @@ model:
   bottlenecks: 1
   mapping_width: 128
 train:
-  steps: 2000
+  steps: 1800
   batch_size: 4
-  lr: 1e-3
+  lr: 2e-3

@@ -32,13 +32,17 @@ def dataset_classifier(settings: Settings, *, of_masks: bool = False) -> Classif
     """Trained on all training images at its own size, whatever the run uses."""
     dataset = open_dataset(settings.replace({"data.image_size": SIDE, "data.sampled": 100}), quietly=True)
     images = (dataset.of_masks() if of_masks else dataset).train
+    return classifier_of(images, dataset.groups.sizes, cache_folder(settings.run.cache_dir))
+
+
+def classifier_of(images: Images, sizes: list[int], home: Path) -> Classifier:
     sampler = Sampler(images.labels, SEED, latent_dim=0)
 
     def examples(step: int) -> tuple[Tensor, Tensor]:
         chosen = sampler.draw(step, range(BATCH)).images[:, 0]
         return images.pixels(chosen), torch.from_numpy(images.labels[chosen])
 
-    return _cached(images, dataset.groups.sizes, examples, cache_folder(settings.run.cache_dir))
+    return _cached(images, sizes, examples, home)
 
 
 def rotation_classifier(images: Images, home: Path) -> Classifier:

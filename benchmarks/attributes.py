@@ -1,0 +1,178 @@
+"""Editing one attribute among several, as `python main.py` learns it with its defaults.
+
+The portraits are built in. Name the real faces with two variables: FACES is a YAML file for CelebA-HQ's images and
+attribute table, and FACE_MASKS one for faces with masks. A finished run in the work folder is scored again as it is.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.setup import MAIN, WORK, table
+from ganshift.config import Settings
+from ganshift.datasets import portraits
+from ganshift.datasets.dataset import Dataset, Images, open_dataset
+from ganshift.metrics.classifiers import classifier_of
+from ganshift.metrics.mask_scores import mask_scores
+from ganshift.metrics.scoring import KINDS
+from ganshift.misc.distributed import Alone
+from ganshift.misc.hardware import Hardware
+from ganshift.models.classifier import Classifier
+from ganshift.models.mask_translator import photo_translator
+from ganshift.models.model_file import Model, load_model
+from ganshift.models.translator import Edit, Translator
+
+SOURCES, BORDER = 200, 4
+RUNS = {
+    "portraits": ["--dataset", "portraits", "--DATASET_SAMPLED", "60"],
+    "portraits through masks": ["--dataset", "portraits", "--TRAIN_MASK", "--DATASET_SAMPLED", "60"],
+}
+REAL_RUNS = {
+    "FACES": (
+        "faces",
+        ["--attributes", "Male,Smiling,Eyeglasses", "--DATASET_SAMPLED", "60", "--limit_sec", "1790"],
+    ),
+    "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "600"]),
+}
+
+
+def train(name: str, words: list[str]) -> tuple[Model, float]:
+    folder = WORK / name.replace(" ", "-")
+    if not (note := folder / "seconds.json").exists():
+        began = time.time()
+        subprocess.run([sys.executable, MAIN, "--mode", "train", "--run_dir", folder, *words], check=True)
+        note.write_text(json.dumps(time.time() - began))
+    return load_model(folder), json.loads(note.read_text())
+
+
+def unseen_images(model: Model, everything: Dataset) -> Images:
+    """The training images that --DATASET_SAMPLED kept from the run."""
+    seen = set(open_dataset(model.own_data(Settings()).replace({"data.sampled": 60})).train.paths)
+    images = everything.train
+    others = [index for index, path in enumerate(images.paths) if path not in seen]
+    paths = [images.paths[index] for index in others]
+    return replace(images, rows=images.rows[others], paths=paths, labels=images.labels[others])
+
+
+@dataclass
+class Trial:
+    translator: Translator
+    held_out: Images
+    judge: Classifier
+
+    def edit(self, group: int, value: int, kind: str) -> tuple[np.ndarray, np.ndarray, Edit]:
+        """The sources, their references, and the edit of the sources to `value`."""
+        sources, target = self.held_out.having({group: 1 - value})[:SOURCES], {group: value}
+        references = np.resize(self.held_out.having(target), len(sources))
+        codes = torch.randn(len(sources), 16, generator=torch.Generator().manual_seed(0))
+        vectors = (
+            self.translator.latent_vectors(codes, target)
+            if kind == "latent"
+            else self.translator.reference_vectors(self.held_out.pixels(references), target)
+        )
+        (edit,) = self.translator.edit(self.held_out.pixels(sources), [vectors])
+        return sources, references, edit
+
+    def scores(self, group: int, in_masks: bool) -> dict[str, Any]:
+        """Over both directions and both kinds of style. `kept` is of the other group that fares worst."""
+        rows = []
+        for value, kind in ((value, kind) for value in (0, 1) for kind in KINDS):
+            sources, _, edit = self.edit(group, value, kind)
+            photos = self.held_out.pixels(sources)
+            if in_masks and edit.masks:
+                before, after = map(portrait_labels, (self.held_out.masks(sources), edit.masks[1]))
+            else:
+                before, after = (
+                    self.judge.labels(self.judge.read(each)[1]) for each in (photos, edit.pixels)
+                )
+            change = (edit.pixels.float() - photos).abs().mean((0, 3))
+            change[BORDER:-BORDER, BORDER:-BORDER] = torch.nan
+            kept = (after == before).double().mean(0).tolist()
+            rows.append([float((after[:, group] == value).double().mean()), float(change.nanmean()), *kept])
+        success, border, *kept = np.mean(rows, 0).tolist()
+        return {"success": success, "kept": min(kept[:group] + kept[group + 1 :]), "border": border}
+
+    def hat_shapes(self) -> float:
+        """How often a new hat is nearest to the mean outline of its reference's shape. Chance is a third."""
+        sources, references, edit = self.edit(0, 1, "reference")
+        drawn = [portraits.draw_portrait(int(Path(self.held_out.paths[each]).stem)) for each in references]
+        shapes = torch.tensor([portraits.HAT_SHAPES.index(str(each.hat)) for each in drawn])
+        hat = portraits.CLASSES.index("hat")
+        true = (self.held_out.masks(references) == hat).float()
+        outlines = torch.stack([true[shapes == shape].mean(0) for shape in range(3)])
+        changed = (edit.pixels.float() - self.held_out.pixels(sources)).abs().amax(3) > 40
+        found = (edit.masks[1] == hat if edit.masks else changed).float()
+        return float(((found[:, None] - outlines).square().sum((2, 3)).argmin(1) == shapes).double().mean())
+
+
+def portrait_labels(masks: torch.Tensor) -> torch.Tensor:
+    """By rules that are exact on true masks of 32 px."""
+    hat, eyeglasses, hair = (masks == portraits.CLASSES.index(name) for name in ("hat", "eyeglasses", "hair"))
+    found = hat.sum((1, 2)) > 15, eyeglasses.sum((1, 2)) > 15, hair[:, 23:].sum((1, 2)) < 8
+    return torch.stack(found, 1).long()
+
+
+def measure_run(name: str, words: list[str], hardware: Hardware) -> dict[str, Any]:
+    model, seconds = train(name, words)
+    dataset = open_dataset(
+        model.own_data(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
+    )
+    result: dict[str, Any] = {"seconds": seconds, "step": model.stored.header["step"], "edits": {}}
+    if model.networks.shape.through_masks:
+        result["masks"] = mask_scores(model.networks, dataset, SOURCES, hardware, Alone())
+    if "--DATASET_SAMPLED" in words:
+        judge = classifier_of(unseen_images(model, dataset), dataset.groups.sizes, WORK)
+        trial = Trial(photo_translator(model.networks, hardware), dataset.held_out, judge)
+        for place in ("photos", "masks")[: 1 + model.networks.shape.through_masks]:
+            groups = enumerate(dataset.groups.as_dict())
+            result["edits"][place] = {each: trial.scores(group, place == "masks") for group, each in groups}
+        if "portraits" in name:
+            result["hat_shapes"] = trial.hat_shapes()
+    return result
+
+
+def all_runs() -> dict[str, list[str]]:
+    return RUNS | {
+        name: ["--dataset", os.environ[variable], "--image_size", "32", *words]
+        for variable, (name, words) in REAL_RUNS.items()
+        if variable in os.environ
+    }
+
+
+def measure(device: torch.device) -> dict[str, Any]:
+    return {name: measure_run(name, words, Hardware(device)) for name, words in all_runs().items()}
+
+
+def report(results: dict[str, Any]) -> str:
+    edits = [
+        (name, place, group, f"{each['success']:.1%}", f"{each['kept']:.1%}", f"{each['border']:.1f}")
+        for name, run in results.items()
+        for place, groups in run["edits"].items()
+        for group, each in groups.items()
+    ]
+    runs = [
+        (
+            name,
+            f"{run['seconds']:.0f}",
+            run["step"],
+            f"{run['hat_shapes']:.0%}" if "hat_shapes" in run else "-",
+            *(
+                f"{run['masks'][f'{part}_miou']:.2f}" if "masks" in run else "-"
+                for part in ("segmenter", "painter", "editor")
+            ),
+        )
+        for name, run in results.items()
+    ]
+    return (
+        table(("run", "judged in", "group", "succeeds", "others kept", "border change of 255"), edits)
+        + "\n"
+        + table(("run", "seconds", "steps", "hat shape kept", "mIoU: segmenter", "painter", "editor"), runs)
+    )
