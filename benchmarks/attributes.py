@@ -1,7 +1,7 @@
 """Editing one attribute among several, as `python main.py` learns it with its defaults.
 
-The portraits are built in. Name the real faces with two variables: FACES is a YAML file for CelebA-HQ's images and
-attribute table, and FACE_MASKS one for faces with masks. A finished run in the work folder is scored again as it is.
+The portraits are built in. Two variables name real faces, each with a YAML file: FACES has CelebA-HQ's
+images and attribute table, and FACE_MASKS has faces with masks. A run that is in the work folder is kept.
 """
 
 import json
@@ -38,7 +38,7 @@ RUNS = {
 REAL_RUNS = {
     "FACES": (
         "faces",
-        ["--attributes", "Male,Smiling,Eyeglasses", "--DATASET_SAMPLED", "60", "--limit_sec", "1790"],
+        ["--attributes", "Male,Smiling,Eyeglasses", "--DATASET_SAMPLED", "60", "--limit_sec", "720"],
     ),
     "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "600"]),
 }

@@ -23,9 +23,10 @@ PUBLISHED = [
 MARKS = {
     "published": (30, 60, 120, 180, *range(300, 1801, 150)),
     "tuned": tuple(range(60, 541, 60)),
-    "ganshift": (15, 30, 45, 60, 90, 120, 150, 180),
+    "ganshift": (15, 30, 45, 60, 75, 90, 120, 150, 180),
 }
 SEEDS = (0, 1, 2)
+TURNS = (0.5, 2, 4, 6, 8)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
 
@@ -47,25 +48,30 @@ def baseline_words(kind: str, data: list[str], hardware: Hardware) -> list[str]:
 
 
 def baseline(kind: str, name: str, data: list[str], referee: Referee) -> list[Point]:
-    """Raced once and stored. On another kind of machine, its times are scaled by the speed of its step."""
+    """Raced once, and stored with the speed that the machine had."""
     hardware, path = referee.hardware, RESULTS / f"baseline-{kind}-{name}.json"
-    words = baseline_words(kind, data, hardware)
     if not path.exists():
-        contender = plain(words, hardware)
+        contender = plain(baseline_words(kind, data, hardware), hardware)
         points = curve(contender, snapshots(contender, MARKS[kind], WORK / name / f"{kind}-0"), referee)
         speed = points[-1]["seconds"] / points[-1]["step"]
         raced = {"machine": machine(hardware.device), "seconds_per_step": speed, "points": points}
         path.write_text(json.dumps(raced, indent=1) + "\n")
-    stored = json.loads(path.read_text())
-    if stored["machine"] == machine(hardware.device):  # a short timing would add more noise than it removes
-        return stored["points"]
-    (warm, first), (spent, last) = race(plain(words, hardware), (1, 16))
-    speed = (spent - warm) / (last - first)
-    return [point | {"seconds": point["step"] * speed} for point in stored["points"]]
+    return json.loads(path.read_text())["points"]
+
+
+def relative_cost(kind: str, data: list[str], hardware: Hardware) -> float:
+    """Of a baseline's step, in steps of ours. The two take turns, because a machine's speed drifts."""
+    racers = (
+        race(plain(baseline_words(kind, data, hardware), hardware), TURNS),
+        race(ours(data, hardware), TURNS),
+    )
+    first, *_, last = zip(*racers, strict=True)
+    theirs, own = ((end[0] - start[0]) / (end[1] - start[1]) for start, end in zip(first, last, strict=True))
+    return theirs / own
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    hardware, results = Hardware(device), {}
+    hardware, results = Hardware(device), dict[str, Any]()
     for name, data in data_sets().items():
         referee = Referee(loader_for(data, hardware), hardware)
         runs = []
@@ -73,9 +79,12 @@ def measure(device: torch.device) -> dict[str, Any]:
             contender = ours([*data, "--seed", str(seed)], hardware)
             folder = WORK / name / f"ganshift-{seed}"
             runs.append(curve(contender, snapshots(contender, MARKS["ganshift"], folder), referee))
-        results[name] = {"ganshift": runs} | {
-            k: baseline(k, name, data, referee) for k in ("published", "tuned")
-        }
+        results[name] = {"ganshift": runs}
+        our_step = statistics.mean(run[-1]["seconds"] / run[-1]["step"] for run in runs)
+        for kind in ("published", "tuned"):
+            their_step = our_step * relative_cost(kind, data, hardware)
+            points = baseline(kind, name, data, referee)
+            results[name][kind] = [each | {"seconds": round(each["step"] * their_step, 1)} for each in points]
     plot(results)
     return results
 

@@ -15,7 +15,7 @@ FAST = {
     "train.ema_ramp": 0.1,
     "loss.cycle": 1,
     "loss.content": 4,
-    "loss.content_slack": 0.55,
+    "loss.content_slack": 0.6,
     "loss.diversity": 3,
     "loss.classify": 0.5,
 }

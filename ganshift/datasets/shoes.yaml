@@ -12,4 +12,4 @@ model:
 train:
   steps: 1700
   batch_size: 4
-  lr: 1e-3
+  lr: 2e-3
