@@ -10,6 +10,6 @@ model:
   bottlenecks: 1
   mapping_width: 128
 train:
-  steps: 1700
+  steps: 1400
   batch_size: 4
   lr: 2e-3
