@@ -11,6 +11,7 @@ import torch
 from benchmarks import (
     all_reduce,
     attributes,
+    large_inputs,
     loading,
     quick_start,
     scarce_data,
@@ -30,6 +31,7 @@ PARTS: dict[str, Any] = {
         step_time,
         scarce_data,
         translating,
+        large_inputs,
         scoring,
         loading,
         all_reduce,

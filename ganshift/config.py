@@ -274,7 +274,7 @@ class EvalSettings(Section):
 
 class DemoSettings(Section):
     input: AbsolutePath | None = None
-    """The image or folder to translate."""
+    """The image, video or folder to translate."""
     reference: AbsolutePath | None = None
     """The image or folder to take styles from."""
     group_references: dict[str, AbsolutePath] = {}
@@ -289,6 +289,16 @@ class DemoSettings(Section):
     """What to translate to. Default: each value in turn."""
     samples: Annotated[int, Field(ge=1, le=1000)] = 1
     """Random styles per input where there is no reference."""
+    strength: Share = 1.0
+    """How far to go from the input's own style (0) to the target's (1)."""
+    native: bool = False
+    """Run the networks at the input's full resolution."""
+    glide: bool = False
+    """For each still image, write one GIF that glides through the styles."""
+    web: bool = False
+    """Serve a page on 127.0.0.1."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Its port. Default: the first free one from 7860."""
 
 
 class OutputSettings(Section):

@@ -1,28 +1,28 @@
-"""`--mode demo`: translate the user's own files."""
+"""`--mode demo`: translate the user's own files, or serve a page that does."""
 
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 
-from ganshift.applying.sources import Source, read_lone_mask, read_photo
+from ganshift.applying.applier import Applier
+from ganshift.applying.files import Inputs, read_references
+from ganshift.applying.job import Job, Tally
+from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, target_folders
 from ganshift.applying.styles import Stylist
+from ganshift.applying.web import serve
 from ganshift.config import Settings
 from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import safe_name
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import write_image
-from ganshift.misc.inputs import Files, find_files, read_each
-from ganshift.misc.labels import Groups
-from ganshift.misc.masks import MaskFiles, pair_masks
-from ganshift.misc.naming import distinct
 from ganshift.misc.results import claim_results, results_folder
 from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import Model, find_model
+from ganshift.models.model_file import Model
 from ganshift.models.translator import Style
-from ganshift.showcase import StyleSheet
+from ganshift.pretrained import find_model
+from ganshift.showcase import MOST_ROWS, StyleSheet
+
+DECIDING = {"strength", "native", "crop_face", "label"}
 
 
 @dataclass
@@ -32,73 +32,57 @@ class Demo:
     group: ProcessGroup
 
     def run(self) -> int:
-        self.group.from_leader(self._translate_files)
+        demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
+        translator = photo_translator(model.networks, self.hardware)
+        label = translator.groups.parse(demo.label) if demo.label else None
+        applier = Applier(translator, model.classifier, demo.strength, label, demo.native)
+        if demo.web:
+            self.group.from_leader(lambda: serve(model, applier, self.settings))
+        else:
+            self._translate_files(model, applier)
         return 0
 
-    def _translate_files(self) -> None:
-        demo, output, seed = self.settings.demo, self.settings.output, self.settings.train.seed
-        model = find_model(self.settings)
-        translator = photo_translator(model.networks, self.hardware)
+    def _translate_files(self, model: Model, applier: Applier) -> None:
+        demo, output, groups = self.settings.demo, self.settings.output, applier.translator.groups
         folder = results_folder(output, model.path, "demo")
-        usual = [folder / name for name in (*_subfolders(translator.groups, []).values(), "sheet.png")]
-        styles = Stylist(translator, model.classifier, demo, seed, usual).styles()
-        patterns = _output_names(translator.groups, styles)
-        outputs = list(dict.fromkeys([*usual, *(folder / subfolder for subfolder, _ in patterns)]))
-        inputs, read = self._inputs(model, outputs)
-        origin = {"model": model.identity, "seed": seed}
-        claim_results(folder, "demo", origin, [each.name for each in outputs], output.overwrite)
+        names = [*target_folders(groups, []).values(), "sheet.png", *[GLIDE_FOLDER] * demo.glide]
+        styles = self._styles(model, applier, [folder / name for name in names])
+        origin = {"model": model.identity, "seed": self.settings.train.seed}
+        outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
+        names = list(dict.fromkeys([*names, *outputs.subfolders]))
+        inputs = self.group.from_leader(lambda: Inputs(demo, model, [folder / name for name in names]))
+        self.group.from_leader(lambda: claim_results(folder, "demo", origin, names, output.overwrite))
 
-        sheet, done = StyleSheet(translator, styles), 0
-        for stem, source in read_each(inputs, "Translating", read):
-            for (subfolder, ending), (result, whole) in zip(
-                patterns, source.translated(translator, styles), strict=True
-            ):
-                write_image(folder / subfolder / f"{stem}{ending}.png", whole)
-                sheet.add(stem, stem, source.picture, result)
-                done += 1
-        write_image(folder / "sheet.png", sheet.draw())
-        log.info(f"Wrote {done} image(s) to {shown(folder)}. Overview: {shown(folder / 'sheet.png')}")
+        sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
+        share = stems[self.group.rank :: self.group.size]
+        tally = Job(applier, styles, inputs, outputs, sheet).run(share, MOST_ROWS if self.group.leads else 0)
+        _report(self.group.gather(tally), len(stems), folder)
+        self.group.from_leader(lambda: write_image(folder / "sheet.png", sheet.draw()))
 
-    def _inputs(self, model: Model, outputs: list[Path]) -> tuple[Files, Callable[[Path], Source]]:
-        """The files, and how to read one."""
-        demo, shape = self.settings.demo, model.networks.shape
-        if demo.mask and not (shape.through_masks or shape.model.guided):
-            raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
-        if demo.input is None and demo.mask and shape.through_masks:
-            return find_files(demo.mask, "--sem_demo", outputs), lambda path: read_lone_mask(
-                path, shape.classes
+    def _styles(self, model: Model, applier: Applier, outputs: list[Path]) -> list[Style]:
+        demo = self.settings.demo
+        styles = Stylist(applier, self.settings.train.seed).styles(
+            demo.target,
+            demo.reference and read_references(demo.reference, model, demo.crop_face, outputs),
+            {
+                name: read_references(path, model, demo.crop_face, outputs)
+                for name, path in demo.group_references.items()
+            },
+            range(1, demo.samples + 1),
+        )
+        if demo.glide and len(styles) < 2:
+            raise UserError(
+                "--glide needs two or more styles. Raise --samples, or give a folder of references."
             )
-        if demo.input is None:
-            raise UserError("Name the image or folder to translate with --rgb_demo.")
-        inputs = find_files(demo.input, "--rgb_demo", outputs)
-        if demo.mask is None:
-            if shape.needs_given_masks:
-                raise UserError("This model has no segmenter. Give the inputs' masks with --sem_demo.")
-            return inputs, lambda path: read_photo(path, shape.classes, demo.crop_face)
-        find_files(demo.mask, "--sem_demo", outputs)
-        if demo.mask.is_file():
-            masks = {path: MaskFiles([(demo.mask, None)]) for path in inputs.values()}
-        else:
-            names = [path.as_posix() for path in inputs.values()]
-            endings = model.data.image_ending, model.data.mask_ending
-            masks = dict(
-                zip(inputs.values(), pair_masks(demo.mask, names, shape.classes, *endings), strict=True)
-            )
-        return inputs, lambda path: read_photo(path, shape.classes, demo.crop_face, masks[path])
+        return styles
 
 
-def _subfolders(groups: Groups, styles: list[Style]) -> dict[str, str]:
-    names = list(dict.fromkeys([*groups.names, *(groups.name(style.target) for style in styles)]))
-    return dict(zip(names, distinct([safe_name(name) for name in names]), strict=True))
-
-
-def _output_names(groups: Groups, styles: list[Style]) -> list[tuple[str, str]]:
-    """Each style's subfolder, and what follows the input's name."""
-    subfolders = _subfolders(groups, styles)
-    places = [subfolders[groups.name(style.target)] for style in styles]
-    counts = Counter(places)
-    names = distinct([f"{place}/{style.name}" for place, style in zip(places, styles, strict=True)])
-    return [
-        (place, f"__{PurePath(name).name}" if counts[place] > 1 else "")
-        for place, name in zip(places, names, strict=True)
-    ]
+def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:
+    skipped = [each for tally in tallies for each in tally.skipped]
+    for each in skipped[: inputs - 1]:
+        log.warning(f"Skipped {each}.")
+    if len(skipped) == inputs:
+        raise UserError(f"Cannot translate {skipped[-1]}. No usable input is left. Check the files.")
+    written, done = sum(tally.written for tally in tallies), sum(tally.already_done for tally in tallies)
+    earlier = f"; {done} were there already" if done else ""
+    log.info(f"Wrote {written} file(s) to {shown(folder)}{earlier}. Overview: {shown(folder / 'sheet.png')}")

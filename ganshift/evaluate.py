@@ -23,8 +23,9 @@ from ganshift.misc.hardware import Hardware
 from ganshift.misc.results import claim_results, results_folder
 from ganshift.misc.setting_types import PARTS
 from ganshift.models.mask_translator import MaskTranslator
-from ganshift.models.model_file import Model, find_model
+from ganshift.models.model_file import Model
 from ganshift.models.translator import Translator
+from ganshift.pretrained import find_model
 
 SCORES_VERSION = 1
 

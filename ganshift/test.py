@@ -10,7 +10,7 @@ from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import write_image
 from ganshift.misc.results import claim_results, results_folder
 from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import find_model
+from ganshift.pretrained import find_model
 from ganshift.showcase import held_out_sheet
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target

@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import ganshift
 from benchmarks.plain import PlainNetworks
 from ganshift.config import ModelSettings, Settings
 from ganshift.misc.distributed import Alone
@@ -19,6 +20,7 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
 from ganshift.models.learner import Learner
 from ganshift.models.networks import Networks
+from ganshift.models.stargan2_file import renamed
 from tests.support import shared_data
 
 DOMAINS = Groups.of({"domain": "012"})
@@ -41,37 +43,23 @@ def published_weight(name, shape):
     )
 
 
-def our_name(name, blocks):
-    """A head's published tensor is one row of ours; its number is dropped here."""
-    for pattern, ours in (
-        (r"from_rgb", "stem"),
-        (r"\.(en|de)code\.", r".\1coder."),
-        (r"conv1x1", "shortcut"),
-        (r"\.fc\.", ".affine."),
-        (r"to_rgb\.0", "last_norm"),
-        (r"to_rgb\.2", "to_image"),
-        (r"mapping_network\.shared\.(\d)", lambda m: f"mapping.shared.{int(m[1]) // 2}"),
-        (r"mapping_network\.unshared\.\d\.6", "mapping.heads"),
-        (r"mapping_network\.unshared\.\d\.(\d)", lambda m: f"mapping.hidden.{int(m[1]) // 2}"),
-        (r"(encoder\.shared|main)\.", lambda m: "encoder.trunk." if "." in m[1] else "trunk."),
-        (r"trunk\.0", "stem"),
-        (rf"trunk\.{blocks + 2}", "summary"),
-        (rf"trunk\.{blocks + 4}|unshared\.\d", "heads"),
-        (r"trunk\.(\d)", lambda m: f"blocks.{int(m[1]) - 1}"),
-    ):
-        name = re.sub(pattern, ours, name)
-    return name
+def published(shapes_file):
+    shapes = json.loads((shared_data("stargan2") / shapes_file).read_text())
+    return {
+        network: {key: published_weight(f"{network}.{key}", shape) for key, shape in own.items()}
+        for network, own in shapes.items()
+    }
 
 
 def load_published(networks, shapes_file):
-    pieces = {}
-    for network, shapes in json.loads((shared_data("stargan2") / shapes_file).read_text()).items():
-        for key, shape in shapes.items():
-            name = f"{network}.{key}"
-            ours = our_name(name, networks.shape.trunk_halvings)
-            pieces.setdefault(ours, []).append(published_weight(name, shape))
+    flat = {
+        f"{network}.{key}": each
+        for network, own in published(shapes_file).items()
+        for key, each in own.items()
+    }
+    pieces = renamed(flat, networks.shape)
     state = networks.state_dict()
-    networks.load_state_dict({name: torch.stack(pieces[name]).view(state[name].shape) for name in state})
+    networks.load_state_dict({name: pieces[name] for name in state})
     assert all(
         re.fullmatch(r"generator\..*(stem|conv\d)\.bias", name) for name in pieces.keys() - state.keys()
     )
@@ -127,3 +115,26 @@ def test_three_steps_give_the_published_losses():
         }
         print(max(abs(found[name] - flat[name]) for name in flat))
         assert found == pytest.approx(flat, abs=1e-8, rel=0)
+
+
+def test_a_published_checkpoint_gives_the_published_outputs():
+    networks = published("full-shapes.json")
+    del networks["discriminator"]
+    torch.save(
+        {name: {key: each.float() for key, each in own.items()} for name, own in networks.items()},
+        "100000_nets_ema.ckpt",
+    )
+    model, expected = (
+        ganshift.load("100000_nets_ema.ckpt"),
+        load_file(shared_data("stargan2") / "full-outputs.safetensors"),
+    )
+    x, reference = (draw(name, (1, 3, 256, 256)).tanh().float() for name in ("x", "ref"))
+    found = {
+        "style_latent": model.styles("2", codes=draw("z", (1, 16)))[0].vector,
+        "style_reference": model.styles("2", reference=reference)[0].vector,
+        "image": model.translate(x, target="2", reference=reference),
+    }
+    assert model.groups == {"domain": ["0", "1", "2"]}
+    for name, each in found.items():
+        print(f"{name}: {(each - expected[name]).abs().max():.1e}")
+        assert (each - expected[name]).abs().max() < 1e-3

@@ -1,7 +1,6 @@
-"""The user's files as the translator takes them: with their masks, and cropped to the face."""
+"""The user's pictures as the translator takes them: with their masks, and cropped to the face."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
@@ -11,7 +10,6 @@ from ganshift.misc.classes import Classes
 from ganshift.misc.console import log, shown
 from ganshift.misc.images import UnreadableImage, read_image
 from ganshift.misc.masks import MaskFiles, read_mask
-from ganshift.models.translator import Result, Style, Translator
 
 
 @dataclass(frozen=True)
@@ -20,30 +18,29 @@ class Source:
     mask: Image.Image | None = None
     cut_from: tuple[Image.Image, faces.Box] | None = None
 
-    def translated(
-        self, translator: Translator, styles: Sequence[Style]
-    ) -> Iterator[tuple[Result, Image.Image]]:
-        """Each result, and the whole picture that it makes."""
-        for result in translator.render(self.picture, styles, self.mask):
-            if self.cut_from:
-                yield result, faces.paste_back(self.cut_from[0], result.picture, self.cut_from[1])
-            else:
-                yield result, result.picture
+    @property
+    def pixel_count(self) -> int:
+        whole = self.cut_from[0] if self.cut_from else self.picture
+        return whole.width * whole.height
+
+    def cut_to(self, box: faces.Box | None) -> "Source":
+        if box is None:
+            return self
+        mask = self.mask and self.mask.resize(self.picture.size, Image.Resampling.NEAREST).crop(box)
+        return Source(self.picture.crop(box), mask, (self.picture, box))
+
+    def made_whole(self, result: Image.Image) -> Image.Image:
+        return faces.paste_back(self.cut_from[0], result, self.cut_from[1]) if self.cut_from else result
 
 
 def read_photo(path: Path, classes: Classes, crop_face: bool, mask: MaskFiles | None = None) -> Source:
     if mask == []:
         raise UnreadableImage(path, "--sem_demo has no mask of that name")
     source = Source(read_image(path), read_mask(mask, classes, path) if mask else None)
-    if not crop_face:
-        return source
-    if not (box := faces.find_face(source.picture)):
+    box = faces.find_face(source.picture) if crop_face else None
+    if crop_face and not box:
         log.warning(f"Found no face in {shown(path)}, so all of it is used.")
-        return source
-    face = Source(source.picture.crop(box), cut_from=(source.picture, box))
-    if source.mask:
-        return replace(face, mask=source.mask.resize(source.picture.size, Image.Resampling.NEAREST).crop(box))
-    return face
+    return source.cut_to(box)
 
 
 def read_lone_mask(path: Path, classes: Classes) -> Source:

@@ -1,51 +1,55 @@
 """From the targets and references that the user names to styles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import torch
 from PIL import Image
 
-from ganshift.applying.sources import Source, read_lone_mask, read_photo
-from ganshift.config import DemoSettings
-from ganshift.misc.console import log, shown
+from ganshift.applying.applier import Applier, by_sight
+from ganshift.applying.sources import Source
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.inputs import find_files, read_each
 from ganshift.misc.labels import Target
-from ganshift.models.classifier import Classifier
-from ganshift.models.translator import Style, Translator
+from ganshift.models.translator import Style
 
 MOST_COMBINATIONS = 1000
 
 
+class Reference(NamedTuple):
+    name: str
+    source: Source
+    folders: Sequence[str] = ()
+    """The nearest first. One may name what it shows."""
+
+
 @dataclass(frozen=True)
 class Stylist:
-    translator: Translator
-    classifier: Classifier | None
-    demo: DemoSettings
+    applier: Applier
     seed: int
-    outputs: list[Path]
-    """Places that hold no references."""
 
-    def styles(self) -> list[Style]:
+    def styles(
+        self,
+        target: str | None,
+        references: Iterable[Reference] | None,
+        by_group: Mapping[str, Iterable[Reference]],
+        numbers: range,
+    ) -> list[Style]:
         """Every combination of the groups' own references, with a style for the rest of the target."""
-        demo, groups = self.demo, self.translator.groups
-        chosen = {} if demo.target is None else groups.parse(demo.target)
-        own = {groups.index(name): path for name, path in demo.group_references.items()}
-        choices = [self._from_references(path, chosen, [group]) for group, path in own.items()]
+        translator, groups = self.applier.translator, self.applier.translator.groups
+        chosen = {} if target is None else groups.parse(target)
+        own = {groups.index(name): each for name, each in by_group.items()}
+        choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]
-        if demo.reference and (rest or not own):
-            choices.append(self._from_references(demo.reference, chosen, rest))
+        if references is not None and (rest or not own):
+            choices.append([self._read(each, chosen, rest) for each in references])
         elif not own or (chosen and rest):
-            targets = [{group: chosen[group] for group in rest}] if chosen else self._each_target()
-            numbers = range(1, demo.samples + 1)
-            choices.append(
-                [self.translator.random_style(each, self.seed, n) for each in targets for n in numbers]
-            )
+            targets = [_among(chosen, rest)] if chosen else self._each_target()
+            choices.append([translator.random_style(each, self.seed, n) for each in targets for n in numbers])
         if len(choices) > 1 and (count := math.prod(map(len, choices))) > MOST_COMBINATIONS:
             raise UserError(
                 f"The references make {count} combinations; the limit is {MOST_COMBINATIONS}. Give fewer."
@@ -54,49 +58,37 @@ class Stylist:
 
     def _each_target(self) -> list[Target]:
         """But for what the inputs are said to show already."""
-        groups = self.translator.groups
-        shown_already = groups.parse(self.demo.label) if self.demo.label else {}
-        return [each for each in groups.each_target() if not each.items() <= shown_already.items()] or [{}]
+        targets, label = self.applier.translator.groups.each_target(), self.applier.label or {}
+        return [each for each in targets if not each.items() <= label.items()] or [{}]
 
-    def _from_references(self, path: Path, chosen: Target, groups: list[int]) -> list[Style]:
-        files, styles = find_files(path, "--ref_demo", self.outputs), []
-        for stem, reference in read_each(files, "Reading references", self._read):
-            folders = files[stem].parents[: len(PurePath(stem).parts)]
-            named = _among(chosen, groups) or self._named_by(folders, groups)
-            target = named or self._by_sight(files[stem], reference, groups)
-            styles.append(
-                self.translator.reference_style(
-                    target, reference.picture, PurePath(stem).name, reference.mask
-                )
-            )
-        return styles
+    def _read(self, reference: Reference, chosen: Target, groups: list[int]) -> Style:
+        target = (
+            _among(chosen, groups)
+            or self._named_by(reference.folders, groups)
+            or self._seen(reference, groups)
+        )
+        picture, mask = reference.source.picture, reference.source.mask
+        return self.applier.translator.reference_style(target, picture, reference.name, mask)
 
-    def _read(self, path: Path) -> Source:
-        shape = self.translator.shape
-        if shape.needs_given_masks:
-            return read_lone_mask(path, shape.classes)
-        return read_photo(path, shape.classes, self.demo.crop_face)
-
-    def _named_by(self, folders: Sequence[Path], groups: list[int]) -> Target:
-        """The nearest folder that names a value."""
+    def _named_by(self, folders: Sequence[str], groups: list[int]) -> Target:
         for folder in folders:
             with suppress(UserError):
-                if target := _among(self.translator.groups.parse(folder.name), groups):
+                if target := _among(self.applier.translator.groups.parse(folder), groups):
                     return target
         return {}
 
-    def _by_sight(self, path: Path, reference: Source, groups: list[int]) -> Target:
+    def _seen(self, reference: Reference, groups: list[int]) -> Target:
+        translator, classifier = self.applier.translator, self.applier.classifier
         if not groups:
             return {}
-        if self.classifier is None:
-            names = listing(self.translator.groups.names)
+        if classifier is None:
             raise UserError(
-                f"This model has no classifier to tell what the reference {path} shows. Say it with "
-                f"--target, or put the reference in a folder named one of: {names}."
+                f"This model has no classifier to tell what the reference '{reference.name}' shows. "
+                "Say it with --target, or put the reference in a folder named one of: "
+                f"{listing(translator.groups.names)}."
             )
-        chances = self.classifier.read(self.translator.editors_view(reference.picture, reference.mask))[1]
-        target = _among(dict(enumerate(self.classifier.labels(chances)[0].tolist())), groups)
-        log.info(f"The reference {shown(path)} looks like '{self.translator.groups.name(target)}'.")
+        target = _among(by_sight(reference.source, translator, classifier), groups)
+        log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets import builtin
+from ganshift.datasets import builtin, folders
 from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
 from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache
 from ganshift.datasets.labelling import Labelling
@@ -141,6 +141,11 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
         for side in sides
     )
     return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes())
+
+
+def domains_of(settings: Settings) -> list[str]:
+    """Without reading an image."""
+    return sorted({entry.domain for entry in folders.scan(_locate(settings)[0])})
 
 
 def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:

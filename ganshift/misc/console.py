@@ -4,11 +4,12 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
@@ -16,6 +17,7 @@ from rich.table import Column
 
 from ganshift.misc.errors import GanshiftError
 
+T = TypeVar("T")
 log = logging.getLogger("ganshift")
 terminal = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SECONDS_BETWEEN_LINES = 10
@@ -116,6 +118,11 @@ class Progress:
         self._bar.update(self._task, completed=self.done, description=self._line())
         if not self._note and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._write_line()
+
+    def track(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.advance()
 
     def note(self, text: str) -> None:
         """Shows `text` beside the bar. From now on, plain lines come with each note."""

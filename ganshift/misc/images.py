@@ -36,8 +36,12 @@ def find_images(folder: Path) -> list[str]:
 def read_image(path: Path) -> Image.Image:
     """The picture upright, as 8-bit RGB, or RGBA where it has transparency."""
     with opened(path) as image:
-        upright = _to_8_bits(ImageOps.exif_transpose(image))
-        return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+        return upright(image)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    turned = _to_8_bits(ImageOps.exif_transpose(image))
+    return turned.convert("RGBA" if turned.has_transparency_data else "RGB")
 
 
 @contextmanager
@@ -82,7 +86,7 @@ def fit(image: Image.Image, size: Size) -> Image.Image:
 
 def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """(n, height, width, 3) bytes to (n, channels, height, width) in [-1, 1]."""
-    images = pixels.to(dtype).div_(127.5).sub_(1).permute(0, 3, 1, 2)
+    images = pixels.to(dtype, copy=True).div_(127.5).sub_(1).permute(0, 3, 1, 2)
     if channels == 3:
         return images
     red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))

@@ -1,12 +1,13 @@
 """Finding and reading the files that the user wants translated."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError
-from ganshift.misc.images import UnreadableImage, find_images
+from ganshift.misc.files import walk
+from ganshift.misc.images import SUFFIXES, UnreadableImage
 from ganshift.misc.naming import output_stems
 
 T = TypeVar("T")
@@ -14,13 +15,13 @@ Files = dict[str, Path]
 """By the relative path that their outputs get, without its suffix."""
 
 
-def find_files(path: Path, flag: str, outputs: list[Path]) -> Files:
+def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[str] = SUFFIXES) -> Files:
     """Earlier `outputs` inside the folder are no inputs."""
     if not path.exists():
         raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
     if any(path.is_relative_to(place) or path == place.parent for place in outputs):
         raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
-    root, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
+    root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
     if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
         names = [name for name in names if not any(map((root / name).is_relative_to, within))]
     if not names:

@@ -9,7 +9,13 @@ from ganshift import __version__
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.labels import NICKNAMES
 
-MODES = {"train": "train.Train", "test": "test.Test", "demo": "demo.Demo", "eval": "evaluate.Eval"}
+MODES = {
+    "train": "train.Train",
+    "test": "test.Test",
+    "demo": "demo.Demo",
+    "eval": "evaluate.Eval",
+    "export": "export.Export",
+}
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
 EXAMPLES = """examples:
   ganshift --mode train                       learn the built-in shoes, in minutes
@@ -66,13 +72,18 @@ FLAGS = {
     ),
     "using a model": (
         Flag("--pretrained_model", "train.pretrained_model", "PATH", "a run folder, model or checkpoint"),
-        Flag("--rgb_demo", "demo.input", "PATH", "the image or folder to translate"),
+        Flag("--rgb_demo", "demo.input", "PATH", "the image, video or folder to translate"),
         Flag("--ref_demo", "demo.reference", "PATH", "styles from here; or hat=a.jpg hair=b.jpg"),
         Flag("--sem_demo", "demo.mask", "PATH", "the inputs' masks"),
         Flag("--rgb_label", "demo.label", "NAME", "what the inputs show"),
         Flag("--target", "demo.target", "NAME", "dog, or hat=yes,bangs=no; default: each in turn"),
         Flag("--crop_face", "demo.crop_face", None, "translate the face alone, and paste it back"),
         Flag("--samples", "demo.samples", "N", "random styles per input"),
+        Flag("--strength", "demo.strength", "S", "from the input's own style (0) to the target's (1)"),
+        Flag("--native", "demo.native", None, "translate at full resolution"),
+        Flag("--glide", "demo.glide", None, "a GIF that glides from style to style"),
+        Flag("--web", "demo.web", None, "serve a page on 127.0.0.1"),
+        Flag("--port", "demo.port", "N", "the page's port"),
         Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
         Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
     ),
@@ -110,7 +121,8 @@ EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
 USED_BY = {
     **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
     **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),
-    **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval")),
+    **dict.fromkeys(("--strength", "--native", "--glide", "--web", "--port"), ("demo",)),
+    **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval", "export")),
     **dict.fromkeys(("--real", "--fake"), ("eval",)),
     "--target": ("test", "demo"),
 }

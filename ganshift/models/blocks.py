@@ -148,4 +148,4 @@ class HeadLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         by_head = x.transpose(0, 1).expand(len(self.weight), -1, -1)
-        return torch.baddbmm(self.bias[:, None], by_head, self.weight.mT).transpose(0, 1)
+        return torch.baddbmm(self.bias[:, None], by_head, self.weight.transpose(1, 2)).transpose(0, 1)

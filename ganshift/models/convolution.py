@@ -27,14 +27,14 @@ def convolve(
 
 
 def _bands_pay(x: Tensor, kernel: Tensor) -> bool:
-    large = min(kernel.shape[:2]) >= FEWEST_CHANNELS and x.numel() >= FEWEST_NUMBERS
     return (
         BANDS_PAY
-        and large
         and x.is_cpu
         and kernel.requires_grad
         and torch.is_grad_enabled()
         and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+        and min(kernel.shape[:2]) >= FEWEST_CHANNELS
+        and x.numel() >= FEWEST_NUMBERS
     )
 
 

@@ -102,11 +102,11 @@ class MaskTranslator(Translator):
             photos = self._networks.painter(padded(self._one_hot(masks), self.shape.trunk_halvings), styles)
         return images.to_pixels(photos[:, :, : masks.shape[1], : masks.shape[2]])
 
-    def _full_size(self, edit: Edit, picture: Image.Image, small: Image.Image) -> Image.Image:
+    def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
         if self._has("painter"):
-            return super()._full_size(edit, picture, small)
+            return super()._full_size(edit, index, picture, small)
         assert edit.masks
-        return self.shape.classes.picture(edit.masks[1][0].numpy()).resize(
+        return self.shape.classes.picture(edit.masks[1][index].numpy()).resize(
             picture.size, Image.Resampling.NEAREST
         )
 

@@ -1,17 +1,19 @@
 """The model file: the averaged networks, with all that is needed to use them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ganshift.config import DATA_PLACES, DataSettings, ModelSettings, Settings
 from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError
-from ganshift.misc.labels import Groups
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.labels import DOMAIN, Groups
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import spell
-from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file
+from ganshift.misc.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
+from ganshift.models import stargan2_file
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
@@ -37,10 +39,22 @@ class Model:
     data: DataSettings
     networks: TranslatorNetworks
     classifier: Classifier | None
+    nameless: bool = False
+    """Its domains are only numbered."""
 
     @property
     def identity(self) -> str:
         return self.stored.header["checksum"]
+
+    def with_domains(self, domains: Sequence[str]) -> "Model":
+        shape = self.networks.shape
+        if not self.nameless or len(set(domains)) != shape.heads or len(domains) != shape.heads:
+            raise UserError(
+                f"{self.path} has the domains {listing(shape.groups.names)}, which cannot be named "
+                f"{listing(domains)}. Only a StarGAN v2 checkpoint takes names, one for each of its domains."
+            )
+        networks = _filled(replace(shape, groups=Groups.of({DOMAIN: domains})), self.stored)
+        return replace(self, networks=networks, nameless=False)
 
     def own_data(self, settings: Settings) -> Settings:
         """`settings` for reading images as this model does: its own, unless others are named."""
@@ -65,11 +79,6 @@ class Model:
         )
 
 
-def find_model(settings: Settings) -> Model:
-    """The one that --pretrained_model names, or else the run's own."""
-    return load_model(settings.train.pretrained_model or settings.run_dir)
-
-
 def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     """What an earlier version's header lacks has a default under which its model works as it did."""
     image = {key: header["preprocessing"][key] for key in ("image_size", "channels")}
@@ -80,19 +89,30 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
 
 
 def load_model(path: Path) -> Model:
-    """From a run folder, a model file or a checkpoint."""
+    """From a run folder, a model file, a checkpoint, or a StarGAN v2 checkpoint."""
     path = RunPaths(path).model if path.is_dir() else path
     if not path.is_file():
         raise UserError(
             f"There is no model at {path}. Train one with --mode train, or give --pretrained_model "
             "a run folder or a .safetensors file."
         )
-    stored = read_tensor_file(path)
+    nameless = path.suffix.lower() == stargan2_file.SUFFIX
+    stored = _from_stargan2(path) if nameless else read_tensor_file(path)
     try:
         data, shape = described_by(stored.header)
-        networks = TranslatorNetworks(shape)
-        networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
-        classifier = stored_classifier(stored.tensors, networks.shape.groups.sizes)
+        networks, classifier = _filled(shape, stored), stored_classifier(stored.tensors, shape.groups.sizes)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
-    return Model(path, stored, data, networks.requires_grad_(False), classifier)
+    return Model(path, stored, data, networks, classifier, nameless)
+
+
+def _filled(shape: Architecture, stored: Stored) -> TranslatorNetworks:
+    networks = TranslatorNetworks(shape)
+    networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
+    return networks.requires_grad_(False)
+
+
+def _from_stargan2(path: Path) -> Stored:
+    shape, tensors = stargan2_file.read_stargan2(path)
+    header = model_header(shape, DataSettings(name=path.stem), step=0)
+    return Stored(header | {"checksum": checksum({}, tensors)}, tensors)

@@ -14,6 +14,7 @@ from ganshift.misc.hardware import Hardware
 from ganshift.misc.labels import Target
 from ganshift.misc.masks import fit_mask
 from ganshift.misc.rescaling import restore_detail, working_size
+from ganshift.misc.sizes import Size
 from ganshift.models.generator import one_hot
 from ganshift.models.networks import TranslatorNetworks
 
@@ -37,6 +38,8 @@ class Edit:
     """(n, height, width): the share of each pixel that is still the source's."""
     masks: tuple[Tensor, Tensor] | None = None
     """Before and after."""
+    unrounded: Tensor | None = None
+    """Of an editor of photos: its output as it is."""
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,31 @@ class Translator:
     def render(
         self, picture: Image.Image, styles: Sequence[Style], mask: Image.Image | None = None
     ) -> Iterator[Result]:
-        """The picture in each style: made at the scale of training, and returned at its own size."""
-        size = working_size((picture.height, picture.width), self.shape.image_size)
-        small = images.resize(images.opaque(picture), size)
-        masks = torch.tensor(fit_mask(mask, size))[None] if mask else None
-        for edit in self.edit(images.pixels_of(small), [style.vector[None] for style in styles], masks):
-            shown = tuple(self.shape.classes.picture(each[0].numpy()) for each in edit.masks or ())
-            yield Result(self._full_size(edit, picture, small), shown)
+        vectors = [style.vector[None] for style in styles]
+        return (result for _, _, result in self.render_batch([picture], vectors, [mask]))
+
+    def render_batch(
+        self,
+        pictures: Sequence[Image.Image],
+        vectors: Sequence[Tensor],
+        masks: Sequence[Image.Image | None],
+        native: bool = False,
+    ) -> Iterator[tuple[int, int, Result]]:
+        """Pictures of one working size, each back at its own size, after its index and that of the style."""
+        size = self.working_size(pictures[0], native)
+        smalls = [images.resize(images.opaque(picture), size) for picture in pictures]
+        given = [torch.tensor(fit_mask(mask, size)) for mask in masks if mask]
+        edits = self.edit(
+            torch.cat(list(map(images.pixels_of, smalls))), vectors, torch.stack(given) if given else None
+        )
+        for style, edit in enumerate(edits):
+            for index, (picture, small) in enumerate(zip(pictures, smalls, strict=True)):
+                shown = tuple(self.shape.classes.picture(each[index].numpy()) for each in edit.masks or ())
+                yield index, style, Result(self._full_size(edit, index, picture, small), shown)
+
+    def working_size(self, picture: Image.Image, native: bool) -> Size:
+        size = picture.height, picture.width
+        return size if native else working_size(size, self.shape.image_size)
 
     @torch.no_grad()
     def latent_vectors(self, codes: Tensor, target: Target) -> Tensor:
@@ -117,7 +138,7 @@ class Translator:
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
                 kept = None if gate is None else (-gate[:, 0, :height, :width]).sigmoid().cpu()
-                yield Edit(images.to_pixels(image), kept)
+                yield Edit(images.to_pixels(image), kept, unrounded=image)
 
     @torch.no_grad()
     def segment(self, pixels: Tensor) -> Tensor:
@@ -136,11 +157,11 @@ class Translator:
             return self._one_hot(torch.from_numpy(self.shape.classes.nearest(pixels.numpy())[0]))
         return self._photos(pixels)
 
-    def _full_size(self, edit: Edit, picture: Image.Image, small: Image.Image) -> Image.Image:
+    def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
         mode, size = "RGB" if self.shape.channels == 3 else "L", (picture.height, picture.width)
-        result = images.resize(images.pictures_of(edit.pixels)[0].convert(mode), size)
+        result = images.resize(Image.fromarray(edit.pixels[index].numpy()).convert(mode), size)
         if edit.kept is not None and small.size != picture.size:
-            kept = Image.fromarray((255 * edit.kept[0]).round().byte().numpy())
+            kept = Image.fromarray((255 * edit.kept[index]).round().byte().numpy())
             restore_detail(result, images.opaque(picture).convert(mode), small.convert(mode), kept)
         if picture.mode == "RGBA":
             result.putalpha(picture.getchannel("A"))

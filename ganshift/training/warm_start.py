@@ -33,6 +33,8 @@ def warm_start(learner: Learner, model: Model) -> None:
     """Loads what fits, and lists the rest. Heads are matched by name, not by position."""
     networks, stored = learner.networks, model.stored.tensors
     old_heads, new_heads = model.networks.shape.groups.heads, networks.shape.groups.heads
+    if model.nameless and len(old_heads) == len(new_heads):  # both sort their folders by name
+        old_heads = new_heads
     pairs = [(new, old_heads.index(name)) for new, name in enumerate(new_heads) if name in old_heads]
     left = []
     for name, parameter in networks.named_parameters():

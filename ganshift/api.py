@@ -1,0 +1,132 @@
+"""The Python API. docs/python.md describes it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.applying.applier import Applier
+from ganshift.applying.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
+from ganshift.applying.sources import Source
+from ganshift.applying.styles import Reference, Stylist
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import typed_path
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.masks import read_mask
+from ganshift.models.mask_translator import photo_translator
+from ganshift.models.model_file import load_model
+from ganshift.models.translator import Style
+
+Label = str | Mapping[str, str]
+References = AnyImage | Mapping[str, AnyImage]
+
+
+class LoadedModel:
+    def __init__(self, path: str | os.PathLike[str], device: str, domains: Sequence[str] | None) -> None:
+        model = load_model(typed_path(Path(path)))
+        model = model if domains is None else model.with_domains(domains)
+        self._translator = photo_translator(model.networks, Hardware(torch.device(device)))
+        self._applier = Applier(self._translator, model.classifier)
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """Each group's values. A model of domains has the one group `domain`."""
+        return self._translator.groups.as_dict()
+
+    def styles(
+        self,
+        target: Label | None = None,
+        count: int = 1,
+        *,
+        seed: int = 0,
+        reference: References | None = None,
+        codes: Tensor | None = None,
+    ) -> list[Style]:
+        """`count` random styles, as `--samples` makes them; or the reference's; or one per latent code."""
+        groups, named = self._translator.groups, _spelt(target)
+        if named is None and reference is None and groups.members:
+            raise UserError(f"Give a target or a reference. The targets are: {listing(groups.names, 40)}.")
+        if codes is not None:
+            chosen = groups.parse(named) if named else {}
+            return [Style(chosen, each, "code") for each in self._translator.latent_vectors(codes, chosen)]
+        shared = None if reference is None or isinstance(reference, Mapping) else _single(reference)
+        own = reference if isinstance(reference, Mapping) else {}
+        styles = Stylist(self._applier, seed).styles(
+            named,
+            None if shared is None else [self._reference(shared)],
+            {name: [self._reference(image)] for name, image in own.items()},
+            range(1, count + 1),
+        )
+        if shared is not None and not own and (exact := self._unrounded(shared, native=False)) is not None:
+            return [replace(styles[0], vector=self._translator.reference_vectors(exact, styles[0].target)[0])]
+        return styles
+
+    def translate(
+        self,
+        image: AnyImage,
+        target: Label | None = None,
+        reference: References | None = None,
+        *,
+        seed: int = 0,
+        style: Style | None = None,
+        strength: float = 1,
+        label: Label | None = None,
+        mask: str | os.PathLike[str] | None = None,
+        native: bool = False,
+    ) -> AnyImage:
+        """The result has the size and the form of `image`; for a path, it is a Pillow image."""
+        if not 0 <= strength <= 1:
+            raise UserError(f"strength must lie between 0 and 1, not {strength}.")
+        if style and (target is not None or reference is not None):
+            raise UserError("A style holds its own target and reference. Give either it or those.")
+        style = style or self.styles(target, seed=seed, reference=reference)[0]
+        shown = self._translator.groups.parse(text) if (text := _spelt(label)) else None
+        applier = replace(self._applier, strength=strength, label=shown, native=native)
+        if isinstance(image, np.ndarray | Tensor) and is_batch(image):
+            results = [self._translate_one(each, style, applier, mask) for each in image]
+            return (torch.stack if isinstance(image, Tensor) else np.stack)(results)  # type: ignore[operator]
+        return self._translate_one(image, style, applier, mask)
+
+    def _translate_one(
+        self, image: AnyImage, style: Style, applier: Applier, mask: str | os.PathLike[str] | None
+    ) -> AnyImage:
+        shape = self._translator.shape
+        if shape.needs_given_masks and mask is None:
+            raise UserError("This model has no segmenter. Give the path of the image's mask.")
+        source = Source(as_picture(image), read_mask([(Path(mask), None)], shape.classes) if mask else None)
+        if excess := applier.excess(source):
+            raise UserError(f"The image is too large: {excess}.")
+        vectors = applier.vectors(source, [style])
+        if isinstance(image, Tensor) and (exact := self._unrounded(image, applier.native)) is not None:
+            (edit,) = self._translator.edit(exact, [vectors])
+            assert edit.unrounded is not None
+            return edit.unrounded[0].to(image)
+        ((_, _, result),) = applier.apply([source], [vectors])
+        return in_form_of(result.picture, image)
+
+    def _reference(self, image: AnyImage) -> Reference:
+        folders = [Path(image).resolve().parent.name] if isinstance(image, str | os.PathLike) else []
+        return Reference("reference", Source(as_picture(_single(image))), folders)
+
+    def _unrounded(self, image: AnyImage, native: bool) -> Tensor | None:
+        """Floats that need no scaling go to the networks as they are."""
+        shape, exact = self._translator.shape, exact_pixels(image)
+        if exact is None or shape.through_masks or shape.model.guided:
+            return None
+        return exact if native or exact.shape[1:3] == shape.image_size else None
+
+
+def _spelt(label: Label | None) -> str | None:
+    if isinstance(label, Mapping):
+        return ",".join(f"{group}={value}" for group, value in label.items())
+    return None if label is None else str(label)
+
+
+def _single(image: AnyImage) -> AnyImage:
+    return (
+        image[0] if isinstance(image, np.ndarray | Tensor) and is_batch(image) and len(image) == 1 else image
+    )

@@ -1,0 +1,82 @@
+"""`--mode export`: the editor as ONNX files, with a note on how to call them."""
+
+from dataclasses import dataclass
+
+from ganshift.config import Settings
+from ganshift.misc.console import log, shown
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import write_text
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.results import claim_results, results_folder
+from ganshift.models.architecture import Architecture
+from ganshift.models.onnx_export import KEEP, NAMES, Exporter
+from ganshift.pretrained import find_model
+
+NOTE = "README.txt"
+
+
+@dataclass
+class Export:
+    settings: Settings
+    hardware: Hardware
+    group: ProcessGroup
+
+    def run(self) -> int:
+        self.group.from_leader(self._export)
+        return 0
+
+    def _export(self) -> None:
+        model, output = find_model(self.settings), self.settings.output
+        if "editor" not in model.networks.shape.model.parts:
+            raise UserError(
+                "Only a model's editor is exported, and this model has none. Train one with --parts."
+            )
+        folder, files = results_folder(output, model.path, "export"), [f"{name}.onnx" for name in NAMES]
+        claim_results(folder, "export", {"model": model.identity}, [*files, NOTE], output.overwrite)
+        exporter = Exporter(model.networks.float())
+        for name, file in zip(NAMES, files, strict=True):
+            difference = exporter.export(name, folder / file)
+            log.info(
+                f"Wrote {shown(folder / file)}. onnxruntime differs from PyTorch by {difference:.1e} at most."
+            )
+        usage = _usage(model.networks.shape, exporter.multiple)
+        write_text(folder / NOTE, usage)
+        log.info(f"\n{usage}")
+
+
+def _usage(shape: Architecture, multiple: int) -> str:
+    height, width = shape.image_size
+    colours = "RGB" if shape.channels == 3 else "grey"
+    image = (
+        f"one-hot over {', '.join(shape.classes.names)}"
+        if shape.model.edits_masks
+        else f"{colours} bytes / 127.5 - 1"
+    )
+    values = (
+        f"  column {column} ({group.name}): "
+        + ", ".join(f"{at} {value}" for at, value in enumerate(group.values))
+        for column, group in enumerate(shape.groups.members)
+    )
+    guided = shape.model.guided and not shape.model.edits_masks
+    style, planes = f"style{', mask' * guided}", shape.planes
+    lines = [
+        f"mapping.onnx: code (batch, {shape.model.latent_dim}), label -> style (batch, {shape.style_dim})",
+        f"style_encoder.onnx: image (batch, {planes}, {height}, {width}), label -> style",
+        f"generator.onnx: image (batch, {planes}, height, width), {style} -> translated",
+        f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
+        f"image is float32, {image}. code holds normal numbers.",
+        *[f"mask is float32 and one-hot over {', '.join(shape.classes.names)}."] * guided,
+        "translated holds each class's probability."
+        if shape.model.edits_masks
+        else "Clip translated to [-1, 1].",
+        f"label is int64, (batch, {len(shape.groups.members)}). Of several groups, {KEEP} keeps one.",
+        *values,
+        "",
+        "from onnxruntime import InferenceSession",
+        '(style,) = InferenceSession("mapping.onnx").run(None, {"code": code, "label": label})',
+        '(translated,) = InferenceSession("generator.onnx").run(None, {"image": image, "style": style'
+        + ', "mask": mask' * guided
+        + "})",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,94 @@
+"""The editor's three networks as ONNX files, each checked against PyTorch."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ganshift.misc.errors import GanshiftError, import_extra
+from ganshift.misc.files import replacing
+from ganshift.models.generator import one_hot
+from ganshift.models.networks import TranslatorNetworks
+
+OPSET = 17
+TOLERANCE = 1 / 255  # half a grey level
+NAMES = ("generator", "mapping", "style_encoder")
+KEEP = -1
+
+
+class _Keeping(nn.Module):
+    """Gives a group whose label is `KEEP` the style that leaves it as it is."""
+
+    def __init__(self, network: nn.Module, lengths: list[int]) -> None:
+        super().__init__()
+        self.network = network
+        self.group_of = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+
+    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+        return self.network(x, label.clamp(min=0)) * (label != KEEP)[:, self.group_of]
+
+
+@dataclass(frozen=True)
+class Exporter:
+    networks: TranslatorNetworks
+
+    def export(self, name: str, path: Path) -> float:
+        """Gives the largest difference from PyTorch, on inputs of other sizes than those that were traced."""
+        import_extra("onnx", "export")
+        runtime = import_extra("onnxruntime", "export")
+        network = getattr(self.networks, name)
+        network = network if name == "generator" else _Keeping(network, self.networks.shape.style_dims)
+        traced, tried = self._inputs(name, 1), self._inputs(name, 2)
+        output = "translated" if name == "generator" else "style"
+        free = {0: "batch", 2: "height", 3: "width"} if name == "generator" else {0: "batch"}
+        axes = {key: free if tensor.ndim == 4 else {0: "batch"} for key, tensor in traced.items()}
+        with replacing(path) as partial, torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore"
+            )  # the tracing exporter's; its successor needs onnxscript and is far slower
+            torch.onnx.export(
+                network.eval(),
+                tuple(traced.values()),
+                partial,
+                input_names=list(traced),
+                output_names=[output],
+                dynamic_axes=axes | {output: free},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+            session = runtime.InferenceSession(partial, providers=["CPUExecutionProvider"])
+            (found,) = session.run(None, {key: tensor.numpy() for key, tensor in tried.items()})
+            difference = float(np.abs(found - network(*tried.values()).numpy()).max())
+            if not difference <= TOLERANCE:
+                raise GanshiftError(
+                    f"The exported {name} differs from PyTorch by {difference:.2g}, so it was not kept."
+                )
+        return difference
+
+    def _inputs(self, name: str, batch: int) -> dict[str, Tensor]:
+        shape, random = self.networks.shape, torch.Generator().manual_seed(batch)
+        height, width = shape.image_size
+        if name == "generator":
+            height, width = (max(side, 2 * self.multiple) + batch * self.multiple for side in (height, width))
+        photo = torch.randn(batch, shape.channels, height, width, generator=random).tanh()
+        mask = one_hot(
+            torch.randint(len(shape.classes) or 1, (batch, height, width), generator=random),
+            len(shape.classes),
+            photo.dtype,
+        )
+        image, code = (
+            mask if shape.model.edits_masks else photo,
+            torch.randn(batch, shape.model.latent_dim, generator=random),
+        )
+        label = torch.tensor([[(size - 1, 0)[row] for size in shape.groups.sizes] for row in range(batch)])
+        if name != "generator":
+            return {"code": code, "label": label} if name == "mapping" else {"image": image, "label": label}
+        guide = {"mask": mask} if shape.model.guided and not shape.model.edits_masks else {}
+        return {"image": image, "style": self.networks.mapping(code, label), **guide}
+
+    @property
+    def multiple(self) -> int:
+        return 2**self.networks.shape.generator_halvings
