@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,8 +88,8 @@ class LoadedModel:
         shown = self._translator.groups.parse(text) if (text := _spelt(label)) else None
         applier = replace(self._applier, strength=strength, label=shown, native=native)
         if isinstance(image, np.ndarray | Tensor) and is_batch(image):
-            results = [self._translate_one(each, style, applier, mask) for each in image]
-            return (torch.stack if isinstance(image, Tensor) else np.stack)(results)  # type: ignore[operator]
+            results: list[Any] = [self._translate_one(each, style, applier, mask) for each in image]
+            return torch.stack(results) if isinstance(image, Tensor) else np.stack(results)
         return self._translate_one(image, style, applier, mask)
 
     def _translate_one(

@@ -63,7 +63,7 @@ class Demo:
         demo = self.settings.demo
         styles = Stylist(applier, self.settings.train.seed).styles(
             demo.target,
-            demo.reference and read_references(demo.reference, model, demo.crop_face, outputs),
+            read_references(demo.reference, model, demo.crop_face, outputs) if demo.reference else None,
             {
                 name: read_references(path, model, demo.crop_face, outputs)
                 for name, path in demo.group_references.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from PIL import GifImagePlugin, Image, ImageSequence
 
@@ -25,7 +26,7 @@ def write_gif(path: Path, frames: Iterable[tuple[Image.Image, int]], loop: int |
         for number, (frame, duration) in enumerate(frames):
             indexed = frame.convert("RGB").quantize(CLEAR)
             indexed.putpalette(((indexed.getpalette() or []) + [0] * 768)[:768])
-            extras = {}
+            extras: dict[str, Any] = {}
             if frame.mode == "RGBA":
                 indexed.paste(CLEAR, mask=frame.getchannel("A").point(lambda alpha: 255 * (alpha < 128)))
                 extras = {"transparency": CLEAR, "disposal": RESTORE_BACKGROUND}

@@ -19,18 +19,13 @@ def act(x: Tensor) -> Tensor:
     return F.leaky_relu(x, SLOPE)
 
 
-def _forward(x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, ...]:
-    """The output, and then what else its gradient needs."""
-    centred = x - x.mean(POSITIONS, keepdim=True, dtype=scale.dtype)
-    inverse_spread = ((centred * centred).mean(POSITIONS, keepdim=True) + EPSILON).rsqrt()
-    gain = scale * inverse_spread
-    return F.leaky_relu_((centred * gain).add_(shift), SLOPE).to(x.dtype), centred, inverse_spread, gain
-
-
 class _NormAct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        output, centred, inverse_spread, gain = _forward(x, scale, shift)
+        centred = x - x.mean(POSITIONS, keepdim=True, dtype=scale.dtype)
+        inverse_spread = ((centred * centred).mean(POSITIONS, keepdim=True) + EPSILON).rsqrt()
+        gain = scale * inverse_spread
+        output = F.leaky_relu_((centred * gain).add_(shift), SLOPE).to(x.dtype)
         context.save_for_backward(centred, output, inverse_spread, gain)
         return output
 
@@ -48,10 +43,10 @@ class _NormAct(torch.autograd.Function):
 
 def norm_act(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """`scale` and `shift` are (batch, channels) or (channels). Statistics are never half precision."""
+    if torch.jit.is_tracing():  # for ONNX, which has an instance norm of its own
+        return act(F.instance_norm(x, eps=EPSILON) * scale[..., None, None] + shift[..., None, None])
     exact = torch.promote_types(x.dtype, torch.float32)
-    inputs = x, scale[..., None, None].to(exact), shift[..., None, None].to(exact)
-    # The ONNX exporter cannot trace through a custom function.
-    return _NormAct.apply(*inputs) if torch.is_grad_enabled() else _forward(*inputs)[0]
+    return _NormAct.apply(x, scale[..., None, None].to(exact), shift[..., None, None].to(exact))
 
 
 class NormAct(nn.Module):
