@@ -76,8 +76,11 @@ def held_out_sheet(
         drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
         styles += (drawn[: max(1, room - len(read))] + read)[:room]
     sheet = StyleSheet(translator, styles)
-    for target in targets:
-        for source, mask in _examples(translator, held_out, target)[: min(4, MOST_ROWS // len(targets))]:
+    count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
+    for target in targets:  # with several groups, one image has many of their values
+        fresh = [each for each in _examples(translator, held_out, target) if each[0].tobytes() not in shown]
+        for source, mask in fresh[:count]:
+            shown.add(source.tobytes())
             key = object()
             for result in translator.render(source, styles, mask):
                 sheet.add(key, translator.groups.name(target), source, result)
@@ -88,7 +91,7 @@ def _examples(
     translator: Translator, images: Images, target: Target
 ) -> list[tuple[Image.Image, Image.Image | None]]:
     """Photos, each with its true mask if the model cannot find one itself."""
-    indices = images.having(target)[:8]
+    indices = images.having(target)[: 8 * (len(translator.groups.members) or 1)]
     pictures = pictures_of(images.pixels(indices))
     if images.mask_cache and "segmenter" not in translator.shape.model.parts:
         return list(zip(pictures, pictures_of(images.masks(indices)), strict=True))
