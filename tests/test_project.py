@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import __main__ as benchmarks_page
+from ganshift.datasets.portraits import write_portraits
 from scripts import settings_page
 from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
 
@@ -46,11 +47,13 @@ def test_imports_point_one_way():
     "stored", sorted(CHECKOUT.glob("tests/stored/version-*")), ids=lambda path: path.name
 )
 def test_a_stored_run_opens_whole(cli, stored):
-    """Each was stopped at step 2 of 4 on the drawn photos, and translated `input.png` to `red.png`."""
+    """Each was stopped at step 2 of 4 on the data below, and translated `input.png` to the other picture."""
     run = shutil.copytree(stored, Path("run"))
     draw_photos(run / "photos")
+    write_portraits(run / "portraits", 24)
+    (result,) = set(run.glob("*.png")) - {run / "input.png"}
     cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out")
-    assert abs(pixels("out/red/input.png") - pixels(run / "red.png")).max() <= 1
+    assert abs(pixels(f"out/{result.stem}/input.png") - pixels(result)).max() <= 1
     words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
     assert "resumed at step 2" in cli(*words, "--allow_changes").out
     assert (
@@ -58,6 +61,12 @@ def test_a_stored_run_opens_whole(cli, stored):
     )  # no setting changed; PNG bytes vary with Pillow's version
     expected = json.loads((run / "last-losses.json").read_text())
     assert {name: records(run)[-1][name] for name in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_shoes_run_keeps_the_defaults_that_it_began_with(cli):
+    words = ["--mode", "train", "--eval_every", 0]
+    cli(*words, "--steps", 1700, "--lr", 1e-3, "--stop_at", 1)
+    assert "1700 steps, batch 4, lr 0.001" in cli(*words, "--stop_at", 2).out
 
 
 def test_the_settings_page_is_current():

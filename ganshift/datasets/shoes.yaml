@@ -10,6 +10,4 @@ model:
   bottlenecks: 1
   mapping_width: 128
 train:
-  steps: 1400
   batch_size: 4
-  lr: 2e-3
