@@ -9,14 +9,15 @@ from ganshift.models.batch import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.updater import Outcome
 
-LEAST_CHANCE = 1e-4
+LEAST_CHANCE = 1e-12  # a larger one would end the gradient of a class that has fallen behind
 
 
 def mask_distance(chances: Tensor, mask: Tensor) -> Tensor:
     """Cross-entropy with a one-hot `mask`, and a Dice loss, in which small classes count in full."""
     cross_entropy = -((chances * mask).sum(1) + LEAST_CHANCE).log().mean()
     overlap, sizes = (chances * mask).sum((2, 3)), (chances + mask).sum((2, 3))
-    return cross_entropy + (1 - (2 * overlap + 1) / (sizes + 1)).mean()
+    present = mask.amax((2, 3))  # counting absent classes would teach it never to find a rare one
+    return cross_entropy + (((1 - 2 * overlap / (sizes + 1)) * present).sum(1) / present.sum(1)).mean()
 
 
 def segmenter_loss(networks: Networks, batch: Batch) -> Outcome:
