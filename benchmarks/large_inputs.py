@@ -63,9 +63,8 @@ def measure(device: torch.device) -> dict[str, Any]:
             making = f"-v error -f lavfi -i testsrc=160x120:30 -frames:v {frames} -pix_fmt yuv420p".split()
             run([import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe(), *making, clip], check=True)
             figures, made = demo(small, clip, *hat), probe(Path(f"{clip}-small", "yes", clip.name))
-            results[
-                f"{frames:,} frames of 160×120 in {frames // 30} s; out: {made.frames:,} in {made.frames / made.rate} s"
-            ] = figures
+            kept = f"{made.frames:,} in {made.frames / made.rate} s come out"
+            results[f"{frames:,} frames of 160×120 in {frames // 30} s; {kept}"] = figures
         picture.resize((32, 32)).save(photo := folder / "tiny.png")
         for count in (500, 5000):
             (images := folder / str(count)).mkdir()

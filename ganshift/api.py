@@ -30,6 +30,10 @@ class LoadedModel:
     def __init__(self, path: str | os.PathLike[str], device: str, domains: Sequence[str] | None) -> None:
         model = load_model(typed_path(Path(path)))
         model = model if domains is None else model.with_domains(domains)
+        try:
+            torch.zeros(1, device=device)
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise UserError(f"torch cannot use the device '{device}': {error}") from error
         self._translator = photo_translator(model.networks, Hardware(torch.device(device)))
         self._applier = Applier(self._translator, model.classifier)
 
@@ -51,7 +55,14 @@ class LoadedModel:
         groups, named = self._translator.groups, _spelt(target)
         if named is None and reference is None and groups.members:
             raise UserError(f"Give a target or a reference. The targets are: {listing(groups.names, 40)}.")
+        if seed < 0:
+            raise UserError(f"A seed cannot be negative, as {seed} is.")
         if codes is not None:
+            codes, width = torch.as_tensor(codes), self._translator.shape.model.latent_dim
+            if reference is not None or codes.shape[1:] != (width,):
+                raise UserError(
+                    f"codes must have the shape (n, {width}), and go with a target and no reference."
+                )
             chosen = groups.parse(named) if named else {}
             return [Style(chosen, each, "code") for each in self._translator.latent_vectors(codes, chosen)]
         shared = None if reference is None or isinstance(reference, Mapping) else _single(reference)
@@ -84,6 +95,8 @@ class LoadedModel:
             raise UserError(f"strength must lie between 0 and 1, not {strength}.")
         if style and (target is not None or reference is not None):
             raise UserError("A style holds its own target and reference. Give either it or those.")
+        if style is not None and not self._fits(style):
+            raise UserError("style takes one of the list that this model's styles() gives.")
         style = style or self.styles(target, seed=seed, reference=reference)[0]
         shown = self._translator.groups.parse(text) if (text := _spelt(label)) else None
         applier = replace(self._applier, strength=strength, label=shown, native=native)
@@ -98,6 +111,8 @@ class LoadedModel:
         shape = self._translator.shape
         if shape.needs_given_masks and mask is None:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
+        if mask and not (shape.through_masks or shape.model.guided):
+            raise UserError("This model edits photos directly, and has no use for a mask.")
         source = Source(as_picture(image), read_mask([(Path(mask), None)], shape.classes) if mask else None)
         if excess := applier.excess(source):
             raise UserError(f"The image is too large: {excess}.")
@@ -108,6 +123,12 @@ class LoadedModel:
             return edit.unrounded[0].to(image)
         ((_, _, result),) = applier.apply([source], [vectors])
         return in_form_of(result.picture, image)
+
+    def _fits(self, style: object) -> bool:
+        return (
+            isinstance(style, Style)
+            and style.vector.shape == self._translator.random_style({}, 0, 0).vector.shape
+        )
 
     def _reference(self, image: AnyImage) -> Reference:
         folders = [Path(image).resolve().parent.name] if isinstance(image, str | os.PathLike) else []

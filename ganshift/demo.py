@@ -6,7 +6,7 @@ from pathlib import Path
 from ganshift.applying.applier import Applier
 from ganshift.applying.files import Inputs, read_references
 from ganshift.applying.job import Job, Tally
-from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, target_folders
+from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.applying.styles import Stylist
 from ganshift.applying.web import serve
 from ganshift.config import Settings
@@ -15,7 +15,7 @@ from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import write_image
-from ganshift.misc.results import claim_results, results_folder
+from ganshift.misc.results import results_folder
 from ganshift.models.mask_translator import photo_translator
 from ganshift.models.model_file import Model
 from ganshift.models.translator import Style
@@ -49,13 +49,15 @@ class Demo:
         styles = self._styles(model, applier, [folder / name for name in names])
         origin = {"model": model.identity, "seed": self.settings.train.seed}
         outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
-        names = list(dict.fromkeys([*names, *outputs.subfolders]))
+        names = list(dict.fromkeys([*names, *outputs.subfolders]))  # a reference may name several groups
         inputs = self.group.from_leader(lambda: Inputs(demo, model, [folder / name for name in names]))
-        self.group.from_leader(lambda: claim_results(folder, "demo", origin, names, output.overwrite))
+        replaces_any = self.group.from_leader(lambda: prepare_folder(folder, names, origin, output.overwrite))
 
         sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
         share = stems[self.group.rank :: self.group.size]
-        tally = Job(applier, styles, inputs, outputs, sheet).run(share, MOST_ROWS if self.group.leads else 0)
+        tally = Job(applier, styles, inputs, outputs, sheet, replaces_any).run(
+            share, MOST_ROWS if self.group.leads else 0
+        )
         _report(self.group.gather(tally), len(stems), folder)
         self.group.from_leader(lambda: write_image(folder / "sheet.png", sheet.draw()))
 
@@ -70,6 +72,8 @@ class Demo:
             },
             range(1, demo.samples + 1),
         )
+        if demo.samples > 1 and all(style.reference for style in styles) and not demo.group_references:
+            log.warning("--samples has no effect with --ref_demo, which gives the styles.")
         if demo.glide and len(styles) < 2:
             raise UserError(
                 "--glide needs two or more styles. Raise --samples, or give a folder of references."
@@ -85,4 +89,6 @@ def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:
         raise UserError(f"Cannot translate {skipped[-1]}. No usable input is left. Check the files.")
     written, done = sum(tally.written for tally in tallies), sum(tally.already_done for tally in tallies)
     earlier = f"; {done} were there already" if done else ""
+    if replaced := sum(tally.replaced for tally in tallies):
+        earlier += f"; {replaced} replaced results of other inputs or options"
     log.info(f"Wrote {written} file(s) to {shown(folder)}{earlier}. Overview: {shown(folder / 'sheet.png')}")

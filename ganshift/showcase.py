@@ -14,13 +14,14 @@ MOST_ROWS, MOST_COLUMNS = 12, 12
 
 
 class StyleSheet:
-    """Shows the first of many styles and sources, and keeps only their thumbnails."""
+    """Shows the first sources in an even sample of the styles, and keeps only thumbnails."""
 
     def __init__(self, translator: Translator, styles: Sequence[Style]) -> None:
         self._groups, self._cell = translator.groups, cell_size(translator.shape.image_size)
         model = translator.shape.model
         self._shows_edited_masks = model.edits_masks and {"editor", "painter"} <= set(model.parts)
-        self._styles = styles[: most_styles(translator)]
+        self._chosen = range(0, len(styles), -(-len(styles) // most_styles(translator)))
+        self._styles = [styles[index] for index in self._chosen]
         self._rows: dict[object, tuple[str, list[Image.Image]]] = {}
         self._added: dict[object, int] = {}
         self._shows_masks = False
@@ -30,8 +31,10 @@ class StyleSheet:
         if key not in self._rows and len(self._rows) < MOST_ROWS:
             self._rows[key], self._added[key] = (label, self._small([source, *result.masks[:1]])), 0
             self._shows_masks = bool(result.masks)
-        if self._added.get(key, len(self._styles)) < len(self._styles):
-            self._added[key] += 1
+        if key not in self._rows:
+            return
+        self._added[key] += 1
+        if self._added[key] - 1 in self._chosen:
             self._rows[key][1].extend(
                 self._small([*result.masks[1:] * self._shows_edited_masks, result.picture])
             )

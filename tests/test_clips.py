@@ -65,6 +65,22 @@ def test_a_variable_rate_and_odd_sides_keep_count_length_and_size(cli, demo, ffm
     assert [each.size for each in video_frames(video)] == [(33, 21)] * 12
 
 
+@pytest.mark.parametrize("words", ["-bf 2 a.mpg", "-c:a libmp3lame a.avi", "-c:a libmp3lame -ar 11025 a.flv"])
+def test_old_containers_keep_their_rate(cli, demo, ffmpeg, words):
+    ffmpeg(f"-f lavfi -i testsrc=32x32:25:1 -f lavfi -i sine=d=1 {words}")
+    cli(*demo, words.split()[-1])
+    video = probe(Path("out/red/a.mp4"))
+    assert (video.frames, video.rate, video.sound) == (25, 25, {"aac"})
+
+
+def test_a_late_picture_stays_late_and_a_cut_file_is_named(cli, demo, ffmpeg):
+    ffmpeg("-itsoffset 1 -f lavfi -i testsrc=32x32:25:1 -f lavfi -i sine=d=2 -fps_mode passthrough a.mkv")
+    cli(*demo, "a.mkv")
+    assert probe(Path("out/red/a.mp4")).start == pytest.approx(1, abs=0.05)
+    Path("cut.mkv").write_bytes(Path("a.mkv").read_bytes()[:-1500])
+    assert "cut.mkv is damaged" in cli(*demo, "cut.mkv").err
+
+
 def test_a_gif_keeps_its_timing_and_its_holes(cli, demo, trained):
     frames = [Image.new("RGBA", (20, 16), (80 * number, 90, 200)) for number in range(3)]
     for number, frame in enumerate(frames):

@@ -64,6 +64,9 @@ def test_the_api_explains_mistakes(trained):
         (lambda: model.translate(image), "blue, green, red"),
         (lambda: model.translate(image + 200.0, "red"), r"floats in \[0, 1\]"),
         (lambda: model.translate(image.T, "red"), "shape"),
+        (lambda: model.translate(image, style=model.styles("red")), "one of the list"),
+        (lambda: model.styles(reference=image, codes=np.zeros((1, 16))), "no reference"),
+        (lambda: ganshift.load(trained, device="gpu"), "cannot use the device"),
         (lambda: model.translate(image, "red", strength=2), "between 0 and 1"),
     ):
         with pytest.raises(ganshift.UserError, match=message):
@@ -103,6 +106,23 @@ def test_a_repeated_command_does_only_what_is_missing(cli, trained):
         *demo(trained, paths[3], "--target", "red", "--seed", 1, "--overwrite")
     )  # as if it had been cut short
     assert "Wrote 15 file(s)" in cli(*words, "--seed", 1).out
+
+
+def test_neither_inputs_nor_other_files_are_replaced(cli, refused, trained):
+    words = demo(trained, Path(noise("in/a.png")).parent, "--target", "red")
+    cli(*words)
+    noise("in/b.png")
+    own = pixels(noise("out/red/b.png", seed=1))
+    assert "needs --overwrite" in cli(*words).err
+    assert np.array_equal(pixels("out/red/b.png"), own)
+    Path("in/link.png").symlink_to("../out/red/b.png")
+    assert "links to where outputs go" in refused(*words, "--overwrite")
+
+
+def test_earlier_results_are_no_inputs(cli, trained):
+    words = demo(trained, Path(noise("in/a.png")).parent, "--target", "red")
+    cli(*words, "--out", "in/first")
+    assert "Wrote 1 file(s)" in cli(*words, "--out", "in/second").out
 
 
 def run_onnx(name, **inputs):

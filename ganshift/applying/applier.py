@@ -14,7 +14,7 @@ from ganshift.misc.sizes import Size
 from ganshift.models.classifier import Classifier
 from ganshift.models.translator import Result, Style, Translator
 
-MOST_AT_ONCE = 32
+MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, WHOLE_PIXELS_AT_ONCE = 2**19, 2**24
 NATIVE_NUMBERS = 2**27  # pixels times channels in the first layer; about 3 GB at the peak
 
@@ -78,7 +78,7 @@ class Applier:
             size = self.translator.working_size(source.picture, self.native)
             batch = waiting.setdefault(size, [])
             batch.append((tag, source))
-            held += source.pixel_count + WHOLE_PIXELS_AT_ONCE // MOST_AT_ONCE // 4
+            held += max(source.pixel_count, WHOLE_PIXELS_AT_ONCE // MOST_WAITING)
             full = len(batch) == MOST_AT_ONCE or (len(batch) + 1) * size[0] * size[1] > WORKING_PIXELS_AT_ONCE
             if full or held > WHOLE_PIXELS_AT_ONCE:
                 yield from waiting.values()

@@ -13,20 +13,21 @@ from ganshift.applying.sources import Source
 from ganshift.misc import video
 from ganshift.misc.console import Progress
 from ganshift.misc.gif import gif_frames, write_gif
-from ganshift.misc.images import SUFFIXES, UnreadableImage
+from ganshift.misc.images import UnreadableImage
 from ganshift.models.translator import Style
 
+STILL = ".png"
 GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
 STEADINESS = 0.8  # the detector's box trembles from frame to frame
 
 
 def output_suffix(path: Path) -> str:
     suffix = path.suffix.lower()
-    return ".gif" if suffix == ".gif" else ".mp4" if suffix in video.SUFFIXES else ".png"
+    return ".gif" if suffix == ".gif" else ".mp4" if suffix in video.SUFFIXES else STILL
 
 
 def first_frame(path: Path) -> Source:
-    is_gif = path.suffix.lower() in SUFFIXES
+    is_gif = output_suffix(path) == ".gif"
     frame = next(gif_frames(path) if is_gif else video.video_frames(video.probe(path)), None)
     if frame is None:
         raise UnreadableImage(path, "none of its frames can be decoded")

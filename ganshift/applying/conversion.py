@@ -20,18 +20,25 @@ FORMS = (
 
 
 def is_batch(image: AnyImage) -> bool:
-    return isinstance(image, np.ndarray | Tensor) and image.ndim == 4
+    return isinstance(image, np.ndarray | Tensor) and image.ndim == 4 and len(image) > 0
 
 
 def as_picture(image: AnyImage) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image))
     if isinstance(image, Image.Image):
-        return upright(image)
+        try:
+            return upright(image)
+        except OSError as error:
+            raise UserError(f"Cannot read the image: {error}.") from error
     if isinstance(image, Tensor) and image.ndim in (2, 3):
         values = image.detach().cpu().movedim(0, -1 if image.ndim == 3 else 0)
         return as_picture(((values.float() + 1) / 2 if values.is_floating_point() else values).numpy())
-    if not isinstance(image, np.ndarray) or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.ndim < 2:
+    if (
+        not isinstance(image, np.ndarray)
+        or image.shape[2:] not in ((), (1,), (2,), (3,), (4,))
+        or image.ndim < 2
+    ):
         raise UserError(
             f"Cannot use a {type(image).__name__} of shape {getattr(image, 'shape', '?')}. {FORMS}"
         )

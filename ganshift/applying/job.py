@@ -1,5 +1,6 @@
 """One worker's share of `demo`'s files."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from ganshift.misc.images import UnreadableImage
 from ganshift.models.translator import Style
 from ganshift.showcase import StyleSheet
 
+LONGEST_NAME = 255
+
 
 class Task(NamedTuple):
     stem: str
@@ -27,6 +30,7 @@ class Task(NamedTuple):
 class Tally:
     written: int = 0
     already_done: int = 0
+    replaced: int = 0
     skipped: list[str] = field(default_factory=list)
 
 
@@ -37,6 +41,7 @@ class Job:
     inputs: Inputs
     outputs: Outputs
     sheet: StyleSheet
+    replaces_any: bool
     tally: Tally = field(default_factory=Tally)
 
     def run(self, stems: list[str], sheet_rows: int) -> Tally:
@@ -54,10 +59,10 @@ class Job:
         return self.tally
 
     def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:
-        """What must go through a batch, for its outputs or for the sheet. Clips are done on the way."""
+        """What must go through a batch, for its outputs or for the sheet. Animations are made on the way."""
         for stem in stems:
             try:
-                found = self._begin(stem, self.inputs.files[stem], on_sheet=sheet_rows > 0)
+                found = self._prepare(stem, self.inputs.files[stem], on_sheet=sheet_rows > 0)
             except UnreadableImage as error:
                 self.tally.skipped.append(f"{error.path}: {error.reason}")
                 continue
@@ -65,26 +70,41 @@ class Job:
             if found:
                 yield found
 
-    def _begin(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
+    def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
         demo, suffix = self.inputs.demo, clips.output_suffix(path)
+        is_still = suffix == clips.STILL
         content = content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))])
-        gliding = demo.glide and suffix == ".png"
-        outputs = [self.outputs.glide(stem, content)] if gliding else self.outputs.each(stem, suffix, content)
-        missing = {index: output for index, output in enumerate(outputs) if not output.is_done()}
-        self.tally.already_done += len(outputs) - len(missing)
+        if demo.glide and is_still:
+            missing = self._missing([self.outputs.glide(stem, content)], path)
+        else:
+            missing = self._missing(self.outputs.each(stem, suffix, content), path)
         if not missing and not on_sheet:
             return None
-        if suffix != ".png" and demo.mask:
+        if demo.mask and not is_still:
             raise UnreadableImage(path, "--sem_demo serves only still images")
-        source = self.inputs.read(path) if suffix == ".png" else clips.first_frame(path)
+        source = self.inputs.read(path) if is_still else clips.first_frame(path)
         if excess := self.applier.excess(source):
             raise UnreadableImage(path, excess)
-        if suffix == ".png" and not gliding:
+        if is_still and not demo.glide:
             return Task(stem, missing, on_sheet), source
         for index, output in missing.items():
-            if gliding:
+            if is_still:
                 clips.glide(source, output, self.styles, self.applier)
             else:
                 clips.translate_clip(path, output, self.styles[index], self.applier, demo.crop_face)
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
+
+    def _missing(self, outputs: list[Output], source: Path) -> dict[int, Output]:
+        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):
+            raise UnreadableImage(source, "its output's name would be too long")
+        found = [output.found_signature() for output in outputs]
+        if "" in found and not self.replaces_any:
+            foreign = outputs[found.index("")].path
+            raise UnreadableImage(
+                source, f"ganshift did not write {foreign}, and needs --overwrite to replace it"
+            )
+        missing = {at: output for at, output in enumerate(outputs) if found[at] != output.signature}
+        self.tally.already_done += len(outputs) - len(missing)
+        self.tally.replaced += sum(found[at] is not None for at in missing)
+        return missing

@@ -6,19 +6,23 @@ Each output carries a signature of all that decided it, so there is no list that
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+import psutil
 from PIL import Image, PngImagePlugin
 
-from ganshift.misc.files import digest, replacing, safe_name
+from ganshift.misc.files import PARTIAL_SUFFIX, digest, replacing, safe_name
 from ganshift.misc.images import UnreadableImage, opened
 from ganshift.misc.labels import Groups
 from ganshift.misc.naming import distinct
+from ganshift.misc.results import ORIGIN_NAME, claim_results
 from ganshift.misc.video import video_comment
 from ganshift.models.translator import Style
 
 GLIDE_FOLDER = "glide"
+SIGNED_MARK = ".ganshift-signed"
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,19 @@ class Output:
     path: Path
     signature: str
 
-    def is_done(self) -> bool:
+    def found_signature(self) -> str | None:
+        """None where there is no file, and empty for a file that is not ganshift's."""
         if not self.path.exists():
-            return False
-        try:
+            return None
+        comment: str | bytes = ""
+        with suppress(UnreadableImage):
             if self.path.suffix == ".mp4":
-                return video_comment(self.path) == self.signature
-            with opened(self.path) as image:
-                return image.info.get("comment") in (self.signature, self.signature.encode())
-        except UnreadableImage:
-            return False
+                comment = video_comment(self.path)
+            else:
+                with opened(self.path) as image:
+                    comment = image.info.get("comment", "")
+        text = comment if isinstance(comment, str) else comment.decode(errors="replace")
+        return text if text.startswith("ganshift ") else ""
 
     def write(self, picture: Image.Image) -> None:
         about = PngImagePlugin.PngInfo()
@@ -78,6 +85,19 @@ class Outputs:
 def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:
     names = list(dict.fromkeys([*groups.names, *(groups.name(style.target) for style in styles)]))
     return dict(zip(names, distinct([safe_name(name) for name in names]), strict=True))
+
+
+def prepare_folder(folder: Path, names: list[str], origin: dict[str, object], overwrite: bool) -> bool:
+    """Says whether files without a signature may be replaced, as those from before signatures must be."""
+    unsigned = (folder / ORIGIN_NAME.format(mode="demo")).exists() and not (folder / SIGNED_MARK).exists()
+    claim_results(folder, "demo", origin, names, overwrite)
+    if not unsigned:
+        (folder / SIGNED_MARK).touch()
+    for leftover in (each for name in names for each in (folder / name).rglob(f".*{PARTIAL_SUFFIX}.*")):
+        writer = leftover.name.split(".")[1]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            leftover.unlink()
+    return overwrite or unsigned
 
 
 def content_of(paths: Iterable[Path]) -> str:

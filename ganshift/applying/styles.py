@@ -45,9 +45,10 @@ class Stylist:
         own = {groups.index(name): each for name, each in by_group.items()}
         choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]
+        rest_needs_style = not own or bool(chosen and rest)  # else it stays as it is
         if references is not None and (rest or not own):
             choices.append([self._read(each, chosen, rest) for each in references])
-        elif not own or (chosen and rest):
+        elif rest_needs_style:
             targets = [_among(chosen, rest)] if chosen else self._each_target()
             choices.append([translator.random_style(each, self.seed, n) for each in targets for n in numbers])
         if len(choices) > 1 and (count := math.prod(map(len, choices))) > MOST_COMBINATIONS:

@@ -20,6 +20,7 @@ from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, import_extra
 from ganshift.misc.files import cache_folder
 from ganshift.misc.images import find_images
+from ganshift.misc.labels import Group
 from ganshift.models.model_file import Model
 
 HOST = "127.0.0.1"
@@ -34,7 +35,7 @@ class Page:
     settings: Settings
 
     def translate(
-        self, photo: str | None, reference: str | None, number: int, strength: float, *values: int
+        self, photo: str | None, reference: str | None, number: int | None, strength: float, *values: int
     ) -> Image.Image:
         """`values` holds a value's index, or `KEEP`, for each group."""
         if not photo:
@@ -54,7 +55,7 @@ class Page:
             shape.groups.name(target) if target else None,
             [Reference("reference", each) for each in others] or None,
             {},
-            range(number, number + 1),
+            range(number or 1, (number or 1) + 1),
         )
         ((_, _, result),) = applier.apply([source], [applier.vectors(source, styles)])
         return source.made_whole(result.picture)
@@ -131,8 +132,7 @@ def _lay_out(gradio: Any, page: Page, examples: list[str]) -> Any:
         with gradio.Row():
             choices = [
                 gradio.Dropdown(
-                    [("(as it is)", KEEP)] * (len(groups) > 1)
-                    + [(value, at) for at, value in enumerate(group.values)],
+                    _choices(group, alone=len(groups) == 1),
                     label=group.name,
                 )
                 for group in groups
@@ -144,6 +144,8 @@ def _lay_out(gradio: Any, page: Page, examples: list[str]) -> Any:
             )
         with gradio.Row():
             go, roll = gradio.Button("Translate", variant="primary"), gradio.Button("New style")
+        if len(groups) == 1 and applier.classifier:
+            reference.upload(lambda: KEEP, None, choices[0])
         gradio.Examples(examples, photo, cache_examples=False)
         inputs = [photo, reference, number, strength, *choices]
         gradio.on([go.click, strength.release], translate, inputs, result, api_name="translate")
@@ -151,6 +153,11 @@ def _lay_out(gradio: Any, page: Page, examples: list[str]) -> Any:
             translate, inputs, result
         )
     return blocks
+
+
+def _choices(group: Group, alone: bool) -> list[tuple[str, int]]:
+    values = [(value, at) for at, value in enumerate(group.values)]
+    return [*values, ("(the reference's)", KEEP)] if alone else [("(as it is)", KEEP), *values]
 
 
 def _examples(model: Model, settings: Settings, uploads: Path) -> list[str]:

@@ -1,7 +1,8 @@
 """Finding and reading the files that the user wants translated."""
 
+import os
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
 
 from ganshift.misc.console import Progress, log
@@ -9,6 +10,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import walk
 from ganshift.misc.images import SUFFIXES, UnreadableImage
 from ganshift.misc.naming import output_stems
+from ganshift.misc.results import ORIGIN_NAME
 
 T = TypeVar("T")
 Files = dict[str, Path]
@@ -24,9 +26,25 @@ def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[
     root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
     if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
         names = [name for name in names if not any(map((root / name).is_relative_to, within))]
+    if path.is_dir():
+        earlier = {
+            folder for folder in {PurePath(name).parent for name in names} if _holds_results(root, folder)
+        }
+        names = [name for name in names if PurePath(name).parent not in earlier]
+    if existing := tuple(os.path.join(place.resolve(), "") for place in outputs if place.exists()):
+        for name in names:
+            if os.path.join(os.path.realpath(root / name), "").startswith(existing):
+                raise UserError(f"{root / name} links to where outputs go. Choose another --out.")
     if not names:
         raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
     return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
+
+
+def _holds_results(root: Path, folder: PurePath) -> bool:
+    """Of an earlier `demo`. `root` itself may be such a folder, for whoever wants to translate them again."""
+    return any(
+        (root / each / ORIGIN_NAME.format(mode="demo")).exists() for each in (folder, *folder.parents)[:-1]
+    )
 
 
 def read_each(files: Files, title: str, read: Callable[[Path], T]) -> Iterator[tuple[str, T]]:
