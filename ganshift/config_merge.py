@@ -11,7 +11,7 @@ from ganshift.config import LOCK_VERSION, Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
-from ganshift.misc.options import USED_BY, Command, Flag
+from ganshift.misc.options import TRAINING_MODES, USED_BY, Command, Flag
 from ganshift.misc.yaml_file import read_yaml
 
 PACKAGED = Path(__file__).parent / "datasets"
@@ -37,7 +37,7 @@ def gather_settings(command: Command) -> Settings:
     settings = Settings().replace({key: value for layer in layers for key, value in layer.items()})
     if settings.data.root:
         settings = settings.fill({"data.name": settings.data.root.name})
-    elif command.mode == "train" and not command.dataset and not settings.data.builtin:
+    elif command.mode in TRAINING_MODES and not command.dataset and not settings.data.builtin:
         settings = settings.fill(_dataset_layers("shoes")[0])
     if command.added_attributes:
         settings = settings.replace(

@@ -68,7 +68,7 @@ def _run(mode: str, settings: Settings, placement: Placement) -> int:
 
     mode_class = resolve_name(f"ganshift.{options.MODES[mode]}")
     group = join(placement, wanted.backend, gpu)
-    hardware = choose_hardware(settings, gpu, group, training=mode == "train")
+    hardware = choose_hardware(settings, gpu, group, training=mode in options.TRAINING_MODES)
     try:
         status: int = mode_class(settings, hardware, group).run()
     except (RuntimeError, MemoryError) as error:

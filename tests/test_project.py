@@ -19,7 +19,7 @@ from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
 LAYERS = (
     ("__main__",),
     ("main",),
-    ("train", "test", "demo", "evaluate", "export", "api"),
+    ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
     ("training", "applying"),
     ("data_loader", "metrics", "showcase", "loggers", "config_merge", "pretrained"),
     ("datasets", "models"),

@@ -39,16 +39,16 @@ def test_later_layers_win():
     assert (train.steps, train.seed, train.batch_size, train.lr, train.f_lr) == (1, 2, 3, 4, 5)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_yaml_is_read_as_people_mean_it(encoding, tmp_path):
     Path("sub").mkdir()
     lines = [
         "data:",
         "  root: ../2024",
         "  name: no",
-        "train:",
-        "  lr: 1e-4",
-        "  seed: 010",
+        "train:  # café",
+        "\tlr:\t1e-4",
+        "\tseed: 010",
         "run:",
         "  restart: yes",
     ]
@@ -58,6 +58,33 @@ def test_yaml_is_read_as_people_mean_it(encoding, tmp_path):
     assert (settings.data.root, settings.data.name) == (tmp_path / "2024", "no")
     assert (settings.train.lr, settings.train.seed, settings.run.restart) == (1e-4, 10, True)
     assert settings.data.builtin is None
+
+
+@pytest.mark.parametrize("spelt", [r"photos\new\table", r'"photos\new\table"', r'"photos\\new\\table"'])
+def test_a_windows_path_keeps_its_folders(spelt, tmp_path):
+    Path("a.yaml").write_text(f"data:\n  root: {spelt}\n  labels: ~\n  masks: ~/m\n  classes: [no, on]")
+    data = settings_of("--dataset", "a.yaml").data
+    assert (data.root, data.labels) == (tmp_path / "photos/new/table", None)
+    assert (data.masks, data.classes) == (Path.home().resolve() / "m", ("no", "on"))
+
+
+@given(
+    st.lists(
+        st.dictionaries(st.sampled_from(["steps", "seed", "batch_size"]), st.integers(1, 99)),
+        min_size=5,
+        max_size=5,
+    )
+)
+def test_each_setting_comes_from_the_last_layer_that_gives_it(layers):
+    *files, flags, assignments = layers
+    for name, layer in zip("dab", files, strict=True):
+        Path(f"{name}.yaml").write_text(f"train: {layer}")
+    words = [f"--set=train.{key}={value}" for key, value in assignments.items()]
+    words += [f"--{key}={value}" for key, value in flags.items()]
+    found = settings_of(*words, "-c", "a.yaml", "-d", "d.yaml", "-c", "b.yaml").train.model_dump(
+        exclude_unset=True
+    )
+    assert found == {key: value for layer in layers for key, value in layer.items()}
 
 
 def test_a_local_data_set_wins_over_the_packaged_one(tmp_path):
@@ -110,9 +137,17 @@ def test_spellings_and_aliases():
         ("train: {lr: .nan}", "train.lr cannot be"),
         ("data: {image_size: 100}", "multiples of 16, such as 96x96"),
         ("train:\n  lr: 1\n  lr: 2", "line 3: not valid YAML: the key 'lr' stands twice"),
-        ("train:\n\tlr: 1", "not tabs"),
+        ("train:\n\tlr: 1\n  seed: 2", "not both"),
+        ("data: {root: 'C:\\photos'}", "Windows drive"),
+        ("train: " + "[" * 30 + "]" * 30, "nested more than 20"),
+        ("a: &a [*a]", "more than 20,000 values"),
+        (
+            "a0: &a0 x" + "".join(f"\na{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(40)),
+            "more than 20,000 values",
+        ),
+        pytest.param("#" * 1_000_001, "limit for a settings file", id="huge"),
         ("- a", "must hold sections"),
-        ("version: 2", "Upgrade"),
+        ("version: 99", "Upgrade"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(refused, text, expected):

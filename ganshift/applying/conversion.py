@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ganshift.misc.decoding import upright
 from ganshift.misc.errors import UserError
-from ganshift.misc.images import read_image, upright
+from ganshift.misc.images import read_image
 
 AnyImage: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 FORMS = (

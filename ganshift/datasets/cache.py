@@ -23,7 +23,7 @@ from ganshift.misc.images import UnreadableImage, fit, read_image
 from ganshift.misc.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.sizes import Size
 
-CACHE_VERSION = 1  # raise it when a file would decode to other pixels
+CACHE_VERSION = 2  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
 NO_MASK = "it has no mask"
 

@@ -74,6 +74,7 @@ class Dataset:
     held_out: Images
     classes: Classes = field(default_factory=Classes)
     """Empty unless the masks were read."""
+    skipped: list[str] = field(default_factory=list)
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
         if classes and self.classes and classes != self.classes:
@@ -140,7 +141,8 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
         Images(cache, rows[side], [paths[row] for row in rows[side]], labels[rows[side]], masks)
         for side in sides
     )
-    return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes())
+    skipped = [paths[row] for row in np.flatnonzero(~usable & (splits != TEST))]
+    return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes(), skipped)
 
 
 def domains_of(settings: Settings) -> list[str]:

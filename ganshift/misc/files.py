@@ -13,6 +13,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import LOCK_NAME
 
 PARTIAL_SUFFIX = ".partial"
+CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def cache_folder(chosen: Path | None) -> Path:
 def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """By name, without what operating systems and notebooks leave behind."""
     with os.scandir(folder) as entries:
-        kept = [each for each in entries if each.name[0] != "." and each.name != "__MACOSX"]
+        kept = [each for each in entries if each.name[0] != "." and each.name.lower() not in CLUTTER]
     return sorted(kept, key=lambda entry: entry.name)
 
 

@@ -1,8 +1,10 @@
 """The one image reader, and the way between pictures and tensors."""
 
+import importlib
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,19 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from ganshift.misc.decoding import upright
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing, walk
 from ganshift.misc.sizes import Size
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
-SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+with suppress(ImportError):
+    importlib.import_module("pillow_heif").register_heif_opener()
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "HEIF")
+HEIC = (".heic", ".heif")  # known even without pillow-heif, so that such files are named and not overlooked
+SUFFIXES = frozenset(
+    [*HEIC, *(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)]
+)
 MOST_PIXELS = 120_000_000
 LUMA = (0.299, 0.587, 0.114)
 
@@ -39,11 +48,6 @@ def read_image(path: Path) -> Image.Image:
         return upright(image)
 
 
-def upright(image: Image.Image) -> Image.Image:
-    turned = _to_8_bits(ImageOps.exif_transpose(image))
-    return turned.convert("RGBA" if turned.has_transparency_data else "RGB")
-
-
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """The file as it is stored. Whatever goes wrong in decoding it becomes `UnreadableImage`."""
@@ -53,19 +57,19 @@ def opened(path: Path) -> Iterator[Image.Image]:
                 raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
             yield image
     except UnidentifiedImageError as error:
+        if path.suffix.lower() in HEIC and "HEIF" not in Image.OPEN:
+            raise UnreadableImage(path, "HEIC needs pip install pillow-heif") from error
         raise UnreadableImage(path, "it is not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        EOFError,
+        RuntimeError,
+        struct.error,
+        Image.DecompressionBombError,
+    ) as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images instead of scaling them."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    whites = (1, 255, 65535) if image.mode == "F" else (65535,)
-    white = next((each for each in whites if values.max() <= each), values.max())
-    return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
 
 
 def opaque(image: Image.Image) -> Image.Image:

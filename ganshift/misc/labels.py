@@ -13,6 +13,7 @@ Target = dict[int, int]
 
 NO_YES = ("no", "yes")
 DOMAIN = "domain"
+MOST_HEADS = 2000
 
 
 class Nickname(NamedTuple):
@@ -57,8 +58,19 @@ class Group:
 class Groups:
     members: tuple[Group, ...]
 
+    def __post_init__(self) -> None:
+        if sum(self.sizes) > MOST_HEADS:
+            raise UserError(f"The groups have {sum(self.sizes)} values in all; the limit is {MOST_HEADS}.")
+
     @classmethod
     def of(cls, values_by_name: Mapping[str, Sequence[str]]) -> "Groups":
+        for values in values_by_name.values():
+            if (
+                len(values) < 2
+                or len(set(values)) < len(values)
+                or not all(isinstance(each, str) for each in values)
+            ):
+                raise UserError(f"A group needs two or more values with different names, not {values}.")
         return cls(tuple(Group(name, tuple(values)) for name, values in values_by_name.items()))
 
     def as_dict(self) -> dict[str, list[str]]:

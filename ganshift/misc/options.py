@@ -15,7 +15,9 @@ MODES = {
     "demo": "demo.Demo",
     "eval": "evaluate.Eval",
     "export": "export.Export",
+    "pass": "dry_run.DryRun",
 }
+TRAINING_MODES = ("train", "pass")
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
 EXAMPLES = """examples:
   ganshift --mode train                       learn the built-in shoes, in minutes
@@ -208,7 +210,7 @@ def parse(words: Sequence[str]) -> Command:
         raise UserError(f"Say what to do with --mode: {', '.join(MODES)}. --help has examples.")
     flags = {flag: value for flag in EVERY_FLAG if (value := getattr(given, flag.key)) is not None}
     mode = "demo" if given.mode == "test" and getattr(given, "demo.input") else given.mode
-    dataset = given.dataset if mode == "train" else given.dataset_test or given.dataset
+    dataset = given.dataset if mode in TRAINING_MODES else given.dataset_test or given.dataset
     return Command(
         mode, dataset, given.config, flags, given.set, given.local_rank, given.world_size, given.added
     )

@@ -1,7 +1,8 @@
 """The kinds of value that settings take, and how each is read from text."""
 
+import os
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
 from PIL import ImageColor
@@ -33,6 +34,10 @@ def _check_size(size: sizes.Size) -> sizes.Size:
 
 def _absolute(path: Path, info: ValidationInfo) -> Path:
     folder = info.context or Path.cwd()
+    if "\\" in str(path) and not os.path.exists(folder / path):  # written on Windows
+        path = Path(str(path).replace("\\", "/"))
+    if PureWindowsPath(path).is_absolute() and not path.is_absolute():
+        raise ValueError("it is a path on a Windows drive; write the one that this machine has")
     return (folder / typed_path(path)).resolve()
 
 

@@ -1,8 +1,6 @@
 """The one reader of tables: CelebA's text files, CSV and TSV, as people save them."""
 
-import codecs
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,8 +11,10 @@ from typing import NamedTuple
 
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
+from ganshift.misc.text_file import read_text
 
-MOST_BYTES = 200_000_000  # CelebA's 202,599 rows of 40 columns take 27 MB
+# CelebA has 202,599 rows of 41 columns, in 27 MB.
+MOST_MEGABYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 200, 2_000_000, 2000, 30_000_000
 SEPARATORS = ("\t", ";", ",", " ")
 SAMPLE_ROWS = 200
 
@@ -36,7 +36,9 @@ class Table:
 
 def read_table(path: Path, *, header: bool = True) -> Table:
     """With `header`, lines above the header are passed over: a title, or a count of the rows."""
-    text = _read_text(path)
+    text = read_text(path, "table", MOST_MEGABYTES)
+    if text.count("\n") > MOST_ROWS or max(map(text.count, ",;\t")) + text.count(" ") / 2 > MOST_CELLS:
+        raise UserError(f"{path} is past the limit for a table: {MOST_ROWS:,} rows, or {MOST_CELLS:,} cells.")
     separator, width = _layout(text, path)
     rows = list(_rows(text, separator, path))
     if not header:
@@ -59,31 +61,13 @@ def read_table(path: Path, *, header: bool = True) -> Table:
     return table
 
 
-def _read_text(path: Path) -> str:
-    if not path.is_file():
-        raise UserError(f"There is no table {path}. Check the path.")
-    if path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{path} is larger than the limit for a table, {MOST_BYTES // 10**6} MB.")
-    content = path.read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
-    if re.match(r"\s*<(!doctype|html|head|\?xml)", text, re.IGNORECASE):
-        raise UserError(f"{path}, line 1: this is a web page, not a table. Download the file again.")
-    if "\0" in text:
-        raise UserError(f"{path}, line 1: this is not text. Save the table as CSV in UTF-8.")
-    return text
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n?", text))
 
 
 def _rows(text: str, separator: str, path: Path) -> Iterator[Row]:
     """Without empty rows, and without the empty cells that end a row."""
-    lines = (
-        line.replace("\t", " ") if separator == " " else line for line in io.StringIO(text, newline=None)
-    )
+    lines = (line.replace("\t", " ") if separator == " " else line for line in _lines(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for raw in reader:
@@ -126,6 +110,8 @@ def _is_title(row: Row, below: list[Row]) -> bool:
 def _checked(table: Table) -> Table:
     if not table.rows:
         raise UserError(f"{table.path}, line 1: the table has a header but no rows.")
+    if len(table.columns) > MOST_COLUMNS or len(table.columns) * len(table.rows) > MOST_CELLS:
+        raise table.error(table.rows[0], f"the limit is {MOST_COLUMNS} columns and {MOST_CELLS:,} cells.")
     for row in table.rows:
         if len(row.cells) > len(table.columns):
             raise table.error(row, f"{len(row.cells)} cells stand under {len(table.columns)} columns.")

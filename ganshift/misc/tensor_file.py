@@ -17,6 +17,7 @@ from ganshift.misc.files import replacing
 
 VERSIONS = {"model": 2, "checkpoint": 2, "classifier": 1}
 HEADER_KEY = "ganshift"
+MOST_HEADER_BYTES = 10_000_000
 
 
 class DamagedFile(UserError):
@@ -53,6 +54,9 @@ def write_tensor_file(path: Path, kind: str, stored: Stored) -> None:
 
 
 def read_tensor_file(path: Path) -> Stored:
+    with path.open("rb") as start:
+        if int.from_bytes(start.read(8), "little") > MOST_HEADER_BYTES:
+            raise DamagedFile(path, f"it has no header of {MOST_HEADER_BYTES // 10**6} MB or less")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[HEADER_KEY])

@@ -1,13 +1,16 @@
 """The one YAML reader."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ganshift.misc.errors import UserError
+from ganshift.misc.text_file import read_text
 
 KEPT_RESOLVERS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+MOST_MEGABYTES, MOST_DEPTH, MOST_VALUES = 1, 20, 20_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -19,33 +22,66 @@ class _Loader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth, self._values = 0, 0
+        self._sizes: dict[int, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        """Counts values as they will be when aliases are expanded."""
+        mark, before = self.peek_event().start_mark, self._values
+        is_alias = self.check_event(yaml.AliasEvent)
+        self._depth += 1
+        if self._depth > MOST_DEPTH:
+            raise _fault(f"it is nested more than {MOST_DEPTH} deep", mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        # An alias inside its own anchor has no size yet, and no end.
+        self._values += self._sizes.get(id(node), MOST_VALUES) if is_alias else 1
+        self._sizes.setdefault(id(node), self._values - before)
+        if self._values > MOST_VALUES:
+            raise _fault(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", mark)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' stands twice", problem_mark=key.start_mark
-                    )
+                    raise _fault(f"the key '{key.value}' stands twice", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        """In `"data\\new"` nobody means a line break."""
+        path = re.match(r'"([^"\n]*)"', self.prefix(4096)) if style == '"' else None
+        if not path or not re.search(r"(?<!\\)\\(?!\\|$|x[0-9A-F]{2}|u[0-9A-F]{4}|U[0-9A-F]{8})", path[1]):
+            return super().scan_flow_scalar(style)
+        start = self.get_mark()
+        self.forward(path.end())
+        return yaml.ScalarToken(path[1], False, start, self.get_mark(), style)
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+
+def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    """A tab, which YAML forbids as indentation, is spaces up to the next multiple of eight."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text.expandtabs(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " Indent with tabs or with spaces, not both." if "\t" in text else ""
         raise UserError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{origin} cannot be read as YAML text. Save it as UTF-8.") from error
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # such as `!!int x`
+        raise UserError(
+            f"{origin} cannot be read as YAML ({error}). Save it as plain text in UTF-8."
+        ) from error
 
 
 def read_yaml(path: Path) -> Any:
-    if not path.is_file():
-        raise UserError(f"There is no settings file {path}. Check the path.")
-    return parse_yaml(path.read_bytes(), str(path))
+    return parse_yaml(read_text(path, "settings file", MOST_MEGABYTES), str(path))
 
 
 def to_yaml(tree: Any) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ganshift.config import DATA_PLACES, DataSettings, ModelSettings, Settings
 from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
@@ -82,6 +84,8 @@ class Model:
 def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     """What an earlier version's header lacks has a default under which its model works as it did."""
     image = {key: header["preprocessing"][key] for key in ("image_size", "channels")}
+    if not isinstance(header["step"], int):
+        raise ValueError
     data, model = DataSettings(**header["data"], **image), ModelSettings(**header["architecture"])
     return data, Architecture(
         Groups.of(header["groups"]), data.image_size, data.channels, model, Classes.of(data)
@@ -101,12 +105,16 @@ def load_model(path: Path) -> Model:
     try:
         data, shape = described_by(stored.header)
         networks, classifier = _filled(shape, stored), stored_classifier(stored.tensors, shape.groups.sizes)
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UserError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
     return Model(path, stored, data, networks, classifier, nameless)
 
 
 def _filled(shape: Architecture, stored: Stored) -> TranslatorNetworks:
+    with torch.device("meta"):  # takes no memory, whatever sizes the header claims
+        wanted = TranslatorNetworks(shape).state_dict()
+    if any(stored.tensors[name].shape != each.shape for name, each in wanted.items()):
+        raise ValueError
     networks = TranslatorNetworks(shape)
     networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
     return networks.requires_grad_(False)

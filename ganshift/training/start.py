@@ -128,21 +128,23 @@ def _move_in(run: Run) -> None:
 
 
 def _announce(run: Run) -> None:
-    settings, group = run.settings, run.group
-    data, train, model = settings.data, settings.train, settings.model
-    log.debug(f"Settings:\n{as_yaml(settings)}")
+    group, step = run.group, run.state.step
+    log.debug(f"Settings:\n{as_yaml(run.settings)}")
     log.debug(
         f"Versions: ganshift {__version__}, torch {torch.__version__}, Python {platform.python_version()}"
     )
     workers = f", worker {group.rank} of {group.size} through {group.backend}" if group.size > 1 else ""
-    log.info(f"Data:     {data.name}, {run.loader.dataset.describe()}")
-    log.info(f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}")
-    log.info(f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings")
+    for line in describe_plan(run.loader, run.hardware.describe() + workers):
+        log.info(line)
+    log.info(f"Run:      {shown(run.folder.path)}" + (f", resumed at step {step}" if step else ""))
+
+
+def describe_plan(loader: Loader, device: str) -> Iterator[str]:
+    data, train, model = loader.settings.data, loader.settings.train, loader.settings.model
+    yield f"Data:     {data.name}, {loader.dataset.describe()}"
+    yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
+    yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
     if model.parts != ("editor",) or model.edits_masks:
-        log.info(f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes")
-    log.info(f"Training: {train.recipe}, {train.steps} steps, batch {train.batch_size}, lr {train.lr:g}")
-    log.info(f"Device:   {run.hardware.describe()}{workers}")
-    log.info(
-        f"Run:      {shown(run.folder.path)}"
-        + (f", resumed at step {run.state.step}" if run.state.step else "")
-    )
+        yield f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes"
+    yield f"Training: {train.recipe}, {train.steps} steps, batch {train.batch_size}, lr {train.lr:g}"
+    yield f"Device:   {device}"

@@ -1,0 +1,42 @@
+"""Facts about a data set's files that training does not need, but a user wants to check."""
+
+from collections import Counter
+from statistics import median_low
+
+import numpy as np
+
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.misc.errors import listing
+from ganshift.misc.files import digest
+from ganshift.misc.images import opened
+from ganshift.misc.sizes import Size, spell
+
+MOST_MEASURED = 2000
+
+
+def describe_sizes(dataset: Dataset, wanted: Size) -> str:
+    """From the headers of an even sample."""
+    paths = dataset.train.paths[:: -(-len(dataset.train) // MOST_MEASURED)]
+    sizes, kinds = [], Counter[str]()
+    for path in paths:
+        with opened(dataset.root / path) as image:
+            sizes.append((image.height, image.width))
+            kinds[f"{image.format} {image.mode}"] += 1
+    by_area = sorted(sizes, key=lambda size: size[0] * size[1])
+    small = sum(min(size) < min(wanted) for size in sizes) / len(sizes)
+    middle = by_area[median_low(range(len(by_area)))]
+    return (
+        f"{spell(by_area[0])} to {spell(by_area[-1])}, median {spell(middle)}; {small:.0%} will be enlarged. "
+        + listing([f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6)
+    )
+
+
+def duplicates(dataset: Dataset) -> list[tuple[str, str]]:
+    """Each held-out image that has the pixels of a training image, with that image."""
+    training = dict(zip(_pixel_digests(dataset.train), dataset.train.paths, strict=True))
+    held_out = zip(dataset.held_out.paths, _pixel_digests(dataset.held_out), strict=True)
+    return sorted((path, training[key]) for path, key in held_out if key in training)
+
+
+def _pixel_digests(images: Images) -> list[str]:
+    return [digest(np.asarray(images.cache.pixels[row]).tobytes()) for row in images.rows]

@@ -1,0 +1,92 @@
+"""`--mode pass`: what `train` would understand and need. It leaves no file behind."""
+
+import math
+import tempfile
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch.nn.functional as F
+
+from ganshift.config import Settings
+from ganshift.data_loader import Loader
+from ganshift.datasets.dataset import Dataset, open_dataset
+from ganshift.datasets.defaults import data_defaults
+from ganshift.datasets.survey import describe_sizes, duplicates
+from ganshift.misc.console import log
+from ganshift.misc.distributed import Alone, ProcessGroup
+from ganshift.misc.errors import listing
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.sizes import spell
+from ganshift.models.learner import Learner
+from ganshift.training import plan
+from ganshift.training.start import describe_plan
+from ganshift.training.warm_start import inherited_settings, load_start
+
+SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
+TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
+
+
+@dataclass
+class DryRun:
+    settings: Settings
+    hardware: Hardware
+    group: ProcessGroup
+
+    def run(self) -> int:
+        self.group.from_leader(self._report)
+        return 0
+
+    def _report(self) -> None:
+        origin = self.settings.train.pretrained_model
+        inherited = inherited_settings(load_start(origin)) if origin else {}
+        settings = plan.resolve(self.settings, inherited, self.group.size, self.hardware.device.type != "cpu")
+        with tempfile.TemporaryDirectory() as cache:
+            dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE, "run.cache_dir": cache}))
+            loader = Loader(dataset, settings.fill(data_defaults(dataset)), self.hardware)
+            for line in describe_plan(loader, self.hardware.describe()):
+                log.info(line)
+            self._report_data(dataset, settings)
+            self._report_needs(loader)
+
+    def _report_data(self, dataset: Dataset, settings: Settings) -> None:
+        groups, twins = dataset.groups, duplicates(dataset)
+        held = [f"{groups.name(each)} {len(dataset.held_out.having(each))}" for each in groups.each_target()]
+        log.info(f"Held out: {listing(held, 20) or len(dataset.held_out)}")
+        log.info(f"Files:    {describe_sizes(dataset, settings.data.image_size)}")
+        log.info(
+            f"Skipped:  {len(dataset.skipped)} file(s)"
+            + f": {listing(dataset.skipped)}" * bool(dataset.skipped)
+        )
+        log.info(f"Repeats:  {len(twins)} held-out image(s) are also in training" + ":" * bool(twins))
+        for held_out, training in twins[:20]:
+            log.info(f"  {held_out} = {training}")
+
+    def _report_needs(self, loader: Loader) -> None:
+        """From real steps on this device, with the small images enlarged."""
+        settings, hardware = loader.settings, self.hardware
+        learner = Learner(loader.shape, settings, hardware, Alone())
+        sizes = (
+            f"{name} {sum(each.numel() for each in own.parameters()):,}"
+            for name, own in learner.networks.named_children()
+        )
+        log.info(f"Weights:  {', '.join(sizes)}")
+        size, host = settings.data.image_size, loader.read(1, self.group.share(settings.train.batch_size))
+        pixels = F.interpolate(host.pixels.movedim(3, 1), size).movedim(1, 3)
+        masks = None if host.masks is None else F.interpolate(host.masks[:, None], size)[:, 0]
+        batch, seconds = loader.to_device(host._replace(pixels=pixels, masks=masks), 0), list[float]()
+        while len(seconds) < MOST_TRIAL_STEPS and (len(seconds) < 2 or sum(seconds[1:]) < TRIAL_SECONDS):
+            began = time.perf_counter()
+            float(sum(learner.step(batch, len(seconds) + 1).values()))  # reading waits for the device
+            seconds.append(time.perf_counter() - began)
+        step = sum(seconds[1:]) / len(seconds[1:])  # the first one warms up
+        files = len(loader.dataset.train.cache.rows)
+        cache = files * math.prod(size) * (3 + bool(loader.dataset.classes))
+        state = sum(each.nbytes for each in learner.tensors().values())
+        log.info(f"Memory:   about {hardware.peak_memory() / 1e6:,.0f} MB at the peak")
+        log.info(
+            f"Disk:     {cache / 1e6:,.0f} MB of cache at {spell(size)}, and "
+            f"{settings.run.keep_checkpoints} checkpoints of {state / 1e6:,.0f} MB"
+        )
+        total = timedelta(seconds=round(step * settings.train.steps))
+        log.info(f"Time:     about {total} at {step:.3g} s a step, without evaluations")
