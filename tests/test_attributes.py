@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ganshift.datasets.attributes import AttributeTable
+from ganshift.datasets.attributes import AttributeTable, read_partition
 from ganshift.datasets.sampler import Sampler
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
@@ -62,6 +62,10 @@ def test_a_table_reads_alike_however_it_is_saved(
         ("file,hat\n1.jpg,1\n2.jpg,1\n", "'hat' has 1 value"),
         ("file,hat\nx.jpg,yes\ny.jpg,no\n", "No row of table.csv names an image"),
         ("", "not a table"),
+        ("file,hat\n1.jpg,1\n2.jpg,NA\n3.png,0\n", "line 3: the cell under 'hat' is empty"),
+        ("1.jpg,dog\n2.jpg,cat\n3.png,cat\n", "no header"),
+        ('file,hat,note\n1.jpg,1,a\n2.jpg,0,"big\n3.png,0,c\n', "quote that is not closed"),
+        ("no,id,hat\n1,3,a\n2,1,b\n3,2,b\n", "two columns could name the images"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_place(text, message):
@@ -73,6 +77,12 @@ def test_a_faulty_table_is_refused_with_its_place(text, message):
 def test_row_numbers_are_not_taken_for_file_names():
     Path("table.csv").write_text(",file,hat\n1,3.png,1\n2,1.jpg,0\n3,2.jpg,0\n")
     assert labels("table.csv") == {"hat": ["no", "no", "yes", None]}
+
+
+def test_rs_header_and_a_split_among_other_columns():
+    Path("table.csv").write_text("split\that\n1.jpg\ttrain\t1\n2.jpg\tval\t0\n3.png\ttrain\t1\n")
+    assert labels("table.csv")["hat"] == ["yes", "no", "yes", None]
+    assert read_partition(Path("table.csv"), IMAGES).tolist() == [0, 1, 0, 0]
 
 
 def test_a_row_never_labels_its_namesake_in_another_folder():

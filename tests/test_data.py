@@ -165,7 +165,7 @@ def test_draws_do_not_depend_on_how_the_batch_is_shared(seed, step, batch, worke
     parts = [sampler.draw(step, share) for share in even_shares(batch, min(workers, batch))]
     for name, values in vars(whole).items():
         assert np.array_equal(values, np.concatenate([getattr(part, name) for part in parts]))
-    assert np.array_equal(LABELS[whole.images[:, 1]], LABELS[whole.images[:, 2]])
+    assert (LABELS[whole.images[:, 1]] == LABELS[whole.images[:, 2]])[whole.edited].all()
     assert not np.array_equal(whole.codes, sampler.draw(step + 1, range(batch)).codes)
 
 

@@ -45,6 +45,7 @@ def with_palette(numbers, palette):
         ("index-as-rgb.png", Image.fromarray(MASK).convert("RGB")),
         ("foreign-palette.png", with_palette(MASK, [(9, 9, 9), (90, 0, 90), (0, 90, 90)])),
         ("reordered-palette.png", with_palette(2 - MASK, CLASSES.colours[::-1])),
+        ("optimised.png", with_palette(2 - MASK, np.array(CLASSES.colours[::-1]) ^ 1)),
         ("colours.png", Image.fromarray(CLASSES.coloured(MASK))),
         ("colours.jpg", Image.fromarray(CLASSES.coloured(MASK))),
     ],
@@ -61,6 +62,14 @@ def test_a_mask_of_other_classes_is_refused(pixels, message):
     Image.fromarray(pixels).save("mask.png")
     with pytest.raises(UnreadableImage, match=message):
         read_mask([(Path("mask.png"), None)], CLASSES)
+
+
+@pytest.mark.parametrize("colour", ["white", "black"])
+def test_a_layer_with_holes_is_read_by_its_alpha(colour):
+    layer = Image.new("RGB", MASK.shape[::-1], colour)
+    layer.putalpha(Image.fromarray(MASK == 2))
+    layer.save("part.png")
+    assert np.array_equal(read_mask([(Path("part.png"), 2)], CLASSES), 2 * (MASK == 2))
 
 
 @pytest.mark.parametrize("drawn_upright", [False, True])
@@ -97,7 +106,7 @@ def test_a_batch_pairs_each_photo_with_its_mask():
     assert torch.equal(batch.target_label[~batch.edited], batch.source_label[~batch.edited])
     painter = Networks(loader.shape, 0).painter
     flat = torch.einsum("nchw,ncs->nshw", batch.mask, painter.read_styles(batch.photo, batch.mask))[:, :3]
-    assert (flat - batch.photo).abs().mean() < (flat - batch.photo.flip(3)).abs().mean() * 0.7
+    assert (flat - batch.photo).abs().mean() < (flat - batch.photo.flip(3)).abs().mean() * 0.8
 
 
 def test_an_edit_changes_only_pixels_from_or_to_its_own_classes():

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from ganshift.datasets.portraits import CLASSES
 from ganshift.main import main
 from ganshift.misc.hardware import Hardware
 from ganshift.models.mask_translator import photo_translator
@@ -158,6 +159,9 @@ def test_parts_train_apart_and_travel_together(cli, refused, drawn, photo):
         "segmenter",
     }
     assert not any(name.startswith("adam.segmenter") for name in last_state("second"))
+    reordered = "data.classes=" + ",".join(reversed(CLASSES))
+    misfit = ["--parts", "painter", "--pretrained_model", "first", "--set", reordered]
+    assert "Add segmenter to --parts" in refused(*tiny(drawn, "misfit", *misfit))
     cli(*tiny(drawn, "editor", "--TRAIN_MASK", "--parts", "editor", "--steps", 1, "--eval_every", 0))
     assert "no segmenter" in refused(*demo("editor", "--rgb_demo", photo(0)))
 

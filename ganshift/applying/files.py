@@ -47,6 +47,10 @@ class Inputs:
     def _paired(self, place: Path) -> dict[Path, MaskFiles]:
         paths, data = list(self.files.values()), self.model.data
         if place.is_file():
+            if len(paths) > 1:
+                raise UserError(
+                    "--sem_demo is one mask, but there are several inputs. Give a folder of masks."
+                )
             return {path: [(place, None)] for path in paths}
         names, classes = [path.as_posix() for path in paths], self.model.networks.shape.classes
         return dict(

@@ -10,6 +10,7 @@ from ganshift.misc.classes import Classes
 from ganshift.misc.console import log, shown
 from ganshift.misc.images import UnreadableImage, read_image
 from ganshift.misc.masks import MaskFiles, read_mask
+from ganshift.models.mask_translator import BLANK
 
 
 @dataclass(frozen=True)
@@ -46,4 +47,4 @@ def read_photo(path: Path, classes: Classes, crop_face: bool, mask: MaskFiles | 
 def read_lone_mask(path: Path, classes: Classes) -> Source:
     """Its picture is blank, which tells the painter that there is no photo."""
     mask = read_mask([(path, None)], classes)
-    return Source(Image.new("RGB", mask.size), mask)
+    return Source(Image.new("RGB", mask.size, BLANK), mask)

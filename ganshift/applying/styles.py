@@ -46,7 +46,11 @@ class Stylist:
         choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]
         rest_needs_style = not own or bool(chosen and rest)  # else it stays as it is
-        if references is not None and (rest or not own):
+        if references is not None and own and not rest:
+            raise UserError(
+                "Each group of the target has a reference of its own, so the other one has no use."
+            )
+        if references is not None:
             choices.append([self._read(each, chosen, rest) for each in references])
         elif rest_needs_style:
             targets = [_among(chosen, rest)] if chosen else self._each_target()

@@ -1,5 +1,6 @@
 """Labels from a table, and the partition file that goes with one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ TRUTHS = {
     **dict.fromkeys(("1", "+1", "1.0", "1,0", "1.00", "yes", "y", "true"), "yes"),
     **dict.fromkeys(("0", "-1", "\N{MINUS SIGN}1", "0.0", "-1.0", "0,0", "-1,0", "no", "n", "false"), "no"),
 }
+NAMES_FILES = re.compile(r"file|image|img|photo|picture|path", re.IGNORECASE)
 TRAINING, VALIDATION, TEST = range(3)
 SPLITS = {
     **dict.fromkeys(("0", "train", "training"), TRAINING),
@@ -24,6 +26,7 @@ SPLITS = {
     **dict.fromkeys(("2", "test"), TEST),
 }
 UNLABELLED = -1
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ class AttributeTable:
             raise UserError(f"{self._table.path} has two columns named '{name}'. Rename one.")
         at = self._table.columns.index(name)
         meanings = _meanings([row.cells[at] for _, row in self._rows])
-        if folded(name) != folded(asked) or (asked in NICKNAMES and name == NICKNAMES[asked].column):
+        nickname = NICKNAMES.get(folded(asked))
+        if nickname and asked != name and folded(name) == folded(nickname.column):
             name = folded(asked)
             renamed = dict(zip(NO_YES, NICKNAMES[name].values, strict=True))
             meanings = {cell: renamed.get(value, value) for cell, value in meanings.items()}
@@ -80,7 +84,7 @@ class AttributeTable:
         for image, row in self._rows:
             if not (value := meanings[row.cells[at]]):
                 raise self._table.error(
-                    row, f"the cell under '{name}' is empty. Fill it in, or remove the row."
+                    row, f"the cell under '{name}' is empty or NA. Fill it in, or remove the row."
                 )
             if words[image] not in (None, value):
                 raise self._table.error(
@@ -96,8 +100,15 @@ def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
     table = read_table(path, header=False)
     splits = np.full(len(images), TRAINING)
     key, rows = _join(table, images, quietly=True)
+    columns = [at for at in range(len(table.columns)) if at != key]
+    words = {word for word in SPLITS if word.isalpha()}
+    in_words = [at for at in columns if all(folded(row.cells[at]) in words for _, row in rows)]
+    if len(candidates := in_words or columns) > 1:
+        raise table.error(
+            rows[0][1], "it is not clear which column holds the split. Write train, val and test."
+        )
     for image, row in rows:
-        word = row.cells[0 if key == len(row.cells) - 1 else -1]
+        word = row.cells[candidates[0]]
         if folded(word) not in SPLITS:
             raise table.error(row, f"'{word}' is none of 0 or train, 1 or val, 2 or test.")
         splits[image] = SPLITS[folded(word)]
@@ -107,9 +118,12 @@ def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
 def _meanings(cells: list[str]) -> dict[str, str]:
     """Cells that differ only in letter case are one value."""
     spellings: dict[str, str] = {}
-    meanings = {cell: spellings.setdefault(folded(cell), cell) for cell in sorted(set(cells), reverse=True)}
+    meanings = {
+        cell: "" if folded(cell) in MISSING else spellings.setdefault(folded(cell), cell)
+        for cell in sorted(set(cells), reverse=True)
+    }
     three_way = {"-1", "0", "1"} <= spellings.keys()
-    if spellings.keys() <= {*TRUTHS, ""} and not three_way:
+    if spellings.keys() <= TRUTHS.keys() and not three_way:
         return {cell: TRUTHS.get(folded(cell), "") for cell in meanings}
     return meanings
 
@@ -118,13 +132,22 @@ def _join(table: Table, images: Sequence[str], quietly: bool) -> tuple[int, list
     """The column of file names, and each row with the index of its image."""
     matcher, sample = Matcher(images), table.rows[:: max(1, len(table.rows) // 100)]
 
-    def fitness(at: int) -> tuple[int, int, bool]:
+    def fitness(at: int) -> tuple[int, bool, int, bool]:
         """Row numbers can look like the stems of numbered files, so a suffix and a heading count too."""
         names = {row.cells[at] for row in sample}
         suffixed = sum(bool(IMAGE_SUFFIX.search(name)) for name in names)
-        return suffixed, sum(bool(matcher.find(name)) for name in names), bool(table.columns[at])
+        found = sum(bool(matcher.find(name)) for name in names)
+        named_so = found > len(sample) / 2 and bool(NAMES_FILES.search(table.columns[at]))
+        return suffixed, named_so, found, bool(table.columns[at])
 
-    key = max(range(len(table.columns)), key=fitness)
+    fits = [fitness(at) for at in range(len(table.columns))]
+    best = max(fits)
+    key, *rivals = (at for at, fit in enumerate(fits) if fit == best)
+    for rival in rivals:
+        if any(matcher.find(row.cells[key]) != matcher.find(row.cells[rival]) for row in sample):
+            raise table.error(sample[0], "two columns could name the images. Call the right one 'file'.")
+    if IMAGE_SUFFIX.search(table.columns[key]):
+        raise UserError(f"{table.path}, line 1: the table has no header. Add a line that names the columns.")
     joined, strays = [], []
     for row in table.rows:
         found = matcher.find(row.cells[key])

@@ -11,6 +11,7 @@ from ganshift.datasets import folders
 from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
 from ganshift.datasets.cache import ImageCache, open_mask_cache
 from ganshift.misc.classes import Classes
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean, listing
 from ganshift.misc.labels import DOMAIN, NO_YES, folded, same_group
 from ganshift.misc.masks import pair_masks
@@ -29,25 +30,29 @@ class Labelling:
     def __post_init__(self) -> None:
         data = self.settings.data
         labelled_elsewhere = data.labels or data.mask_groups or "editor" not in self.settings.model.parts
-        by_folder = DOMAIN in map(folded, data.attributes) or not labelled_elsewhere
-        self._entries = folders.scan(self.root) if by_folder else folders.scan_without_domains(self.root)
-        self._names = [DOMAIN] * by_folder
+        self._entries = (
+            folders.scan_without_domains(self.root) if labelled_elsewhere else folders.scan(self.root)
+        )
+        if data.masks and data.masks != self.root and data.masks.is_relative_to(self.root):
+            inside = f"{data.masks.relative_to(self.root).as_posix()}/"
+            self._entries = [entry for entry in self._entries if not entry.path.startswith(inside)]
+        self._names = [] if labelled_elsewhere else [DOMAIN]
         self.paths = [entry.path for entry in self._entries]
         self.uses_masks = self.settings.needs_masks
 
     def columns(self) -> list[Column]:
         if "editor" not in self.settings.model.parts:
             return []
-        names = self._wanted()
-        columns = [
-            self._column(name)
-            for at, name in enumerate(names)
-            if not any(same_group(name, earlier) for earlier in names[:at])
-        ]
+        columns: list[Column] = []
+        for column in map(self._column, self._wanted()):
+            if not any(_repeats(column, earlier) for earlier in columns):
+                columns.append(column)
         if not columns:
             raise UserError(
                 f"No column of {self.settings.data.labels} holds labels. Name one with --attributes."
             )
+        if not self.quietly:
+            self._check_edited_classes()
         return columns
 
     def splits(self) -> np.ndarray:
@@ -82,6 +87,14 @@ class Labelling:
             raise UserError(f"There is no table {data.labels}. {data.source}")
         return AttributeTable(data.labels, self.paths, self.quietly) if data.labels else None
 
+    def _check_edited_classes(self) -> None:
+        """A YAML file may name groups that this copy of the data lacks, so only a near miss is reported."""
+        data = self.settings.data
+        known = [DOMAIN, *data.mask_groups, *(self._table.names if self._table else ())]
+        for name in data.edited_classes:
+            if not any(same_group(name, each) for each in known) and (hint := did_you_mean(name, known)):
+                log.warning(f"data.edited_classes names '{name}', which is no group.{hint}")
+
     def _wanted(self) -> list[str]:
         data = self.settings.data
         named = list(data.attributes or (() if data.all_attributes else data.usual_attributes))
@@ -97,8 +110,6 @@ class Labelling:
 
     def _column(self, name: str) -> Column:
         data = self.settings.data
-        if folded(name) in self._names:
-            return Column.of(DOMAIN, [entry.domain for entry in self._entries])
         if self._table and self._table.find(name):
             return self._table.column(name)
         for group, class_names in data.mask_groups.items():
@@ -107,6 +118,19 @@ class Labelling:
                 bits = sum(1 << index for index in set(Classes.of(data).indices(class_names, "mask_groups")))
                 words = [None if row.problem else NO_YES[bool(row.classes & bits)] for row in self.masks.rows]
                 return Column.of(group, words)
+        if folded(name) == DOMAIN:
+            entries = self._entries if self._names else folders.scan(self.root)
+            domains = {entry.path: entry.domain for entry in entries}
+            return Column.of(DOMAIN, [domains.get(path) for path in self.paths])
         known = [*self._names, *(self._table.names if self._table else ()), *data.mask_groups]
         hint = did_you_mean(name, known) or ("" if self._table else " Name a table in data.labels.")
         raise UserError(f"There is no attribute '{name}'. Choose from: {listing(known, 50)}.{hint}")
+
+
+def _repeats(column: Column, earlier: Column) -> bool:
+    """Under the same name, or as a nickname and its column: `hair` is `Bald` turned round."""
+    turned = np.where(earlier.values < 0, earlier.values, 1 - earlier.values)
+    alike = (column.values == earlier.values).all() or (column.values == turned).all()
+    return column.group.name == earlier.group.name or (
+        alike and same_group(column.group.name, earlier.group.name)
+    )

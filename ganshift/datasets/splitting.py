@@ -34,7 +34,9 @@ def split(
     held = given.copy()
     for members in values.values():
         if not given[members].any():
-            drawn = 0 if given.any() and len(groups.members) > 1 else (holding[members] < data.held_out).sum()
+            # With several groups, a share of one value would spoil a given split of the others.
+            tops_up = given.any() and len(groups.members) > 1
+            drawn = 0 if tops_up else (holding[members] < data.held_out).sum()
             held[members[: max(FEWEST_HELD_OUT, min(drawn, len(members) // 2))]] = True
 
     sampled = np.zeros(len(paths), bool)

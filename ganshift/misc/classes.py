@@ -23,6 +23,7 @@ class Classes:
     """What each class is in a mirror."""
     kept: tuple[int, ...] = ()
     edits: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    has_own_colours: bool = False
 
     @classmethod
     def of(cls, data: DataSettings) -> "Classes":
@@ -43,7 +44,7 @@ class Classes:
             for group, names in (data.mask_groups | data.edited_classes).items()
         }
         kept = named.indices(data.kept_classes, "kept_classes")
-        return cls(data.classes, colours, tuple(mirrored), kept, edits)
+        return cls(data.classes, colours, tuple(mirrored), kept, edits, bool(given))
 
     def __len__(self) -> int:
         return len(self.names)

@@ -52,7 +52,11 @@ def read_image(path: Path) -> Image.Image:
 def opened(path: Path) -> Iterator[Image.Image]:
     """The file as it is stored. Whatever goes wrong in decoding it becomes `UnreadableImage`."""
     try:
-        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+        # Given a path, Pillow maps plain TIFFs into memory, and then scrambles those that are turned.
+        with (
+            path.open("rb") as file,
+            Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image,
+        ):
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
             yield image

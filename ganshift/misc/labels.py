@@ -123,6 +123,8 @@ class Groups:
 
     def parse(self, text: str) -> Target:
         """The inverse of `name`, in any letter case."""
+        if not self.members:
+            raise UserError("This model has no editor, and so no targets. Drop --target.")
         if whole := self.find(text):  # a folder's name may hold a comma
             return whole
         target: Target = {}

@@ -5,7 +5,7 @@ from pathlib import Path
 from posixpath import splitext
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from ganshift.misc.classes import Classes
 from ganshift.misc.errors import UserError, listing
@@ -14,7 +14,7 @@ from ganshift.misc.matching import Matcher
 from ganshift.misc.sizes import Size
 
 VOID = 255
-COLOUR_TOLERANCE, MOST_OFF_COLOUR = 80, 0.1  # lossy and scaled masks blur at their edges
+COLOUR_TOLERANCE, PALETTE_TOLERANCE = 40, 8
 
 MaskFiles = list[tuple[Path, int | None]]
 """One file of all classes, or a file for each of some, with its class."""
@@ -59,8 +59,8 @@ def read_mask(files: MaskFiles, classes: Classes, photo: Path | None = None) -> 
             if part is None:
                 return Image.fromarray(_numbers(upright, classes))
             mask = mask or Image.new("L", upright.size)
-            shown = upright.convert("L").resize(mask.size, Image.Resampling.NEAREST)
-            mask.paste(part, mask=Image.fromarray(np.asarray(shown) > np.asarray(shown).max() // 2))
+            shown = Image.fromarray(_shown(upright)).resize(mask.size, Image.Resampling.NEAREST)
+            mask.paste(part, mask=shown)
     assert mask
     return mask
 
@@ -83,26 +83,43 @@ def _upright(mask: Image.Image, photo: Path | None) -> Image.Image:
     return ImageOps.exif_transpose(mask)
 
 
+def _shown(layer: Image.Image) -> np.ndarray:
+    """Where a mask of one class has it: where it is opaque, if it has holes, and else where it is bright."""
+    alpha = np.asarray(layer.convert("RGBA").getchannel("A"))
+    if alpha.min() < 128:
+        return alpha >= 128
+    values = np.asarray(layer.convert("RGB")).max(2)
+    return values > values.max() // 2
+
+
 def _numbers(mask: Image.Image, classes: Classes) -> np.ndarray:
-    """By the colour table where it fits exactly; else by the stored numbers, if the file has such."""
+    """By the colour table where it fits; else by the stored numbers, if the file has such."""
     if mask.mode == "P":
         indices = np.asarray(mask)
         palette = np.array((mask.getpalette() or []) + [0] * 768)[:768].reshape(-1, 3)
         by_colour, distances = classes.nearest(palette)
-        return _checked(indices, classes) if distances[indices].any() else by_colour[indices]
+        fits = distances[indices].max() <= (PALETTE_TOLERANCE if classes.has_own_colours else 0)
+        return by_colour[indices] if fits else _checked(indices, classes)
+    if len(classes) == 2 and not classes.has_own_colours:
+        return _shown(mask).astype(np.uint8)
     if len(mask.getbands()) == 1:
         return _checked(np.asarray(mask), classes)
     pixels = np.asarray(mask.convert("RGB"))
     by_colour, distances = classes.nearest(pixels)
     if distances.any() and (pixels == pixels[..., :1]).all():
         return _checked(pixels[..., 0], classes)
-    if (off_colour := distances > COLOUR_TOLERANCE).mean() > MOST_OFF_COLOUR:
-        raise ValueError(f"its colour {pixels[off_colour][0].tolist()} is not in data.class_colours")
+    off_colour = distances > (COLOUR_TOLERANCE if classes.has_own_colours else 0)
+    # Lossy and scaled masks blur at their edges, but an unknown class fills an area.
+    areas = np.asarray(Image.fromarray(off_colour).convert("L").filter(ImageFilter.MinFilter(5))) > 0
+    if areas.any():
+        raise ValueError(f"its colour {pixels[areas][0].tolist()} is not in data.class_colours")
     return by_colour
 
 
 def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:
     numbers = np.where(numbers == VOID, int(len(classes) == 2), numbers)  # white on black, with two classes
     if numbers.max() >= len(classes) or numbers.min() < 0:
-        raise ValueError(f"it has the class number {numbers.max()}, but data.classes lists {len(classes)}")
+        raise ValueError(
+            f"it has the class number {numbers.max()}, but data.classes has 0 to {len(classes) - 1}"
+        )
     return numbers.astype(np.uint8)

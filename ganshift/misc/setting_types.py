@@ -34,10 +34,10 @@ def _check_size(size: sizes.Size) -> sizes.Size:
 
 def _absolute(path: Path, info: ValidationInfo) -> Path:
     folder = info.context or Path.cwd()
+    if PureWindowsPath(str(path)).is_absolute() and not path.is_absolute():
+        raise ValueError("it is a path on a Windows drive; write the one that this machine has")
     if "\\" in str(path) and not os.path.exists(folder / path):  # written on Windows
         path = Path(str(path).replace("\\", "/"))
-    if PureWindowsPath(path).is_absolute() and not path.is_absolute():
-        raise ValueError("it is a path on a Windows drive; write the one that this machine has")
     return (folder / typed_path(path)).resolve()
 
 

@@ -40,19 +40,10 @@ def read_table(path: Path, *, header: bool = True) -> Table:
     if text.count("\n") > MOST_ROWS or max(map(text.count, ",;\t")) + text.count(" ") / 2 > MOST_CELLS:
         raise UserError(f"{path} is past the limit for a table: {MOST_ROWS:,} rows, or {MOST_CELLS:,} cells.")
     separator, width = _layout(text, path)
-    rows = list(_rows(text, separator, path))
+    rows = list(_rows(text, separator, path, strict=True))
     if not header:
         return _checked(Table(path, [""] * width, [row for row in rows if len(row.cells) > 1]))
-    # CelebA's header has no cell above the file names.
-    widths = (width, width - 1) if separator == " " else (width,)
-    start = next(
-        (
-            at
-            for at, row in enumerate(rows)
-            if len(row.cells) in widths and not _is_title(row, rows[at + 1 : at + 3])
-        ),
-        0,
-    )
+    start = next((at for at in range(len(rows)) if _is_header(rows[at : at + 3], width)), 0)
     columns = [""] * (width - len(rows[start].cells)) + rows[start].cells
     table = _checked(Table(path, columns, rows[start + 1 :]))
     for line, (first, *rest) in rows[:start]:
@@ -65,12 +56,14 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n?", text))
 
 
-def _rows(text: str, separator: str, path: Path) -> Iterator[Row]:
+def _rows(text: str, separator: str, path: Path, *, strict: bool = False) -> Iterator[Row]:
     """Without empty rows, and without the empty cells that end a row."""
     lines = (line.replace("\t", " ") if separator == " " else line for line in _lines(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for raw in reader:
+            if strict and raw and raw[-1].endswith("\n") and reader.line_num >= text.count("\n"):
+                raise csv.Error("a cell runs to the end of the file")
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
@@ -89,22 +82,28 @@ def _layout(text: str, path: Path) -> tuple[str, int]:
         widths = Counter(len(row.cells) for row in reversed(sample) if len(row.cells) > 1)
         if widths.total() > 1 and widths.total() >= len(sample) / 2:
             usual = widths.most_common(1)[0][0]
+            if separator == " ":
+                return separator, usual
             # A header is wider than rows whose last cells are empty.
-            return separator, usual if separator == " " else max(
-                usual, *(len(row.cells) for row in sample[:5])
-            )
+            return separator, max(usual, *(len(row.cells) for row in sample[:5]))
     raise UserError(
         f"{path}, line 1: this is not a table. It needs a row per image, and two or more columns "
         "with commas, semicolons, tabs or spaces between them."
     )
 
 
-def _is_title(row: Row, below: list[Row]) -> bool:
-    """A count, or words above a row that looks no more like data than they do."""
-    if len(row.cells) == 1 and row.cells[0].isdecimal():
-        return True
-    has_numbers = [any(re.fullmatch(r"-?\d+|.*\.\w{3,4}", cell) for cell in each.cells) for each in below]
-    return has_numbers == [False, True] and len(below[0].cells) >= len(below[1].cells) - 1
+def _is_header(rows: list[Row], width: int) -> bool:
+    """Of the first of `rows`. CelebA's and R's headers have no cell above the file names."""
+    first, *below = (row.cells for row in rows)
+    if len(first) not in (width, width - 1) or (len(first) == 1 and first[0].isdecimal()):
+        return False
+    header_follows = len(below) == 2 and len(below[0]) >= width - 1 and not _has_data(below[0])
+    return not (header_follows and _has_data(below[1]))
+
+
+def _has_data(cells: list[str]) -> bool:
+    """A number or a file's name."""
+    return any(re.fullmatch(r"-?\d+|.*\.\w{3,4}", cell) for cell in cells)
 
 
 def _checked(table: Table) -> Table:

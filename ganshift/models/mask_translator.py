@@ -13,6 +13,8 @@ from ganshift.misc.labels import Target
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Edit, Translator, padded
 
+BLANK = (1, 2, 3)  # no real photo is this colour all over, as some are black
+
 
 def photo_translator(networks: TranslatorNetworks, hardware: Hardware) -> Translator:
     """The one that takes photos, whatever the editor works on."""
@@ -93,9 +95,8 @@ class MaskTranslator(Translator):
         photos, layouts = (padded(each, 1) for each in (self._photos(pixels), self._one_hot(masks)))
         with self.hardware.autocast():
             styles = self._networks.painter.read_styles(photos, layouts)
-        return styles.to(photos.dtype), (layouts.amax((2, 3))[..., None] > 0) & ~self.hardware.upload(
-            _is_blank(pixels)
-        )
+        present = layouts.amax((2, 3))[..., None] > 0
+        return styles.to(photos.dtype), present & ~self.hardware.upload(_is_blank(pixels))
 
     def _painted(self, masks: Tensor, styles: Tensor) -> Tensor:
         with self.hardware.autocast():
@@ -115,8 +116,8 @@ class MaskTranslator(Translator):
 
 
 def _is_blank(pixels: Tensor) -> Tensor:
-    """A mask that comes without a photo has a black one: (n, 1, 1)."""
-    return pixels.amax((1, 2, 3))[:, None, None] == 0
+    """A mask that comes without a photo has a `BLANK` one: (n, 1, 1)."""
+    return (pixels == pixels.new_tensor(BLANK)).flatten(1).all(1)[:, None, None]
 
 
 def _weighted(styles: Tensor, weights: Tensor | int) -> Tensor:

@@ -92,7 +92,11 @@ class Translator:
         """Pictures of one working size, each back at its own size, after its index and that of the style."""
         size = self.working_size(pictures[0], native)
         smalls = [images.resize(images.opaque(picture), size) for picture in pictures]
-        given = [torch.tensor(fit_mask(mask, size)) for mask in masks if mask]
+        given = [
+            torch.tensor(np.asarray(mask.resize(size[::-1], Image.Resampling.NEAREST)))
+            for mask in masks
+            if mask
+        ]
         edits = self.edit(
             torch.cat(list(map(images.pixels_of, smalls))), vectors, torch.stack(given) if given else None
         )
@@ -169,9 +173,8 @@ class Translator:
 
     def _fitted(self, picture: Image.Image, mask: Image.Image | None) -> tuple[Tensor, Tensor | None]:
         size = self.shape.image_size
-        return images.pixels_of(images.fit(picture, size)), torch.tensor(fit_mask(mask, size))[
-            None
-        ] if mask else None
+        masks = torch.tensor(fit_mask(mask, size))[None] if mask else None
+        return images.pixels_of(images.fit(picture, size)), masks
 
     def _photos(self, pixels: Tensor) -> Tensor:
         return images.to_tensor(self.hardware.upload(pixels), self.shape.channels, self.hardware.dtype)

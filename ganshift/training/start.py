@@ -25,7 +25,7 @@ from ganshift.models.model_file import described_by
 from ganshift.training import plan
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import TrainState, saved_files, saved_settings
-from ganshift.training.warm_start import inherited_settings, load_start, warm_start
+from ganshift.training.warm_start import inherited_settings, load_start, require_fitting_parts, warm_start
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ def _prepare(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proc
         group.from_leader(lambda: _check_resume(checkpoint, state))
         state.restore(checkpoint)
     elif start:
+        require_fitting_parts(loader.shape, settings.train.parts, start)
         warm_start(state.learner, start)
         state.started_from = start.identity
     return Run(folder, loader, state, hardware, group)

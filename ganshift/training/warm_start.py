@@ -1,12 +1,15 @@
 """Starting a run from another model's weights."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ganshift.misc.console import log, shown
+from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.tensor_file import DamagedFile
+from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import HeadLinear
 from ganshift.models.learner import Learner
 from ganshift.models.model_file import Model, load_model
@@ -27,6 +30,22 @@ def inherited_settings(model: Model) -> dict[str, Any]:
     of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend"}
     sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
     return {"data.image_size": shape.image_size, **sizes}
+
+
+def require_fitting_parts(shape: Architecture, learning: Collection[str], model: Model) -> None:
+    """A part that will not learn must mean what it meant."""
+
+    def meaning(of: Architecture, part: str) -> tuple[object, ...]:
+        editor = (of.groups, of.model.model_dump(exclude={"parts"})) if part == "editor" else ()
+        sizes = of.channels, of.widths(of.trunk_halvings), of.model.mapping_width, of.model.latent_dim
+        return part in of.model.parts, of.classes.names, sizes, editor
+
+    for part in sorted(set(shape.model.parts) - set(learning)):
+        if meaning(shape, part) != meaning(model.networks.shape, part):
+            raise UserError(
+                f"The {part} of {shown(model.path)} was made for other classes, groups or sizes than this "
+                f"run's. Add {part} to --parts, so that it learns too."
+            )
 
 
 def warm_start(learner: Learner, model: Model) -> None:
