@@ -12,6 +12,7 @@ from benchmarks import (
     all_reduce,
     attributes,
     large_inputs,
+    limits,
     loading,
     quick_start,
     scarce_data,
@@ -34,6 +35,7 @@ PARTS: dict[str, Any] = {
         large_inputs,
         scoring,
         loading,
+        limits,
         all_reduce,
     )
 }

@@ -36,7 +36,9 @@ def labels(path):
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     above=st.sampled_from([[], [["3"]], [["Our labels"], []], [["Our labels", "", ""]]]),
     corner=st.sampled_from(["file", ""]),
-    truths=st.sampled_from([("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True")]),
+    truths=st.sampled_from(
+        [("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True"), ("(1)", "1E+00"), ("0,0", "1,0")]
+    ),
     naming=st.sampled_from(["{}", "{stem}", "00{stem}", "C:\\data\\{}", "{stem}.JPEG"]),
 )
 def test_a_table_reads_alike_however_it_is_saved(
@@ -62,6 +64,10 @@ def test_a_table_reads_alike_however_it_is_saved(
         ("file,hat\n1.jpg,1\n2.jpg,1\n", "'hat' has 1 value"),
         ("file,hat\nx.jpg,yes\ny.jpg,no\n", "No row of table.csv names an image"),
         ("", "not a table"),
+        (
+            "file,hat\n1.jpg,1\n2.jpg,0\n3.png,#DIV/0!\né.png,1\n",
+            "line 4: '#DIV/0!' stands in a column of yes",
+        ),
         ("file,hat\n1.jpg,1\n2.jpg,NA\n3.png,0\n", "line 3: the cell under 'hat' is empty"),
         ("1.jpg,dog\n2.jpg,cat\n3.png,cat\n", "no header"),
         ('file,hat,note\n1.jpg,1,a\n2.jpg,0,"big\n3.png,0,c\n', "quote that is not closed"),

@@ -137,7 +137,7 @@ def test_spellings_and_aliases():
         ("train: {lr: .nan}", "train.lr cannot be"),
         ("data: {image_size: 100}", "multiples of 16, such as 96x96"),
         ("train:\n  lr: 1\n  lr: 2", "line 3: not valid YAML: the key 'lr' stands twice"),
-        ("train:\n\tlr: 1\n  seed: 2", "not both"),
+        ("train:\n\t\tlr: 1\n  seed: 2", "not both"),
         ("data: {root: 'C:\\photos'}", "Windows drive"),
         ("train: " + "[" * 30 + "]" * 30, "nested more than 20"),
         ("a: &a [*a]", "more than 20,000 values"),

@@ -1,7 +1,9 @@
 """Labels from a table, and the partition file that goes with one."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +17,8 @@ from ganshift.misc.table_file import Row, Table, read_table
 
 MOST_VALUES, MOST_VALUES_UNASKED = 1000, 100
 TRUTHS = {
-    **dict.fromkeys(("1", "+1", "1.0", "1,0", "1.00", "yes", "y", "true"), "yes"),
-    **dict.fromkeys(("0", "-1", "\N{MINUS SIGN}1", "0.0", "-1.0", "0,0", "-1,0", "no", "n", "false"), "no"),
+    **dict.fromkeys(("1", "yes", "y", "true"), "yes"),
+    **dict.fromkeys(("0", "-1", "no", "n", "false"), "no"),
 }
 NAMES_FILES = re.compile(r"file|image|img|photo|picture|path", re.IGNORECASE)
 TRAINING, VALIDATION, TEST = range(3)
@@ -75,6 +77,7 @@ class AttributeTable:
             raise UserError(f"{self._table.path} has two columns named '{name}'. Rename one.")
         at = self._table.columns.index(name)
         meanings = _meanings([row.cells[at] for _, row in self._rows])
+        self._refuse_stray(at, meanings)
         nickname = NICKNAMES.get(folded(asked))
         if nickname and asked != name and folded(name) == folded(nickname.column):
             name = folded(asked)
@@ -93,6 +96,13 @@ class AttributeTable:
                 )
             words[image] = value
         return Column.of(name, words)
+
+    def _refuse_stray(self, at: int, meanings: dict[str, str]) -> None:
+        """One word among ones and zeros is a slip, and no third value."""
+        others = [row for _, row in self._rows if folded(meanings[row.cells[at]]) not in TRUTHS]
+        word = meanings[others[0].cells[at]] if len(others) == 1 else ""
+        if word and not word.isdecimal() and len(self._rows) > 3:
+            raise self._table.error(others[0], f"'{word}' stands in a column of yes and no. Correct it.")
 
 
 def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
@@ -116,16 +126,26 @@ def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
 
 
 def _meanings(cells: list[str]) -> dict[str, str]:
-    """Cells that differ only in letter case are one value."""
+    """Cells that differ only in letter case or number format are one value."""
     spellings: dict[str, str] = {}
-    meanings = {
-        cell: "" if folded(cell) in MISSING else spellings.setdefault(folded(cell), cell)
-        for cell in sorted(set(cells), reverse=True)
-    }
+    meanings = {}
+    for cell in sorted(set(cells), reverse=True):
+        word = _whole_number(cell) or cell
+        meanings[cell] = "" if folded(word) in MISSING else spellings.setdefault(folded(word), word)
     three_way = {"-1", "0", "1"} <= spellings.keys()
     if spellings.keys() <= TRUTHS.keys() and not three_way:
-        return {cell: TRUTHS.get(folded(cell), "") for cell in meanings}
+        return {cell: TRUTHS.get(folded(word), "") for cell, word in meanings.items()}
     return meanings
+
+
+def _whole_number(cell: str) -> str | None:
+    """However a spreadsheet formats it: `1,00`, `1E+00`, `(1)`, `1-`."""
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").replace(",", ".")
+    with suppress(ValueError):
+        number = float(re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text))
+        if number.is_integer() and abs(number) < 10**9:
+            return str(int(number))
+    return None
 
 
 def _join(table: Table, images: Sequence[str], quietly: bool) -> tuple[int, list[tuple[int, Row]]]:

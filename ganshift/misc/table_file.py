@@ -40,6 +40,8 @@ def read_table(path: Path, *, header: bool = True) -> Table:
     if text.count("\n") > MOST_ROWS or max(map(text.count, ",;\t")) + text.count(" ") / 2 > MOST_CELLS:
         raise UserError(f"{path} is past the limit for a table: {MOST_ROWS:,} rows, or {MOST_CELLS:,} cells.")
     separator, width = _layout(text, path)
+    if width > MOST_COLUMNS:
+        raise UserError(f"{path} has {width:,} columns; the limit is {MOST_COLUMNS:,}.")
     rows = list(_rows(text, separator, path, strict=True))
     if not header:
         return _checked(Table(path, [""] * width, [row for row in rows if len(row.cells) > 1]))
@@ -109,8 +111,8 @@ def _has_data(cells: list[str]) -> bool:
 def _checked(table: Table) -> Table:
     if not table.rows:
         raise UserError(f"{table.path}, line 1: the table has a header but no rows.")
-    if len(table.columns) > MOST_COLUMNS or len(table.columns) * len(table.rows) > MOST_CELLS:
-        raise table.error(table.rows[0], f"the limit is {MOST_COLUMNS} columns and {MOST_CELLS:,} cells.")
+    if len(table.columns) * len(table.rows) > MOST_CELLS:
+        raise table.error(table.rows[0], f"the limit for a table is {MOST_CELLS:,} cells.")
     for row in table.rows:
         if len(row.cells) > len(table.columns):
             raise table.error(row, f"{len(row.cells)} cells stand under {len(table.columns)} columns.")

@@ -67,9 +67,11 @@ def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 
 
 def parse_yaml(text: str, origin: str) -> Any:
-    """A tab, which YAML forbids as indentation, is spaces up to the next multiple of eight."""
+    """A tab, which YAML forbids as indentation, counts as one level. Web pages add hard spaces."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     try:
-        return yaml.load(text.expandtabs(), _Loader)
+        return yaml.load(text.expandtabs(level), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with tabs or with spaces, not both." if "\t" in text else ""

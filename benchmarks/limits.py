@@ -1,0 +1,146 @@
+"""How soon input past each limit is refused, and how the time grows below the limits."""
+
+import json
+import logging
+import multiprocessing
+import os
+import resource
+import struct
+import tempfile
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from benchmarks.setup import table
+from ganshift.config import Settings
+from ganshift.datasets.attributes import AttributeTable
+from ganshift.datasets.dataset import open_dataset
+from ganshift.misc.errors import UserError
+from ganshift.misc.images import read_image
+from ganshift.misc.tensor_file import Stored, read_tensor_file, write_tensor_file
+from ganshift.misc.yaml_file import read_yaml
+from ganshift.models.model_file import load_model
+
+MEMORY_CAP = 4 * 2**30
+STORED_MODEL = Path(__file__).parents[1] / "tests/stored/version-2/model.safetensors"
+
+
+def labels(path: Path, images: int = 2000) -> None:
+    found = AttributeTable(path, [f"{number}.jpg" for number in range(images)], quietly=True)
+    for name in found.names[:3]:
+        found.column(name)
+
+
+def huge_image(path: Path) -> None:
+    Image.new("1", (8, 8)).save(path, "PNG")
+    content = bytearray(path.read_bytes())
+    content[16:24] = struct.pack(">II", 11_000, 11_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    path.write_bytes(content)
+
+
+def model_with(key: str, change: dict[str, Any]) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        stored = read_tensor_file(STORED_MODEL)
+        header = json.loads(json.dumps(stored.header))
+        del header["checksum"]
+        write_tensor_file(path, "model", Stored(header | {key: header[key] | change}, stored.tensors))
+
+    return write
+
+
+def text(make: Callable[[], str]) -> Callable[[Path], object]:
+    return lambda path: path.write_text(make())
+
+
+PAST_LIMITS: dict[str, tuple[Callable[[Path], object], Callable[[Path], object]]] = {
+    "pixels": (huge_image, read_image),
+    "table bytes": (text(lambda: "x" * 200_000_001), labels),
+    "table rows": (text(lambda: "1.jpg,1\n" * 2_000_001), labels),
+    "table columns": (text(lambda: ("a," * 2001 + "a\n") * 14_000), labels),
+    "table cells": (text(lambda: ("1," * 100 + "1\n") * 300_001), labels),
+    "values of a group": (text(lambda: "file,a\n" + "".join(f"{n}.jpg,v{n}\n" for n in range(1001))), labels),
+    "YAML bytes": (text(lambda: "#" * 1_000_001), read_yaml),
+    "YAML depth": (text(lambda: "[" * 500_000), read_yaml),
+    "YAML values": (text(lambda: "- a\n" * 200_000), read_yaml),
+    "YAML aliases": (
+        text(lambda: "- &0 x" + "".join(f"\n- &{n + 1} [*{n}, *{n}]" for n in range(99))),
+        read_yaml,
+    ),
+    "model header bytes": (model_with("data", {"name": "x" * 10**7}), load_model),
+    "model sizes": (
+        model_with("architecture", {"base_width": 4096, "max_width": 4096, "bottlenecks": 32}),
+        load_model,
+    ),
+}
+
+
+def seconds_to_refuse(path: Path) -> dict[str, float]:
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    seconds = {}
+    for name, (write, read) in PAST_LIMITS.items():
+        write(path)
+        began = time.process_time()
+        try:
+            read(path)
+        except UserError:
+            seconds[name] = time.process_time() - began
+        assert name in seconds, f"{name} was accepted"
+    return seconds
+
+
+def seconds_for_rows(folder: Path, rows: int) -> float:
+    lines = (
+        f"{row}.jpg " + " ".join((" 1", "-1")[row >> bit % 8 & 1] for bit in range(40)) for row in range(rows)
+    )
+    (path := folder / "table.txt").write_text("\n".join([" ".join(f"a{at}" for at in range(40)), *lines]))
+    began = time.process_time()
+    labels(path, rows)
+    return time.process_time() - began
+
+
+def seconds_for_files(folder: Path, files: int) -> float:
+    Image.new("RGB", (16, 16)).save(image := folder / "image.png")
+    for number in range(files):
+        (domain := folder / str(files) / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        os.link(image, domain / f"{number}.png")
+    values = {
+        "data.root": folder / str(files),
+        "data.image_size": 16,
+        "run.cache_dir": folder,
+        "hardware.num_workers": 1,
+    }
+    began = time.process_time()
+    open_dataset(Settings().replace(values))
+    return time.process_time() - began
+
+
+def measure(device: torch.device) -> dict[str, Any]:
+    logging.disable()
+    with tempfile.TemporaryDirectory() as name, multiprocessing.get_context("spawn").Pool(1) as pool:
+        folder = Path(name)
+        return {
+            "refusals": pool.apply(seconds_to_refuse, (folder / "input",)),
+            "rows": {count: seconds_for_rows(folder, count) for count in (20_000, 200_000)},
+            "files": {count: seconds_for_files(folder, count) for count in (2000, 20_000)},
+        }
+
+
+def report(results: dict[str, Any]) -> str:
+    growth = []
+    for kind in ("rows", "files"):
+        (few, short), (many, long) = results[kind].items()
+        growth.append(
+            (f"{int(few):,} and {int(many):,} {kind}", f"{short:.2f} and {long:.2f}", f"{long / short:.1f}×")
+        )
+    refusals = ((name, f"{seconds:.2f}") for name, seconds in results["refusals"].items())
+    return (
+        table(("past the limit on", "seconds"), refusals)
+        + "\n"
+        + table(("input", "seconds", "growth"), growth)
+    )
