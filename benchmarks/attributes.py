@@ -40,7 +40,7 @@ REAL_RUNS = {
         "faces",
         ["--attributes", "Male,Smiling,Eyeglasses", "--DATASET_SAMPLED", "60", "--limit_sec", "720"],
     ),
-    "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "600"]),
+    "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "420"]),
 }
 
 

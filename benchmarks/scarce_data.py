@@ -1,17 +1,28 @@
-"""With 100 shoes of each kind: what augmenting the discriminator's images gains."""
+"""With 100 images in each domain: what augmenting the discriminator's images gains.
 
+The flowers are used where FLOWERS names their folder. A curve that is in the work folder is kept.
+"""
+
+import json
+import os
 from typing import Any
 
 import torch
 
 from benchmarks.race import Referee
-from benchmarks.setup import loader_for, ours, table
+from benchmarks.setup import WORK, loader_for, ours, table
 from ganshift.misc.hardware import Hardware
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 
-STEPS = (700, 1400, 2100)
+STEPS = {"shoes": (700, 1400, 2100), "flowers": (1000, 2000, 3000)}
 CHANCES = (0.0, 0.6)
+IMAGES = 100
+
+
+def data_sets() -> dict[str, list[str]]:
+    flowers = os.environ.get("FLOWERS")
+    return {"shoes": []} | ({"flowers": ["--dataset", flowers, "--image_size", "32"]} if flowers else {})
 
 
 def margin(networks: TranslatorNetworks, referee: Referee) -> float:
@@ -23,31 +34,42 @@ def margin(networks: TranslatorNetworks, referee: Referee) -> float:
     return float(outputs[:, 0].float().mean())
 
 
-def curve(chance: float, referee: Referee) -> dict[int, Any]:
-    contender = ours(["--DATASET_SAMPLED", "10", "--set", f"train.augment={chance}"], referee.hardware)
-    steps, samples = range(1, STEPS[-1] + 1), range(contender.loader.settings.train.batch_size)
+def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
+    """The referee compares with all training images, so that memorising earns nothing."""
+    if (path := WORK / name / f"scarce-{chance}.json").exists():
+        return json.loads(path.read_text())
+    data = data_sets()[name]
+    referee = Referee(loader_for(data, hardware), hardware)
+    percent = 100 * IMAGES * referee.loader.shape.heads / len(referee.loader.dataset.train)
+    contender = ours([*data, "--DATASET_SAMPLED", str(percent), "--set", f"train.augment={chance}"], hardware)
+    steps, samples = range(1, STEPS[name][-1] + 1), range(contender.loader.settings.train.batch_size)
     average, points = contender.weights["averaged"], {}
     assert isinstance(average, TranslatorNetworks)
     for step, batch in zip(steps, contender.loader.batches(steps, samples), strict=True):
         contender.step(batch, step)
-        if step in STEPS:
-            points[step] = referee.score(average) | {"margin": margin(average, referee)}
+        if step in STEPS[name]:
+            points[str(step)] = referee.score(average) | {"margin": margin(average, referee)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(points))
     return points
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    """The referee compares with all thousand of each kind, so that memorising earns nothing."""
-    referee = Referee(loader_for([], Hardware(device)), Hardware(device))
-    return {str(chance): curve(chance, referee) for chance in CHANCES}
+    return {
+        name: {str(each): curve(name, each, Hardware(device)) for each in CHANCES} for name in data_sets()
+    }
 
 
 def report(results: dict[str, Any]) -> str:
     rows = [
         (
+            name,
             chance,
-            *(f"{point['frechet']:.1f}" for point in points.values()),
-            f"{[*points.values()][-1]['margin']:.1f}",
+            ", ".join(points),
+            ", ".join(f"{point['frechet']:.1f}" for point in points.values()),
+            f"{[*points.values()][-1]['margin']:.1f}" if name == "shoes" else "-",
         )
-        for chance, points in results.items()
+        for name, curves in results.items()
+        for chance, points in curves.items()
     ]
-    return table(("`train.augment`", *(f"Fréchet at step {step}" for step in STEPS), "top row, of 255"), rows)
+    return table(("data", "`train.augment`", "steps", "Fréchet distance", "top row, of 255"), rows)

@@ -159,7 +159,7 @@ class LossSettings(Section):
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
     style: Weight = 1.0
-    """The weight of finding the style again in the output. Default: by recipe and data."""
+    """The weight of finding the style again in the output. Default: by recipe."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe."""
     content: Weight = 0.0
@@ -235,6 +235,8 @@ class LogSettings(Section):
     """Steps between records."""
     sample_every: Count = 500
     """Steps between sample sheets. Default: by run length."""
+    plots: bool = True
+    """Draw `losses.png` and `progress.gif`."""
     per_rank: bool = False
     """Write a log for each worker."""
     tensorboard: bool = False

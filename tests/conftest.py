@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import settings
 
-from ganshift.loggers import logger
 from ganshift.main import main
 from tests.support import Result, draw_photos, few_portraits, tiny
 
@@ -25,13 +24,6 @@ def own_machine(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True)
-def no_plots(request, monkeypatch):
-    """Drawing the curves takes longer than a tiny run's training."""
-    if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr(logger, "plot_curves", lambda *_: None)
 
 
 @pytest.fixture
@@ -80,5 +72,5 @@ def own_photos(photos, tmp_path):
 def trained(photos, tmp_path_factory):
     """A finished run: do not change it."""
     folder = tmp_path_factory.mktemp("trained") / "run"
-    assert main(tiny(photos, folder, "--steps", "4")) == 0
+    assert main(tiny(photos, folder, "--steps", "4", "--set", "log.plots=true")) == 0
     return folder

@@ -49,7 +49,9 @@ def draw_photos(root, domains=COLOURS, count=12, size=(24, 20)):
 
 def tiny(data, run_dir, *more):
     """The words of a training command that takes a moment."""
-    sizes = [f"{key}={value}" for key, value in TINY.items()]
+    sizes = [
+        f"{key}={value}" for key, value in (TINY | {"log.plots": False}).items()
+    ]  # plots outlast the training
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
     return [str(word) for word in (*words, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)]
 

@@ -265,7 +265,6 @@ def test_training_warns_once_when_the_discriminator_overfits(cli, monkeypatch):
     assert records("run")[-1]["eval/overfit"] > 0.75
 
 
-@pytest.mark.plots
 def test_watching_changes_no_bit_of_the_weights(cli, photos):
     cli(*tiny(photos, "watched", "--eval_every", 1, "--sample_every", 1, "--TENSORBOARD"))
     cli(*tiny(photos, "unwatched", "--eval_every", 0, "--log_every", 100))

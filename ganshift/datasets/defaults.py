@@ -13,7 +13,8 @@ FAST = {
     "train.layer_rates": True,
     "train.beta1": 0.5,
     "train.ema_ramp": 0.1,
-    "loss.cycle": 1,
+    "loss.style": 0.1,
+    "loss.cycle": 1.5,
     "loss.content": 4,
     "loss.content_slack": 0.6,
     "loss.diversity": 3,
@@ -22,7 +23,6 @@ FAST = {
 # An attribute's edit is small and local, unlike a change of domain.
 ATTRIBUTES = {
     "model.blend": True,
-    "loss.style": 0.1,
     "loss.cycle": 3,
     "loss.content": 2,
     "loss.content_slack": 0,
@@ -36,7 +36,7 @@ BUILT_IN = {
     "shoes": {"train.steps": 1400, "train.lr": 2e-3},
     "portraits": {"train.steps": 1800, "train.lr": 2e-3},
 }
-BY_RECIPE = (*FAST, "loss.style", "train.lr", "train.f_lr")
+BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 

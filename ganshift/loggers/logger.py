@@ -33,7 +33,7 @@ DASHBOARDS: dict[str, Callable[[RunInfo], Sink]] = {
 
 class Logger:
     def __init__(self, paths: RunPaths, settings: Settings, first_step: int, progress: Progress) -> None:
-        self._paths, self._drawn = paths, time.monotonic()
+        self._paths, self._plots, self._drawn = paths, settings.log.plots, time.monotonic()
         self._history = _rewind(paths, first_step)
         self._sinks: dict[str, Sink] = {"terminal": Terminal(progress, settings.eval.features)}
         run = RunInfo(paths.path, _identity(paths.identity), settings, tuple(self._history))
@@ -69,6 +69,8 @@ class Logger:
 
     def _draw(self) -> None:
         self._drawn = time.monotonic()
+        if not self._plots:
+            return
         with self._dropping_on_failure("the plots"):
             plot_curves(self._history, self._paths.samples / "losses.png")
             animate_sheets(self._history, self._paths.samples / "progress.gif")
