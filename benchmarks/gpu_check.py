@@ -31,6 +31,7 @@ SHORT = [
     "0",
     "--set",
     "train.augment=0.5",
+    "log.plots=false",
 ]
 
 

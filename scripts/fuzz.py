@@ -25,7 +25,7 @@ TABLES = (
 PIECES = [
     each.encode() for each in (*',;\t "\n\r\0-.²/\\', "", "1e999", "nan", "9" * 5000, "\ufeff", "1.jpg")
 ] + [b"\xff"]
-VALUES = [
+VALUES: list[Any] = [
     None,
     True,
     -1,
@@ -68,7 +68,7 @@ def try_model(chance: random.Random, path: Path) -> None:
     stored = read_tensor_file(chance.choice(MODELS))
     header = {key: value for key, value in stored.header.items() if key != "checksum"}
     holder: Any = header
-    key = chance.choice(list(header))
+    key: Any = chance.choice(list(header))
     while isinstance(inner := holder[key], dict | list) and inner and chance.random() < 0.8:
         holder, key = inner, chance.choice(list(inner if isinstance(inner, dict) else range(len(inner))))
     if chance.random() < 0.2:

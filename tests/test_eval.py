@@ -266,10 +266,23 @@ def test_training_warns_once_when_the_discriminator_overfits(cli, monkeypatch):
 
 
 def test_watching_changes_no_bit_of_the_weights(cli, photos):
-    cli(*tiny(photos, "watched", "--eval_every", 1, "--sample_every", 1, "--TENSORBOARD"))
+    cli(
+        *tiny(
+            photos,
+            "watched",
+            "--eval_every",
+            1,
+            "--sample_every",
+            1,
+            "--TENSORBOARD",
+            "--set",
+            "log.plots=true",
+        )
+    )
     cli(*tiny(photos, "unwatched", "--eval_every", 0, "--log_every", 100))
     watched, unwatched = last_state("watched"), last_state("unwatched")
     assert largest_difference({name: watched[name] for name in unwatched}, unwatched) == 0
     assert load_file("watched/best.safetensors").keys() == load_file("watched/model.safetensors").keys()
     assert Image.open("watched/samples/progress.gif").n_frames == 7
-    assert pixels("unwatched/samples/losses.png").std() > 10
+    assert pixels("watched/samples/losses.png").std() > 10
+    assert not Path("unwatched/samples/losses.png").exists()

@@ -27,7 +27,7 @@ class _Loader(yaml.SafeLoader):
         self._depth, self._values = 0, 0
         self._sizes: dict[int, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Counts values as they will be when aliases are expanded."""
         mark, before = self.peek_event().start_mark, self._values
         is_alias = self.check_event(yaml.AliasEvent)
