@@ -10,7 +10,7 @@ from ganshift.misc.errors import import_extra
 
 SEARCH_SIDE = 800
 # A CelebA-HQ picture against the detector's box: its side, and how far its centre lies above.
-FRAME, RISE = 1.45, 0.05
+FRAME, RISE = 1.55, 0.08
 SEAM = 0.03
 
 Box = tuple[int, int, int, int]

@@ -27,6 +27,7 @@ HOST = "127.0.0.1"
 MOST_UPLOAD_MB, EXAMPLES = 50, 6
 KEEP = -1
 SWEEP_SECONDS = 3600
+FILL_FRAMES = ".image-frame { width: 100%; height: 100% } .image-frame img { object-fit: contain !important }"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def serve(model: Model, applier: Applier, settings: Settings) -> None:
                 max_file_size=f"{MOST_UPLOAD_MB}mb",
                 enable_monitoring=False,
                 footer_links=[],
+                css=FILL_FRAMES,
                 theme=gradio.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             )
         except OSError as error:
