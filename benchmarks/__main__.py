@@ -22,6 +22,7 @@ from benchmarks import (
     translating,
 )
 from benchmarks.setup import RESULTS, machine
+from scripts.make_shoes import DEBIAN_FOLDER
 
 PARTS: dict[str, Any] = {
     module.__name__.partition(".")[2]: module
@@ -64,8 +65,13 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(unknown)}")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.set_num_threads(1)
+    if not given.stored and "quick_start" in (given.parts or PARTS) and not DEBIAN_FOLDER.exists():
+        parser.error(
+            "quick_start needs Debian's package dataset-fashion-mnist; install it, or name other parts"
+        )
     for part in given.parts or PARTS:
         if not given.stored:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
             results = PARTS[part].measure(device)
             stored = {"machine": machine(device), "results": results}
             (RESULTS / f"{part}.json").write_text(json.dumps(stored, indent=1) + "\n")

@@ -42,7 +42,17 @@ def second_start(files: int, folder: Path) -> dict[str, float]:
             else:
                 os.link(data / domain / f"{number % 100}.bmp", path)
     command = [sys.executable, MAIN, "--mode", "train", "--dataset", str(data), "--run_dir", str(run)]
-    command += ["--cache_dir", str(folder), "--image_size", "64", "--eval_every", "0", "--log_every", "1"]
+    command += [
+        "--cache_dir",
+        str(folder),
+        "--image_size",
+        "64",
+        "--eval_every",
+        "0",
+        "--log_every",
+        "1",
+        "--cpu",
+    ]
     subprocess.run([*command, "--stop_at", "1"], check=True, capture_output=True)
     began = time.perf_counter()
     with subprocess.Popen([*command, "--stop_at", "2"], stdout=subprocess.PIPE, text=True) as process:

@@ -26,7 +26,7 @@ def data_sets() -> dict[str, list[str]]:
 
 
 def margin(networks: TranslatorNetworks, referee: Referee) -> float:
-    """The mean of the outputs' top row. It is black in every real shoe, so a leak of any kind would show."""
+    """The mean of the outputs' top row. It is black in every real shoe, so leaked brightening would show."""
     translator, held_out = Translator(networks, referee.hardware), referee.loader.dataset.held_out
     sources, codes = held_out.pixels(held_out.having({0: 2})), torch.Generator().manual_seed(0)
     vectors = translator.latent_vectors(torch.randn(len(sources), 16, generator=codes), {0: 0})

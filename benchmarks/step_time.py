@@ -121,10 +121,10 @@ def measure(device: torch.device) -> dict[str, Any]:
 def report(results: dict[str, Any]) -> str:
     steps, baseline = results["steps"], results["steps"]["baseline"]
 
-    def gain(step: dict[str, Any], way: str) -> str:
+    def gain(slower: dict[str, Any] | None, faster: dict[str, Any] | None) -> str:
         return (
-            f"{step['seconds'] / step[way]['seconds']:.2f}× ({step[way]['precision']})"
-            if way in step
+            f"{slower['seconds'] / faster['seconds']:.2f}× ({faster['precision']})"
+            if slower and faster
             else "-"
         )
 
@@ -134,14 +134,23 @@ def report(results: dict[str, Any]) -> str:
             f"{step['gflop'] / step['batch']:,.0f}",
             f"{step['seconds']:.3g}",
             f"{baseline['seconds'] / step['seconds']:.2f}×",
-            gain(step, "tuned"),
-            gain(step, "compiled"),
+            gain(step, step.get("tuned")),
+            gain(step.get("tuned"), step.get("compiled")),
+            gain(baseline, step.get("compiled") or step.get("tuned")),
             f"{step['peak_gb']:.1f}",
             f"{step['gflop'] / step['seconds'] / results['peak']:.0%}",
         )
         for name, step in steps.items()
     ]
-    header = ("step", "GFLOP an image", "seconds", "speed in float32", "gain from precision", "with compile")
+    header = (
+        "step",
+        "GFLOP an image",
+        "seconds",
+        "speed in float32",
+        "gain from precision",
+        "from compile",
+        "in all",
+    )
     work = ", ".join(f"{kind} {share:.0%}" for kind, share in steps["fast"]["work"].items())
     return (
         table((*header, "peak GB", "share of peak"), rows)

@@ -26,7 +26,7 @@ MARKS = {
     "ganshift": (15, 30, 45, 60, 75, 90, 120, 150, 180),
 }
 SEEDS = (0, 1, 2)
-TURNS = (0.5, 2, 4, 6, 8)
+TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
 
@@ -49,7 +49,8 @@ def baseline_words(kind: str, data: list[str], hardware: Hardware) -> list[str]:
 
 def baseline(kind: str, name: str, data: list[str], referee: Referee) -> list[Point]:
     """Raced once, and stored with the speed that the machine had."""
-    hardware, path = referee.hardware, RESULTS / f"baseline-{kind}-{name}.json"
+    hardware = referee.hardware
+    path = RESULTS / f"baseline-{kind}-{name}{'-gpu' if hardware.device.type == 'cuda' else ''}.json"
     if not path.exists():
         contender = plain(baseline_words(kind, data, hardware), hardware)
         points = curve(contender, snapshots(contender, MARKS[kind], WORK / name / f"{kind}-0"), referee)

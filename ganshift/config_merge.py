@@ -110,13 +110,19 @@ def _file_layer(path: Path, folder: Path | None = None) -> Layer:
     version = str(tree.pop("version", LOCK_VERSION))
     if version not in map(str, range(1, LOCK_VERSION + 1)):
         raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
-    values: dict[str, Any] = dict(IMPLIED_BY_VERSION_1 if version == "1" else {})
+    values: dict[str, Any] = {}
     for name, section in tree.items():
+        if name in Settings.model_fields and isinstance(section, str):
+            raise UserError(f"{path}: under '{name}:', write 'key: value' with a space after the colon.")
         if isinstance(section, dict):
-            values |= {f"{name}.{key}": value for key, value in section.items()}
-        elif section is not None:
-            values[str(name)] = section
-    return checked(values, str(path), folder or path.resolve().parent)
+            found = {f"{name}.{key}": value for key, value in section.items()}
+        else:
+            found = {} if section is None else {str(name): section}
+        if twice := found.keys() & values.keys():
+            raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
+        values |= found
+    implied = IMPLIED_BY_VERSION_1 if version == "1" else {}
+    return checked(implied | values, str(path), folder or path.resolve().parent)
 
 
 def _assignment(text: str) -> Layer:

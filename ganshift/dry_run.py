@@ -12,7 +12,7 @@ from ganshift.config import Settings
 from ganshift.data_loader import Loader
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.defaults import data_defaults
-from ganshift.datasets.survey import describe_sizes, duplicates
+from ganshift.datasets.survey import describe_sizes, duplicates, other_files
 from ganshift.misc.console import log
 from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
@@ -54,11 +54,10 @@ class DryRun:
         held = [f"{groups.name(each)} {len(dataset.held_out.having(each))}" for each in groups.each_target()]
         log.info(f"Held out: {listing(held, 20) or len(dataset.held_out)}")
         log.info(f"Files:    {describe_sizes(dataset, settings.data.image_size)}")
-        log.info(
-            f"Skipped:  {len(dataset.skipped)} file(s)"
-            + f": {listing(dataset.skipped)}" * bool(dataset.skipped)
-        )
-        log.info(f"Repeats:  {len(twins)} held-out image(s) are also in training" + ":" * bool(twins))
+        log.info(f"Skipped:  {len(dataset.skipped)} file(s): {listing(dataset.skipped) or 'none'}")
+        if others := other_files(dataset):
+            log.info(f"Ignored:  {len(others)} file(s) without an image's suffix: {listing(others, 5)}")
+        log.info(f"Repeats:  {len(twins)} held-out image(s) are also in training")
         for held_out, training in twins[:20]:
             log.info(f"  {held_out} = {training}")
 

@@ -34,7 +34,15 @@ def labels(path):
     separator=st.sampled_from(",;\t "),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
-    above=st.sampled_from([[], [["3"]], [["Our labels"], []], [["Our labels", "", ""]]]),
+    above=st.sampled_from(
+        [
+            [],
+            [["3"]],
+            [["Our labels"], []],
+            [["Our labels", "", ""]],
+            [["Faces", "by", "us", "in 2024"], ["3"]],
+        ]
+    ),
     corner=st.sampled_from(["file", ""]),
     truths=st.sampled_from(
         [("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True"), ("(1)", "1E+00"), ("0,0", "1,0")]
@@ -64,6 +72,7 @@ def test_a_table_reads_alike_however_it_is_saved(
         ("file,hat\n1.jpg,1\n2.jpg,1\n", "'hat' has 1 value"),
         ("file,hat\nx.jpg,yes\ny.jpg,no\n", "No row of table.csv names an image"),
         ("", "not a table"),
+        ("file,hat\n1.jpg,1\n2.jpg,0,check this\n3.png,0\n", "line 3: 3 cells stand under 2"),
         (
             "file,hat\n1.jpg,1\n2.jpg,0\n3.png,#DIV/0!\né.png,1\n",
             "line 4: '#DIV/0!' stands in a column of yes",
@@ -83,6 +92,11 @@ def test_a_faulty_table_is_refused_with_its_place(text, message):
 def test_row_numbers_are_not_taken_for_file_names():
     Path("table.csv").write_text(",file,hat\n1,3.png,1\n2,1.jpg,0\n3,2.jpg,0\n")
     assert labels("table.csv") == {"hat": ["no", "no", "yes", None]}
+
+
+def test_an_unnamed_last_column_shifts_nothing():
+    Path("table.csv").write_text("file,hat,\n1.jpg,1,a;b\n2.jpg,0,a;b\n3.png,0,a;c\n")
+    assert labels("table.csv") == {"hat": ["yes", "no", "no", None]}
 
 
 def test_rs_header_and_a_split_among_other_columns():

@@ -58,6 +58,7 @@ LOSSLESS = {
     "deep.tif": Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")).save,
     "deep-colour.png": save_deep_colour,
     "float.tif": Image.fromarray(GREY.astype(np.float32) / 255).save,
+    "int.tif": Image.fromarray(GREY.astype(np.int32)).save,
     "cmyk.tif": PICTURE.convert("CMYK").save,
     "a.webp": lambda path: PICTURE.save(path, lossless=True),
     "a.avif": lambda path: PICTURE.save(path, quality=100, subsampling="4:4:4"),
@@ -74,6 +75,12 @@ def test_one_picture_translates_alike_however_it_is_saved(trained):
     for name, save in LOSSLESS.items():
         save(name)
         assert np.abs(np.asarray(model.translate(name, "red"))[..., :3] - expected).max() <= 2, name
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turning():
+    entries = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(">HHI4s", 0x011A, 2, 3, b"72")
+    PICTURE.save("a.jpg", exif=b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4))
+    assert read_image(Path("a.jpg")).size == PICTURE.size[::-1]
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])
@@ -96,12 +103,15 @@ def test_an_untidy_folder_trains_and_names_stay_inside_the_results(cli):
     root = draw_photos(Path("d/TRAIN"), names, count=3)
     draw_photos(root / "con", {"many more": (0, 200, 0)}, count=60)
     PICTURE.save(root / "con/grey.JPG")
-    (root / "con/loop").symlink_to(root.resolve())
+    for link, place in {"con/loop": root.resolve(), "all": ".", "itself": "itself"}.items():
+        (root / link).symlink_to(place)
+    Path("d/val/con").mkdir(parents=True)
     for clutter in ("only-clutter/Thumbs.db", "con/._00.png", ".ipynb_checkpoints/00.png", "__MACOSX/00.png"):
         (root / clutter).parent.mkdir(exist_ok=True)
         (root / clutter).write_text("no")
     for path in Path("d").rglob("*"):
-        path.chmod(0o555)
+        if not path.is_symlink():
+            path.chmod(0o555)
     assert cli(*tiny("d", "run", "--steps", 1, "--eval_every", 0)).err == ""
     assert len(dataset_of("--dataset", "d").train) < 70
     cli("--mode", "demo", "--run_dir", "run", "--rgb_demo", root / "con/00.png")
@@ -130,6 +140,7 @@ def test_pass_reports_the_data_and_the_needs_and_writes_nothing(cli, own_photos)
     assert set(Path().rglob("*")) == before
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_image_past_the_limit_is_refused_from_its_header():
     PICTURE.save("a.png")
     content = bytearray(Path("a.png").read_bytes())

@@ -28,7 +28,7 @@ SPLITS = {
     **dict.fromkeys(("2", "test"), TEST),
 }
 UNLABELLED = -1
-MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
 
 
 @dataclass(frozen=True)
@@ -166,8 +166,6 @@ def _join(table: Table, images: Sequence[str], quietly: bool) -> tuple[int, list
     for rival in rivals:
         if any(matcher.find(row.cells[key]) != matcher.find(row.cells[rival]) for row in sample):
             raise table.error(sample[0], "two columns could name the images. Call the right one 'file'.")
-    if IMAGE_SUFFIX.search(table.columns[key]):
-        raise UserError(f"{table.path}, line 1: the table has no header. Add a line that names the columns.")
     joined, strays = [], []
     for row in table.rows:
         found = matcher.find(row.cells[key])

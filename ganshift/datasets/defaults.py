@@ -32,10 +32,7 @@ ATTRIBUTES = {
 MASKS = ATTRIBUTES | {"loss.cycle": 5, "loss.content": 0, "loss.diversity": 5, "loss.classify": 1}
 PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
-BUILT_IN = {
-    "shoes": {"train.steps": 1400, "train.lr": 2e-3},
-    "portraits": {"train.steps": 1800, "train.lr": 2e-3},
-}
+BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
 BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
@@ -46,7 +43,9 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     settings = settings.fill({"data.image_size": 256 if on_gpu else 64})
     size, fast = settings.data.image_size, settings.train.recipe == "fast"
     data, model = settings.data, settings.model
-    settings = settings.fill(BUILT_IN.get(data.builtin or "", {}))
+    if data.builtin:
+        settings = settings.fill({"train.steps": BUILT_IN_STEPS[data.builtin]})
+        settings = settings.fill({"train.lr": BUILT_IN_LR} if fast else {})
     settings = settings.fill({"train.parts": _needed_parts(model)})
     settings = settings.replace({"model.parts": _held_parts(settings)})
     if model.edits_masks:

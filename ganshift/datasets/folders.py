@@ -1,15 +1,17 @@
 """Which images a data folder holds, and in which domain."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import visible_entries
+from ganshift.misc.files import is_folder, visible_entries
 from ganshift.misc.images import find_images
 
-HELD_OUT_NAMES = ("val", "valid", "validation", "test")  # the first that exists is used
+TRAINING_NAMES = ("train", "training")
+HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # the first that exists is used
 MOST_DOMAINS = 1000
 LAYOUT = "Put each domain's images in a subfolder of its own, such as photos/cat and photos/dog."
 
@@ -34,7 +36,7 @@ def scan(root: Path) -> list[Entry]:
     ]
     domains = sorted({entry.domain for entry in entries if not entry.held_out})
     for domain in sorted(training.keys() - set(domains)):
-        if any(entry.is_file() for entry in visible_entries(root / training[domain])):
+        if any(not is_folder(entry) for entry in visible_entries(root / training[domain])):
             log.warning(f"{root / training[domain]} has no image in a known format, so it is not a domain.")
     if len(domains) < 2:
         found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
@@ -49,13 +51,9 @@ def scan(root: Path) -> list[Entry]:
 
 def scan_without_domains(root: Path) -> list[Entry]:
     """For images whose labels come from elsewhere. Folders say only what is held out."""
-    by_role = {name.lower(): name for name in _subfolders(root)}
-    held_out = next((by_role[role] for role in HELD_OUT_NAMES if role in by_role), None)
-    sides = (
-        {f"{by_role['train']}/": False, f"{held_out}/": True}
-        if held_out and "train" in by_role
-        else {"": False}
-    )
+    names = _subfolders(root)
+    training, held_out = _playing(TRAINING_NAMES, names), _playing(HELD_OUT_NAMES, names)
+    sides = {f"{training}/": False, f"{held_out}/": True} if training and held_out else {"": False}
     entries = [
         Entry(folder + name, "", held)
         for folder, held in sides.items()
@@ -69,30 +67,48 @@ def scan_without_domains(root: Path) -> list[Entry]:
 def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each domain's folder for training, and for holding out."""
     names = _subfolders(root)
-    by_role = {name.lower(): name for name in names}
-    if "train" in by_role:
-        held_out = next((by_role[role] for role in HELD_OUT_NAMES if role in by_role), None)
-        return _inside(root, by_role["train"]), _inside(root, held_out) if held_out else {}
-    if {"traina", "trainb"} <= by_role.keys():
-        lettered = (_lettered(names, role) for role in HELD_OUT_NAMES)
-        return _lettered(names, "train"), next(filter(None, lettered), {})
-    for name in names:  # photos/cat and photos/dog beside photos/val/cat
-        if name.lower() in HELD_OUT_NAMES and set(_subfolders(root / name)) & set(names):
-            return {each: each for each in names if each != name}, _inside(root, name)
-    return {name: name for name in names}, {}
+    if training := _playing(TRAINING_NAMES, names):
+        held_out = _playing(HELD_OUT_NAMES, names)
+        return _inside(root, training), _inside(root, held_out) if held_out else {}
+    if len(lettered := _lettered(names, "train")) > 1:
+        return lettered, next(filter(None, (_lettered(names, role) for role in HELD_OUT_NAMES)), {})
+    # photos/cat and photos/dog beside photos/val/cat
+    splits = [
+        name
+        for name in names
+        if name.lower() in HELD_OUT_NAMES and set(_subfolders(root / name)) & set(names)
+    ]
+    held_out = _playing(HELD_OUT_NAMES, splits)
+    return {name: name for name in names if name not in splits}, _inside(root, held_out) if held_out else {}
+
+
+def _playing(roles: tuple[str, ...], names: list[str]) -> str | None:
+    return next((name for role in roles for name in names if name.lower() == role), None)
 
 
 def _subfolders(folder: Path) -> list[str]:
-    return [entry.name for entry in visible_entries(folder) if entry.is_dir()]
+    """But for empty ones, and links back up."""
+    folders = filter(is_folder, visible_entries(folder))
+    return [
+        each.name
+        for each in folders
+        if not folder.resolve().is_relative_to(os.path.realpath(each)) and _has_files(each.path)
+    ]
+
+
+def _has_files(folder: str) -> bool:
+    return any(
+        not is_folder(each) or each.is_symlink() or _has_files(each.path) for each in visible_entries(folder)
+    )
 
 
 def _inside(root: Path, split: str) -> dict[str, str]:
     domains = _subfolders(root / split)
-    if not domains and split.lower() == "train":
+    if not domains and split.lower() in TRAINING_NAMES:
         raise UserError(f"{root / split} has no subfolders. {LAYOUT} If 'train' is a domain, rename it.")
     return {name: f"{split}/{name}" for name in domains}
 
 
 def _lettered(names: list[str], role: str) -> dict[str, str]:
     """CycleGAN's layout: trainA, trainB, testA, testB."""
-    return {name[-1].upper(): name for name in names if re.fullmatch(f"{role}[a-z]", name.lower())}
+    return {name[-1].upper(): name for name in names if re.fullmatch(f"{role}_?[a-z]", name.lower())}

@@ -1,14 +1,15 @@
 """Facts about a data set's files that training does not need, but a user wants to check."""
 
 from collections import Counter
+from posixpath import splitext
 from statistics import median_low
 
 import numpy as np
 
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.misc.errors import listing
-from ganshift.misc.files import digest
-from ganshift.misc.images import opened
+from ganshift.misc.files import digest, walk
+from ganshift.misc.images import SUFFIXES, opened
 from ganshift.misc.sizes import Size, spell
 
 MOST_MEASURED = 2000
@@ -29,6 +30,10 @@ def describe_sizes(dataset: Dataset, wanted: Size) -> str:
         f"{spell(by_area[0])} to {spell(by_area[-1])}, median {spell(middle)}; {small:.0%} will be enlarged. "
         + listing([f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6)
     )
+
+
+def other_files(dataset: Dataset) -> list[str]:
+    return [path for path in walk(dataset.root) if splitext(path)[1].lower() not in SUFFIXES]
 
 
 def duplicates(dataset: Dataset) -> list[tuple[str, str]]:

@@ -79,16 +79,22 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: entry.name)
 
 
-def walk(folder: Path, suffixes: Collection[str]) -> list[str]:
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """`is_dir` raises on a link to itself."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def walk(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
     """Relative POSIX paths of the files at any depth. Links are followed, but not in circles."""
 
     def visit(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         if os.path.exists(os.path.join(place, LOCK_NAME)):
             return  # a run's sheets are no data, even where it is kept among the photos
         for entry in visible_entries(place):
-            if os.path.splitext(entry.name)[1].lower() in suffixes and not entry.is_dir():
+            wanted = suffixes is None or os.path.splitext(entry.name)[1].lower() in suffixes
+            if wanted and not is_folder(entry):
                 yield prefix + entry.name
-            elif os.path.isdir(entry) and (real := os.path.realpath(entry)) not in above:
+            elif is_folder(entry) and (real := os.path.realpath(entry)) not in above:
                 yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
 
     start = folder.resolve()

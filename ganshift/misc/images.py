@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from ganshift.misc.decoding import upright
@@ -29,6 +29,7 @@ SUFFIXES = frozenset(
 MOST_PIXELS = 120_000_000
 LUMA = (0.299, 0.587, 0.114)
 
+PngImagePlugin.MAX_TEXT_CHUNK = 32 * 2**20  # Photoshop's history can outgrow the default
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit
 
 
@@ -70,6 +71,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
         SyntaxError,
         EOFError,
         RuntimeError,
+        TypeError,
         struct.error,
         Image.DecompressionBombError,
     ) as error:

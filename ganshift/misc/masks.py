@@ -8,6 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from ganshift.misc.classes import Classes
+from ganshift.misc.decoding import turned_upright
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.images import UnreadableImage, find_images, opened
 from ganshift.misc.matching import Matcher
@@ -80,7 +81,7 @@ def _upright(mask: Image.Image, photo: Path | None) -> Image.Image:
                     mask.getexif()[tag] = stored.getexif().get(tag, 1)
         except UnreadableImage:
             pass  # the photo's own reading reports it
-    return ImageOps.exif_transpose(mask)
+    return turned_upright(mask)
 
 
 def _shown(layer: Image.Image) -> np.ndarray:

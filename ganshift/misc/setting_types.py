@@ -48,6 +48,11 @@ def _parse_list(value: Any) -> Any:
     return () if value is None else value
 
 
+def _parse_power(value: Any) -> Any:
+    """`1e5`."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d", value) else value
+
+
 def _parse_colour(value: Any) -> Any:
     if value is None:
         raise ValueError('put a colour such as "#ff8800" in quotes, or YAML takes it for a comment')
@@ -59,7 +64,7 @@ ImageSize = Annotated[
 ]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_power)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]

@@ -10,6 +10,8 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.text_file import read_text
 
 KEPT_RESOLVERS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+# Neither doubled, nor at a line's end, nor the start of a character's number.
+LONE_BACKSLASH = r"(?<!\\)\\(?!\\|$|x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})"
 MOST_MEGABYTES, MOST_DEPTH, MOST_VALUES = 1, 20, 20_000
 
 
@@ -55,7 +57,7 @@ class _Loader(yaml.SafeLoader):
     def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
         """In `"data\\new"` nobody means a line break."""
         path = re.match(r'"([^"\n]*)"', self.prefix(4096)) if style == '"' else None
-        if not path or not re.search(r"(?<!\\)\\(?!\\|$|x[0-9A-F]{2}|u[0-9A-F]{4}|U[0-9A-F]{8})", path[1]):
+        if not path or not re.search(LONE_BACKSLASH, path[1]):
             return super().scan_flow_scalar(style)
         start = self.get_mark()
         self.forward(path.end())
@@ -74,8 +76,9 @@ def parse_yaml(text: str, origin: str) -> Any:
         return yaml.load(text.expandtabs(level), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " Indent with tabs or with spaces, not both." if "\t" in text else ""
-        raise UserError(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from error
+        raise UserError(f"{origin}{line}: not valid YAML: {problem}.{hint}") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # such as `!!int x`
         raise UserError(
             f"{origin} cannot be read as YAML ({error}). Save it as plain text in UTF-8."

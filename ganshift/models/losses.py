@@ -14,6 +14,7 @@ from ganshift.models.translation import Translation, only_edited
 from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
+NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 
 
 class Objectives:
@@ -65,7 +66,7 @@ class Objectives:
         if weights.classify:
             losses["classify"] = _over_groups(self._misread(heads, target), batch)
         if weights.gate and fake.drawing.gate is not None:
-            losses["gate"] = F.softplus(-fake.drawing.gate - 4).mean()
+            losses["gate"] = F.softplus(NEARLY_SHUT - fake.drawing.gate).mean()
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
         return self._total(losses, diversity=-fading), losses
 
