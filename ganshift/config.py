@@ -165,7 +165,7 @@ class LossSettings(Section):
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe."""
     content_slack: Weight = 0.0
-    """`content` is free up to this share of the source's distance to the references. Default: by recipe."""
+    """`content` is free up to this share of the source's distance to the references. Default: by data."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe."""
     diversity_steps: Count = 100_000

@@ -101,4 +101,4 @@ class Loader:
 def get_loader(settings: Settings, hardware: Hardware) -> Loader:
     """The loader's own `settings` also hold the defaults that depend on the images."""
     dataset = open_dataset(settings)
-    return Loader(dataset, settings.fill(data_defaults(dataset)), hardware)
+    return Loader(dataset, settings.fill(data_defaults(dataset, settings.train.recipe)), hardware)

@@ -43,7 +43,9 @@ class DryRun:
         settings = plan.resolve(self.settings, inherited, self.group.size, self.hardware.device.type != "cpu")
         with tempfile.TemporaryDirectory() as cache:
             dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE, "run.cache_dir": cache}))
-            loader = Loader(dataset, settings.fill(data_defaults(dataset)), self.hardware)
+            loader = Loader(
+                dataset, settings.fill(data_defaults(dataset, settings.train.recipe)), self.hardware
+            )
             for line in describe_plan(loader, self.hardware.describe()):
                 log.info(line)
             self._report_data(dataset, settings)

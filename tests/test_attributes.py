@@ -45,7 +45,7 @@ def labels(path):
     ),
     corner=st.sampled_from(["file", ""]),
     truths=st.sampled_from(
-        [("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True"), ("(1)", "1E+00"), ("0,0", "1,0")]
+        [("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True"), ("(1)", "1E+00"), ("0.0", "1.0")]
     ),
     naming=st.sampled_from(["{}", "{stem}", "00{stem}", "C:\\data\\{}", "{stem}.JPEG"]),
 )

@@ -14,8 +14,9 @@ from tests.slurm import slurm
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
 from tests.workers import alive, background, launch, listening, patched, recorded, training, wait_until
 
-EXACT = ["--precision", "fp64", "--lr", "1e-4", "--steps", "10", "--set", "train.augment=0.5"]
-ENDLESS = ["--steps", "1000000"]
+UNWATCHED = ["--eval_every", "0"]
+EXACT = [*UNWATCHED, "--precision", "fp64", "--lr", "1e-4", "--steps", "10", "--set", "train.augment=0.5"]
+ENDLESS = [*UNWATCHED, "--steps", "1000000"]
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_workers_change_only_the_speed(alone, photos, recipe, launcher, workers,
 
 def test_a_horovod_run_goes_on_under_torchrun(cli, drawn):
     """With every network that there is, and several groups."""
-    flags = [*EXACT, "--steps", 4, "--TRAIN_MASK", "--MOD", "--SPLIT_STYLE", "--FAN"]
+    flags = [*EXACT, "--steps", 4, "--eval_every", 4, "--TRAIN_MASK", "--MOD", "--SPLIT_STYLE", "--FAN"]
     cli(*tiny(drawn, "alone", *flags))
     run_process([*launch("horovod", 2), *tiny(drawn, "run", *flags, "--stop_at", 2, "--accumulate", 2)])
     run_process([*launch("torchrun", 3), *tiny(drawn, "run", *flags)])
@@ -132,7 +133,7 @@ def test_the_horovod_flag_scales_once(photos):
     script = patched("from ganshift.misc import distributed; distributed.PIECE_BYTES = 50_000")
     words = [
         *launch("horovod", 2, script),
-        *tiny(photos, "run", "--HOROVOD", "--batch_size", 3, "--lr", 0.001),
+        *tiny(photos, "run", *UNWATCHED, "--HOROVOD", "--batch_size", 3, "--lr", 0.001),
     ]
     assert "train.batch_size 3 → 6" in run_process([*words, "--stop_at", 2]).out
     run_process(words)
@@ -227,20 +228,20 @@ def by_hand(script, words):
 
 
 def test_a_worker_that_raises_ends_the_other(photos):
-    workers = by_hand(at_step_3("1 / 0"), tiny(photos, "run", "--save_every", 1))
+    workers = by_hand(at_step_3("1 / 0"), tiny(photos, "run", *UNWATCHED, "--save_every", 1))
     assert "Lost contact with another worker" in run_together(workers, status=1).err
     assert checkpoints("run")[-1].stem.endswith("2")
 
 
 def test_replicas_that_drift_are_not_saved(photos):
     script = at_step_3("self.networks.generator.stem.weight.data += 1e-3")
-    err = run_together(by_hand(script, tiny(photos, "run", "--save_every", 2)), status=1).err
+    err = run_together(by_hand(script, tiny(photos, "run", *UNWATCHED, "--save_every", 2)), status=1).err
     assert "weights of worker 1 differ" in err
     assert len(checkpoints("run")) == 1
 
 
 def test_one_workers_nan_is_status_3_for_all(photos):
-    workers = by_hand(at_step_3("batch.source.fill_(float('nan'))"), tiny(photos, "run"))
+    workers = by_hand(at_step_3("batch.source.fill_(float('nan'))"), tiny(photos, "run", *UNWATCHED))
     assert "diverged at step 3" in run_together(workers, status=3).err
 
 

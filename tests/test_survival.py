@@ -158,6 +158,6 @@ def test_a_run_with_no_whole_checkpoint_is_not_overwritten(cli, refused, photos)
 
 
 def test_a_second_run_in_the_folder_is_refused(refused, photos):
-    with training([*MAIN, *tiny(photos, "run", "--steps", 10**6)]):
+    with training([*MAIN, *tiny(photos, "run", "--eval_every", 0, "--steps", 10**6)]):
         assert "Another run is training" in refused(*tiny(photos, "run"))
         assert "Another run is training" in refused(*tiny(photos, "run", "--restart"))

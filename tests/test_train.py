@@ -69,7 +69,7 @@ def test_grey_rectangular_images_train_with_one_channel(cli):
     with safe_open("run/model.safetensors", "pt") as file:
         header = json.loads(file.metadata()["ganshift"])
     assert header["preprocessing"] == {"image_size": [16, 24], "channels": 1, "range": [-1, 1]}
-    assert (header["version"], header["groups"]) == (1, {"domain": ["blue", "green", "red"]})
+    assert (header["version"], header["groups"]) == (2, {"domain": ["blue", "green", "red"]})
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])
@@ -150,7 +150,7 @@ def test_a_run_among_the_photos_is_not_a_domain(cli, refused, own_photos):
 
 def test_another_recipe_brings_its_own_defaults(cli, photos):
     cli(*tiny(photos, "run", "--stop_at", 2))
-    assert "loss.content: 1.5 → 0" in cli(*tiny(photos, "run", "--recipe", "stargan2", "--allow_changes")).err
+    assert "loss.content: 4.0 → 0" in cli(*tiny(photos, "run", "--recipe", "stargan2", "--allow_changes")).err
 
 
 def test_someone_elses_records_are_not_erased(refused, photos):

@@ -3,6 +3,8 @@
 import html
 import os
 import shutil
+import signal
+import sys
 import tempfile
 import threading
 from dataclasses import dataclass, replace
@@ -21,6 +23,7 @@ from ganshift.misc.errors import UserError, import_extra
 from ganshift.misc.files import cache_folder
 from ganshift.misc.images import find_images
 from ganshift.misc.labels import Group
+from ganshift.misc.signals import STOP_SIGNALS
 from ganshift.models.model_file import Model
 
 HOST = "127.0.0.1"
@@ -92,6 +95,8 @@ def serve(model: Model, applier: Applier, settings: Settings) -> None:
                 f"Cannot listen on port {settings.demo.port or 7860}. Choose another --port."
             ) from error
         log.info(f"The page is at {address} until you press Ctrl-C.")
+        for number in STOP_SIGNALS:  # an exit that unwinds, so that the uploads are removed
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
         try:
             threading.Event().wait()
         finally:

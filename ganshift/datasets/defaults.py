@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import torch
+
 from ganshift.config import ModelSettings, Settings
 from ganshift.datasets.dataset import Dataset
 from ganshift.misc.setting_types import PARTS
@@ -16,7 +18,6 @@ FAST = {
     "loss.style": 0.1,
     "loss.cycle": 1.5,
     "loss.content": 4,
-    "loss.content_slack": 0.6,
     "loss.diversity": 3,
     "loss.classify": 0.5,
 }
@@ -33,7 +34,8 @@ MASKS = ATTRIBUTES | {"loss.cycle": 5, "loss.content": 0, "loss.diversity": 5, "
 PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
 BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
-BY_RECIPE = (*FAST, "train.lr", "train.f_lr")
+USUAL_SLACK, COMPARED = 0.6, 16
+BY_RECIPE = (*FAST, "loss.content_slack", "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 
@@ -100,5 +102,18 @@ def _for_cpu(size: Size) -> dict[str, Any]:
     }
 
 
-def data_defaults(dataset: Dataset) -> dict[str, Any]:
-    return {"data.channels": 1 if dataset.train.grey else 3}
+def data_defaults(dataset: Dataset, recipe: str) -> dict[str, Any]:
+    slack = {"loss.content_slack": _slack(dataset)} if recipe == "fast" and dataset.groups.members else {}
+    return {"data.channels": 1 if dataset.train.grey else 3, **slack}
+
+
+def _slack(dataset: Dataset) -> float:
+    """More where domains lie far apart in pixels, as day and night do: a translation must go all that way."""
+    samples = [
+        dataset.train.pixels(dataset.train.having({0: value})[:COMPARED])[:, ::4, ::4].flatten(1).double()
+        for value in range(min(dataset.groups.sizes[0], COMPARED))
+    ]
+    within = sum(float((each - each.roll(1, 0)).abs().mean()) for each in samples)
+    neighbours = zip(samples, [*samples[1:], samples[0]], strict=True)
+    between = sum(float(torch.cdist(a, b, p=1).mean()) / a.shape[1] for a, b in neighbours)
+    return round(min(1, max(USUAL_SLACK, 1.2 - within / (between or 1))), 1)

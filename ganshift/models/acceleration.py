@@ -1,6 +1,7 @@
 """Trading between time and memory in training, without changing the result."""
 
-from contextlib import AbstractContextManager
+import sys
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -27,4 +28,5 @@ def accelerate(networks: Networks, settings: HardwareSettings) -> None:
 
 
 def uncompiled() -> AbstractContextManager[object]:
-    return torch.compiler.set_stance("force_eager")
+    """Where nothing is compiled, this spares importing the compiler."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
