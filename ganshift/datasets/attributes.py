@@ -130,7 +130,7 @@ def _meanings(cells: list[str]) -> dict[str, str]:
     spellings: dict[str, str] = {}
     meanings = {}
     for cell in sorted(set(cells), reverse=True):
-        word = _whole_number(cell) or cell
+        word = _whole_number(cell) or unicodedata.normalize("NFC", cell)
         meanings[cell] = "" if folded(word) in MISSING else spellings.setdefault(folded(word), word)
     three_way = {"-1", "0", "1"} <= spellings.keys()
     if spellings.keys() <= TRUTHS.keys() and not three_way:

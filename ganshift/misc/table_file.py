@@ -54,7 +54,8 @@ def read_table(path: Path, *, header: bool = True) -> Table:
     counts = [row for row in rows[:start] if len(row.cells) == 1 and row.cells[0].isdecimal()]
     if not (above := [row for row in rows[:start] if row not in counts]):
         raise UserError(f"{path}, line 1: the table has no header. Add a line that names the columns.")
-    names = above[-1]
+    # A line of dashes may stand between the header and the data.
+    names = next((row for row in reversed(above) if re.search(r"\w", "".join(row.cells))), above[-1])
     unnamed = [""] * (width - len(names.cells))
     # CelebA's and R's headers have no cell above the file names.
     columns = names.cells + unnamed if names.ends_empty else unnamed + names.cells
