@@ -1,4 +1,4 @@
-"""`get_loader`, through which every mode gets its images."""
+"""`get_loader`, from which training gets its batches."""
 
 import time
 from collections.abc import Iterator
