@@ -46,9 +46,8 @@ class Exporter:
         free = {0: "batch", 2: "height", 3: "width"} if name == "generator" else {0: "batch"}
         axes = {key: free if tensor.ndim == 4 else {0: "batch"} for key, tensor in traced.items()}
         with replacing(path) as partial, torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore"
-            )  # the tracing exporter's; its successor needs onnxscript and is far slower
+            # The tracing exporter warns that it is old. Its successor needs one more package.
+            warnings.simplefilter("ignore")
             torch.onnx.export(
                 network.eval(),
                 tuple(traced.values()),
