@@ -39,7 +39,9 @@ def demo(model: Path, source: Path, *flags: str) -> dict[str, Any]:
     process = psutil.Popen([sys.executable, MAIN, "--mode", "demo", *words], stdout=DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+            # Until a child has become ffmpeg, it shows its parent's memory as its own.
+            coders = [each for each in process.children() if "ffmpeg" in each.name()]
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *coders)))
         time.sleep(0.02)
     assert process.returncode == 0
     return {"seconds": time.time() - began, "peak_mb": peak / 1e6}

@@ -13,7 +13,7 @@ from ganshift.datasets.cache import ImageCache, open_mask_cache
 from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean, listing
-from ganshift.misc.labels import DOMAIN, NO_YES, folded, same_group
+from ganshift.misc.labels import DOMAIN, NICKNAMES, NO_YES, folded, same_group
 from ganshift.misc.masks import pair_masks
 
 MOST_GROUPS_UNASKED = 8
@@ -91,7 +91,7 @@ class Labelling:
         """A YAML file may name groups that this copy of the data lacks, so only a near miss is reported."""
         data = self.settings.data
         known = [DOMAIN, *data.mask_groups, *(self._table.names if self._table else ())]
-        for name in data.edited_classes:
+        for name in data.edited_classes.keys() - NICKNAMES.keys():
             if not any(same_group(name, each) for each in known) and (hint := did_you_mean(name, known)):
                 log.warning(f"data.edited_classes names '{name}', which is no group.{hint}")
 
