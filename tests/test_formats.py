@@ -184,6 +184,7 @@ def with_header(trained, **changes):
     "changes",
     [
         {"architecture": {"base_width": 4096, "max_width": 4096, "bottlenecks": 32}},
+        {"architecture": {"parts": ["segmenter"]}},
         {"preprocessing": {"image_size": [10**6, 10**6]}},
         {"groups": {"domain": [str(number) for number in range(5000)]}},
         {"groups": {"domain": [1, None, "a"]}},

@@ -19,8 +19,10 @@ class Architecture:
     classes: Classes = field(default_factory=Classes)
 
     def __post_init__(self) -> None:
-        if "editor" in self.model.parts and not self.groups.members:
-            raise UserError("An editor needs labels. Name groups with --attributes.")
+        if ("editor" in self.model.parts) != bool(self.groups.members):
+            raise UserError(
+                "An editor needs labels, and no other part has any. Name groups with --attributes."
+            )
         if self.model.guided and not self.classes.kept:
             raise UserError("--FAN keeps the detail of chosen classes. List them in data.kept_classes.")
         if self.model.guided and not self.through_masks and "segmenter" not in self.model.parts:
