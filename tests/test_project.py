@@ -55,10 +55,9 @@ def test_a_stored_run_opens_whole(cli, stored):
     cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out")
     assert abs(pixels(f"out/{result.stem}/input.png") - pixels(result)).max() <= 1
     words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
-    assert "resumed at step 2" in cli(*words, "--allow_changes").out
-    assert (
-        "→" not in (run / "log.txt").read_text()
-    )  # no setting changed; PNG bytes vary with Pillow's version
+    result = cli(*words, "--allow_changes")  # PNG bytes vary with Pillow's version
+    assert "resumed at step 2" in result.out
+    assert "→" not in result.err  # no setting changed
     expected = json.loads((run / "last-losses.json").read_text())
     assert {name: records(run)[-1][name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
