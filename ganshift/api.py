@@ -111,7 +111,7 @@ class LoadedModel:
         shape = self._translator.shape
         if shape.needs_given_masks and mask is None:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
-        if mask and not (shape.through_masks or shape.model.guided):
+        if mask and not shape.takes_masks:
             raise UserError("This model edits photos directly, and has no use for a mask.")
         source = Source(as_picture(image), read_mask([(Path(mask), None)], shape.classes) if mask else None)
         if excess := applier.excess(source):
@@ -137,7 +137,7 @@ class LoadedModel:
     def _unrounded(self, image: AnyImage, native: bool) -> Tensor | None:
         """Floats that need no scaling go to the networks as they are."""
         shape, exact = self._translator.shape, exact_pixels(image)
-        if exact is None or shape.through_masks or shape.model.guided:
+        if exact is None or shape.takes_masks:
             return None
         return exact if native or exact.shape[1:3] == shape.image_size else None
 

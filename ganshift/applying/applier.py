@@ -65,7 +65,7 @@ class Applier:
     def excess(self, source: Source) -> str | None:
         """Why the source is too large, if it is."""
         shape = self.translator.shape
-        classes = len(shape.classes) if shape.through_masks or shape.model.guided else 0
+        classes = len(shape.classes) if shape.takes_masks else 0
         most = NATIVE_NUMBERS // max(shape.model.base_width, 2 * classes)
         if self.native and source.picture.width * source.picture.height > most:
             return f"--native takes up to {most:,} pixels with this model; shrink it or drop the flag"

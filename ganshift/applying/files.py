@@ -24,7 +24,7 @@ class Inputs:
 
     def __post_init__(self) -> None:
         demo, shape = self.demo, self.model.networks.shape
-        if demo.mask and not (shape.through_masks or shape.model.guided):
+        if demo.mask and not shape.takes_masks:
             raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
         masks = find_files(demo.mask, "--sem_demo", self.outputs) if demo.mask else {}
         if demo.input is None and not (masks and shape.through_masks):

@@ -42,6 +42,10 @@ class Architecture:
         return self.model.edits_masks or "editor" not in self.model.parts
 
     @property
+    def takes_masks(self) -> bool:
+        return self.through_masks or self.model.guided
+
+    @property
     def needs_given_masks(self) -> bool:
         return self.through_masks and "segmenter" not in self.model.parts
 
