@@ -126,12 +126,12 @@ def measure_run(name: str, words: list[str], hardware: Hardware) -> dict[str, An
         model.own_data(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
     )
     result: dict[str, Any] = {"seconds": seconds, "step": model.stored.header["step"], "edits": {}}
-    if model.networks.shape.through_masks:
+    if model.shape.through_masks:
         result["masks"] = mask_scores(model.networks, dataset, SOURCES, hardware, Alone())
     if "--DATASET_SAMPLED" in words:
         judge = classifier_of(unseen_images(model, dataset), dataset.groups.sizes, WORK)
         trial = Trial(photo_translator(model.networks, hardware), dataset.held_out, judge)
-        for place in ("photos", "masks")[: 1 + model.networks.shape.through_masks]:
+        for place in ("photos", "masks")[: 1 + model.shape.through_masks]:
             groups = enumerate(dataset.groups.as_dict())
             result["edits"][place] = {each: trial.scores(group, place == "masks") for group, each in groups}
         if "portraits" in name:

@@ -14,9 +14,16 @@ __all__ = ["UserError", "load"]
 
 
 def load(
-    path: str | os.PathLike[str], device: str = "cpu", domains: Sequence[str] | None = None
+    path: str | os.PathLike[str],
+    device: str = "cpu",
+    domains: Sequence[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
 ) -> "LoadedModel":
-    """A run folder, a model file, a checkpoint, or a StarGAN v2 `.ckpt`, whose `domains` can be named."""
+    """A run folder, a model file, a checkpoint, or a StarGAN v2 `.ckpt`, whose `domains` can be named.
+
+    `config` is the settings file that names a model's custom networks.
+    """
     from ganshift.api import LoadedModel  # it imports torch, which --help must not wait for
 
-    return LoadedModel(path, device, domains)
+    return LoadedModel(path, device, domains, config)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from ganshift.applying.applier import Applier
-from ganshift.applying.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
 from ganshift.applying.sources import Source
 from ganshift.applying.styles import Reference, Stylist
+from ganshift.config_merge import Merge
+from ganshift.misc.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import typed_path
 from ganshift.misc.hardware import Hardware
@@ -27,8 +28,17 @@ References = AnyImage | Mapping[str, AnyImage]
 
 
 class LoadedModel:
-    def __init__(self, path: str | os.PathLike[str], device: str, domains: Sequence[str] | None) -> None:
-        model = load_model(typed_path(Path(path)))
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        device: str,
+        domains: Sequence[str] | None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        merge = Merge()
+        if config:
+            merge.add_file(typed_path(Path(config)))
+        model = load_model(typed_path(Path(path))).with_code(merge.settings().custom)
         model = model if domains is None else model.with_domains(domains)
         try:
             torch.zeros(1, device=device)

@@ -14,17 +14,26 @@ from ganshift.misc.setting_types import (
     Count,
     Decay,
     ImageSize,
+    Milestones,
+    Moment,
     Names,
     Natural,
+    NetworkNames,
+    OwnPart,
+    OwnParts,
     Parts,
     Positive,
+    Resets,
     Share,
+    Steps,
+    StepsOrNone,
     Weight,
     Width,
 )
 from ganshift.misc.yaml_file import to_yaml
 
 LOCK_VERSION = 2
+EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
 
@@ -123,7 +132,7 @@ class TrainSettings(Section):
     """The updates that make up a step."""
     parts: Parts = ("editor",)
     """Which of `editor`, `painter` and `segmenter` learn. Default: all that a plain photo needs."""
-    steps: Count = 3000
+    steps: Steps = 3000
     """The length of the run. Default: by device and size."""
     batch_size: Count = 8
     """Images in a step, over all workers unless `scaling` says otherwise. Default: by device."""
@@ -131,6 +140,18 @@ class TrainSettings(Section):
     """The learning rate. Default: by recipe and device."""
     f_lr: Positive = 1e-6
     """The mapping network's learning rate. Default: a hundredth of `lr`."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
+    warmup: StepsOrNone = 0
+    """The learning rates first rise from zero for this long."""
+    milestones: Milestones = ()
+    """Steps, and the share of the rates at each. Lines join them, and that course multiplies the schedule."""
+    last_share: Share = 0.01
+    """The share of the rates at which a falling schedule ends."""
+    schedule_steps: Steps | None = None
+    """From here the rates hold. Default: the length that the run began with."""
+    clip_norm: Positive | None = None
+    """Shorten each network's gradient to this norm at most."""
     layer_rates: bool = False
     """Scale each layer's rate by how few inputs it has: `lr` holds at 256. Default: by recipe."""
     beta1: Decay = 0.0
@@ -168,7 +189,7 @@ class LossSettings(Section):
     """`content` is free up to this share of the source's distance to the references. Default: by data."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe."""
-    diversity_steps: Count = 100_000
+    diversity_steps: Steps = 100_000
     """Steps until that weight reaches zero."""
     classify: Weight = 0.0
     """The weight of a cross-entropy over the discriminator's heads. Default: by recipe."""
@@ -178,22 +199,70 @@ class LossSettings(Section):
     """The weight of the painter giving the photo back, in pixels and in its critic's features."""
 
 
+class CustomSettings(Section):
+    generator: OwnPart | None = None
+    """From images and styles to images."""
+    mapping: OwnPart | None = None
+    """From latent codes to a style per head."""
+    style_encoder: OwnPart | None = None
+    """From images to a style per head."""
+    discriminator: OwnPart | None = None
+    """From images to a logit per head."""
+    losses: OwnParts = {}
+    """Further losses of the generator, by name. `_weight_` weighs each."""
+    optimiser: OwnPart | None = None
+    """In place of Adam, for every network."""
+    scheduler: OwnPart | None = None
+    """A torch scheduler, whose course multiplies that of `train.schedule`."""
+    dataset: OwnPart | None = None
+    """Images and labels by index, in place of `data.root`."""
+    transforms: OwnParts = {}
+    """Changes to each training photo on the device, by name and in order."""
+    metrics: OwnParts = {}
+    """Further scores, by name."""
+    loggers: OwnParts = {}
+    """Further receivers of the records and sheets, by name."""
+
+    @property
+    def networks(self) -> dict[str, dict[str, Any]]:
+        return {name: part for name in EDITORS_NETWORKS if (part := getattr(self, name))}
+
+
+class RestoreSettings(Section):
+    at: Moment = "last"
+    """Which state of a run folder to use: `last`, `best`, or a checkpoint's step."""
+    average: Count = 1
+    """Use the mean weights of this many checkpoints, up to that one."""
+    networks: NetworkNames = ()
+    """The networks to restore; the others start anew. Default: all."""
+    strict: bool | None = None
+    """Refuse weights that are missing, left over or of another shape. Default: in the run's own folder."""
+    reset: Resets | None = None
+    """Which of `optimisers` and `step` start anew. Default: both with `pretrained_model`, else `nothing`."""
+    checksum: str | None = None
+    """That of the weights which a run started from. A lock holds it, so that it repeats no other run."""
+
+
 class RunSettings(Section):
     dir: AbsolutePath | None = None
     """The run folder. Default: `runs/<data.name>`."""
+    dated: bool = False
+    """Start each run in a subfolder that is named after the date and time."""
+    steps_per_epoch: Count | None = None
+    """What a length in epochs means. Default: the training images over the batch size."""
     cache_dir: AbsolutePath | None = None
     """Where decoded images are kept. Default: the user's cache folder."""
     restart: bool = False
     """Move the old run aside and start anew."""
     allow_changes: bool = False
     """Go on although settings or training files changed."""
-    save_every: Count = 1000
+    save_every: Steps = 1000
     """Steps between checkpoints."""
     save_minutes: Positive = 10
     """The longest time between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     """How many checkpoints stay."""
-    stop_at: Count | None = None
+    stop_at: Steps | None = None
     """Save and stop at this step."""
     limit_sec: Positive | None = None
     """Save and stop this many seconds after the start."""
@@ -231,12 +300,14 @@ class HardwareSettings(Section):
 
 
 class LogSettings(Section):
-    every: Count = 50
+    every: Steps = 50
     """Steps between records."""
-    sample_every: Count = 500
+    sample_every: Steps = 500
     """Steps between sample sheets. Default: by run length."""
     plots: bool = True
     """Draw `losses.png` and `progress.gif`."""
+    progress: bool = True
+    """Show a live bar on a terminal. Without it, progress comes as plain lines."""
     per_rank: bool = False
     """Write a log for each worker."""
     tensorboard: bool = False
@@ -254,7 +325,7 @@ class LogSettings(Section):
 
 
 class EvalSettings(Section):
-    every: Natural = 500
+    every: StepsOrNone = 500
     """Steps between quick evaluations in training; 0 for none. Default: by run length."""
     patience: Count | None = None
     """Stop after this many evaluations without a new best."""
@@ -266,6 +337,12 @@ class EvalSettings(Section):
     """Outputs per source, target and kind of style."""
     sources: Count = 1000
     """The most held-out images to translate, per value."""
+    batch_size: Count | None = None
+    """Images that go through the networks at once. It changes no score. Default: up to 32, by size."""
+    steps: Count | None = None
+    """Translate at most this many batches per value, in training's quick evaluation too."""
+    num_workers: Natural | None = None
+    """Threads that decode images in `eval` and `test`. Default: `hardware.num_workers`."""
     reals: Count = 50_000
     """The most real images to compare with, per value; and the most from each of two folders."""
     real: AbsolutePath | None = None
@@ -310,24 +387,43 @@ class OutputSettings(Section):
     """Replace the results of another model or seed."""
 
 
+class InspectSettings(Section):
+    modules: bool = False
+    """Print each network's layers, with their numbers of weights."""
+    tensors: bool = False
+    """Print the name, shape and statistics of every tensor in the networks' state."""
+    anomalies: bool = False
+    """Stop at the first operation whose gradient is NaN, and say where it was called. It is slow."""
+    profile: bool = False
+    """Trace the time and memory of a few training steps."""
+    profile_steps: Count = 8
+    """How many. Two steps go before them, to warm up."""
+
+
 class Settings(Section):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     loss: LossSettings = LossSettings()
+    custom: CustomSettings = CustomSettings()
+    restore: RestoreSettings = RestoreSettings()
     run: RunSettings = RunSettings()
     hardware: HardwareSettings = HardwareSettings()
     log: LogSettings = LogSettings()
     eval: EvalSettings = EvalSettings()
     demo: DemoSettings = DemoSettings()
     output: OutputSettings = OutputSettings()
+    inspect: InspectSettings = InspectSettings()
+    in_epochs: dict[str, Any] = Field(default={}, exclude=True)
+    """Lengths by `section.key` that wait for the size of the data."""
 
     def flat(self, *, only_set: bool = False) -> dict[str, Any]:
         """Plain values by `section.key`; with `only_set`, those that some layer gave."""
         return _flatten(self.model_dump(mode="json", exclude_unset=only_set))
 
     def replace(self, values: Mapping[str, Any]) -> "Settings":
-        return Settings.model_validate(nest({**self.flat(only_set=True), **values}))
+        waiting = {key: value for key, value in self.in_epochs.items() if key not in values}
+        return Settings.model_validate({**nest({**self.flat(only_set=True), **values}), "in_epochs": waiting})
 
     @property
     def run_dir(self) -> Path:
@@ -340,7 +436,15 @@ class Settings(Section):
 
     def fill(self, values: Mapping[str, Any]) -> "Settings":
         """Takes `values` as defaults: what is already set stays."""
-        return self.replace({**values, **self.flat(only_set=True)})
+        return self.replace({key: value for key, value in values.items() if not self.has(key)})
+
+    def has(self, key: str) -> bool:
+        """Whether some layer gave this setting."""
+        section, _, name = key.partition(".")
+        return name in getattr(self, section).model_fields_set or key in self.in_epochs
+
+
+SECTIONS = tuple(Settings().model_dump())
 
 
 def as_yaml(settings: Settings) -> str:

@@ -7,56 +7,84 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ganshift.config import LOCK_VERSION, Settings, nest
+from ganshift.config import Settings, nest
+from ganshift.custom_merge import CustomParts
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
-from ganshift.misc.options import TRAINING_MODES, USED_BY, Command, Flag
-from ganshift.misc.yaml_file import read_yaml
+from ganshift.misc.flags import USED_BY, Flag
+from ganshift.misc.lengths import in_steps, is_in_epochs
+from ganshift.misc.options import TRAINING_MODES, Command
+from ganshift.misc.own_code import TARGET
+from ganshift.misc.yaml_file import parse_yaml
+from ganshift.settings_files import PACKAGED, read_settings
 
-PACKAGED = Path(__file__).parent / "datasets"
 KEYS = list(Settings().flat())
-IMPLIED_BY_VERSION_1 = {"loss.content_slack": 0}  # a lock without it must still repeat its run
+ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known
+START_OF_A_RUN = ("train.pretrained_model", "restore.")
 
-Layer = dict[str, Any]
-"""Checked values by `section.key`."""
+
+class Merge:
+    """Takes layers of values by `section.key`, and checks each while its origin is known."""
+
+    def __init__(self, *, training: bool = False) -> None:
+        self._training = training
+        self._values: dict[str, Any] = {}
+        self._custom = CustomParts()
+
+    def add(self, values: Mapping[str, Any], origin: str, folder: Path | None = None) -> None:
+        """`folder` is that of a settings file: paths start there, and only such a layer may name code."""
+        if values.get("data.root") or values.get("data.builtin"):
+            self._custom.add("custom.dataset", None, origin, folder)
+        for key, value in values.items():
+            if key.startswith("custom."):
+                self._custom.add(key, value, origin, folder)
+        plain = {key: value for key, value in values.items() if not key.startswith("custom.")}
+        in_epochs = {key: value for key, value in plain.items() if is_in_epochs(key, value)}
+        self._values |= checked(plain, origin, folder) | in_epochs
+
+    def add_file(self, path: Path, *, passed: bool = True) -> None:
+        for file in read_settings(path, passed=passed):
+            values = file.values
+            if not passed and any(key.startswith("custom.") for key in values):
+                raise UserError(f"{file.path} names code. To use it, pass it with --dataset or --config.")
+            if file.is_lock and not self._training:  # where that run began is not the model to use
+                values = {key: value for key, value in values.items() if not key.startswith(START_OF_A_RUN)}
+            self.add(values, str(file.path), file.folder)
+
+    def settings(self) -> Settings:
+        in_epochs = {key: value for key, value in self._values.items() if is_in_epochs(key, value)}
+        values = {key: value for key, value in self._values.items() if key not in in_epochs}
+        for key, (value, origin) in self._custom.merged().items():
+            values |= checked({key: value}, origin)
+        return Settings.model_validate({**nest(values), "in_epochs": in_epochs})
 
 
 def gather_settings(command: Command) -> Settings:
     for flag in command.flags:
         if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
             log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
-    from_yaml, from_folder = _dataset_layers(command.dataset) if command.dataset else ({}, {})
-    layers = [
-        from_yaml,
-        *(_file_layer(typed_path(each)) for each in command.configs),
-        from_folder,
-        *(_flag_layer(flag, value) for flag, value in command.flags.items()),
-        *map(_assignment, command.assignments),
-    ]
-    settings = Settings().replace({key: value for layer in layers for key, value in layer.items()})
-    if settings.data.root:
-        settings = settings.fill({"data.name": settings.data.root.name})
-    elif command.mode in TRAINING_MODES and not command.dataset and not settings.data.builtin:
-        settings = settings.fill(_dataset_layers("shoes")[0])
+    settings = _with_data(_merged(command), by_default=command.mode in TRAINING_MODES and not command.dataset)
     if command.added_attributes:
-        settings = settings.replace(
-            {"data.attributes": [*settings.data.attributes, *command.added_attributes]}
-        )
+        added = [*settings.data.attributes, *command.added_attributes]
+        settings = settings.replace({"data.attributes": added})
     if command.world_size:
         settings = settings.fill({"hardware.nproc": max(1, command.world_size // settings.hardware.nnodes)})
+    if command.mode in ("eval", "test") and settings.eval.num_workers is not None:
+        settings = settings.replace({"hardware.num_workers": settings.eval.num_workers})
     return settings
 
 
-def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) -> Layer:
+def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) -> dict[str, Any]:
     """`folder` is what relative paths start from."""
     for key in values:
         if key not in KEYS:
             elsewhere = [each for each in KEYS if each.partition(".")[2] == key.rpartition(".")[2]]
             hint = f" Did you mean '{elsewhere[0]}'?" if elsewhere else did_you_mean(key, KEYS)
             raise UserError(f"{origin}: unknown key '{key}'.{hint or ' docs/settings.md lists the keys.'}")
+    tried = {key: in_steps(v, ANY_EPOCH) if is_in_epochs(key, v) else v for key, v in values.items()}
     try:
-        return Settings.model_validate(nest(values), context=folder).flat(only_set=True)
+        return Settings.model_validate(nest(tried), context=folder).flat(only_set=True)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
@@ -64,8 +92,59 @@ def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) 
         raise UserError(f"{origin}: {key} cannot be {values[key]!r}: {rule}.") from error
 
 
-def _flag_layer(flag: Flag, value: Any) -> Layer:
-    return checked(_references(value) if flag.name == "--ref_demo" else {flag.key: value}, flag.name)
+def _merged(command: Command) -> Settings:
+    merge, dataset = Merge(training=command.mode in TRAINING_MODES), command.dataset
+    if file := _dataset_file(dataset) if dataset else None:
+        merge.add({"data.name": file.stem}, "--dataset")
+        merge.add_file(file)
+    for config in command.configs:
+        merge.add_file(typed_path(config))
+    if dataset and not file:  # a folder counts as a flag
+        merge.add({"data.root": dataset}, "--dataset")
+    for flag, value in command.flags.items():
+        merge.add(_flag_values(flag, value), flag.name)
+    for text in command.assignments:
+        merge.add(_assignment(text), "--set")
+    return merge.settings()
+
+
+def _with_data(settings: Settings, *, by_default: bool) -> Settings:
+    """Names the data; or, where no layer gave any, takes the shoes."""
+    data, own = settings.data, settings.custom.dataset
+    name = re.split("[.:]", own[TARGET])[-1] if own else data.root.name if data.root else data.builtin
+    if name is not None:
+        return settings.fill({"data.name": name})
+    if not by_default:
+        return settings
+    shoes = Merge(training=True)
+    shoes.add_file(_dataset_file("shoes") or PACKAGED["shoes"], passed=False)
+    return settings.fill({"data.name": "shoes", **shoes.settings().flat(only_set=True)})
+
+
+def _dataset_file(name: str) -> Path | None:
+    """None for a folder."""
+    path = typed_path(name)
+    if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
+        return local
+    if name.lower() in PACKAGED:
+        if path.is_dir():
+            log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
+        return PACKAGED[name.lower()]
+    if path.is_dir():
+        return None
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return path
+    built_in = [each.stem for each in PACKAGED.values()]
+    raise UserError(
+        f"There is no data folder '{name}'. --dataset takes a folder with a subfolder per domain, "
+        f"a YAML file, or one of: {', '.join(built_in)}.{did_you_mean(name, built_in)}"
+    )
+
+
+def _flag_values(flag: Flag, value: Any) -> dict[str, Any]:
+    if flag.name == "--ref_demo":
+        return _references(value)
+    return {flag.key: f"{value} epochs" if flag.name == "--epochs" else value}
 
 
 def _references(words: list[str]) -> dict[str, Any]:
@@ -81,52 +160,10 @@ def _references(words: list[str]) -> dict[str, Any]:
     return values | ({"demo.group_references": own} if own else {})
 
 
-def _dataset_layers(name: str) -> tuple[Layer, Layer]:
-    """What the data set's YAML says, or else the folder, which counts as a flag."""
-    path = typed_path(name)
-    packaged = {each.stem.lower(): each for each in sorted(PACKAGED.glob("*.yaml"))}
-    if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
-        path = local
-    elif name.lower() in packaged:  # nobody keeps data inside the package, so paths start from here
-        if path.is_dir():
-            log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
-        path = packaged[name.lower()]
-        return {"data.name": path.stem, **_file_layer(path, Path.cwd())}, {}
-    if path.is_dir():
-        return {}, checked({"data.root": name}, "--dataset")
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return {"data.name": path.stem, **_file_layer(path)}, {}
-    built_in = [each.stem for each in packaged.values()]
-    raise UserError(
-        f"There is no data folder '{name}'. --dataset takes a folder with a subfolder per domain, "
-        f"a YAML file, or one of: {', '.join(built_in)}.{did_you_mean(name, built_in)}"
-    )
-
-
-def _file_layer(path: Path, folder: Path | None = None) -> Layer:
-    tree = read_yaml(path) or {}
-    if not isinstance(tree, dict):
-        raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
-    version = str(tree.pop("version", LOCK_VERSION))
-    if version not in map(str, range(1, LOCK_VERSION + 1)):
-        raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
-    values: dict[str, Any] = {}
-    for name, section in tree.items():
-        if name in Settings.model_fields and isinstance(section, str):
-            raise UserError(f"{path}: under '{name}:', write 'key: value' with a space after the colon.")
-        if isinstance(section, dict):
-            found = {f"{name}.{key}": value for key, value in section.items()}
-        else:
-            found = {} if section is None else {str(name): section}
-        if twice := found.keys() & values.keys():
-            raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
-        values |= found
-    implied = IMPLIED_BY_VERSION_1 if version == "1" else {}
-    return checked(implied | values, str(path), folder or path.resolve().parent)
-
-
-def _assignment(text: str) -> Layer:
+def _assignment(text: str) -> dict[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"--set takes section.key=value, such as loss.r1=5, not '{text}'.")
-    return checked({key: None if value == "null" else value}, "--set")
+    if key.startswith("custom."):  # no type will read it
+        return {key: parse_yaml(value, "--set")}
+    return {key: None if value == "null" else value}

@@ -14,16 +14,22 @@ from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.defaults import data_defaults
 from ganshift.datasets.sampler import Sampler
 from ganshift.misc.classes import Classes
+from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
+from ganshift.misc.phases import phase
 from ganshift.models.architecture import Architecture
 from ganshift.models.batch import Batch
 from ganshift.models.generator import one_hot
+from ganshift.models.own_functions import own_functions
+
+TRANSFORM_DRAWS = 1  # sets their keys apart from those of the networks
 
 
 class HostBatch(NamedTuple):
     """A batch before it goes to the device. Each sample has a source and two references."""
 
+    step: int
     pixels: Tensor
     labels: Tensor
     windows: Tensor
@@ -38,8 +44,14 @@ class Loader:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
         self.shape = Architecture(
-            dataset.groups, self._data.image_size, self._data.channels, settings.model, Classes.of(self._data)
+            dataset.groups,
+            self._data.image_size,
+            self._data.channels,
+            settings.model,
+            Classes.of(self._data),
+            settings.custom.networks,
         )
+        self._transforms = own_functions(settings.custom.transforms, (), hardware.device, hardware.dtype)
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
         self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)
@@ -49,11 +61,13 @@ class Loader:
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(self.read, steps.start, samples)
             for step in steps:
-                asked = time.perf_counter()
-                ready = coming.result()
-                self._seconds_waited += time.perf_counter() - asked
-                coming = reader.submit(self.read, step + 1, samples)
-                yield self.to_device(ready, samples.start)
+                with phase("data"):
+                    asked = time.perf_counter()
+                    ready = coming.result()
+                    self._seconds_waited += time.perf_counter() - asked
+                    coming = reader.submit(self.read, step + 1, samples)
+                    batch = self.to_device(ready, samples.start)
+                yield batch
 
     def take_seconds_waited(self) -> float:
         """For data, since the last call."""
@@ -68,6 +82,7 @@ class Loader:
             for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
         )
         return HostBatch(
+            step,
             images.pixels(draws.images.ravel()),
             torch.from_numpy(images.labels[draws.images]),
             windows,
@@ -79,9 +94,12 @@ class Loader:
 
     def to_device(self, host: HostBatch, first: int) -> Batch:
         data, hardware = self._data, self._hardware
-        sent = HostBatch._make(each if each is None else hardware.upload(each) for each in host)
+        sent = HostBatch._make(hardware.upload(each) if isinstance(each, Tensor) else each for each in host)
         photos = to_tensor(sent.pixels, data.channels, hardware.dtype)
-        photos = self._by_sample(apply_windows(photos, sent.windows) if data.crop or data.flip else photos)
+        photos = apply_windows(photos, sent.windows) if data.crop or data.flip else photos
+        photos = self._by_sample(
+            self._transformed(photos, host.step, 3 * first) if self._transforms else photos
+        )
         seen, pair = photos, {}
         if sent.masks is not None:
             moved = apply_to_masks(sent.masks, sent.windows, self._mirrored)
@@ -94,6 +112,18 @@ class Loader:
             first, seen[:, 0], own, target, seen[:, 1:], sent.codes, sent.augments, sent.edited, **pair
         )
 
+    @torch.no_grad()
+    def _transformed(self, photos: Tensor, step: int, first: int) -> Tensor:
+        """One at a time, so that each photo's draws are the same on any worker."""
+        results = []
+        for index, photo in enumerate(photos.split(1), first):
+            self._hardware.reseed(self.settings.train.seed, step, index, TRANSFORM_DRAWS)
+            for name, transform in self._transforms.items():
+                if getattr(photo := transform(photo, step=step), "shape", None) != (1, *photos.shape[1:]):
+                    raise UserError(f"The transform '{name}' must give a tensor of the shape that it gets.")
+            results.append(photo.to(photos.dtype))
+        return torch.cat(results)
+
     def _by_sample(self, images: Tensor) -> Tensor:
         return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
 
@@ -101,4 +131,4 @@ class Loader:
 def get_loader(settings: Settings, hardware: Hardware) -> Loader:
     """The loader's own `settings` also hold the defaults that depend on the images."""
     dataset = open_dataset(settings)
-    return Loader(dataset, settings.fill(data_defaults(dataset, settings.train.recipe)), hardware)
+    return Loader(dataset, data_defaults(settings, dataset), hardware)

@@ -12,7 +12,9 @@ from ganshift.config import Settings
 from ganshift.data_loader import Loader
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.defaults import data_defaults
+from ganshift.datasets.own_dataset import with_own_data
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
+from ganshift.inspection import count_weights, show_networks
 from ganshift.misc.console import log
 from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
@@ -20,8 +22,8 @@ from ganshift.misc.hardware import Hardware
 from ganshift.misc.sizes import spell
 from ganshift.models.learner import Learner
 from ganshift.training import plan
-from ganshift.training.start import describe_plan
-from ganshift.training.warm_start import inherited_settings, load_start
+from ganshift.training.announcing import describe_plan
+from ganshift.training.origin import from_another_model
 
 SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
 TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
@@ -38,14 +40,12 @@ class DryRun:
         return 0
 
     def _report(self) -> None:
-        origin = self.settings.train.pretrained_model
-        inherited = inherited_settings(load_start(origin)) if origin else {}
-        settings = plan.resolve(self.settings, inherited, self.group.size, self.hardware.device.type != "cpu")
         with tempfile.TemporaryDirectory() as cache:
-            dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE, "run.cache_dir": cache}))
-            loader = Loader(
-                dataset, settings.fill(data_defaults(dataset, settings.train.recipe)), self.hardware
-            )
+            asked = with_own_data(self.settings.replace({"run.cache_dir": cache}))
+            inherited, on_gpu = from_another_model(asked).settings, self.hardware.device.type != "cpu"
+            settings = plan.resolve(asked, inherited, self.group.size, on_gpu)
+            dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
+            loader = Loader(dataset, data_defaults(settings, dataset), self.hardware)
             for line in describe_plan(loader, self.hardware.describe()):
                 log.info(line)
             self._report_data(dataset, settings)
@@ -67,10 +67,8 @@ class DryRun:
         """From real steps on this device, with the small images enlarged."""
         settings, hardware = loader.settings, self.hardware
         learner = Learner(loader.shape, settings, hardware, Alone())
-        sizes = (
-            f"{name} {sum(each.numel() for each in own.parameters()):,}"
-            for name, own in learner.networks.named_children()
-        )
+        show_networks(learner.networks, settings.inspect)
+        sizes = (f"{name} {count_weights(own):,}" for name, own in learner.networks.named_children())
         log.info(f"Weights:  {', '.join(sizes)}")
         size, host = settings.data.image_size, loader.read(1, self.group.share(settings.train.batch_size))
         pixels = F.interpolate(host.pixels.movedim(3, 1), size).movedim(1, 3)

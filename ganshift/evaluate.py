@@ -7,6 +7,7 @@ from typing import Any
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Dataset, open_dataset
+from ganshift.datasets.own_dataset import with_own_data
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.diagnosis import diagnose
 from ganshift.metrics.features import Extractor
@@ -51,8 +52,8 @@ class Eval:
 
     def _score_model(self) -> None:
         model = self.group.from_leader(lambda: find_model(self.settings))
-        settings, seed = model.own_data(self.settings), self.settings.train.seed
-        shape, dataset = model.networks.shape, open_dataset(settings)
+        settings, seed = model.own_data(with_own_data(self.settings)), self.settings.train.seed
+        shape, dataset = model.shape, open_dataset(settings)
         dataset.require(shape.groups, shape.classes)
         judge = self._judge(model, settings) if "editor" in shape.model.parts else None
         folder = results_folder(settings.output, model.path, "eval")
@@ -75,13 +76,14 @@ class Eval:
             of_photos = make_judge(classifier, settings, self.hardware.device)
             pipeline = MaskTranslator(model.networks, self.hardware)
             report["photos"] = self._score_editor(pipeline, dataset, of_photos, settings)
-        if masks := mask_scores(model.networks, dataset, settings.eval.sources, self.hardware, self.group):
+        sources = _protocol(settings).most_sources(shape.image_size)
+        if masks := mask_scores(model.networks, dataset, sources, self.hardware, self.group):
             report["masks"] = masks
             log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
         self._finish(folder, _for_reading(report, None))
 
     def _judge(self, model: Model, settings: Settings) -> Judge:
-        of_masks = model.networks.shape.through_masks
+        of_masks = model.shape.through_masks
         classifier = model.classifier or self.group.from_leader(
             lambda: dataset_classifier(settings, of_masks=of_masks)
         )
@@ -90,18 +92,14 @@ class Eval:
     def _score_editor(
         self, translator: Translator, dataset: Dataset, judge: Judge, settings: Settings
     ) -> Report:
-        protocol = Protocol(
-            settings.eval.styles, settings.eval.sources, settings.eval.reals, settings.train.seed
-        )
-        report = Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), self.group).score(
-            translator
-        )
+        scorer = Scorer(dataset, judge, _protocol(settings), cache_folder(settings.run.cache_dir), self.group)
+        report = scorer.score(translator)
         report["warnings"] += [
             f"With {kind} styles: {text}" for kind in KINDS for text in diagnose(report[kind]["mean"])
         ]
         report = _for_reading(report, judge.extractor)
         for kind in KINDS:
-            print_tables(kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]})
+            print_tables(kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]}, list(judge.metrics))
             if "groups" in report[kind]:
                 print_groups(kind, report[kind]["groups"])
         log.info(
@@ -132,6 +130,11 @@ class Eval:
         self.group.from_leader(lambda: write_text(folder / "scores.json", text))
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
         log.info(f"{features}Wrote {shown(folder / 'scores.json')}")
+
+
+def _protocol(settings: Settings) -> Protocol:
+    wanted = settings.eval
+    return Protocol(wanted.styles, wanted.sources, wanted.reals, settings.train.seed).within(wanted)
 
 
 def _for_reading(report: Report, extractor: Extractor | None) -> Report:

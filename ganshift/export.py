@@ -9,11 +9,12 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.results import claim_results, results_folder
+from ganshift.misc.tensor_file import write_tensor_file
 from ganshift.models.architecture import Architecture
 from ganshift.models.onnx_export import KEEP, NAMES, Exporter
 from ganshift.pretrained import find_model
 
-NOTE = "README.txt"
+NOTE, MEAN = "README.txt", "average.safetensors"
 
 
 @dataclass
@@ -28,19 +29,23 @@ class Export:
 
     def _export(self) -> None:
         model, output = find_model(self.settings), self.settings.output
-        if "editor" not in model.networks.shape.model.parts:
+        if "editor" not in model.shape.model.parts:
             raise UserError(
                 "Only a model's editor is exported, and this model has none. Train one with --parts."
             )
         folder, files = results_folder(output, model.path, "export"), [f"{name}.onnx" for name in NAMES]
-        claim_results(folder, "export", {"model": model.identity}, [*files, NOTE], output.overwrite)
+        means = [MEAN] * (self.settings.restore.average > 1)
+        claim_results(folder, "export", {"model": model.identity}, [*files, *means, NOTE], output.overwrite)
+        for name in means:
+            write_tensor_file(folder / name, "model", model.as_model_file())
+            log.info(f"Wrote {shown(folder / name)}")
         exporter = Exporter(model.networks.float())
         for name, file in zip(NAMES, files, strict=True):
             difference = exporter.export(name, folder / file)
             log.info(
                 f"Wrote {shown(folder / file)}. onnxruntime differs from PyTorch by {difference:.1e} at most."
             )
-        usage = _usage(model.networks.shape, exporter.multiple)
+        usage = _usage(model.shape, exporter.multiple)
         write_text(folder / NOTE, usage)
         log.info(f"\n{usage}")
 

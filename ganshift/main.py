@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from ganshift.config import Settings
 from ganshift.config_merge import gather_settings
 from ganshift.misc import options
-from ganshift.misc.console import log, speak
+from ganshift.misc.console import Progress, log, speak
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.gpus import claim_gpu
 from ganshift.misc.launchers import Placement, detect, meeting_point
@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         placement = detect(os.environ, command.local_rank)
         log.debug(f"Command: {shlex.join([sys.argv[0], *words])}")
         settings = gather_settings(command)
+        Progress.bars = settings.log.progress
         if not placement.launcher and (workers := workers_to_start(settings.hardware)):
             return spawn(words, workers, settings.hardware)
         spawned = end_with_spawner()

@@ -22,7 +22,7 @@ LAYERS = (
     ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
     ("training", "applying"),
     ("data_loader", "metrics", "showcase", "loggers", "config_merge", "pretrained"),
-    ("datasets", "models"),
+    ("datasets", "models", "inspection", "settings_files", "custom_merge"),
     ("base",),
 )
 

@@ -23,7 +23,7 @@ class Inputs:
     """Places that hold no inputs."""
 
     def __post_init__(self) -> None:
-        demo, shape = self.demo, self.model.networks.shape
+        demo, shape = self.demo, self.model.shape
         if demo.mask and not shape.takes_masks:
             raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
         masks = find_files(demo.mask, "--sem_demo", self.outputs) if demo.mask else {}
@@ -39,7 +39,7 @@ class Inputs:
         self.masks = self._paired(demo.mask) if demo.mask and demo.input else {}
 
     def read(self, path: Path) -> Source:
-        classes = self.model.networks.shape.classes
+        classes = self.model.shape.classes
         if self.demo.input is None:
             return read_lone_mask(path, classes)
         return read_photo(path, classes, self.demo.crop_face, self.masks.get(path))
@@ -52,14 +52,14 @@ class Inputs:
                     "--sem_demo is one mask, but there are several inputs. Give a folder of masks."
                 )
             return {path: [(place, None)] for path in paths}
-        names, classes = [path.as_posix() for path in paths], self.model.networks.shape.classes
+        names, classes = [path.as_posix() for path in paths], self.model.shape.classes
         return dict(
             zip(paths, pair_masks(place, names, classes, data.image_ending, data.mask_ending), strict=True)
         )
 
 
 def read_references(place: Path, model: Model, crop_face: bool, outputs: list[Path]) -> Iterator[Reference]:
-    files, shape = find_files(place, "--ref_demo", outputs), model.networks.shape
+    files, shape = find_files(place, "--ref_demo", outputs), model.shape
 
     def read(path: Path) -> Source:
         if shape.needs_given_masks:

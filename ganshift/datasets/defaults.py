@@ -4,9 +4,12 @@ import math
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
 from ganshift.config import ModelSettings, Settings
 from ganshift.datasets.dataset import Dataset
+from ganshift.misc.errors import UserError
+from ganshift.misc.lengths import in_steps
 from ganshift.misc.setting_types import PARTS
 from ganshift.misc.sizes import Size, nominal_size
 
@@ -57,14 +60,11 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     if fast:
         settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
     settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))
-    period = 500 if settings.train.steps <= 20_000 else 2000
     return settings.fill(
         {
             "model.downsamples": max(2, nominal_size(size).bit_length() - 5),
             "train.f_lr": settings.train.lr / 100,
             "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
-            "eval.every": period,
-            "log.sample_every": period,
         }
     )
 
@@ -76,7 +76,7 @@ def _needed_parts(model: ModelSettings) -> tuple[str, ...]:
 
 def _held_parts(settings: Settings) -> tuple[str, ...]:
     """A part that came with the starting model stays in the model, whether or not it learns."""
-    inherited = settings.model.parts if "model.parts" in settings.flat(only_set=True) else ()
+    inherited = settings.model.parts if settings.has("model.parts") else ()
     return (*inherited, *settings.train.parts)
 
 
@@ -102,9 +102,24 @@ def _for_cpu(size: Size) -> dict[str, Any]:
     }
 
 
-def data_defaults(dataset: Dataset, recipe: str) -> dict[str, Any]:
-    slack = {"loss.content_slack": _slack(dataset)} if recipe == "fast" and dataset.groups.members else {}
-    return {"data.channels": 1 if dataset.train.grey else 3, **slack}
+def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
+    """What had to wait for the images: their colours, their number, and with that the run's length."""
+    if settings.in_epochs:
+        epoch = settings.run.steps_per_epoch or math.ceil(len(dataset.train) / settings.train.batch_size)
+        lengths = {key: in_steps(value, epoch) for key, value in settings.in_epochs.items()}
+        try:
+            settings = settings.replace({**lengths, "run.steps_per_epoch": epoch})
+        except ValidationError as error:
+            raise UserError(f"With {epoch} steps in an epoch, train.milestones are out of order.") from error
+    train = settings.train
+    if (train.schedule != "constant" or settings.custom.scheduler) and not train.schedule_steps:
+        settings = settings.replace({"train.schedule_steps": train.steps})
+    if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
+        settings = settings.fill({"loss.content_slack": _slack(dataset)})
+    period = 500 if train.steps <= 20_000 else 2000
+    return settings.fill(
+        {"data.channels": 1 if dataset.train.grey else 3, "eval.every": period, "log.sample_every": period}
+    )
 
 
 def _slack(dataset: Dataset) -> float:

@@ -11,6 +11,7 @@ from PIL import Image
 from ganshift.config import Settings
 from ganshift.loggers.hosted import Comet, WeightsAndBiases
 from ganshift.loggers.jsonl import append_record, rewind_records
+from ganshift.loggers.own import OwnLogger
 from ganshift.loggers.plots import animate_sheets, plot_curves
 from ganshift.loggers.sink import Entry, Record, RunInfo, Sink
 from ganshift.loggers.tensorboard import TensorBoard
@@ -47,6 +48,8 @@ class Logger:
                     raise UserError(
                         f"--{name.upper()} cannot start: {error} Set it up, or drop the flag."
                     ) from error
+        for name, part in settings.custom.loggers.items():
+            self._sinks[f"the logger '{name}'"] = OwnLogger(part, run)
 
     def write(self, step: int, values: Record, sheet: Image.Image | None) -> None:
         entry = Entry(step, values, self._paths.sheet(step) if sheet else None)

@@ -29,7 +29,7 @@ def score_folders(
         settings = model.own_data(settings)
     extractor = _extractor(real, model, settings, hardware, group)
     size: Size = (extractor.side, extractor.side)
-    if "data.image_size" in settings.flat(only_set=True):
+    if settings.has("data.image_size"):
         size = settings.data.image_size
 
     def features(images: Images) -> Tensor:

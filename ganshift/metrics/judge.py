@@ -1,6 +1,6 @@
 """The networks that score images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,14 @@ from ganshift.metrics.features import (
 )
 from ganshift.misc.shares import in_parts
 from ganshift.models.classifier import Classifier
+from ganshift.models.own_functions import OwnFunction, own_functions
 
 MOST_CHECKED = 2000
+SCORES = (
+    *("frechet", "fid", "kid", "kid_error", "precision", "density", "recall", "coverage", "accuracy", "f1"),
+    *("average_precision", "diversity", "diversity_l1", "lpips", "content_l1", "content_ratio", "spread"),
+    *("samples", "group", "kept", "others_kept"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Judge:
     extractor: Extractor
     lpips: Callable[[Tensor, Tensor], Tensor] | None
     own_features: bool
+    metrics: Mapping[str, OwnFunction]
 
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and the classifier's probabilities."""
@@ -56,4 +63,5 @@ def make_judge(classifier: Classifier, settings: Settings, device: torch.device)
     extractor = (
         classifier_extractor(classifier) if own else pretrained_extractor(settings.eval.features, device)
     )
-    return Judge(classifier, extractor, lpips_distance(device) if settings.eval.lpips else None, own)
+    metrics = own_functions(settings.custom.metrics, SCORES, device, torch.float32)
+    return Judge(classifier, extractor, lpips_distance(device) if settings.eval.lpips else None, own, metrics)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ganshift.metrics.judge import Judge
+from ganshift.misc.images import to_tensor
+from ganshift.models.own_functions import OwnFunction
 from ganshift.models.translator import Translator
 
 
@@ -40,29 +42,43 @@ class Outputs:
         return numerator / denominator if numerator is not None and denominator else None
 
 
-def measure_outputs(translator: Translator, judge: Judge, sources: Tensor, vectors: Tensor) -> Outputs:
-    """`sources` are bytes of one value, and `vectors` are (sources, styles, style_dim)."""
-    outputs = list(translator.translate_pixels(sources, vectors.unbind(1)))
+def measure_outputs(
+    translator: Translator, judge: Judge, sources: Tensor, vectors: Tensor, circles: list[int], at_once: int
+) -> Outputs:
+    """`sources` are bytes of one value, in `circles` of these sizes. `vectors` are (sources, styles, n)."""
+    batches = zip(sources.split(at_once), vectors.split(at_once), strict=True)
+    by_batch = [list(translator.translate_pixels(pixels, own.unbind(1))) for pixels, own in batches]
+    outputs = [torch.cat(style) for style in zip(*by_batch, strict=True)]
     features, chances = zip(*map(judge.read, outputs), strict=True)
     sources = translator.as_seen(sources)
     label = judge.classifier.labels(judge.classifier.read(sources)[1])
     measures = {"to_own_source": [_l1(output, sources) for output in outputs]}
     if len(sources) > 1:
-        others = sources.roll(1, 0)
+        neighbours = torch.cat([each.roll(1) for each in torch.arange(len(sources)).split(circles)])
+        others = sources[neighbours]
         measures["to_other_source"] = [_l1(output, others) for output in outputs]
-        measures["between_outputs"] = [_l1(output, output.roll(1, 0)) for output in outputs]
+        measures["between_outputs"] = [_l1(output, output[neighbours]) for output in outputs]
         measures["between_sources"] = [_l1(sources, others)]
     if len(outputs) > 1:
         measures["diversity"] = [(a - b).square().mean(1).sqrt() for a, b in combinations(features, 2)]
         measures["diversity_l1"] = [_l1(*pair) for pair in combinations(outputs, 2)]
         if judge.lpips:
             measures["lpips"] = [judge.lpips(*pair) for pair in combinations(outputs, 2)]
+    for name, metric in judge.metrics.items():
+        measures[f"custom {name}"] = [_own_score(metric, translator, output, sources) for output in outputs]
     return Outputs(
         torch.stack(features, 1).numpy(),
         torch.stack(chances, 1).numpy(),
         {name: torch.stack(values).mean(0).numpy() for name, values in measures.items()},
         torch.stack([judge.classifier.labels(each) == label for each in chances]).double().mean(0).numpy(),
     )
+
+
+@torch.no_grad()
+def _own_score(metric: OwnFunction, translator: Translator, output: Tensor, source: Tensor) -> Tensor:
+    channels = 3 if translator.shape.model.edits_masks else translator.shape.channels
+    images = (to_tensor(translator.hardware.upload(each), channels) for each in (output, source))
+    return metric.per_sample(*images).float().cpu()
 
 
 def _l1(first: Tensor, second: Tensor) -> Tensor:

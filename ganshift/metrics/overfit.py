@@ -29,7 +29,9 @@ def overfit_share(networks: Networks, dataset: Dataset, translator: Translator) 
         return torch.cat(found).mean(1)
 
     shares = []
+    networks.eval()  # in training, a spectral norm moves with every pass
     for target in dataset.groups.each_target()[:MOST_VALUES]:
         seen, unseen = (logits(each, each.having(target)) for each in (dataset.train, dataset.held_out))
         shares.append(float(torch.sign(seen[:, None] - unseen).mean() + 1) / 2)
+    networks.train()
     return sum(shares) / len(shares)

@@ -1,7 +1,7 @@
 """StarGAN v2's protocol: each held-out image goes to each other value, in several styles of both kinds."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ganshift.config import EvalSettings
 from ganshift.datasets.dataset import Dataset
 from ganshift.metrics.detection import average_precision, f1_score
 from ganshift.metrics.distances import FEWEST, Scores, compare
@@ -21,6 +22,7 @@ from ganshift.misc.console import Progress
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.labels import Target
 from ganshift.misc.shares import in_parts
+from ganshift.misc.sizes import Size
 from ganshift.models.translator import Translator
 
 KINDS = ("latent", "reference")
@@ -41,6 +43,19 @@ class Protocol:
     kinds: tuple[str, ...] = KINDS
     most_pairs: int | None = None
     """Unordered ones."""
+    batch_size: int | None = None
+    most_batches: int | None = None
+
+    def within(self, settings: EvalSettings) -> "Protocol":
+        return replace(self, batch_size=settings.batch_size, most_batches=settings.steps)
+
+    def at_once(self, size: Size) -> int:
+        return self.batch_size or _circle_size(size)
+
+    def most_sources(self, size: Size) -> int:
+        return (
+            min(self.sources, self.most_batches * self.at_once(size)) if self.most_batches else self.sources
+        )
 
 
 @dataclass
@@ -128,16 +143,22 @@ class Scorer:
             codes = random.standard_normal((styles, translator.shape.model.latent_dim))
             return translator.latent_vectors(torch.from_numpy(codes), target)
 
-        def measure(chunk: np.ndarray) -> Outputs:
-            chosen = torch.stack([vectors(index) for index in chunk])
-            return measure_outputs(translator, self.judge, held_out.pixels(chunk), chosen)
+        def measure(circles: list[np.ndarray]) -> Outputs:
+            chunk = np.concatenate(circles)
+            chosen, sizes = torch.stack([vectors(index) for index in chunk]), list(map(len, circles))
+            return measure_outputs(translator, self.judge, held_out.pixels(chunk), chosen, sizes, at_once)
 
-        indices = held_out.having(source)[: self.protocol.sources]
-        return Outputs.join(self.group.map(measure, _chunks(indices, translator)))
+        size = translator.shape.image_size
+        at_once = self.protocol.at_once(size)
+        circles = in_parts(held_out.having(source)[: self.protocol.most_sources(size)], _circle_size(size))
+        together = math.ceil(at_once / _circle_size(size))
+        chunks = [circles[first : first + together] for first in range(0, len(circles), together)]
+        return Outputs.join(self.group.map(measure, chunks))
 
     def _reference_vectors(self, translator: Translator, target: Target) -> Tensor:
-        held_out = self.dataset.held_out
-        chunks = _chunks(held_out.having(target)[: min(MOST_REFERENCES, self.protocol.sources)], translator)
+        held_out, size = self.dataset.held_out, translator.shape.image_size
+        indices = held_out.having(target)[: min(MOST_REFERENCES, self.protocol.most_sources(size))]
+        chunks = in_parts(indices, self.protocol.at_once(size))
         return torch.cat([translator.reference_vectors(held_out.pixels(chunk), target) for chunk in chunks])
 
     def _describe(self, outputs: Outputs, real: Tensor) -> Report:
@@ -153,6 +174,7 @@ class Scorer:
             "content_l1": outputs.mean("to_own_source"),
             "content_ratio": outputs.ratio("to_own_source", "to_other_source"),
             "spread": outputs.ratio("between_outputs", "between_sources"),
+            **{name: outputs.mean(f"custom {name}") for name in self.judge.metrics},
         }
 
     def _reach(self, outputs: Outputs, opposite: Outputs, group: int, value: int) -> Scores:
@@ -191,10 +213,9 @@ def _by_group(pairs: list[Report]) -> Report:
     return {"groups": groups} if groups else {}
 
 
-def _chunks(indices: np.ndarray, translator: Translator) -> list[np.ndarray]:
-    """Of two or more, where there are two, because outputs are compared with their neighbours."""
-    most = min(MOST_AT_ONCE, max(3, PIXELS_AT_ONCE // math.prod(translator.shape.image_size)))
-    return in_parts(indices, most)
+def _circle_size(size: Size) -> int:
+    """Each source is compared with its neighbour in a circle, which is the same at any batch size."""
+    return min(MOST_AT_ONCE, max(3, PIXELS_AT_ONCE // math.prod(size)))
 
 
 def _mean(pairs: list[Scores]) -> Scores:

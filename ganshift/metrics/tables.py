@@ -1,6 +1,6 @@
 """Scores as tables for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -27,11 +27,11 @@ def spell_score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
 
-def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
+def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]], custom: Sequence[str] = ()) -> None:
     """The last row, which is the mean, always shows."""
     shown = list(rows.items())
     shown = shown if len(shown) <= MOST_ROWS else shown[-1:]
-    for headings in HEADINGS:
+    for headings in (*HEADINGS, {name: name for name in custom}):
         if names := [name for name in headings if name in shown[0][1]]:
             table = Table(title, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
             table.columns[0].overflow = "fold"

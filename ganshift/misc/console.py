@@ -11,7 +11,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TypeVar
 
-from rich import progress as bars
+from rich import progress
 from rich.console import Console
 from rich.table import Column
 
@@ -60,6 +60,7 @@ def speak(aloud: bool) -> None:
     """Starts logging. Only one worker speaks; the others would repeat it."""
     log.setLevel(logging.DEBUG)
     log.propagate = False
+    _backlog.flush()
     log.handlers = [_backlog, _TerminalHandler(logging.INFO)] if aloud else [_backlog]
     terminal.quiet = not aloud
 
@@ -86,18 +87,21 @@ def log_to(path: Path) -> Iterator[None]:
 
 
 class Progress:
+    bars = True
+    """Whether a terminal gets them."""
+
     def __init__(self, title: str, total: int, done: int = 0, *, quiet: bool = False) -> None:
         self.title, self.total, self.done = title, total, done
         self._quiet = quiet
         self.restart_clock()
         self._note = ""
-        self._bar = bars.Progress(
-            bars.BarColumn(12),
-            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
+        self._bar = progress.Progress(
+            progress.BarColumn(12),
+            progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
             console=terminal,
             transient=True,
             refresh_per_second=2,
-            disable=quiet or not terminal.is_interactive,
+            disable=quiet or not (Progress.bars and terminal.is_interactive),
         )
         self._task = self._bar.add_task(title, total=total, completed=done)
 

@@ -1,12 +1,14 @@
 """The device that a process computes on, and the number formats that suit it."""
 
 import os
+import random
 import socket
 import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
 import psutil
 import torch
 from torch import Tensor, nn
@@ -65,6 +67,15 @@ class Hardware:
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
+
+    def reseed(self, *key: int) -> None:
+        """Keys the draws of the user's code, which knows only the global generators."""
+        seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).manual_seed(seed)
 
     def without_autocast(self) -> "Hardware":
         return Hardware(self.device, "fp64" if self.precision == "fp64" else "fp32")

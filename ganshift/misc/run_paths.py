@@ -1,9 +1,24 @@
 """The names of what a run leaves in its folder."""
 
+import re
+import secrets
+import time
 from pathlib import Path
 
 LOCK_NAME = "config-lock.yaml"
 NINE_DIGITS = "[0-9]" * 9
+DATED_NAME = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_[0-9a-f]{4}")
+
+
+def dated_folder(parent: Path) -> Path:
+    """A new one, unless `parent` is one already. Its end tells apart runs that start in one second."""
+    name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
+    return parent if DATED_NAME.fullmatch(parent.name) else parent / name
+
+
+def step_of(path: Path) -> int:
+    """Of a checkpoint or a sheet."""
+    return int(path.stem[-9:])
 
 
 class RunPaths:
@@ -19,6 +34,20 @@ class RunPaths:
         self.finished = path / "finished"
         self.checkpoints = path / "checkpoints"
         self.samples = path / "samples"
+        self.profile = path / "profile"
+
+    @property
+    def best_checkpoint(self) -> Path:
+        return self.checkpoints / self.best.name
+
+    def or_latest_dated(self) -> "RunPaths":
+        """A folder that holds dated runs, and no run itself, stands for the latest that has a model."""
+        dated = [
+            each.parent
+            for each in self.path.glob(f"*/{self.model.name}")
+            if DATED_NAME.fullmatch(each.parent.name)
+        ]
+        return RunPaths(max(dated)) if dated and not self.model.exists() else self
 
     def own_entries(self) -> list[Path]:
         """All that ganshift wrote here, the results of other modes included."""
@@ -35,7 +64,7 @@ class RunPaths:
         return self.samples / f"step-{step:09}.png"
 
     def sheets(self) -> dict[int, Path]:
-        return {int(path.stem[-9:]): path for path in self.samples.glob(f"step-{NINE_DIGITS}.png")}
+        return {step_of(path): path for path in self.samples.glob(f"step-{NINE_DIGITS}.png")}
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:09}.safetensors"

@@ -1,7 +1,9 @@
 """The kinds of value that settings take, and how each is read from text."""
 
+import json
 import os
 import re
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -10,9 +12,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Va
 
 from ganshift.misc import sizes
 from ganshift.misc.files import typed_path
+from ganshift.misc.own_code import FOLDER, TARGET, WEIGHT
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 4096
 PARTS = ("editor", "painter", "segmenter")
+NetworkName = Literal[
+    "generator", "mapping", "style_encoder", "discriminator", "painter", "paint_critic", "segmenter"
+]
 
 
 def _parse_size(value: Any) -> Any:
@@ -53,6 +59,46 @@ def _parse_power(value: Any) -> Any:
     return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d", value) else value
 
 
+def _parse_steps(value: Any) -> Any:
+    """`500 steps`."""
+    return _parse_power(re.sub(r" *steps?$", "", value) if isinstance(value, str) else value)
+
+
+def _parse_milestones(value: Any) -> Any:
+    """A mapping from steps to shares, a list of pairs, or `0:1,900:0.1`."""
+    if isinstance(value, str):
+        return [each.split(":") for each in _parse_list(value.strip("{}"))]
+    return list(value.items()) if isinstance(value, dict) else value or ()
+
+
+def _check_milestones(pairs: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+    if any(before[0] > after[0] for before, after in pairwise(pairs)):
+        raise ValueError("the steps must stand in rising order")
+    return pairs
+
+
+def _parse_moment(value: Any) -> Any:
+    if not re.fullmatch(r"last|best|\d+", word := str(value).lower()):
+        raise ValueError("write last, best or a step's number")
+    return int(word) if word.isdigit() else word
+
+
+def _parse_resets(value: Any) -> Any:
+    words = [str(each).lower() for each in _parse_list(value)]
+    return sorted({re.sub(r"optimi[sz]ers?", "optimisers", each) for each in words} - {"none", "nothing"})
+
+
+def _check_part(part: dict[str, Any]) -> dict[str, Any]:
+    if not re.fullmatch(r"\w+([.:]\w+)+", str(part.get(TARGET))):
+        raise ValueError(f"it needs an import path, such as '{TARGET}: my_parts.MyClass'")
+    if not isinstance(part.get(WEIGHT, 1), int | float) or not isinstance(part.get(FOLDER, ""), str):
+        raise ValueError(f"{WEIGHT} must be a number, and {FOLDER} a path")
+    try:
+        return json.loads(json.dumps(part, allow_nan=False, default=os.fspath))
+    except (TypeError, ValueError) as error:
+        raise ValueError("arguments must be finite numbers, text, truth values, lists or mappings") from error
+
+
 def _parse_colour(value: Any) -> Any:
     if value is None:
         raise ValueError('put a colour such as "#ff8800" in quotes, or YAML takes it for a comment')
@@ -66,6 +112,8 @@ Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_power)]
 Natural = Annotated[int, Field(ge=0)]
+Steps = Annotated[int, Field(ge=1), BeforeValidator(_parse_steps)]
+StepsOrNone = Annotated[int, Field(ge=0), BeforeValidator(_parse_steps)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -74,6 +122,16 @@ Width = Annotated[int, Field(ge=1, le=4096)]
 Byte = Annotated[int, Field(ge=0, le=255)]
 Colour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_parse_colour)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_parse_list)]
+Milestones = Annotated[
+    tuple[tuple[StepsOrNone, Weight], ...],
+    BeforeValidator(_parse_milestones),
+    AfterValidator(_check_milestones),
+]
+Moment = Annotated[Literal["last", "best"] | int, BeforeValidator(_parse_moment)]
+NetworkNames = Annotated[tuple[NetworkName, ...], BeforeValidator(_parse_list)]
+Resets = Annotated[tuple[Literal["optimisers", "step"], ...], BeforeValidator(_parse_resets)]
+OwnPart = Annotated[dict[str, Any], AfterValidator(_check_part)]
+OwnParts = dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], OwnPart]
 Parts = Annotated[
     tuple[Literal["editor", "painter", "segmenter"], ...],
     Field(min_length=1),

@@ -45,7 +45,11 @@ def checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_tensor_file(path: Path, kind: str, stored: Stored) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in stored.tensors.items()}
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    tensors = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in stored.tensors.items()
+    }
     header = {"format": kind, "version": VERSIONS[kind], **stored.header}
     header["checksum"] = checksum(header, tensors)
     with replacing(path) as partial:

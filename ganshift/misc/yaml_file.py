@@ -13,6 +13,26 @@ KEPT_RESOLVERS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 # Neither doubled, nor at a line's end, nor the start of a character's number.
 LONE_BACKSLASH = r"(?<!\\)\\(?!\\|$|x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})"
 MOST_MEGABYTES, MOST_DEPTH, MOST_VALUES = 1, 20, 20_000
+# YAML 1.2's forms, for values that have no type to read them.
+WHOLE, DECIMAL = r"[-+]?\d+(_\d+)*", r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+TRUTHS = {"true": True, "false": False}
+
+
+class Bare(str):
+    """Text that stood without quotes, and so may be a number or a truth value."""
+
+
+def typed(value: Any) -> Any:
+    """With the bare numbers and truth values in it read."""
+    if isinstance(value, dict):
+        return {str(name): typed(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(typed, value))
+    if not isinstance(value, Bare):
+        return value
+    if re.fullmatch(DECIMAL, value) or re.fullmatch(WHOLE, value):
+        return int(value) if re.fullmatch(WHOLE, value) else float(value)
+    return TRUTHS.get(value.lower(), str(value))
 
 
 class _Loader(yaml.SafeLoader):
@@ -45,6 +65,10 @@ class _Loader(yaml.SafeLoader):
             raise _fault(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", mark)
         return node
 
+    def construct_scalar(self, node: Any) -> Any:
+        text = super().construct_scalar(node)
+        return text if getattr(node, "style", None) else Bare(text)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -62,6 +86,18 @@ class _Loader(yaml.SafeLoader):
         start = self.get_mark()
         self.forward(path.end())
         return yaml.ScalarToken(path[1], False, start, self.get_mark(), style)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text that `typed` would take for something else."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(f"^({DECIMAL}|{WHOLE})$"), list("-+.0123456789")
+)
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile("^(true|false)$", re.IGNORECASE), list("tTfF")
+)
 
 
 def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
@@ -90,4 +126,4 @@ def read_yaml(path: Path) -> Any:
 
 
 def to_yaml(tree: Any) -> str:
-    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,11 +1,13 @@
 """Everything that decides the networks' shapes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
 from ganshift.misc.classes import Classes
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
+from ganshift.misc.own_code import Part
 from ganshift.misc.sizes import nominal_size, spell
 
 
@@ -17,6 +19,8 @@ class Architecture:
     """Of photos."""
     model: ModelSettings
     classes: Classes = field(default_factory=Classes)
+    custom: Mapping[str, Part] = field(default_factory=dict, compare=False)
+    """The user's own networks, by name. They come from settings, and never from a stored header."""
 
     def __post_init__(self) -> None:
         if ("editor" in self.model.parts) != bool(self.groups.members):
@@ -27,11 +31,17 @@ class Architecture:
             raise UserError("--FAN keeps the detail of chosen classes. List them in data.kept_classes.")
         if self.model.guided and not self.through_masks and "segmenter" not in self.model.parts:
             raise UserError("--FAN finds the kept classes in a photo with a segmenter. Add it to --parts.")
+        if "generator" in self.custom and (self.model.guided or self.model.modulated):
+            raise UserError("--FAN and --MOD vary ganshift's own generator. Drop them, or custom.generator.")
         if self.model.downsamples > self.trunk_halvings:
             raise UserError(
                 f"Images of {spell(self.image_size)} can be halved {self.trunk_halvings} times, not "
                 f"{self.model.downsamples}. Lower model.downsamples, or raise --image_size."
             )
+
+    @property
+    def custom_to_translate(self) -> dict[str, Part]:
+        return {name: part for name, part in self.custom.items() if name != "discriminator"}
 
     @property
     def heads(self) -> int:

@@ -31,8 +31,6 @@ class Drawing(NamedTuple):
 
 
 class Generator(nn.Module):
-    editable: Tensor
-
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape, model, widths = shape, shape.model, shape.widths(shape.generator_halvings)
@@ -49,7 +47,7 @@ class Generator(nn.Module):
         )
         self.last_norm = NormAct(widths[0])
         self.to_image = nn.Conv2d(widths[0], shape.planes + (model.blend and not model.edits_masks), 1)
-        self.register_buffer("editable", torch.tensor(shape.editable_classes()), persistent=False)
+        self.chances = ClassChances(shape) if model.edits_masks else None
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         """A guided generator of photos needs the one-hot `mask`."""
@@ -70,8 +68,8 @@ class Generator(nn.Module):
                 features + content.details[index] if index in content.details else features, style
             )
         output, source = self.to_image(self.last_norm(features)), content.source
-        if self.shape.model.edits_masks:
-            return Drawing(self._class_chances(output.to(source.dtype), source, style))
+        if self.chances:
+            return Drawing(self.chances(output, source, style))
         if not self.shape.model.blend:
             return Drawing(output)
         paint, gate = output.to(source.dtype).split(self.shape.planes, 1)
@@ -83,14 +81,24 @@ class Generator(nn.Module):
     def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.decode(self.encode(image, mask), style)
 
-    def _class_chances(self, logits: Tensor, source: Tensor, style: Tensor) -> Tensor:
-        """A pixel may change only from or to a class of a group that the style edits."""
+
+class ClassChances(nn.Module):
+    """A mask editor's end. A pixel may change only from or to a class of a group that the style edits."""
+
+    editable: Tensor
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        self.register_buffer("editable", torch.tensor(shape.editable_classes()), persistent=False)
+
+    def forward(self, logits: Tensor, source: Tensor, style: Tensor) -> Tensor:
         edited = torch.stack([part.ne(0).any(1) for part in style.split(self.shape.style_dims, 1)], 1)
         editable = (edited[:, :, None] & self.editable).any(1)[:, :, None, None]
         own = source > 0.5
         allowed = own | editable | (own & editable).any(1, keepdim=True)
         lead = SOURCE_LEAD * self.shape.model.blend
-        return (logits + lead * source).masked_fill(~allowed, -torch.inf).softmax(1)
+        return (logits.to(source.dtype) + lead * source).masked_fill(~allowed, -torch.inf).softmax(1)
 
 
 def _high_pass(features: Tensor) -> Tensor:

@@ -10,10 +10,12 @@ from ganshift.models.augment import augment
 from ganshift.models.batch import Batch
 from ganshift.models.mask_losses import mask_distance
 from ganshift.models.networks import Networks
+from ganshift.models.own_functions import own_functions
 from ganshift.models.translation import Translation, only_edited
 from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
+UNWEIGHTED = ("real", "fake", "adversarial")
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 
 
@@ -21,6 +23,10 @@ class Objectives:
     def __init__(self, networks: Networks, updater: Updater, settings: Settings) -> None:
         self.networks, self.updater = networks, updater
         self.weights, self.chance = settings.loss, settings.train.augment
+        self._weight_of: dict[str, float] = dict.fromkeys(UNWEIGHTED, 1) | self.weights.model_dump()
+        hardware = updater.hardware
+        self._own = own_functions(settings.custom.losses, self._weight_of, hardware.device, hardware.dtype)
+        self._weight_of |= {name: loss.weight for name, loss in self._own.items()}
 
     def discriminator(self, batch: Batch, fake: Tensor, r1_times: int) -> Outcome:
         """R1 counts `r1_times`, and costs nothing at zero."""
@@ -67,15 +73,27 @@ class Objectives:
             losses["classify"] = _over_groups(self._misread(heads, target), batch)
         if weights.gate and fake.drawing.gate is not None:
             losses["gate"] = F.softplus(NEARLY_SHUT - fake.drawing.gate).mean()
+        losses |= self._own_losses(batch, fake, step)
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
         return self._total(losses, diversity=-fading), losses
 
     def _total(self, losses: Losses, **factors: float) -> Tensor:
-        """Each loss at the weight that has its name, if there is one, and times its factor."""
-        terms = (
-            getattr(self.weights, name, 1) * factors.get(name, 1) * loss for name, loss in losses.items()
-        )
+        """Each loss at the weight that has its name, and times its factor."""
+        terms = (self._weight_of[name] * factors.get(name, 1) * loss for name, loss in losses.items())
         return torch.stack(list(terms)).sum()
+
+    def _own_losses(self, batch: Batch, fake: Translation, step: int) -> Losses:
+        offered = {
+            "reference": batch.references[:, 0],
+            "style": fake.style,
+            "source_label": batch.source_label,
+            "target_label": batch.target_label,
+            "step": step,
+        }
+        return {
+            name: loss.per_sample(fake.image, batch.source, **offered).mean()
+            for name, loss in self._own.items()
+        }
 
     def _shown(self, batch: Batch, images: Tensor, kind: int) -> Tensor:
         masks = self.networks.shape.model.edits_masks

@@ -1,17 +1,20 @@
 """The model file: the averaged networks, with all that is needed to use them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ganshift.config import DATA_PLACES, DataSettings, ModelSettings, Settings
+from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings
 from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.labels import DOMAIN, Groups
+from ganshift.misc.own_code import TARGET, Part, arguments, placeless
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import spell
 from ganshift.misc.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
@@ -30,8 +33,16 @@ def model_header(shape: Architecture, data: DataSettings, step: int) -> dict[str
         "architecture": shape.model.model_dump(mode="json"),
         "preprocessing": {"image_size": shape.image_size, "channels": shape.channels, "range": [-1, 1]},
         "data": data.model_dump(mode="json", exclude=UNSTORED),
+        "custom": placeless(shape.custom_to_translate),
         "step": step,
     }
+
+
+def model_file(
+    networks: TranslatorNetworks, classifier: Classifier | None, data: DataSettings, step: int
+) -> Stored:
+    tensors = networks.state_dict() | (classifier.tensors() if classifier else {})
+    return Stored(model_header(networks.shape, data, step), tensors)
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class Model:
     path: Path
     stored: Stored
     data: DataSettings
-    networks: TranslatorNetworks
+    shape: Architecture
     classifier: Classifier | None
     nameless: bool = False
     """Its domains are only numbered."""
@@ -48,23 +59,63 @@ class Model:
     def identity(self) -> str:
         return self.stored.header["checksum"]
 
+    @property
+    def recorded(self) -> dict[str, Part]:
+        """The user's own networks that it was trained with. Their names are for people to read."""
+        return self.stored.header.get("custom", {})
+
+    @cached_property
+    def networks(self) -> TranslatorNetworks:
+        return self.build()
+
+    def build(self) -> TranslatorNetworks:
+        self.require_code(self.recorded.keys() - self.shape.custom.keys())
+        networks, tensors = TranslatorNetworks(self.shape), self.stored.tensors
+        own = networks.state_dict()
+        saved = {name: each for name, each in tensors.items() if hasattr(networks, name.partition(".")[0])}
+        if unfit := sorted(
+            name for name in own | saved if name not in own or not _fits(own[name], saved.get(name))
+        ):
+            raise UserError(
+                f"The code that --config names no longer fits these weights of {self.path}: {listing(unfit)}."
+            )
+        networks.load_state_dict(saved, assign=True)
+        return networks.requires_grad_(False).eval()
+
+    def as_model_file(self) -> Stored:
+        return model_file(self.networks, self.classifier, self.data, self.stored.header["step"])
+
+    def with_code(self, custom: CustomSettings) -> "Model":
+        """With the user's word for each network that needs it."""
+        given = {name: part for name, part in custom.networks.items() if name in self.recorded}
+        self.require_code(name for name, part in self.recorded.items() if placeless(given.get(name)) != part)
+        return replace(self, shape=replace(self.shape, custom=given))
+
+    def require_code(self, lacking: Iterable[str]) -> None:
+        for name in lacking:
+            if part := self.recorded.get(name):
+                values = ", ".join(f"{key}={value!r}" for key, value in arguments(part).items())
+                raise UserError(
+                    f"{self.path} has a {name} of its own, {part[TARGET]}({values}). A model file imports "
+                    f"nothing, so pass the --config that names it as custom.{name}, with those arguments."
+                )
+
     def with_domains(self, domains: Sequence[str]) -> "Model":
-        shape = self.networks.shape
+        shape = self.shape
         if not self.nameless or len(set(domains)) != shape.heads or len(domains) != shape.heads:
             raise UserError(
                 f"{self.path} has the domains {listing(shape.groups.names)}, which cannot be named "
                 f"{listing(domains)}. Only a StarGAN v2 checkpoint takes names, one for each of its domains."
             )
-        networks = _filled(replace(shape, groups=Groups.of({DOMAIN: domains})), self.stored)
-        return replace(self, networks=networks, nameless=False)
+        return replace(self, shape=replace(shape, groups=Groups.of({DOMAIN: domains})), nameless=False)
 
     def own_data(self, settings: Settings) -> Settings:
         """`settings` for reading images as this model does: its own, unless others are named."""
         own = self.data.model_dump(mode="json", exclude_unset=True)
         if settings.data.root or settings.data.builtin:
             own = {key: value for key, value in own.items() if key not in LAYOUT}
-        shape = self.networks.shape
-        if "data.image_size" in settings.flat(only_set=True) and settings.data.image_size != shape.image_size:
+        shape = self.shape
+        if settings.has("data.image_size") and settings.data.image_size != shape.image_size:
             log.warning(f"Images are read at the model's own size, {spell(shape.image_size)}.")
         settings = settings.fill({f"data.{key}": value for key, value in own.items()})
         reads_masks = shape.through_masks or settings.data.masks or settings.data.builtin
@@ -94,7 +145,7 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
 
 def load_model(path: Path) -> Model:
     """From a run folder, a model file, a checkpoint, or a StarGAN v2 checkpoint."""
-    path = RunPaths(path).model if path.is_dir() else path
+    path = RunPaths(path).or_latest_dated().model if path.is_dir() else path
     if not path.is_file():
         raise UserError(
             f"There is no model at {path}. Train one with --mode train, or give --pretrained_model "
@@ -104,20 +155,24 @@ def load_model(path: Path) -> Model:
     stored = _from_stargan2(path) if nameless else read_tensor_file(path)
     try:
         data, shape = described_by(stored.header)
-        networks, classifier = _filled(shape, stored), stored_classifier(stored.tensors, shape.groups.sizes)
+        _check_tensors(shape, stored)
+        classifier = stored_classifier(stored.tensors, shape.groups.sizes)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UserError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
-    return Model(path, stored, data, networks, classifier, nameless)
+    return Model(path, stored, data, shape, classifier, nameless)
 
 
-def _filled(shape: Architecture, stored: Stored) -> TranslatorNetworks:
+def _check_tensors(shape: Architecture, stored: Stored) -> None:
+    custom = CustomSettings(**stored.header.get("custom", {})).networks
     with torch.device("meta"):  # takes no memory, whatever sizes the header claims
         wanted = TranslatorNetworks(shape).state_dict()
-    if any(stored.tensors[name].shape != each.shape for name, each in wanted.items()):
-        raise ValueError
-    networks = TranslatorNetworks(shape)
-    networks.load_state_dict({name: stored.tensors[name] for name in networks.state_dict()}, assign=True)
-    return networks.requires_grad_(False)
+    for name, each in wanted.items():
+        if name.partition(".")[0] not in custom and not _fits(each, stored.tensors.get(name)):
+            raise ValueError
+
+
+def _fits(wanted: Tensor, stored: Tensor | None) -> bool:
+    return stored is not None and stored.shape == wanted.shape
 
 
 def _from_stargan2(path: Path) -> Stored:

@@ -4,41 +4,25 @@ Labels are (batch, groups) value indices.
 """
 
 import math
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from ganshift.config import EDITORS_NETWORKS
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
 from ganshift.models.generator import Generator
+from ganshift.models.heads import PickHeads
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
 from ganshift.models.norms import act
+from ganshift.models.own_networks import OwnGenerator, OwnHeads, OwnNetwork
 
 PART_OF = {
-    **dict.fromkeys(("generator", "mapping", "style_encoder", "discriminator"), "editor"),
+    **dict.fromkeys(EDITORS_NETWORKS, "editor"),
     **dict.fromkeys(("painter", "paint_critic"), "painter"),
     "segmenter": "segmenter",
 }
-
-
-class PickHeads(nn.Module):
-    """Keeps the head that the label selects in each group: (batch, heads, n) to (batch, groups * n)."""
-
-    first_heads: Tensor
-
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__()
-        self.lengths = shape.style_dims if shape.model.split_style else None
-        first_heads = [0, *accumulate(shape.groups.sizes[:-1])]
-        self.register_buffer("first_heads", torch.tensor(first_heads), persistent=False)
-
-    def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
-        heads = (label + self.first_heads)[:, :, None].expand(-1, -1, outputs.shape[2])
-        picked = outputs.gather(1, heads)
-        if self.lengths:
-            return torch.cat([picked[:, group, :length] for group, length in enumerate(self.lengths)], 1)
-        return picked.flatten(1)
 
 
 class Mapping(nn.Module):
@@ -87,9 +71,9 @@ class TranslatorNetworks(nn.Module):
         super().__init__()
         self.shape = shape
         if "editor" in shape.model.parts:
-            self.generator = Generator(shape)
-            self.mapping = Mapping(shape)
-            self.style_encoder = ImageReader(shape, shape.model.style_dim)
+            self.generator = OwnGenerator(shape) if "generator" in shape.custom else Generator(shape)
+            self.mapping = OwnHeads("mapping", shape) if "mapping" in shape.custom else Mapping(shape)
+            self.style_encoder = _reader("style_encoder", shape, shape.model.style_dim)
         if "painter" in shape.model.parts:
             self.painter = Painter(shape)
         if "segmenter" in shape.model.parts:
@@ -100,12 +84,18 @@ class Networks(TranslatorNetworks):
     """All that trains, with starting weights that depend on `seed` alone."""
 
     def __init__(self, shape: Architecture, seed: int) -> None:
-        super().__init__(shape)
-        if "editor" in shape.model.parts:
-            self.discriminator = ImageReader(shape, 1)
-        if "painter" in shape.model.parts:
-            self.paint_critic = PaintCritic(shape)
-        initialise(self, seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
+            super().__init__(shape)
+            if "editor" in shape.model.parts:
+                self.discriminator = _reader("discriminator", shape, 1)
+            if "painter" in shape.model.parts:
+                self.paint_critic = PaintCritic(shape)
+        initialise(nn.ModuleList(each for each in self.children() if not isinstance(each, OwnNetwork)), seed)
+
+
+def _reader(name: str, shape: Architecture, outputs: int) -> ImageReader | OwnHeads:
+    return OwnHeads(name, shape) if name in shape.custom else ImageReader(shape, outputs)
 
 
 def fan_in(weight: Tensor) -> int:

@@ -1,16 +1,21 @@
-"""Adam, with a learning rate that suits each layer."""
+"""Adam or the user's optimiser, with a learning rate that suits each layer."""
 
 import inspect
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ganshift.config import TrainSettings
+from ganshift.config import Settings, TrainSettings
+from ganshift.misc.errors import UserError
+from ganshift.misc.own_code import build
+from ganshift.misc.tensor_trees import Packed, pack, unpack
 from ganshift.models.networks import fan_in
 
 NOMINAL_FAN_IN = 256
 VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Adam(torch.optim.Adam):
@@ -21,15 +26,75 @@ class Adam(torch.optim.Adam):
 
 
 def adam(network: nn.Module, lr: float, train: TrainSettings, *, fused: bool = True) -> torch.optim.Adam:
+    betas = train.beta1, train.beta2
+    return Adam(
+        _groups(network, lr, train), betas=betas, weight_decay=train.weight_decay, fused=fused or None
+    )
+
+
+class Optimisers(dict[str, torch.optim.Optimizer]):
+    """One for each network, by its name."""
+
+    def __init__(self, networks: nn.Module, settings: Settings) -> None:
+        train, self._own = settings.train, settings.custom.optimiser
+        if self._own and "lr" in self._own:
+            raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
+        for name, network in networks.named_children():
+            lr = train.f_lr if name == "mapping" else train.lr
+            self[name] = (
+                build(self._own, _groups(network, lr, train), lr=lr)
+                if self._own
+                else adam(network, lr, train)
+            )
+        self._weights = dict(networks.named_parameters())
+        self._full_rates = [group["lr"] for group in self._all_groups()]
+
+    def scale_rates(self, share: float) -> None:
+        for group, rate in zip(self._all_groups(), self._full_rates, strict=True):
+            group["lr"] = rate * share
+
+    def tensors(self) -> Packed:
+        """Adam's state stands under each weight's name. Another optimiser's may have any form."""
+        if self._own:
+            return {
+                k: v
+                for name, each in self.items()
+                for k, v in pack(each.state_dict(), f"optimiser.{name}").items()
+            }
+        return {
+            f"adam.{name}.{key}": tensor
+            for name, weight in self._weights.items()
+            for key, tensor in self._state_of(name).get(weight, {}).items()
+        }
+
+    def load(self, tensors: Packed) -> None:
+        """The inverse of `tensors`, from any device and precision. What is not there starts anew."""
+        if self._own:
+            for name, optimiser in self.items():
+                if saved := unpack(tensors, f"optimiser.{name}"):
+                    optimiser.load_state_dict(saved)
+            return
+        for name, weight in self._weights.items():
+            if f"adam.{name}.step" in tensors:
+                # Fused Adam needs the moments laid out in memory exactly as the weight is.
+                moments = {
+                    key: torch.empty_like(weight).copy_(tensors[f"adam.{name}.{key}"]) for key in MOMENTS
+                }
+                step = tensors[f"adam.{name}.step"].to(weight.device, copy=True)
+                self._state_of(name)[weight] = {**moments, "step": step}
+
+    def _state_of(self, weight: str) -> dict[Tensor, Any]:
+        return self[weight.partition(".")[0]].state
+
+    def _all_groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.values() for group in optimiser.param_groups]
+
+
+def _groups(network: nn.Module, lr: float, train: TrainSettings) -> list[dict[str, Any]]:
     by_factor: dict[float, list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         by_factor.setdefault(_factor(name, parameter) if train.layer_rates else 1, []).append(parameter)
-    return Adam(
-        [{"params": parameters, "lr": lr * factor} for factor, parameters in by_factor.items()],
-        betas=(train.beta1, train.beta2),
-        weight_decay=train.weight_decay,
-        fused=fused or None,
-    )
+    return [{"params": parameters, "lr": lr * factor} for factor, parameters in by_factor.items()]
 
 
 def _factor(name: str, parameter: Tensor) -> float:
@@ -38,5 +103,5 @@ def _factor(name: str, parameter: Tensor) -> float:
     At one rate for all, the first and last layers and the biases hold the rest back. This is
     the equalised learning rate of Karras et al. (2018), without changing how weights are stored.
     """
-    is_vector = name.endswith("bias") or parameter.ndim == 1
+    is_vector = name.endswith("bias") or parameter.ndim <= 1
     return math.sqrt(NOMINAL_FAN_IN / (VECTOR_FAN_IN if is_vector else fan_in(parameter)))

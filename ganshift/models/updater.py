@@ -11,9 +11,10 @@ from ganshift.misc.console import log
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware, is_out_of_memory
+from ganshift.misc.phases import phase
 from ganshift.models.batch import Batch
 from ganshift.models.networks import Networks
-from ganshift.models.optimisers import adam
+from ganshift.models.optimisers import Optimisers
 
 Losses = dict[str, Tensor]
 Outcome = tuple[Tensor, Losses]
@@ -26,12 +27,13 @@ class Updater:
         self, networks: Networks, settings: Settings, hardware: Hardware, group: ProcessGroup
     ) -> None:
         train = settings.train
-        self._hardware, self._group, self._batch_size = hardware, group, train.batch_size
-        self._networks = networks
-        self.optimisers = {
-            name: adam(network, train.f_lr if name == "mapping" else train.lr, train)
+        self._group, self._batch_size = group, train.batch_size
+        self.hardware, self._clip_norm = hardware, train.clip_norm
+        self._learning: dict[str, list[Tensor]] = {
+            name: [each for each in network.parameters() if each.requires_grad]
             for name, network in networks.named_children()
         }
+        self.optimisers = Optimisers(networks, settings)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self._asked_part = math.ceil(len(group.share(train.batch_size)) / settings.hardware.accumulate)
         self.memory_limit: int | None = None
@@ -44,17 +46,21 @@ class Updater:
 
     def update(self, names: Sequence[str], batch: Batch, objective: Objective) -> Losses:
         """Moves the named networks one step, and gives the losses over the global batch."""
-        parameters: list[Tensor] = [p for name in names for p in getattr(self._networks, name).parameters()]
+        parameters = [each for name in names for each in self._learning[name]]
         # A compiled backward pass computes every gradient that could be asked for, wanted or not.
-        if "discriminator" in self.optimisers:
-            self._networks.discriminator.requires_grad_("discriminator" in names)
-        losses = self._backward_within_memory(parameters, batch, objective)
-        self.votes = self._hardware.upload(torch.tensor(self.cast_votes(), dtype=self._hardware.dtype))
-        gradients = [each.grad for each in parameters if each.grad is not None]
-        self._group.sum_in_place([*gradients, *losses.values(), self.votes])
-        for name in names:  # one worker's fp16 overflow is in every sum, so all skip together
-            self.scaler.step(self.optimisers[name])
-        self.scaler.update()
+        for each in self._learning.get("discriminator", ()):
+            each.requires_grad_("discriminator" in names)
+        with phase(f"update {', '.join(names)}"):
+            losses = self._backward_within_memory(parameters, batch, objective)
+            with phase("all-reduce"):
+                self.votes = self.hardware.upload(torch.tensor(self.cast_votes(), dtype=self.hardware.dtype))
+                gradients = [each.grad for each in parameters if each.grad is not None]
+                self._group.sum_in_place([*gradients, *losses.values(), self.votes])
+            with phase("optimiser"):
+                for name in names:  # one worker's fp16 overflow is in every sum, so all skip together
+                    losses |= self._clip(name)
+                    self.scaler.step(self.optimisers[name])
+                self.scaler.update()
         _drop_gradients(parameters)
         return losses
 
@@ -79,6 +85,13 @@ class Updater:
         """All take the lowest, so that one number in a checkpoint holds for every worker."""
         self.memory_limit = min(filter(None, self._group.gather(self.memory_limit)))
         self.ran_out_of_memory = False
+
+    def _clip(self, name: str) -> Losses:
+        """After the all-reduce, so that it is the whole batch's gradient. Gives its norm as it was."""
+        if not self._clip_norm:
+            return {}
+        self.scaler.unscale_(self.optimisers[name])
+        return {f"{name}_gradient": torch.nn.utils.clip_grad_norm_(self._learning[name], self._clip_norm)}
 
     def _parts(self, batch: Batch) -> list[Batch]:
         return batch.split(min(self._asked_part, self.memory_limit or self._asked_part))
@@ -105,12 +118,12 @@ class Updater:
         sums: Losses = {}
         for part in self._parts(batch):
             share = len(part) / self._batch_size
-            with self._hardware.autocast():
+            with phase("forward"), self.hardware.autocast():
                 total, losses = objective(part)
-            # `inputs` spares the weight gradients of the networks that stay as they are.
-            self.scaler.scale(total * share).backward(inputs=parameters)
+            with phase("backward"):  # `inputs` spares the gradients of the networks that stay as they are
+                self.scaler.scale(total * share).backward(inputs=parameters)
             for name, loss in losses.items():
-                sums[name] = sums.get(name, 0) + loss.detach().to(self._hardware.dtype) * share
+                sums[name] = sums.get(name, 0) + loss.detach().to(self.hardware.dtype) * share
         return sums
 
 

@@ -6,9 +6,10 @@ from PIL import Image
 
 from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
+from ganshift.misc.phases import phase
 from ganshift.models.mask_translator import photo_translator
 from ganshift.showcase import held_out_sheet
-from ganshift.training.start import Run
+from ganshift.training.run import Run
 from ganshift.training.watching import Watcher
 
 
@@ -48,6 +49,7 @@ class Reporter:
         periods = self._run.settings.log.every, self._run.settings.eval.every
         self._report(self._training_values() if any(map(self._due, periods)) else {})
 
+    @phase("report")
     def _report(self, values: dict[str, float]) -> None:
         settings = self._run.settings
         if self._watcher and self._due(settings.eval.every):
@@ -63,10 +65,12 @@ class Reporter:
 
     def _training_values(self) -> dict[str, float]:
         run, train = self._run, self._run.settings.train
+        share, epoch = run.state.learner.schedule.share(run.state.step), run.settings.run.steps_per_epoch
         values = {
             **run.state.take_mean_losses(),
-            "lr": train.lr,
-            "f_lr": train.f_lr,
+            **({"epoch": run.state.step / epoch} if epoch else {}),
+            "lr": train.lr * share,
+            "f_lr": train.f_lr * share,
             "seconds_per_step": self._seconds / self._steps,
             "images_per_second": train.batch_size * self._steps / self._seconds,
             "data_wait": run.loader.take_seconds_waited() / self._seconds,

@@ -1,5 +1,6 @@
 """The folder that a run lives in: claiming it, clearing it, and keeping its checkpoints."""
 
+import shutil
 from itertools import count
 from pathlib import Path
 
@@ -32,15 +33,20 @@ class RunFolder(RunPaths):
     def release(self) -> None:
         self._claim.release(force=True)
 
-    def move_aside(self) -> None:
+    def place_aside(self) -> Path:
+        places = (self.path.with_name(f"{self.path.name}.old-{number}") for number in count(1))
+        return next(place for place in places if not place.exists())
+
+    def move_aside(self, *, keep_records: bool = False) -> None:
         """Moves only what a run writes, because the folder may hold the user's own files too."""
         if not (entries := self.own_entries()):
             return
-        places = (self.path.with_name(f"{self.path.name}.old-{number}") for number in count(1))
-        aside = next(place for place in places if not place.exists())
+        aside = self.place_aside()
         aside.mkdir()
         for entry in entries:
             entry.rename(aside / entry.name)
+        if keep_records and self.metrics in entries:
+            shutil.copy(RunPaths(aside).metrics, self.metrics)
         log.info(f"Moved the old run to {shown(aside)}.")
 
     def write_checkpoint(self, stored: Stored, keep: int) -> None:

@@ -6,14 +6,15 @@ from typing import NoReturn
 
 from ganshift.misc.console import log, shown
 from ganshift.misc.errors import Diverged, GanshiftError
+from ganshift.misc.phases import phase
 from ganshift.misc.tensor_file import checksum, write_tensor_file
-from ganshift.training.start import Run
+from ganshift.training.run import Run
 
 
 def save(run: Run) -> None:
     require_finite(run)
     _compare_replicas(run)
-    run.group.from_leader(lambda: _write(run))
+    run.group.from_leader(lambda: write_state(run))
 
 
 @contextmanager
@@ -23,11 +24,12 @@ def rescuing(run: Run) -> Iterator[None]:
         yield
     except Exception:
         if run.group.leads and run.state.is_finite():  # alone: the others may be gone or out of step
-            _write(run)
+            write_state(run)
         raise
 
 
-def _write(run: Run) -> None:
+@phase("save")
+def write_state(run: Run) -> None:
     run.folder.write_checkpoint(run.state.as_checkpoint(), run.settings.run.keep_checkpoints)
     write_model(run)
     log.debug(f"Saved step {run.state.step}.")
@@ -35,6 +37,11 @@ def _write(run: Run) -> None:
 
 def write_model(run: Run) -> None:
     write_tensor_file(run.folder.model, "model", run.state.as_model())
+
+
+def write_best(run: Run) -> None:
+    write_tensor_file(run.folder.best_checkpoint, "checkpoint", run.state.as_checkpoint())
+    write_tensor_file(run.folder.best, "model", run.state.as_model())
 
 
 def require_finite(run: Run) -> None:

@@ -11,11 +11,14 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.misc.tensor_file import Stored
+from ganshift.misc.tensor_trees import as_bytes, as_tensor
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.learner import Learner
-from ganshift.models.model_file import model_header
+from ganshift.models.model_file import model_file
 from ganshift.models.updater import Losses
-from ganshift.training.plan import locked
+from ganshift.training.plan import recorded
+
+OF_OPTIMISERS = ("adam.", "optimiser.")
 
 
 class Best(NamedTuple):
@@ -51,23 +54,24 @@ class TrainState:
         return {name: float(total) / count for name, (total, count) in sorted(sums.items())}
 
     @property
-    def out_of_patience(self) -> bool:
-        patience = self.settings.eval.patience
-        return bool(patience and self.best and self.best.evaluations_since >= patience)
+    def finished(self) -> bool:
+        patience, best = self.settings.eval.patience, self.best
+        out_of_patience = patience and best and best.evaluations_since >= patience
+        return self.step >= self.settings.train.steps or bool(out_of_patience)
 
     def is_finite(self) -> bool:
-        return bool(torch.stack([each.isfinite().all() for each in self.learner.tensors().values()]).all())
+        """The user's optimiser may keep tensors on the host, beside those on the device."""
+        checks = [each.isfinite().all() for each in self.learner.tensors().values()]
+        return bool(torch.stack([each.to(checks[0].device) for each in checks]).all())
 
     def as_model(self) -> Stored:
-        average = self.learner.average
-        tensors = average.state_dict() | (self.classifier.tensors() if self.classifier else {})
-        return Stored(model_header(average.shape, self.settings.data, self.step), tensors)
+        return model_file(self.learner.average, self.classifier, self.settings.data, self.step)
 
     def as_checkpoint(self) -> Stored:
         """A model file with more in it, so that it serves as one."""
         model, updater = self.as_model(), self.learner.updater
         training = {
-            "settings": locked(self.settings),
+            "settings": recorded(self.settings),
             "started_from": self.started_from,
             "best": self.best,
             "loss_scale": updater.scaler.state_dict(),
@@ -79,27 +83,45 @@ class TrainState:
             },
         }
         # As a tensor, because a header has a size limit and a data set has none.
-        files = torch.frombuffer(bytearray(zlib.compress(json.dumps(self.files).encode())), dtype=torch.uint8)
+        files = as_tensor(zlib.compress(json.dumps(self.files).encode()))
         return Stored(
             model.header | {"training": training}, model.tensors | self.learner.tensors() | {"files": files}
         )
 
     def restore(self, checkpoint: Stored) -> None:
-        training, updater = checkpoint.header["training"], self.learner.updater
-        self.learner.load(checkpoint.tensors)
-        self.step, self.started_from = checkpoint.header["step"], training["started_from"]
-        self._sums = {name: (total, count) for name, (total, count) in training["loss_sums"].items()}
-        self.classifier = stored_classifier(checkpoint.tensors, self.learner.average.shape.groups.sizes)
+        training, tensors = checkpoint.header["training"], checkpoint.tensors
+        weights = {name: each for name, each in tensors.items() if not name.startswith(OF_OPTIMISERS)}
+        self.learner.load(weights | self.optimiser_tensors(checkpoint))
+        self.take_progress(checkpoint)
+        self.started_from = training["started_from"]
+        self.classifier = stored_classifier(tensors, self.learner.average.shape.groups.sizes)
         self.best = Best(*training["best"]) if training["best"] else None
-        updater.memory_limit = training["memory_limit"]
-        if training["loss_scale"]:
-            updater.scaler.load_state_dict(training["loss_scale"])
+
+    def take_progress(self, stored: Stored) -> None:
+        """The step, and from a checkpoint all that the steps so far have adapted."""
+        self.step, updater = stored.header["step"], self.learner.updater
+        if training := stored.header.get("training"):
+            self._sums = {name: (total, count) for name, (total, count) in training["loss_sums"].items()}
+            updater.memory_limit = training["memory_limit"]
+            if training["loss_scale"]:
+                updater.scaler.load_state_dict(training["loss_scale"])
+
+    def optimiser_tensors(self, stored: Stored) -> dict[str, Tensor]:
+        """Empty if they are another optimiser's. A custom one's go by groups, which the rates form."""
+        if "training" not in stored.header:
+            return {}
+        earlier, now = saved_settings(stored), recorded(self.settings)
+        deciding = ("custom.optimiser", *["train.layer_rates"] * bool(self.settings.custom.optimiser))
+        same = all(earlier[key] == now[key] for key in deciding)
+        return {
+            name: each for name, each in stored.tensors.items() if same and name.startswith(OF_OPTIMISERS)
+        }
 
 
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
     """A setting that is newer than the checkpoint has the default under which runs behave as before."""
-    return locked(Settings()) | checkpoint.header["training"]["settings"]
+    return recorded(Settings()) | checkpoint.header["training"]["settings"]
 
 
 def saved_files(checkpoint: Stored) -> dict[str, str]:
-    return json.loads(zlib.decompress(checkpoint.tensors["files"].numpy().tobytes()))
+    return json.loads(zlib.decompress(as_bytes(checkpoint.tensors["files"])))

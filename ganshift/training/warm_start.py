@@ -1,39 +1,123 @@
-"""Starting a run from another model's weights."""
+"""Beginning a run from stored weights: all or some networks, with or without the optimisers and the step."""
 
-from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
 
 from ganshift.misc.console import log, shown
-from ganshift.misc.errors import UserError
-from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.tensor_file import DamagedFile
+from ganshift.misc.errors import UserError, listing
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import HeadLinear
-from ganshift.models.learner import Learner
-from ganshift.models.model_file import Model, load_model
+from ganshift.models.model_file import Model
+from ganshift.models.networks import PART_OF, TranslatorNetworks
+from ganshift.training.state import TrainState
 
 
-def load_start(path: Path) -> Model:
-    """Of a run folder, the newest checkpoint: it is the same model, and has a discriminator too."""
-    saved = RunPaths(path).saved_checkpoints() if path.is_dir() else []
-    with suppress(DamagedFile):
-        if saved:
-            return load_model(saved[0])
-    return load_model(path)
+@dataclass
+class Differences:
+    """Between the stored tensors and the run's, by name."""
+
+    missing: list[str] = field(default_factory=list)
+    reshaped: dict[str, str] = field(default_factory=dict)
+    unused: list[str] = field(default_factory=list)
+    heads: list[str] = field(default_factory=list)
+
+    def lines(self) -> str:
+        kinds = {
+            "not in it, so new": self.missing + [f"the heads of {name}" for name in self.heads],
+            "of another shape, so new": [f"{name} {shapes}" for name, shapes in self.reshaped.items()],
+            "in it, but not used": self.unused,
+        }
+        return "".join(f"\n  {kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
 
 
-def inherited_settings(model: Model) -> dict[str, Any]:
-    """Defaults under which the most weights fit."""
-    shape = model.networks.shape
-    of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend"}
-    sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
-    return {"data.image_size": shape.image_size, **sizes}
+def warm_start(state: TrainState, model: Model) -> None:
+    learner, restore = state.learner, state.settings.restore
+    reset, present = restore.reset or (), dict(learner.networks.named_children())
+    chosen: Collection[str] = restore.networks or present
+    if strangers := [name for name in chosen if name not in present]:
+        raise UserError(f"This run has no {strangers[0]} to restore. It has: {listing(list(present))}.")
+    model.require_code([name for name in chosen if name not in learner.networks.shape.custom])
+    _require_fitting_parts(learner.networks.shape, state.settings.train.parts, chosen, model)
+
+    goes_on = len(reset) < 2  # else the averaged weights are the better start
+    differences = _copy_weights(model, learner.networks, chosen, "raw." if goes_on else "")
+    if restore.strict and differences.lines():
+        raise UserError(
+            f"{shown(model.path)} does not fit this run:{differences.lines()}\n"
+            "Pass --no_strict to take what fits, or choose networks with --restore_only."
+        )
+    learner.restart_average()
+    if goes_on:
+        _copy_weights(model, learner.average, chosen, "")
+    if "optimisers" not in reset:
+        _copy_optimisers(model, state, chosen, differences)
+    if "step" not in reset:
+        state.take_progress(model.stored)
+    state.started_from = model.identity
+    log.info(f"Starting from {shown(model.path)}.{differences.lines()}")
+    if new := [*(name for name in present if name not in chosen), *(f"the {each}" for each in reset)]:
+        log.info(f"  reset: {listing(new)}")
 
 
-def require_fitting_parts(shape: Architecture, learning: Collection[str], model: Model) -> None:
-    """A part that will not learn must mean what it meant."""
+@torch.no_grad()
+def _copy_weights(
+    model: Model, networks: TranslatorNetworks, chosen: Collection[str], prefix: str
+) -> Differences:
+    """Those under `prefix` where there are two kinds. Heads are matched by name, not by position."""
+    tensors = model.stored.tensors
+    old_heads, new_heads = model.shape.groups.heads, networks.shape.groups.heads
+    if model.nameless and len(old_heads) == len(new_heads):  # both sort their folders by name
+        old_heads = new_heads
+    pairs = [(new, old_heads.index(name)) for new, name in enumerate(new_heads) if name in old_heads]
+    own = {name: each for name, each in networks.state_dict().items() if _network(name) in chosen}
+    stored = {name.removeprefix("raw."): None for name in tensors}
+    found = Differences(heads=[name for name in new_heads if name not in old_heads])
+    for name, new in own.items():
+        old = next((tensors[key] for key in (prefix + name, name, f"raw.{name}") if key in tensors), None)
+        per_head = _is_per_head(networks, name)
+        if old is None:
+            found.missing.append(name)
+        elif old.shape[per_head:] != new.shape[per_head:]:
+            found.reshaped[name] = f"{list(old.shape)} → {list(new.shape)}"
+        elif per_head:
+            for new_head, old_head in pairs:
+                new[new_head].copy_(old[old_head])
+        else:
+            new.copy_(old)
+    found.missing = _in_short(found.missing, own)
+    found.unused = [name for name in stored if _network(name) in chosen and name not in own]
+    found.unused += [f"the heads of {name}" for name in old_heads if name not in new_heads]
+    return found
+
+
+def _copy_optimisers(
+    model: Model, state: TrainState, chosen: Collection[str], differences: Differences
+) -> None:
+    """Of the networks that came whole."""
+    usable = state.optimiser_tensors(model.stored)
+    if not usable:
+        raise UserError(
+            f"{shown(model.path)} holds no state of this run's optimiser. Add optimisers to --reset, "
+            "or restore from a checkpoint."
+        )
+    broken = set(map(_network, (*differences.missing, *differences.reshaped, *differences.unused)))
+    if model.shape.groups != state.learner.networks.shape.groups:
+        broken |= {"mapping", "style_encoder", "discriminator"}
+    whole = set(chosen) - broken
+    state.learner.updater.optimisers.load(
+        {name: each for name, each in usable.items() if name.split(".")[1] in whole}
+    )
+    if partial := [name for name in chosen if name in broken]:
+        log.info(f"These networks differ, so their optimisers start anew: {listing(partial)}.")
+
+
+def _require_fitting_parts(
+    shape: Architecture, learning: Collection[str], chosen: Collection[str], model: Model
+) -> None:
+    """A part that will not learn must come whole, and mean what it meant."""
 
     def meaning(of: Architecture, part: str) -> tuple[object, ...]:
         editor = (of.groups, of.model.model_dump(exclude={"parts"})) if part == "editor" else ()
@@ -41,38 +125,24 @@ def require_fitting_parts(shape: Architecture, learning: Collection[str], model:
         return part in of.model.parts, of.classes.names, sizes, editor
 
     for part in sorted(set(shape.model.parts) - set(learning)):
-        if meaning(shape, part) != meaning(model.networks.shape, part):
+        if any(of == part and name not in chosen for name, of in PART_OF.items()):
+            raise UserError(f"The {part} would be neither restored nor trained. Add it to --parts.")
+        if meaning(shape, part) != meaning(model.shape, part):
             raise UserError(
                 f"The {part} of {shown(model.path)} was made for other classes, groups or sizes than this "
                 f"run's. Add {part} to --parts, so that it learns too."
             )
 
 
-def warm_start(learner: Learner, model: Model) -> None:
-    """Loads what fits, and lists the rest. Heads are matched by name, not by position."""
-    networks, stored = learner.networks, model.stored.tensors
-    old_heads, new_heads = model.networks.shape.groups.heads, networks.shape.groups.heads
-    if model.nameless and len(old_heads) == len(new_heads):  # both sort their folders by name
-        old_heads = new_heads
-    pairs = [(new, old_heads.index(name)) for new, name in enumerate(new_heads) if name in old_heads]
-    left = []
-    for name, parameter in networks.named_parameters():
-        old, new = stored.get(name, stored.get(f"raw.{name}")), parameter.detach()
-        per_head = isinstance(networks.get_submodule(name.rpartition(".")[0]), HeadLinear)
-        if old is None or old.shape[per_head:] != new.shape[per_head:]:
-            left.append(name)
-        elif per_head:
-            for new_head, old_head in pairs:
-                new[new_head].copy_(old[old_head])
-        else:
-            new.copy_(old)
-    learner.restart_average()
+def _network(tensor: str) -> str:
+    return tensor.partition(".")[0]
 
-    for network, module in networks.named_children():  # a network that is all new is named once
-        names = [f"{network}.{name}" for name, _ in module.named_parameters()]
-        if set(names) <= set(left):
-            left = [network, *(name for name in left if name not in names)]
-    left += [f"the heads of {name}" for name in new_heads if name not in old_heads]
-    log.info(f"Starting from {shown(model.path)}.")
-    if left:
-        log.info(f"Not in it, or of another shape, and so started anew: {', '.join(left)}")
+
+def _is_per_head(networks: nn.Module, tensor: str) -> bool:
+    return isinstance(networks.get_submodule(tensor.rpartition(".")[0]), HeadLinear)
+
+
+def _in_short(names: list[str], every: Iterable[str]) -> list[str]:
+    """A network that stands there whole is named once."""
+    partly = {_network(name) for name in set(every) - set(names)}
+    return list(dict.fromkeys(name if _network(name) in partly else _network(name) for name in names))

@@ -8,10 +8,9 @@ from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder
-from ganshift.misc.tensor_file import write_tensor_file
 from ganshift.models.translator import Translator
-from ganshift.training.saving import require_finite
-from ganshift.training.start import Run
+from ganshift.training.run import Run
+from ganshift.training.saving import require_finite, write_best
 from ganshift.training.state import Best
 
 QUICK = Protocol(styles=3, sources=50, reals=500, seed=0, most_pairs=6)
@@ -28,8 +27,9 @@ class Watcher:
         """Every worker takes part."""
         run = self._run
         require_finite(run)
+        sources = QUICK.within(run.settings.eval).most_sources(run.loader.shape.image_size)
         of_masks = mask_scores(
-            run.state.learner.average, run.loader.dataset, QUICK.sources, self._hardware, run.group
+            run.state.learner.average, run.loader.dataset, sources, self._hardware, run.group
         )
         scores = {f"eval/{name}": value for name, value in of_masks.items()}
         if self._scorer:
@@ -46,7 +46,9 @@ class Watcher:
         )
         judge = make_judge(state.classifier, settings, run.hardware.device)
         dataset = run.loader.dataset.of_masks() if of_masks else run.loader.dataset
-        return Scorer(dataset, judge, QUICK, cache_folder(settings.run.cache_dir), run.group)
+        return Scorer(
+            dataset, judge, QUICK.within(settings.eval), cache_folder(settings.run.cache_dir), run.group
+        )
 
     def _score_editor(self, scorer: Scorer) -> dict[str, float]:
         run = self._run
@@ -85,4 +87,4 @@ class Watcher:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)
         else:
             run.state.best = Best(run.state.step, cost, measure)
-            run.group.from_leader(lambda: write_tensor_file(run.folder.best, "model", run.state.as_model()))
+            run.group.from_leader(lambda: write_best(run))

@@ -1,0 +1,100 @@
+"""The user's own classes and functions, which a settings file names by import path.
+
+A part is a mapping with `_target_` and the arguments. Only settings ever reach `find`: what a model
+file or a checkpoint records of a part is compared and shown, and nothing more.
+"""
+
+import functools
+import importlib.machinery
+import inspect
+import pkgutil
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ganshift.misc.errors import GanshiftError, UserError
+
+TARGET, FOLDER, WEIGHT = "_target_", "_folder_", "_weight_"
+RESERVED = (TARGET, FOLDER, WEIGHT, "_partial_")  # Hydra's `_partial_` is accepted, and never needed
+LIBRARIES = ("<", str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib")))
+
+Part = Mapping[str, Any]
+
+
+def arguments(part: Part) -> dict[str, Any]:
+    return {name: value for name, value in part.items() if name not in RESERVED}
+
+
+def placeless(value: Any) -> Any:
+    """Without the folders that code lies in, which may differ between machines."""
+    if isinstance(value, Mapping):
+        return {name: placeless(each) for name, each in value.items() if name != FOLDER}
+    return list(map(placeless, value)) if isinstance(value, list | tuple) else value
+
+
+def find(part: Part) -> Callable[..., Any]:
+    target, folder = part[TARGET], part.get(FOLDER)
+    if folder:
+        search_in(folder)
+        _require_free_name(target.replace(":", ".").partition(".")[0], folder)
+    with blaming(f"Cannot import {target}", "Put its module beside the settings file, or install it."):
+        found = pkgutil.resolve_name(target)
+    if not callable(found):
+        raise UserError(f"{TARGET} must name a class or a function, and {target} is neither.")
+    return found
+
+
+def build(part: Part, *given: Any, **offered: Any) -> Any:
+    """Calls the part with `given`, its own arguments, and those of `offered` that it has parameters for."""
+    maker = find(part)
+    with blaming(f"Cannot make {part[TARGET]}", "Check its arguments in the settings file."):
+        return maker(*given, **{name: offered[name] for name in named_by(maker, offered)} | arguments(part))
+
+
+def as_function(part: Part, **offered: Any) -> Callable[..., Any]:
+    """An instance of a class; or a function, with its arguments filled in."""
+    found = find(part)
+    return build(part, **offered) if inspect.isclass(found) else functools.partial(found, **arguments(part))
+
+
+def named_by(function: Callable[..., Any], names: Iterable[str]) -> list[str]:
+    """Those of `names` that `function` has a parameter for."""
+    called = function if inspect.isclass(function) else getattr(function, "forward", function)
+    try:
+        parameters = inspect.signature(called).parameters
+    except ValueError:  # some built-in functions have no signature
+        return []
+    bound = getattr(function, "keywords", {})
+    return [name for name in names if name in parameters and name not in bound]
+
+
+@contextmanager
+def blaming(what: str, remedy: str) -> Iterator[None]:
+    """Turns a failure in the user's code into a message that says where it was."""
+    try:
+        yield
+    except GanshiftError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [each for each in frames if not each.filename.startswith(LIBRARIES)]
+        place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise UserError(f"{what}: {type(error).__name__}: {error}{place}. {remedy}") from error
+
+
+def search_in(folder: str) -> None:
+    """As Python does in the folder of a script."""
+    importlib.invalidate_caches()
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+
+
+def _require_free_name(module: str, folder: str) -> None:
+    own = importlib.machinery.PathFinder.find_spec(module, [folder])
+    loaded = getattr(sys.modules.get(module), "__file__", None)
+    if own and own.origin and loaded and Path(loaded).resolve() != Path(own.origin).resolve():
+        raise UserError(f"{own.origin} has the name of another module that is in use. Rename it.")

@@ -1,0 +1,42 @@
+"""The user's own losses, metrics and transforms, ready to call on a device."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ganshift.misc.errors import UserError
+from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, named_by
+
+
+class OwnFunction:
+    def __init__(self, part: Part, device: torch.device, dtype: torch.dtype) -> None:
+        self.weight: float = part.get(WEIGHT, 1)
+        self._target, self._function = part[TARGET], as_function(part)
+        if isinstance(self._function, nn.Module):
+            self._function.to(device, dtype).requires_grad_(False)
+
+    def __call__(self, *images: Tensor, **offered: Any) -> Any:
+        """Of `offered`, it gets what it has parameters for."""
+        wanted = named_by(self._function, offered)
+        return self._function(
+            *(each.contiguous() for each in images), **{name: offered[name] for name in wanted}
+        )
+
+    def per_sample(self, *images: Tensor, **offered: Any) -> Tensor:
+        """It may give one mean for the batch, or any numbers for each sample."""
+        result, first = self(*images, **offered), images[0]
+        if isinstance(result, int | float):
+            result = first.new_tensor(result)
+        if not isinstance(result, Tensor) or result.shape[:1] not in ((), (len(first),)):
+            raise UserError(f"{self._target} must give a tensor: one number, or numbers for each sample.")
+        return result.reshape(len(first), -1).mean(1) if result.ndim else result.expand(len(first))
+
+
+def own_functions(
+    parts: Mapping[str, Part], taken: Collection[str], device: torch.device, dtype: torch.dtype
+) -> dict[str, OwnFunction]:
+    if clashes := sorted(parts.keys() & set(taken)):
+        raise UserError(f"ganshift already records something as '{clashes[0]}'. Give your part another name.")
+    return {name: OwnFunction(part, device, dtype) for name, part in parts.items()}

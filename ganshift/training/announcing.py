@@ -1,0 +1,65 @@
+"""What a run says of itself when it starts and when it ends."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ganshift.config import as_yaml
+from ganshift.data_loader import Loader
+from ganshift.inspection import show_networks
+from ganshift.misc import provenance
+from ganshift.misc.console import log, shown, suggest
+from ganshift.misc.sizes import spell
+from ganshift.training.run import Run
+
+
+def announce_start(run: Run) -> None:
+    group, step, folder = run.group, run.state.step, shown(run.folder.path)
+    log.debug(f"Settings:\n{as_yaml(run.settings)}")
+    log.debug(f"Versions: {provenance.versions()}")
+    here = provenance.commit_of(Path.cwd()) or "none"
+    log.debug(f"Git commit: {provenance.own_commit()} of ganshift, {here} of the current folder")
+    workers = f", worker {group.rank} of {group.size} through {group.backend}" if group.size > 1 else ""
+    for line in describe_plan(run.loader, run.hardware.describe() + workers):
+        log.info(line)
+    log.info(f"Run:      {folder}" + (f", resumed at step {step}" if step else ""))
+    if run.settings.run.dated:
+        log.info("          To go on with it later, name that folder with --run_dir.")
+    show_networks(run.state.learner.networks, run.settings.inspect)
+
+
+def describe_plan(loader: Loader, device: str) -> Iterator[str]:
+    settings = loader.settings
+    data, train, model, epoch = settings.data, settings.train, settings.model, settings.run.steps_per_epoch
+    yield f"Data:     {data.name}, {loader.dataset.describe()}"
+    yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
+    yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
+    if model.parts != ("editor",) or model.edits_masks:
+        yield f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes"
+    if own := [kind for kind, part in settings.custom if part]:
+        yield f"Your own: {', '.join(own)}"
+    length = f"{train.steps} steps" + (f" ({train.steps / epoch:.3g} epochs of {epoch})" if epoch else "")
+    yield f"Training: {train.recipe}, {length}, batch {train.batch_size}, lr {train.lr:g}"
+    yield f"Device:   {device}"
+
+
+def announce_end(run: Run, *, trained: bool) -> None:
+    folder, state = run.folder, run.state
+    if state.finished:
+        why = (
+            "A larger --steps extends it."
+            if state.step >= run.settings.train.steps
+            else "It no longer improves; a larger --patience goes on."
+        )
+        log.info(f"{'Finished' if trained else 'Already finished'} at step {state.step}. {why}")
+    else:
+        where = f", and with --run_dir {shown(folder.path)}" if run.settings.run.dated else ""
+        log.info(
+            f"Stopped at step {state.step} and saved. To go on, repeat the command with no stop limit{where}."
+        )
+    log.info(f"Model:    {shown(folder.model)}")
+    if state.best:
+        log.info(f"Best:     {shown(folder.best)}, from step {state.best.step}")
+    log.info(f"Samples:  {shown(folder.samples)}")
+    code = ("--config", folder.lock) if state.learner.average.shape.custom_to_translate else ()
+    command = suggest("--mode", "test", "--pretrained_model", folder.path, *code)
+    log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")

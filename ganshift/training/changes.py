@@ -1,0 +1,91 @@
+"""How a command differs from the run that it would go on with, and whether it may."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ganshift.config import Settings
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.own_code import TARGET
+from ganshift.misc.tensor_file import Stored
+from ganshift.models.model_file import described_by
+from ganshift.pretrained import chosen_state
+from ganshift.training.plan import PLACES, recorded
+from ganshift.training.state import TrainState, saved_files, saved_settings
+
+
+def require_code(earlier: Mapping[str, Any], asked: Settings) -> None:
+    """A checkpoint names the user's parts, but only a settings file can bring them back."""
+    now = recorded(asked)
+    lacking = [
+        f"{key} ({listing([part[TARGET] for part in ([value] if TARGET in value else value.values())])})"
+        for key, value in earlier.items()
+        if key.startswith("custom.") and value and not now[key]
+    ]
+    if lacking and not asked.run.allow_changes:
+        raise UserError(
+            f"The run in {asked.run_dir} uses code of its own: {', '.join(lacking)}. A checkpoint imports "
+            "nothing, so pass the --config that names it, or --allow_changes to go on without it."
+        )
+
+
+def check_resume(checkpoint: Stored, state: TrainState) -> None:
+    settings, shape, earlier = state.settings, state.learner.networks.shape, saved_settings(checkpoint)
+    changes = changed_settings(earlier, settings) + changed_files(saved_files(checkpoint), state.files)
+    origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
+    if origin and str(origin) != earlier_origin:
+        start = chosen_state(origin, settings.restore, to_train=True)
+        if start.identity != checkpoint.header["training"]["started_from"]:
+            changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
+    _, saved = described_by(checkpoint.header)
+    if saved.groups != shape.groups:
+        changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(shape.groups.names)}")
+    fits = replace(saved, classes=shape.classes) == shape and saved.classes.names == shape.classes.names
+    _accept(changes, settings, fits and _has_the_same_tensors(checkpoint, state))
+
+
+def changed_settings(earlier: Mapping[str, Any], settings: Settings) -> list[str]:
+    now = recorded(settings)
+    extended = ("train.steps",) if now["train.steps"] > earlier["train.steps"] else ()
+    return [
+        f"{key}: {value} → {now[key]}" + " (it serves only a new run)" * key.startswith("restore.")
+        for key, value in earlier.items()
+        if key not in (*PLACES, *extended) and value != now[key]
+    ]
+
+
+def changed_files(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Both map a training file's relative path to a digest of its bytes."""
+    kinds = {
+        "added": now.keys() - earlier.keys(),
+        "removed": earlier.keys() - now.keys(),
+        "changed": {path for path in now.keys() & earlier.keys() if now[path] != earlier[path]},
+    }
+    return [f"training files {kind}: {listing(sorted(paths))}" for kind, paths in kinds.items() if paths]
+
+
+def _has_the_same_tensors(checkpoint: Stored, state: TrainState) -> bool:
+    """Settings do not show what the code of the user's networks makes."""
+    saved = {name: each.shape for name, each in checkpoint.tensors.items() if name.startswith("raw.")}
+    return saved == {
+        name: each.shape for name, each in state.learner.networks.state_dict(prefix="raw.").items()
+    }
+
+
+def _accept(changes: list[str], settings: Settings, fits: bool) -> None:
+    """`fits` says whether the saved networks have the shape that the new settings need."""
+    lines = "".join(f"\n  {change}" for change in changes or ["the code of a custom network"] * (not fits))
+    ways_out = "--restart to move the old run aside and start anew, or choose another --run_dir."
+    if not fits:
+        raise UserError(
+            f"The networks in {settings.run_dir} do not fit this command:{lines}\n"
+            f"--allow_changes cannot reshape them, but --no_strict takes what fits. Or pass {ways_out}"
+        )
+    if changes and not settings.run.allow_changes:
+        raise UserError(
+            f"This command differs from the run in {settings.run_dir}:{lines}\n"
+            f"Pass --allow_changes to go on with the changes, or {ways_out}"
+        )
+    if changes:
+        log.warning(f"Going on with these changes:{lines}")
