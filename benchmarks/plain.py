@@ -79,14 +79,19 @@ class Generator(nn.Module):
             resize = level < shape.model.downsamples
             self.encoder.append(PlainBlock(outer, inner, pool=resize, norm=True))
             self.decoder.insert(0, StyledBlock(inner, outer, shape.style_dim, upsample=resize))
-        self.last_norm = nn.InstanceNorm2d(widths[0], affine=True)
+        self.styled_end = shape.model.styled_end
+        self.last_norm = (
+            AdaIN(widths[0], shape.style_dim)
+            if self.styled_end
+            else nn.InstanceNorm2d(widths[0], affine=True)
+        )
         self.to_image = nn.Conv2d(widths[0], shape.channels, 1)
 
     def forward(self, image: Tensor, style: Tensor) -> Tensor:
         x = self.encoder(self.stem(image))
         for block in self.decoder:
             x = block(x, style)
-        return self.to_image(act(self.last_norm(x)))
+        return self.to_image(act(self.last_norm(x, style) if self.styled_end else self.last_norm(x)))
 
 
 class Heads(nn.Module):

@@ -1,28 +1,28 @@
 """With 100 images in each domain: what augmenting the discriminator's images gains.
 
-The flowers are used where FLOWERS names their folder. A curve that is in the work folder is kept.
+Photo sets are used where their variables are set. A curve that is in the work folder is kept.
 """
 
 import json
-import os
 from typing import Any
 
 import torch
 
 from benchmarks.race import Referee
-from benchmarks.setup import WORK, loader_for, ours, table
+from benchmarks.setup import WORK, loader_for, table
+from benchmarks.time_to_quality import data_sets
+from ganshift.datasets.defaults import SCARCE_AUGMENT
+from ganshift.metrics.overfit import overfit_share
+from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
+from ganshift.models.learner import Learner
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 
-STEPS = {"shoes": (700, 1400, 2100), "flowers": (1000, 2000, 3000)}
-CHANCES = (0.0, 0.6)
+STEPS = {"shoes": (700, 1400, 2100), "flowers": (2000, 4000, 6000), "gender": (2000, 4000, 6000, 8000)}
+WIDEST = {"shoes": 32, "flowers": 32, "gender": 128}  # wider layers memorise sooner
+CHANCES = (0.0, SCARCE_AUGMENT)
 IMAGES = 100
-
-
-def data_sets() -> dict[str, list[str]]:
-    flowers = os.environ.get("FLOWERS")
-    return {"shoes": []} | ({"flowers": ["--dataset", flowers, "--image_size", "32"]} if flowers else {})
 
 
 def margin(networks: TranslatorNetworks, referee: Referee) -> float:
@@ -41,14 +41,16 @@ def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
     data = data_sets()[name]
     referee = Referee(loader_for(data, hardware), hardware)
     percent = 100 * IMAGES * referee.loader.shape.heads / len(referee.loader.dataset.train)
-    contender = ours([*data, "--DATASET_SAMPLED", str(percent), "--set", f"train.augment={chance}"], hardware)
-    steps, samples = range(1, STEPS[name][-1] + 1), range(contender.loader.settings.train.batch_size)
-    average, points = contender.weights["averaged"], {}
-    assert isinstance(average, TranslatorNetworks)
-    for step, batch in zip(steps, contender.loader.batches(steps, samples), strict=True):
-        contender.step(batch, step)
+    chosen = ["--set", f"train.augment={chance}", f"model.max_width={WIDEST[name]}"]
+    loader = loader_for([*data, "--DATASET_SAMPLED", str(percent), *chosen], hardware)
+    learner, points = Learner(loader.shape, loader.settings, hardware, Alone()), {}
+    steps, samples = range(1, STEPS[name][-1] + 1), range(loader.settings.train.batch_size)
+    for step, batch in zip(steps, loader.batches(steps, samples), strict=True):
+        learner.step(batch, step)
         if step in STEPS[name]:
-            points[str(step)] = referee.score(average) | {"margin": margin(average, referee)}
+            overfit = overfit_share(learner.networks, loader.dataset, Translator(learner.average, hardware))
+            leak = {"margin": margin(learner.average, referee)} if name == "shoes" else {}
+            points[str(step)] = referee.score(learner.average) | {"overfit": overfit, **leak}
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(points))
     return points
@@ -61,15 +63,15 @@ def measure(device: torch.device) -> dict[str, Any]:
 
 
 def report(results: dict[str, Any]) -> str:
-    rows = [
-        (
-            name,
-            chance,
-            ", ".join(points),
-            ", ".join(f"{point['frechet']:.1f}" for point in points.values()),
-            f"{[*points.values()][-1]['margin']:.1f}" if name == "shoes" else "-",
-        )
-        for name, curves in results.items()
-        for chance, points in curves.items()
-    ]
-    return table(("data", "`train.augment`", "steps", "Fréchet distance", "top row, of 255"), rows)
+    rows = []
+    for name, curves in results.items():
+        for chance, points in curves.items():
+            last = [*points.values()][-1]
+            distances = ", ".join(f"{point['frechet']:.1f}" for point in points.values())
+            scores = f"{last['accuracy']:.0%}", f"{last['content_ratio']:.2f}", f"{last['overfit']:.2f}"
+            top_row = f"{last['margin']:.1f}" if "margin" in last else "-"
+            rows.append(
+                (f"{name}, {WIDEST[name]} wide", chance, ", ".join(points), distances, *scores, top_row)
+            )
+    ends = ("accuracy", "`content_ratio`", "`overfit`", "top row, of 255")
+    return table(("data", "`train.augment`", "steps", "Fréchet distance", *ends), rows)

@@ -25,7 +25,7 @@ MARKS = {
     "tuned": tuple(range(60, 541, 60)),
     "ganshift": (15, 30, 45, 60, 75, 90, 120, 150, 180),
 }
-SEEDS = (0, 1, 2)
+SEEDS = (3, 4, 5)  # the defaults were chosen on others
 TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 

@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 2
+LOCK_VERSION = 3
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -119,6 +119,8 @@ class ModelSettings(Section):
     """The editor works on semantic masks, not on photos."""
     blend: bool = False
     """The generator starts from its source, and changes only where it chooses to. Default: by data."""
+    styled_end: bool = False
+    """The style sets the generator's last norm too, and with it the colours. Default: by recipe and data."""
     modulated: bool = False
     """Styles modulate the convolutions, in place of AdaIN."""
     split_style: bool = False
@@ -165,7 +167,7 @@ class TrainSettings(Section):
     ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees."""
+    """How often each augmentation hits what the discriminator sees. Default: 0.6 on scarce data, else 0."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
@@ -183,6 +185,8 @@ class LossSettings(Section):
     """The weight of finding the style again in the output. Default: by recipe."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe."""
+    cycle_every: Count = 1
+    """That loss counts on every n-th step, at n times the weight. Default: by recipe and data."""
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe."""
     content_slack: Weight = 0.0

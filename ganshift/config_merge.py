@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from ganshift.config import Settings, nest
-from ganshift.custom_merge import CustomParts
+from ganshift.config_custom import CustomParts
+from ganshift.config_files import PACKAGED, read_settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
@@ -17,7 +18,6 @@ from ganshift.misc.lengths import in_steps, is_in_epochs
 from ganshift.misc.options import TRAINING_MODES, Command
 from ganshift.misc.own_code import TARGET
 from ganshift.misc.yaml_file import parse_yaml
-from ganshift.settings_files import PACKAGED, read_settings
 
 KEYS = list(Settings().flat())
 ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known

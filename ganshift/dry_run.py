@@ -14,12 +14,12 @@ from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.defaults import data_defaults
 from ganshift.datasets.own_dataset import with_own_data
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
-from ganshift.inspection import count_weights, show_networks
 from ganshift.misc.console import log
 from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.sizes import spell
+from ganshift.models.inspection import count_weights, show_networks
 from ganshift.models.learner import Learner
 from ganshift.training import plan
 from ganshift.training.announcing import describe_plan

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ganshift.config import RestoreSettings, Settings
 from ganshift.datasets.dataset import domains_of
-from ganshift.inspection import show_networks
 from ganshift.misc.console import log, shown
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths, step_of
 from ganshift.misc.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
+from ganshift.models.inspection import show_networks
 from ganshift.models.model_file import Model, load_model
 from ganshift.models.networks import PART_OF
 

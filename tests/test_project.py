@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 from benchmarks import __main__ as benchmarks_page
+from ganshift.config import SECTIONS, Settings
 from ganshift.datasets.portraits import write_portraits
 from scripts import settings_page
 from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
 
+PAGES = (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"))
 # A module may import from its own entry and from the lines below it.
 LAYERS = (
     ("__main__",),
@@ -22,15 +24,23 @@ LAYERS = (
     ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
     ("training", "applying"),
     ("data_loader", "metrics", "showcase", "loggers", "config_merge", "pretrained"),
-    ("datasets", "models", "inspection", "settings_files", "custom_merge"),
+    ("datasets", "models", "config_files", "config_custom"),
     ("base",),
 )
 
 
 def layer_of(module):
     name = (*module.split("."), "")[1]
-    name = "base" if name in ("config", "misc", "__init__", "") else name
+    name = "base" if name in ("config", "misc", "__init__", "__version__") else name
     return next((depth, name) for depth, names in enumerate(LAYERS) if name in names)
+
+
+def imported_by(node):
+    names = [each.name for each in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+    if isinstance(node, ast.ImportFrom):
+        assert not node.level, "imports are absolute"
+        names = [f"{node.module}.{name}" for name in names]
+    return [name for name in names if name.startswith("ganshift.")]
 
 
 def test_imports_point_one_way():
@@ -38,9 +48,9 @@ def test_imports_point_one_way():
         own = layer_of(".".join(path.relative_to(CHECKOUT).with_suffix("").parts))
         for node in ast.walk(ast.parse(path.read_text())):
             is_api = path.name == "__init__.py"  # `ganshift.load` imports it when it is called
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("ganshift") and not is_api:
-                theirs = layer_of(node.module)
-                assert theirs == own or theirs[0] > own[0], f"{path} imports {node.module}"
+            for module in () if is_api else imported_by(node):
+                theirs = layer_of(module)
+                assert theirs == own or theirs[0] > own[0], f"{path} imports {module}"
 
 
 @pytest.mark.parametrize(
@@ -52,7 +62,10 @@ def test_a_stored_run_opens_whole(cli, stored):
     draw_photos(run / "photos")
     write_portraits(run / "portraits", 24)
     (result,) = set(run.glob("*.png")) - {run / "input.png"}
-    cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out")
+    lock = (
+        ["--config", run / "config-lock.yaml"] if "_target_" in (run / "config-lock.yaml").read_text() else []
+    )
+    cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out", *lock)
     assert abs(pixels(f"out/{result.stem}/input.png") - pixels(result)).max() <= 1
     words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
     result = cli(*words, "--allow_changes")  # PNG bytes vary with Pillow's version
@@ -73,9 +86,25 @@ def test_the_settings_page_is_current():
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name}: {file}"
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles], (
+                page.name
+            )
+
+
+def test_the_docs_name_only_settings_that_exist():
+    named = {
+        key
+        for page in PAGES
+        for key in re.findall(rf"`((?:{'|'.join(SECTIONS)})\.\w+)[`=]", page.read_text())
+    }
+    files_and_calls = {key for key in named if key.endswith((".py", ".txt", ".safetensors", ".groups"))}
+    assert len(named) > 20
+    assert named - files_and_calls <= Settings().flat().keys()
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

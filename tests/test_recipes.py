@@ -72,24 +72,29 @@ def plain_fast_step(plain, batch, step):
 
     loss = F.softplus(-discriminator(fake, t)).mean() + classify(fake, t)
     loss = loss + weight.style * (encoder(fake, t) - style).abs().mean()
-    loss = loss + weight.cycle * (generator(fake, encoder(x, y)) - x).abs().mean()
+    if step % weight.cycle_every == 1:
+        loss = loss + weight.cycle_every * weight.cycle * (generator(fake, encoder(x, y)) - x).abs().mean()
     loss = loss + weight.content * (fake - x).abs().mean()
     fading = 1 - (step - 1) / weight.diversity_steps
     loss = loss - weight.diversity * fading * (fake - generator(x, other).detach()).abs().mean()
     plain.descend(loss, ["generator", "mapping", "style_encoder"])
 
 
-def test_fast_is_its_plain_description():
+@pytest.mark.parametrize("styled_end", [False, True])
+def test_fast_is_its_plain_description(styled_end):
     weights = {
         "r1_every": 3,
         "r1": 0.5,
         "classify": 0.3,
         "cycle": 2,
+        "cycle_every": 2,
         "content": 1.5,
         "style": 0.7,
         "diversity_steps": 10,
     }
-    shape, learner, plain = pair({f"loss.{key}": value for key, value in weights.items()})
+    shape, learner, plain = pair(
+        {"model.styled_end": styled_end} | {f"loss.{key}": value for key, value in weights.items()}
+    )
     for step in range(1, 6):
         batch = random_batch(shape, step)
         assert ("d/r1" in learner.step(batch, step)) == (step in (1, 4))

@@ -11,6 +11,7 @@ model:
   downsamples: 4
   bottlenecks: 2
   mapping_width: 512
+  styled_end: false
 train:
   steps: 100000
   batch_size: 8
@@ -22,6 +23,7 @@ loss:
   r1: 1
   style: 1
   cycle: 1
+  cycle_every: 1
   content: 0
   diversity: 2
   diversity_steps: 100000

@@ -15,19 +15,23 @@ from ganshift.misc.sizes import Size, nominal_size
 
 # The settings' own defaults are the published ones, which `stargan2` keeps.
 FAST = {
+    "model.styled_end": True,
     "train.layer_rates": True,
     "train.beta1": 0.5,
     "train.ema_ramp": 0.1,
     "loss.style": 0.1,
     "loss.cycle": 1.5,
+    "loss.cycle_every": 2,
     "loss.content": 4,
-    "loss.diversity": 3,
-    "loss.classify": 0.5,
+    "loss.diversity": 2.5,
+    "loss.classify": 0.4,
 }
 # An attribute's edit is small and local, unlike a change of domain.
 ATTRIBUTES = {
     "model.blend": True,
+    "model.styled_end": False,
     "loss.cycle": 3,
+    "loss.cycle_every": 1,
     "loss.content": 2,
     "loss.content_slack": 0,
     "loss.diversity": 1,
@@ -38,7 +42,14 @@ PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
 BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
 USUAL_SLACK, COMPARED = 0.6, 16
-BY_RECIPE = (*FAST, "loss.content_slack", "train.lr", "train.f_lr")
+SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.6  # images for each domain, on average
+BY_RECIPE = (
+    *FAST.keys() - {"model.styled_end"},
+    "loss.content_slack",
+    "train.augment",
+    "train.lr",
+    "train.f_lr",
+)
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 
@@ -116,6 +127,8 @@ def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
         settings = settings.replace({"train.schedule_steps": train.steps})
     if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
         settings = settings.fill({"loss.content_slack": _slack(dataset)})
+    if train.recipe == "fast" and len(dataset.train) < SCARCE_BELOW * max(dataset.groups.sizes, default=0):
+        settings = settings.fill({"train.augment": SCARCE_AUGMENT})
     period = 500 if train.steps <= 20_000 else 2000
     return settings.fill(
         {"data.channels": 1 if dataset.train.grey else 3, "eval.every": period, "log.sample_every": period}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations, permutations
 from pathlib import Path
 from statistics import fmean
@@ -79,7 +80,7 @@ class Scorer:
                 for kind in kinds:
                     by_pair[kind] |= self._score_both_ways(translator, kind, group, reals)
                     progress.advance(2)
-        accuracy = self.judge.accuracy(self.dataset.held_out)
+        accuracy = self._classifier_accuracy
         if accuracy < WEAKEST_CLASSIFIER:
             self._note(
                 f"The classifier gets only {accuracy:.0%} of real images right, so trust its verdicts little."
@@ -98,6 +99,10 @@ class Scorer:
             "warnings": list(self._notes),
         }
         return self.group.from_leader(lambda: report)
+
+    @cached_property
+    def _classifier_accuracy(self) -> float:
+        return self.judge.accuracy(self.dataset.held_out)
 
     def _real_features(self, target: Target) -> Tensor:
         indices = self.dataset.train.having(target)[: self.protocol.reals]

@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|a?png|webp|bmp|tiff?|gif|avif|hei[cf]|p[bgpn]m)$", re.IGNORECASE)
+from ganshift.misc.images import SUFFIXES
+
+IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
 
 
 class Matcher:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import Conv, ModulatedBlock, PlainBlock, StyledBlock
-from ganshift.models.norms import NormAct
+from ganshift.models.norms import NormAct, StyledNormAct
 
 GUIDED_HALVINGS = 3
 SOURCE_LEAD = 3.0  # the logit by which a pixel's own class starts ahead
@@ -45,7 +45,7 @@ class Generator(nn.Module):
             styled(inner, outer, shape.style_dim, double=resize, shortcut=not model.guided)
             for outer, inner, resize in reversed(blocks)
         )
-        self.last_norm = NormAct(widths[0])
+        self.last_norm = StyledNormAct(widths[0], shape.style_dim) if model.styled_end else NormAct(widths[0])
         self.to_image = nn.Conv2d(widths[0], shape.planes + (model.blend and not model.edits_masks), 1)
         self.chances = ClassChances(shape) if model.edits_masks else None
 
@@ -67,7 +67,10 @@ class Generator(nn.Module):
             features = block(
                 features + content.details[index] if index in content.details else features, style
             )
-        output, source = self.to_image(self.last_norm(features)), content.source
+        features = (
+            self.last_norm(features, style) if self.shape.model.styled_end else self.last_norm(features)
+        )
+        output, source = self.to_image(features), content.source
         if self.chances:
             return Drawing(self.chances(output, source, style))
         if not self.shape.model.blend:

@@ -59,14 +59,8 @@ class Objectives:
             "style": F.l1_loss(found_style, fake.style),
             "diversity": F.l1_loss(fake.image, fake.restyled(fake.styler, 1)),
         }
-        if weights.cycle:
-            with torch.set_grad_enabled(train_encoder):
-                own_style = networks.style_encoder(batch.source, batch.source_label)
-            # Else the edit would leave traces of what it removes, to find its way back by.
-            start = fake.image.detach() if networks.shape.model.blend else fake.image
-            back = networks.generator(start, only_edited(own_style, networks, batch), batch.mask)
-            distance = mask_distance if networks.shape.model.edits_masks else F.l1_loss
-            losses["cycle"] = distance(back, batch.source)
+        if weights.cycle and (step - 1) % weights.cycle_every == 0:
+            losses["cycle"] = self._way_back(batch, fake.image, train_encoder)
         if weights.content:
             losses["content"] = self._beyond_slack(batch, fake.image)
         if weights.classify:
@@ -75,7 +69,7 @@ class Objectives:
             losses["gate"] = F.softplus(NEARLY_SHUT - fake.drawing.gate).mean()
         losses |= self._own_losses(batch, fake, step)
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
-        return self._total(losses, diversity=-fading), losses
+        return self._total(losses, diversity=-fading, cycle=weights.cycle_every), losses
 
     def _total(self, losses: Losses, **factors: float) -> Tensor:
         """Each loss at the weight that has its name, and times its factor."""
@@ -98,6 +92,15 @@ class Objectives:
     def _shown(self, batch: Batch, images: Tensor, kind: int) -> Tensor:
         masks = self.networks.shape.model.edits_masks
         return augment(images, batch.augments[:, kind], self.chance, recolour=not masks)
+
+    def _way_back(self, batch: Batch, fake: Tensor, train_encoder: bool) -> Tensor:
+        networks, model = self.networks, self.networks.shape.model
+        with torch.set_grad_enabled(train_encoder):
+            own_style = networks.style_encoder(batch.source, batch.source_label)
+        # Else the edit would leave traces of what it removes, to find its way back by.
+        start = fake.detach() if model.blend else fake
+        back = networks.generator(start, only_edited(own_style, networks, batch), batch.mask)
+        return (mask_distance if model.edits_masks else F.l1_loss)(back, batch.source)
 
     def _beyond_slack(self, batch: Batch, fake: Tensor) -> Tensor:
         moved = (fake - batch.source).abs().mean((1, 2, 3))

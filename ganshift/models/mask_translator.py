@@ -60,10 +60,11 @@ class MaskTranslator(Translator):
         before, length = self.segment(pixels) if masks is None else masks.long(), self.shape.style_dim
         coloured = self._coloured(before)
         edits = super().edit(coloured, [vector[:, :length] for vector in vectors])
+        own = self._read_styles(pixels, before) if self._has("painter") else None
         for vector in vectors:
             edit = next(edits) if self._has("editor") else Edit(coloured, masks=(before, before))
             assert edit.masks
-            yield self._paint(pixels, *edit.masks, vector[:, length:]) if self._has("painter") else edit
+            yield self._paint(pixels, own, *edit.masks, vector[:, length:]) if own else edit
 
     @torch.no_grad()
     def repaint(self, pixels: Tensor, masks: Tensor) -> Tensor:
@@ -77,9 +78,11 @@ class MaskTranslator(Translator):
     def as_seen(self, pixels: Tensor) -> Tensor:
         return images.to_pixels(images.to_tensor(pixels, self.shape.channels))
 
-    def _paint(self, pixels: Tensor, before: Tensor, after: Tensor, vectors: Tensor) -> Edit:
+    def _paint(
+        self, pixels: Tensor, own: tuple[Tensor, Tensor], before: Tensor, after: Tensor, vectors: Tensor
+    ) -> Edit:
         given, spare = vectors.unflatten(1, (2, len(self.shape.classes), -1)).unbind(1)
-        styles, present = self._read_styles(pixels, before)
+        styles, present = own
         is_given = given[..., :1] > 0
         styles = styles.where(present, spare[..., 1:] / spare[..., :1])
         styles = styles.where(~is_given, given[..., 1:] / given[..., :1])

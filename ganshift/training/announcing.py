@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ganshift.config import as_yaml
 from ganshift.data_loader import Loader
-from ganshift.inspection import show_networks
 from ganshift.misc import provenance
 from ganshift.misc.console import log, shown, suggest
 from ganshift.misc.sizes import spell
+from ganshift.models.inspection import show_networks
 from ganshift.training.run import Run
 
 

@@ -63,7 +63,7 @@ def from_another_model(asked: Settings) -> Origin:
             "those weights, or pass --set restore.checksum=null to begin from these."
         )
     shape = start.shape
-    of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend"}
+    of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend", "styled_end"}
     sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,

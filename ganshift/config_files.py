@@ -12,8 +12,10 @@ from ganshift.misc.files import typed_path
 from ganshift.misc.own_code import blaming, search_in
 from ganshift.misc.yaml_file import read_yaml
 
-PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).with_name("datasets").glob("*.yaml"))}
-IMPLIED_BY_VERSION_1 = {"loss.content_slack": 0}  # a lock without it must still repeat its run
+PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parent.glob("datasets/*.yaml"))}
+# An old lock lacks newer settings, and must still repeat its run.
+IMPLIED = {"2": {"model.styled_end": False, "loss.cycle_every": 1}}
+IMPLIED["1"] = IMPLIED["2"] | {"loss.content_slack": 0}
 MOST_FILES = 50
 
 
@@ -92,4 +94,4 @@ def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
         if twice := found.keys() & values.keys():
             raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
         values |= found
-    return (IMPLIED_BY_VERSION_1 if version == "1" else {}) | values
+    return IMPLIED.get(version, {}) | values
