@@ -11,7 +11,7 @@ import torch
 from benchmarks.race import Referee
 from benchmarks.setup import WORK, loader_for, table
 from benchmarks.time_to_quality import data_sets
-from ganshift.datasets.defaults import SCARCE_AUGMENT
+from ganshift.defaults import SCARCE_AUGMENT
 from ganshift.metrics.overfit import overfit_share
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware

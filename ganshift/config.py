@@ -26,7 +26,7 @@ from ganshift.misc.setting_types import (
     Resets,
     Share,
     Steps,
-    StepsOrNone,
+    StepsOrZero,
     Weight,
     Width,
 )
@@ -144,7 +144,7 @@ class TrainSettings(Section):
     """The mapping network's learning rate. Default: a hundredth of `lr`."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
-    warmup: StepsOrNone = 0
+    warmup: StepsOrZero = 0
     """The learning rates first rise from zero for this long."""
     milestones: Milestones = ()
     """Steps, and the share of the rates at each. Lines join them, and that course multiplies the schedule."""
@@ -184,19 +184,19 @@ class LossSettings(Section):
     style: Weight = 1.0
     """The weight of finding the style again in the output. Default: by recipe."""
     cycle: Weight = 1.0
-    """The weight of getting the source back from the output. Default: by recipe."""
+    """The weight of getting the source back from the output. Default: by recipe and data."""
     cycle_every: Count = 1
     """That loss counts on every n-th step, at n times the weight. Default: by recipe and data."""
     content: Weight = 0.0
-    """The weight of the output staying near its source, pixel by pixel. Default: by recipe."""
+    """The weight of the output staying near its source, pixel by pixel. Default: by recipe and data."""
     content_slack: Weight = 0.0
     """`content` is free up to this share of the source's distance to the references. Default: by data."""
     diversity: Weight = 1.0
-    """The starting weight of two styles giving different outputs. Default: by recipe."""
+    """The starting weight of two styles giving different outputs. Default: by recipe and data."""
     diversity_steps: Steps = 100_000
     """Steps until that weight reaches zero."""
     classify: Weight = 0.0
-    """The weight of a cross-entropy over the discriminator's heads. Default: by recipe."""
+    """The weight of a cross-entropy over the discriminator's heads. Default: by recipe and data."""
     gate: Weight = 0.1
     """The weight of keeping a blending generator's gate from shutting for good."""
     painting: Weight = 10.0
@@ -240,7 +240,7 @@ class RestoreSettings(Section):
     networks: NetworkNames = ()
     """The networks to restore; the others start anew. Default: all."""
     strict: bool | None = None
-    """Refuse weights that are missing, left over or of another shape. Default: in the run's own folder."""
+    """Refuse tensors that are missing, unused or of another shape. Default: only in the run's own folder."""
     reset: Resets | None = None
     """Which of `optimisers` and `step` start anew. Default: both with `pretrained_model`, else `nothing`."""
     checksum: str | None = None
@@ -329,7 +329,7 @@ class LogSettings(Section):
 
 
 class EvalSettings(Section):
-    every: StepsOrNone = 500
+    every: StepsOrZero = 500
     """Steps between quick evaluations in training; 0 for none. Default: by run length."""
     patience: Count | None = None
     """Stop after this many evaluations without a new best."""

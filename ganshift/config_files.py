@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.config import LOCK_VERSION, SECTIONS
-from ganshift.misc.errors import UserError
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
 from ganshift.misc.own_code import blaming, search_in
 from ganshift.misc.yaml_file import read_yaml
@@ -73,6 +74,9 @@ def _run_python(path: Path) -> Any:
     with blaming(f"{path} failed", "Mend it."):
         variables = runpy.run_path(str(path), run_name=path.stem)
     sections = {name: variables[name] for name in SECTIONS if isinstance(variables.get(name), dict)}
+    for name in variables.keys() - {*SECTIONS, "config"}:
+        if isinstance(variables[name], dict) and (hint := did_you_mean(name, SECTIONS)):
+            log.warning(f"{path}: '{name}' is no section, and sets nothing by itself.{hint}")
     extends = {"extends": variables["extends"]} if "extends" in variables else {}
     if not (tree := variables.get("config", sections | extends)):
         raise UserError(f"{path} gives no settings. Write a dict per section, such as train = dict(lr=1e-4).")
@@ -83,6 +87,8 @@ def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
     version = str(tree.get("version", LOCK_VERSION))
     if version not in map(str, range(1, LOCK_VERSION + 1)):
         raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
+    if "defaults" in tree:
+        raise UserError(f"{path}: to build on other files, list them under 'extends', not 'defaults'.")
     values: dict[str, Any] = {}
     for name, section in tree.items():
         if name in SECTIONS and isinstance(section, str):

@@ -17,6 +17,7 @@ from ganshift.misc.flags import USED_BY, Flag
 from ganshift.misc.lengths import in_steps, is_in_epochs
 from ganshift.misc.options import TRAINING_MODES, Command
 from ganshift.misc.own_code import TARGET
+from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.yaml_file import parse_yaml
 
 KEYS = list(Settings().flat())
@@ -36,6 +37,7 @@ class Merge:
         """`folder` is that of a settings file: paths start there, and only such a layer may name code."""
         if values.get("data.root") or values.get("data.builtin"):
             self._custom.add("custom.dataset", None, origin, folder)
+            self._values.pop("data.builtin", None)  # and with it go the defaults that suit only that set
         for key, value in values.items():
             if key.startswith("custom."):
                 self._custom.add(key, value, origin, folder)
@@ -50,6 +52,7 @@ class Merge:
                 raise UserError(f"{file.path} names code. To use it, pass it with --dataset or --config.")
             if file.is_lock and not self._training:  # where that run began is not the model to use
                 values = {key: value for key, value in values.items() if not key.startswith(START_OF_A_RUN)}
+                values |= {"run.dir": file.folder} if RunPaths(file.folder).model.exists() else {}
             self.add(values, str(file.path), file.folder)
 
     def settings(self) -> Settings:

@@ -11,8 +11,8 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.defaults import data_defaults
 from ganshift.datasets.sampler import Sampler
+from ganshift.defaults import data_defaults
 from ganshift.misc.classes import Classes
 from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware
@@ -51,7 +51,9 @@ class Loader:
             Classes.of(self._data),
             settings.custom.networks,
         )
-        self._transforms = own_functions(settings.custom.transforms, (), hardware.device, hardware.dtype)
+        self._transforms = own_functions(
+            settings.custom.transforms, (), hardware.device, hardware.dtype, random=True
+        )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
         self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)

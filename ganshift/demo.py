@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ganshift.applying.applier import Applier
-from ganshift.applying.files import Inputs, read_references
+from ganshift.applying.inputs import Inputs, read_references
 from ganshift.applying.job import Job, Tally
 from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.applying.styles import Stylist

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from ganshift.config import Settings
 from ganshift.data_loader import Loader
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.defaults import data_defaults
-from ganshift.datasets.own_dataset import with_own_data
+from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
+from ganshift.defaults import data_defaults
 from ganshift.misc.console import log
 from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
@@ -24,6 +24,8 @@ from ganshift.models.learner import Learner
 from ganshift.training import plan
 from ganshift.training.announcing import describe_plan
 from ganshift.training.origin import from_another_model
+from ganshift.training.state import TrainState
+from ganshift.training.warm_start import warm_start
 
 SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
 TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
@@ -41,15 +43,19 @@ class DryRun:
 
     def _report(self) -> None:
         with tempfile.TemporaryDirectory() as cache:
-            asked = with_own_data(self.settings.replace({"run.cache_dir": cache}))
-            inherited, on_gpu = from_another_model(asked).settings, self.hardware.device.type != "cpu"
-            settings = plan.resolve(asked, inherited, self.group.size, on_gpu)
+            asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
+            origin, on_gpu = from_another_model(asked), self.hardware.device.type != "cpu"
+            settings = plan.resolve(asked, origin.settings, self.group.size, on_gpu)
+            self.hardware = self.hardware.suited_to(settings)
             dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
             loader = Loader(dataset, data_defaults(settings, dataset), self.hardware)
             for line in describe_plan(loader, self.hardware.describe()):
                 log.info(line)
             self._report_data(dataset, settings)
-            self._report_needs(loader)
+            learner = Learner(loader.shape, loader.settings, self.hardware, Alone())
+            if origin.start:
+                warm_start(TrainState(loader.settings, learner, {}), origin.start)
+            self._report_needs(loader, learner)
 
     def _report_data(self, dataset: Dataset, settings: Settings) -> None:
         groups, twins = dataset.groups, duplicates(dataset)
@@ -63,10 +69,9 @@ class DryRun:
         for held_out, training in twins[:20]:
             log.info(f"  {held_out} = {training}")
 
-    def _report_needs(self, loader: Loader) -> None:
+    def _report_needs(self, loader: Loader, learner: Learner) -> None:
         """From real steps on this device, with the small images enlarged."""
         settings, hardware = loader.settings, self.hardware
-        learner = Learner(loader.shape, settings, hardware, Alone())
         show_networks(learner.networks, settings.inspect)
         sizes = (f"{name} {count_weights(own):,}" for name, own in learner.networks.named_children())
         log.info(f"Weights:  {', '.join(sizes)}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.own_dataset import with_own_data
+from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.diagnosis import diagnose
 from ganshift.metrics.features import Extractor
@@ -52,7 +52,7 @@ class Eval:
 
     def _score_model(self) -> None:
         model = self.group.from_leader(lambda: find_model(self.settings))
-        settings, seed = model.own_data(with_own_data(self.settings)), self.settings.train.seed
+        settings, seed = model.own_data(with_custom_dataset(self.settings)), self.settings.train.seed
         shape, dataset = model.shape, open_dataset(settings)
         dataset.require(shape.groups, shape.classes)
         judge = self._judge(model, settings) if "editor" in shape.model.parts else None
@@ -108,7 +108,7 @@ class Eval:
         return report
 
     def _score_folders(self, real: Path, fake: Path) -> None:
-        settings = self.settings
+        settings = with_custom_dataset(self.settings)
         named = settings.train.pretrained_model or settings.run.dir
         model = self.group.from_leader(lambda: find_model(settings)) if named else None
         folder = results_folder(settings.output, None, "eval")

@@ -17,7 +17,10 @@ from ganshift.models.networks import PART_OF
 
 def find_model(settings: Settings) -> Model:
     """The one that --pretrained_model names, or else the run's own. A data set can name nameless domains."""
-    model = chosen_state(settings.train.pretrained_model or settings.run_dir, settings.restore)
+    named, run = settings.train.pretrained_model, settings.run.dir
+    if named and run and not named.is_relative_to(run) and RunPaths(run).model.exists():
+        log.warning(f"Using {shown(named)}. For the run's own model, pass --pretrained_model {shown(run)}.")
+    model = chosen_state(named or settings.run_dir, settings.restore)
     model = model.with_code(settings.custom)
     if model.nameless and (settings.data.root or settings.data.builtin):
         model = model.with_domains(domains_of(settings))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import open_dataset
-from ganshift.datasets.own_dataset import with_own_data
+from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.misc.console import log, shown, suggest
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.hardware import Hardware
@@ -33,7 +33,7 @@ class Test:
         translator = photo_translator(model.networks, self.hardware)
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
-        dataset = open_dataset(model.own_data(with_own_data(self.settings)))
+        dataset = open_dataset(model.own_data(with_custom_dataset(self.settings)))
         dataset.require(translator.groups, translator.shape.classes)
         folder = results_folder(output, model.path, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
@@ -47,4 +47,6 @@ class Test:
 
         example = (dataset.root / dataset.held_out.paths[0]).parent
         demo = suggest("--mode", "demo", "--pretrained_model", model.path, "--rgb_demo", example)
-        log.info(f"Next, translate a folder{', with the same --config' * bool(model.recorded)}:\n  {demo}")
+        log.info(
+            f"Next, translate a folder{', with the same --config' * bool(model.custom_networks)}:\n  {demo}"
+        )

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from ganshift.config import Settings
-from ganshift.datasets.own_dataset import with_own_data
+from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.misc.console import Progress
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.files import write_text
@@ -26,7 +26,7 @@ class Train:
     started: float = field(default_factory=time.monotonic)
 
     def run(self) -> int:
-        with open_run(with_own_data(self.settings), self.hardware, self.group) as run:
+        with open_run(with_custom_dataset(self.settings), self.hardware, self.group) as run:
             length = run.settings.train.steps
             steps = range(run.state.step + 1, min(length, run.settings.run.stop_at or length) + 1)
             training = bool(steps) and not run.state.finished

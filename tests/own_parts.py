@@ -41,6 +41,7 @@ class Critic(nn.Module):
         self.norm = nn.BatchNorm2d(4) if batch_norm else nn.Tanh()
         self.head = nn.Linear(4, outputs or heads)
         self.tied = self.head
+        self.register_buffer("mask", torch.tensor(-torch.inf))
 
     def forward(self, image):
         return self.head(self.norm(self.backbone(image)).mean((2, 3)))
@@ -48,6 +49,15 @@ class Critic(nn.Module):
 
 def darkness(output, source, goal=-1):
     return (output - goal).square()
+
+
+def detached(output, source):
+    return output.mean().item()
+
+
+class Dropping(nn.Dropout):
+    def forward(self, output, source):
+        return super().forward(output * 0 + 1).std()
 
 
 def root_of_zero(output, source, step):

@@ -96,7 +96,10 @@ def last_state(run_dir):
 
 def largest_difference(first, second):
     assert first.keys() == second.keys()
-    return max(float((first[name].double() - second[name].double()).abs().max()) for name in first)
+    differing = (name for name in first if not torch.equal(first[name], second[name]))
+    return max(
+        (float((first[name].double() - second[name].double()).abs().max()) for name in differing), default=0.0
+    )
 
 
 def records(run_dir):

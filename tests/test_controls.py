@@ -25,6 +25,7 @@ from tests.support import (
     few_portraits,
     largest_difference,
     last_state,
+    loader_of,
     records,
     run_process,
     tiny,
@@ -56,6 +57,16 @@ def test_a_file_extends_others_and_each_keeps_its_own_folder(cli, own_photos):
     small = ["--image_size", 16, "--set", "model.base_width=4", "model.max_width=4", "model.downsamples=1"]
     cli("--mode", "train", "--config", "mine.yaml", *small, *QUIET)
     assert [(each["step"], each["lr"]) for each in records("runs/photos")] == [(2, 0.002)]
+
+
+def test_slips_that_would_pass_unseen_are_named(cli, refused, trained, photos):
+    write({"slip.py": "trian = dict(lr=0.5)\nloss = dict(r1=1)"})
+    assert (
+        "Did you mean 'train'" in cli(*tiny(photos, "run", *QUIET, "--config", "slip.py", "--steps", 1)).err
+    )
+    assert "Put --set before" in refused("--mode", "train", "train.lr=1e-4")
+    both = ["--pretrained_model", trained, "--run_dir", "run", "--out", "out"]
+    assert "For the run's own model" in cli("--mode", "test", *both).err
 
 
 def test_a_parts_arguments_merge_until_its_class_changes():
@@ -101,6 +112,7 @@ def test_arguments_keep_their_types_through_a_lock():
         ({"a.yaml": "extends: {b: c}"}, "takes a file's name"),
         ({"a.yaml": "extends: b.yaml", "b.yaml": "train: {lr: x}"}, "b.yaml: train.lr"),
         ({"a.yaml": f"extends: {['b'] * 9}", "b.yaml": f"extends: {['c'] * 9}", "c.yaml": ""}, "limit of 50"),
+        ({"a.yaml": "defaults: [b]"}, "under 'extends'"),
         ({"a.py": "train = {}\n1 / 0"}, "a.py, line 2"),
         ({"a.py": "train = ("}, "SyntaxError"),
         ({"a.py": "lr = 3"}, "gives no settings"),
@@ -260,3 +272,9 @@ def test_help_fits_two_screens_and_its_long_form_has_every_flag(monkeypatch):
     assert max(map(len, short.splitlines())) <= 80
     assert set(short.split()) >= FREQUENT
     assert {flag.name for flag in EVERY_FLAG} <= set(full.split())
+
+
+def test_a_built_in_sets_defaults_do_not_reach_other_data(photos):
+    write({"mine.yaml": "extends: shoes"})
+    assert loader_of("--config", "mine.yaml").settings.train.lr == 2e-3
+    assert loader_of("--config", "mine.yaml", "--dataset", photos).settings.train.lr == 1e-3

@@ -10,8 +10,8 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from ganshift.applying.naming import output_stems
 from ganshift.misc.labels import Groups
-from ganshift.misc.naming import output_stems
 from tests.support import checkpoints, draw_photos, pixels, tiny
 
 

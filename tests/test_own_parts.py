@@ -179,12 +179,20 @@ def test_a_loss_pulls_at_its_weight(cli, photos):
     assert darkness("with", 100) < darkness("without", 0) / 2
 
 
+def test_a_loss_is_in_evaluation_mode_and_one_without_a_gradient_is_named_once(cli, photos):
+    words = config(losses={"flat": part("detached"), "dropping": part("Dropping")})
+    assert cli(*tiny(photos, "run", *words, "--steps", 2)).err.count("detached gave a result without") == 1
+    assert records("run")[-1]["g/dropping"] == 0
+
+
 def test_an_optimiser_takes_the_steps(cli, photos):
     words = [*config(optimizer=part("torch.optim.Rprop")), "--lr", 0.01, "--set", "train.layer_rates=false"]
     cli(*tiny(photos, "run", *words, "--stop_at", 1))
     before = loader_of(*tiny(photos, "run"))
     change = last_state("run")["raw.generator.stem.weight"] - Networks(before.shape, 0).generator.stem.weight
     assert change.abs().detach() == pytest.approx(0.01, rel=1e-3)
+    changed = ["--allow_changes", "--stop_at", 2, "--set", "custom.optimiser.etas=[0.4, 1.1]"]
+    assert "its state starts anew" in cli(*tiny(photos, "run", *words, *changed)).err
     assert not any(name.startswith("adam.") for name in last_state("run"))
 
 
@@ -257,6 +265,13 @@ def test_a_python_file_may_define_its_parts(cli, photos):
         ({"losses": {"cycle": part("darkness")}}, "another name"),
         ({"optimiser": part("torch.optim.SGD", lr=1)}, "Set train.lr"),
         ({"scheduler": part("torch.optim.lr_scheduler.ReduceLROnPlateau")}, "number of steps alone"),
+        ({"losses": {"a": part("darkness", weight=2)}}, "is written _weight_"),
+        ({"losses": {"a": part("darkness", goal="${train.lr}")}}, "is not filled in"),
+        ({"discriminator": part("torch.nn.LazyLinear", out_features=3)}, "lazy layer"),
+        (
+            {"scheduler": part("torch.optim.lr_scheduler.MultiStepLR", milestones=["1epoch"])},
+            "counts in steps",
+        ),
         ({"loggers": {"a": part("Noise", amount=1)}}, "needs a method write"),
     ],
 )

@@ -69,3 +69,10 @@ def test_half_precision_is_near_float32_and_resumes_exactly(cli, photos, precisi
         assert half[loss] != full[loss]
     assert last_state("whole")["adam.generator.stem.weight.step"] > 0
     assert largest_difference(last_state("whole"), last_state("broken")) == 0
+
+
+def test_a_resume_finds_the_precision_that_suits_the_runs_own_width(cli, photos, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    words = ["--eval_every", 0, "--stop_at", 1]
+    assert "bf16" in cli(*tiny(photos, "run", *words, "--set", "model.base_width=32")).out
+    assert "bf16" in cli("--mode", "train", "--dataset", photos, "--run_dir", "run", *words).out

@@ -24,6 +24,7 @@ LAYERS = (
     ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
     ("training", "applying"),
     ("data_loader", "metrics", "showcase", "loggers", "config_merge", "pretrained"),
+    ("defaults",),
     ("datasets", "models", "config_files", "config_custom"),
     ("base",),
 )

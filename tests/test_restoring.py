@@ -61,14 +61,27 @@ def test_the_mean_of_the_last_checkpoints(cli, source, photos):
 @pytest.mark.parametrize("when", [2, "best"])
 def test_going_back_repeats_the_run_exactly_and_keeps_the_old_one(cli, source, photos, when):
     run = shutil.copytree(source, Path("run"))
-    words = tiny(photos, run, *KEEP, "--restore", when)
-    assert "Moved the old run to run.old-1" in cli(*words, "--stop_at", 3).out
+    unbroken = shutil.copytree(source, Path("unbroken"))
+    cli(*tiny(photos, unbroken, *KEEP, "--steps", 8))
+    words = tiny(photos, run, *KEEP, "--restore", when, "--steps", 8)
+    assert "Moved the old run to run.old-1" in cli(*words, "--stop_at", 7).out
     assert "restored that way already" in cli(*words).out
-    assert largest_difference(last_state(run), last_state(source)) == 0
-    assert [each["step"] for each in records(run)] == list(range(7))
+    cli(*words, "--restart", "--lr", 0.3)
+    cli(*words, "--restart")
+    assert largest_difference(last_state(run), last_state(unbroken)) == 0
+    assert largest_difference(*(load_file(each / "best.safetensors") for each in (run, unbroken))) == 0
+    assert [each["step"] for each in records(run)] == list(range(9))
     assert [each.name for each in checkpoints("run.old-1")] == [each.name for each in checkpoints(source)]
     cli("--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", "again")
-    assert same(last_state("again"), last_state(source), "raw.")
+    assert same(last_state("again"), last_state(unbroken), "raw.")
+
+
+def test_a_fine_tuned_run_goes_back_within_itself(cli, refused, source, photos):
+    words = tiny(photos, "run", "--pretrained_model", source, "--save_every", 3, "--eval_every", 0)
+    cli(*words)
+    assert "train.pretrained_model=null" in refused(*words, "--restore", 3, "--allow_changes")
+    cli(*words, "--restore", 3, "--set", "train.pretrained_model=null")
+    assert largest_difference(last_state("run"), last_state("run.old-1")) == 0
 
 
 def test_going_back_may_change_the_rate(cli, source, photos):
@@ -127,12 +140,13 @@ def test_what_differs_is_refused_or_listed(cli, refused, source, photos):
     lone = tiny(photos, "other", "--pretrained_model", source / "model.safetensors")
     assert "not in it, so new: discriminator" in refused(*lone, "--strict")
     assert "no state of this run's optimiser" in refused(*lone, "--reset", "step")
+    assert "does not fit" in refused(*lone, "--strict", "--mode", "pass")
 
 
 def test_a_lock_knows_the_weights_that_its_run_began_from(cli, refused, source, photos):
     shutil.copytree(source, "source")
     cli(*tiny(photos, "run", "--pretrained_model", "source", "--restore", 2, "--steps", 1, "--eval_every", 0))
-    cli("--mode", "test", "--config", "run/config-lock.yaml", "--run_dir", "run")
+    cli("--mode", "test", "--config", "run/config-lock.yaml")
     assert Path("run/test/latent.png").exists()  # of this run, not of its start
     shutil.copy(*checkpoints("source")[1::-1])
     assert "no longer holds" in refused(
@@ -146,6 +160,7 @@ def test_a_lock_knows_the_weights_that_its_run_began_from(cli, refused, source, 
         (("--restore", 3), "steps: 2, 4, 6"),
         (("--restore", 4, "--restore_average", 3), "only 2 checkpoints"),
         (("--restore", "first"), "last, best or"),
+        (("--restore_only", "generator"), "nothing to train"),
         (("--restore_only", "painter"), "no painter"),
     ],
 )

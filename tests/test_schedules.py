@@ -1,16 +1,19 @@
 """Learning-rate schedules, clipping, and lengths in epochs."""
 
 import math
+import re
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 
+from ganshift.misc import lengths
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.models.learner import Learner
 from tests.support import (
+    CHECKOUT,
     checkpoints,
     largest_difference,
     last_state,
@@ -63,6 +66,14 @@ def test_a_schedule_sets_the_rates_resumes_exactly_and_then_holds(cli, photos, n
     assert largest_difference(last_state("whole"), last_state("broken")) == 0
     cli(*tiny(photos, "broken", *words, "--steps", 8))
     assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx([*shares, *shares[-1:] * 2])
+
+
+def test_a_new_run_from_an_old_one_gets_a_schedule_of_its_own_length(cli, photos):
+    cli(*tiny(photos, "run", *QUIET, "--schedule", "linear", "--steps", 2))
+    cli(*tiny(photos, "locked", *QUIET, "--config", "run/config-lock.yaml", "--steps", 4))
+    cli(*tiny(photos, "run", *QUIET, "--reset", "step", "--steps", 4))
+    for run in ("locked", "run"):
+        assert [each["lr"] for each in records(run)] == pytest.approx([7.525e-4, 5.05e-4, 2.575e-4, 1e-5])
 
 
 def first_step(values, precision="fp64"):
@@ -123,6 +134,7 @@ def test_lengths_and_periods_may_be_epochs(cli, photos):
 def test_steps_per_epoch_sets_the_unit_and_a_later_layer_wins(cli, photos):
     words = [*QUIET, "--steps_per_epoch", 2, "--steps", "1.5epochs"]
     assert "Finished at step 3" in cli(*tiny(photos, "a", *words)).out
+    assert "Finished at step 4" in cli(*tiny(photos, "a", *QUIET, "--epochs", 2)).out
     assert "Finished at step 2" in cli(*tiny(photos, "b", *words, "--set", "train.steps=2 steps")).out
 
 
@@ -138,3 +150,9 @@ def test_steps_per_epoch_sets_the_unit_and_a_later_layer_wins(cli, photos):
 )
 def test_a_senseless_length_is_refused(refused, photos, words):
     assert "train." in refused(*tiny(photos, "run", *words))
+
+
+def test_every_setting_that_counts_steps_takes_epochs():
+    source = (CHECKOUT / "ganshift/config.py").read_text()
+    typed = re.findall(r"^    (\w+): (?:Steps|Milestones)", source, re.MULTILINE)
+    assert sorted(typed) == sorted(key.partition(".")[2] for key in lengths.KEYS)

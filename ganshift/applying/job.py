@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ganshift.applying import clips
 from ganshift.applying.applier import Applier
-from ganshift.applying.files import Inputs
+from ganshift.applying.inputs import Inputs
 from ganshift.applying.outputs import Output, Outputs, content_of
 from ganshift.applying.sources import Source
 from ganshift.misc.console import Progress

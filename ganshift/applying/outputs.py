@@ -13,10 +13,10 @@ from pathlib import Path, PurePath
 import psutil
 from PIL import Image, PngImagePlugin
 
+from ganshift.applying.naming import distinct
 from ganshift.misc.files import PARTIAL_SUFFIX, digest, replacing, safe_name
 from ganshift.misc.images import UnreadableImage, opened
 from ganshift.misc.labels import Groups
-from ganshift.misc.naming import distinct
 from ganshift.misc.results import ORIGIN_NAME, claim_results
 from ganshift.misc.video import video_comment
 from ganshift.models.translator import Style

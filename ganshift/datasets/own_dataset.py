@@ -23,7 +23,7 @@ from ganshift.misc.own_code import TARGET, Part, blaming, build
 ITEMS = "It needs a length, and each item must be an image and its label."
 
 
-def with_own_data(settings: Settings) -> Settings:
+def with_custom_dataset(settings: Settings) -> Settings:
     """Settings that say where the items now lie. Each start reads them all, and writes those that changed."""
     if not (part := settings.custom.dataset):
         return settings

@@ -91,7 +91,7 @@ def _from_file(path: Path, device: torch.device) -> Extractor:
     if path.suffix == ".pt":
         network = torch.jit.load(path, map_location=device).eval()
         return Extractor(path.name, _sha256(path), 224, lambda p: network(_for_imagenet(p.to(device))))
-    is_model = path.suffix == ".safetensors" or RunPaths(path).model.exists()
+    is_model = path.suffix == ".safetensors" or RunPaths(path).or_latest_dated().model.exists()
     if is_model and (classifier := load_model(path).classifier):
         return classifier_extractor(classifier.to(device))
     raise ValueError("it holds no network that gives features")

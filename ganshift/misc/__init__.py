@@ -1,1 +1,1 @@
-"""Small modules that know nothing of the method."""
+"""Small modules that the others share. None builds a network."""

@@ -132,7 +132,7 @@ USED_BY = {
     "--target": ("test", "demo"),
 }
 
-# Other tools' spellings. They stand in docs/command-line.md and not in --help.
+# Other tools' spellings. They stand in docs/other-tools.md and not in --help.
 ALIASES = {
     "-c": "--config",
     "-m": "--mode",

@@ -77,6 +77,12 @@ class Hardware:
         if self.device.type != "cpu":
             getattr(torch, self.device.type).manual_seed(seed)
 
+    def suited_to(self, settings: Settings) -> "Hardware":
+        """A CPU's fastest precision depends on the width, which a checkpoint may be the first to tell."""
+        if settings.hardware.precision != "auto":
+            return self
+        return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))
+
     def without_autocast(self) -> "Hardware":
         return Hardware(self.device, "fp64" if self.precision == "fp64" else "fp32")
 

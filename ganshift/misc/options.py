@@ -1,6 +1,7 @@
 """The base parser."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -42,7 +43,10 @@ class Command:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. --help_all lists the flags.")
+        is_setting = re.search(r"unrecognized arguments: \w+\.\w+\S*=", message)
+        raise UserError(
+            f"{message}. {'Put --set before a setting' if is_setting else '--help_all lists the flags'}."
+        )
 
 
 class _FullHelp(argparse.Action):

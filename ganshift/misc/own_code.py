@@ -55,10 +55,18 @@ def build(part: Part, *given: Any, **offered: Any) -> Any:
         return maker(*given, **{name: offered[name] for name in named_by(maker, offered)} | arguments(part))
 
 
-def as_function(part: Part, **offered: Any) -> Callable[..., Any]:
+def as_function(part: Part) -> Callable[..., Any]:
     """An instance of a class; or a function, with its arguments filled in."""
     found = find(part)
-    return build(part, **offered) if inspect.isclass(found) else functools.partial(found, **arguments(part))
+    if inspect.isclass(found):
+        return build(part)
+    try:
+        inspect.signature(found).bind_partial(**arguments(part))
+    except TypeError as error:
+        raise UserError(f"{part[TARGET]} {error}. A loss's weight is written {WEIGHT}.") from error
+    except ValueError:  # it has no signature to check
+        pass
+    return functools.partial(found, **arguments(part))
 
 
 def named_by(function: Callable[..., Any], names: Iterable[str]) -> list[str]:

@@ -90,7 +90,9 @@ def _parse_resets(value: Any) -> Any:
 
 def _check_part(part: dict[str, Any]) -> dict[str, Any]:
     if not re.fullmatch(r"\w+([.:]\w+)+", str(part.get(TARGET))):
-        raise ValueError(f"it needs an import path, such as '{TARGET}: my_parts.MyClass'")
+        raise ValueError(f"it needs an import path, such as '{TARGET}: my_parts.MyClass', without hyphens")
+    if "${" in str(part):
+        raise ValueError("${...} is not filled in; compute values in a Python settings file")
     if not isinstance(part.get(WEIGHT, 1), int | float) or not isinstance(part.get(FOLDER, ""), str):
         raise ValueError(f"{WEIGHT} must be a number, and {FOLDER} a path")
     try:
@@ -113,7 +115,7 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_power)]
 Natural = Annotated[int, Field(ge=0)]
 Steps = Annotated[int, Field(ge=1), BeforeValidator(_parse_steps)]
-StepsOrNone = Annotated[int, Field(ge=0), BeforeValidator(_parse_steps)]
+StepsOrZero = Annotated[int, Field(ge=0), BeforeValidator(_parse_steps)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -123,7 +125,7 @@ Byte = Annotated[int, Field(ge=0, le=255)]
 Colour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_parse_colour)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_parse_list)]
 Milestones = Annotated[
-    tuple[tuple[StepsOrNone, Weight], ...],
+    tuple[tuple[StepsOrZero, Weight], ...],
     BeforeValidator(_parse_milestones),
     AfterValidator(_check_milestones),
 ]

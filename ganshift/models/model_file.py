@@ -60,7 +60,7 @@ class Model:
         return self.stored.header["checksum"]
 
     @property
-    def recorded(self) -> dict[str, Part]:
+    def custom_networks(self) -> dict[str, Part]:
         """The user's own networks that it was trained with. Their names are for people to read."""
         return self.stored.header.get("custom", {})
 
@@ -69,7 +69,7 @@ class Model:
         return self.build()
 
     def build(self) -> TranslatorNetworks:
-        self.require_code(self.recorded.keys() - self.shape.custom.keys())
+        self.require_code(self.custom_networks.keys() - self.shape.custom.keys())
         networks, tensors = TranslatorNetworks(self.shape), self.stored.tensors
         own = networks.state_dict()
         saved = {name: each for name, each in tensors.items() if hasattr(networks, name.partition(".")[0])}
@@ -87,13 +87,15 @@ class Model:
 
     def with_code(self, custom: CustomSettings) -> "Model":
         """With the user's word for each network that needs it."""
-        given = {name: part for name, part in custom.networks.items() if name in self.recorded}
-        self.require_code(name for name, part in self.recorded.items() if placeless(given.get(name)) != part)
+        given = {name: part for name, part in custom.networks.items() if name in self.custom_networks}
+        self.require_code(
+            name for name, part in self.custom_networks.items() if placeless(given.get(name)) != part
+        )
         return replace(self, shape=replace(self.shape, custom=given))
 
     def require_code(self, lacking: Iterable[str]) -> None:
         for name in lacking:
-            if part := self.recorded.get(name):
+            if part := self.custom_networks.get(name):
                 values = ", ".join(f"{key}={value!r}" for key, value in arguments(part).items())
                 raise UserError(
                     f"{self.path} has a {name} of its own, {part[TARGET]}({values}). A model file imports "

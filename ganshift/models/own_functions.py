@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, named_by
 
 
 class OwnFunction:
-    def __init__(self, part: Part, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, part: Part, device: torch.device, dtype: torch.dtype, random: bool) -> None:
+        """Unless it is `random`, a module is in evaluation mode."""
         self.weight: float = part.get(WEIGHT, 1)
         self._target, self._function = part[TARGET], as_function(part)
+        self._warned = False
         if isinstance(self._function, nn.Module):
-            self._function.to(device, dtype).requires_grad_(False)
+            self._function.to(device, dtype).requires_grad_(False).train(random)
 
     def __call__(self, *images: Tensor, **offered: Any) -> Any:
         """Of `offered`, it gets what it has parameters for."""
@@ -31,12 +34,20 @@ class OwnFunction:
             result = first.new_tensor(result)
         if not isinstance(result, Tensor) or result.shape[:1] not in ((), (len(first),)):
             raise UserError(f"{self._target} must give a tensor: one number, or numbers for each sample.")
+        if first.requires_grad and self.weight and not result.requires_grad and not self._warned:
+            self._warned = True
+            log.warning(f"{self._target} gave a result without a gradient, which teaches nothing.")
         return result.reshape(len(first), -1).mean(1) if result.ndim else result.expand(len(first))
 
 
 def own_functions(
-    parts: Mapping[str, Part], taken: Collection[str], device: torch.device, dtype: torch.dtype
+    parts: Mapping[str, Part],
+    taken: Collection[str],
+    device: torch.device,
+    dtype: torch.dtype,
+    *,
+    random: bool = False,
 ) -> dict[str, OwnFunction]:
     if clashes := sorted(parts.keys() & set(taken)):
         raise UserError(f"ganshift already records something as '{clashes[0]}'. Give your part another name.")
-    return {name: OwnFunction(part, device, dtype) for name, part in parts.items()}
+    return {name: OwnFunction(part, device, dtype, random) for name, part in parts.items()}

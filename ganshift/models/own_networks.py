@@ -33,6 +33,10 @@ class OwnNetwork(nn.Module):
             each.requires_grad for each in self.own.parameters()
         ):
             raise UserError(f"{self.title} must be a torch.nn.Module with weights to learn.")
+        if any(map(nn.parameter.is_lazy, self.own.parameters())):
+            raise UserError(
+                f"{self.title} has a lazy layer. Give it its sizes, which follow from image_size."
+            )
 
     def run(self, shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
         output = self.own(*map(_usual_layout, inputs))

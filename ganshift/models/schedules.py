@@ -6,7 +6,9 @@ import numpy as np
 import torch
 
 from ganshift.config import Settings, TrainSettings
-from ganshift.misc.own_code import TARGET, Part, blaming, build
+from ganshift.misc.errors import UserError
+from ganshift.misc.lengths import EPOCHS
+from ganshift.misc.own_code import TARGET, Part, arguments, blaming, build
 from ganshift.models.optimisers import Adam
 
 
@@ -38,6 +40,8 @@ class _Replay:
 
     def __init__(self, part: Part, train: TrainSettings, length: int) -> None:
         self._name, self._lr, self._done = part[TARGET], train.lr, 0
+        if EPOCHS.search(str(arguments(part))):
+            raise UserError(f"{self._name} counts in steps. For epochs, use train.milestones.")
         self._optimiser = Adam([torch.zeros(1)], train.lr, (train.beta1, train.beta2))
         self._scheduler = build(part, self._optimiser, steps=length, total_steps=length)
         self._optimiser.step()  # torch warns if the scheduler steps first

@@ -78,9 +78,10 @@ def _accept(changes: list[str], settings: Settings, fits: bool) -> None:
     lines = "".join(f"\n  {change}" for change in changes or ["the code of a custom network"] * (not fits))
     ways_out = "--restart to move the old run aside and start anew, or choose another --run_dir."
     if not fits:
+        remedy = "" if settings.restore.strict is False else ", but --no_strict takes what fits"
         raise UserError(
             f"The networks in {settings.run_dir} do not fit this command:{lines}\n"
-            f"--allow_changes cannot reshape them, but --no_strict takes what fits. Or pass {ways_out}"
+            f"--allow_changes cannot reshape them{remedy}. Pass {ways_out}"
         )
     if changes and not settings.run.allow_changes:
         raise UserError(

@@ -1,17 +1,19 @@
 """Where a run comes from: nothing, its own checkpoint, another model, or an earlier state of its own."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ganshift.config import RestoreSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from ganshift.misc.tensor_file import Stored
+from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.tensor_file import Stored, read_tensor_file
 from ganshift.models.model_file import Model
 from ganshift.pretrained import chosen_state
 from ganshift.training import changes
 from ganshift.training.run_folder import RunFolder
-from ganshift.training.state import saved_settings
+from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 
@@ -26,30 +28,58 @@ class Origin:
     """To begin a new run from."""
     goes_back: bool = False
     """The start is a state of the run in this folder, which must make way."""
+    best: Best | None = None
+    """Of such a run, where it came no later than that state."""
 
 
 def find_origin(folder: RunFolder, asked: Settings) -> Origin:
     wish = {
         f"restore.{name}": value
-        for name, value in asked.restore.model_dump(mode="json").items()
+        for name, value in asked.restore.model_dump(mode="json", exclude={"checksum"}).items()
         if value not in (None, PLAIN_RESUME[name])
     }
     in_place = bool(wish) and not asked.train.pretrained_model
     checkpoint = folder.read_checkpoint() if in_place or not asked.run.restart else None
     if not checkpoint:
         if in_place:
-            raise UserError(f"There is no run to restore in {folder.path}. Name one with --pretrained_model.")
+            raise UserError(
+                f"{folder.path} holds no run to restore. Name one with --run_dir or --pretrained_model."
+            )
         return from_another_model(asked)
     saved = saved_settings(checkpoint)
     changes.require_code(saved, asked)
-    if in_place and (asked.run.restart or any(saved[key] != value for key, value in wish.items())):
-        start = chosen_state(folder.path, asked.restore, to_train=True)
-        fresh = {f"restore.{name}": value for name, value in PLAIN_RESUME.items()}
-        origin = {"train.pretrained_model": str(folder.place_aside()), "restore.checksum": start.identity}
-        return Origin(saved | fresh | origin, start=start, goes_back=True)
+    passed_on = saved | saved_epoch(checkpoint)
+    is_granted = all(saved[key] == value for key, value in wish.items())
+    if in_place and (asked.run.restart or not is_granted):
+        again = Path(saved["train.pretrained_model"]) if is_granted else None
+        return _going_back(folder, again, asked.restore, passed_on)
+    if not is_granted and saved["restore.checksum"]:
+        raise UserError(
+            f"The run in {folder.path} began from {asked.train.pretrained_model} in another way. "
+            "To begin anew, pass --restart. To go back within the run, add --set train.pretrained_model=null."
+        )
     if in_place:
-        log.info("This run was restored that way already, and goes on. To restore it again, add --restart.")
-    return Origin(saved, checkpoint)
+        log.info("This run was restored that way already. To restore it again, add --restart.")
+    return Origin(passed_on, checkpoint)
+
+
+def _going_back(
+    folder: RunFolder, again: Path | None, restore: RestoreSettings, saved: dict[str, Any]
+) -> Origin:
+    """`again` is the run that the same wish was granted from before."""
+    source = again or folder.path
+    start = chosen_state(source, restore, to_train=True)
+    settings = saved | {f"restore.{name}": value for name, value in PLAIN_RESUME.items()}
+    settings |= {
+        "train.pretrained_model": str(again or folder.place_aside()),
+        "restore.checksum": start.identity,
+    }
+    if "step" in (restore.reset or ()):
+        return Origin(settings | {"train.schedule_steps": None}, start=start, goes_back=True)
+    best, file = start.stored.header.get("training", {}).get("best"), RunPaths(source).best
+    is_whole = not restore.networks and restore.strict is not False
+    stands = best and is_whole and file.exists() and read_tensor_file(file).header["step"] == best[0]
+    return Origin(settings, start=start, goes_back=True, best=Best(*best) if stands else None)
 
 
 def from_another_model(asked: Settings) -> Origin:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
-from ganshift.datasets.defaults import BY_RECIPE, device_defaults
+from ganshift.defaults import BY_RECIPE, device_defaults
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.own_code import placeless
@@ -48,6 +48,8 @@ def lock_text(settings: Settings) -> str:
     asked = settings.flat(only_set=True)
     deciding = (*ROUNDING, *(EARLY_END if settings.eval.patience else ()))
     values = locked(settings) | {key: asked[key] for key in deciding if key in asked}
+    if settings.train.schedule_steps in (None, settings.train.steps):
+        del values["train.schedule_steps"]  # so that the schedule suits another --steps too
     return to_yaml({"version": LOCK_VERSION, **nest(values)})
 
 

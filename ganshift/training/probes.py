@@ -83,7 +83,10 @@ class Profiler:
 
 
 def _costs(events: Iterable[Any], *, on_gpu: bool) -> str:
-    """Phases with all that they hold, and then the costliest operations by themselves."""
+    """Phases with all that they hold, and then the costliest operations by themselves.
+
+    torch's own table mixes the two, and is twice as wide as a terminal.
+    """
     device = "device" if on_gpu else "cpu"
     phases = [(getattr(each, f"{device}_time_total"), each) for each in events if each.is_user_annotation]
     operations = [

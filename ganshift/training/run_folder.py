@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from ganshift.misc.console import log, shown
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import remove_partial_files
+from ganshift.misc.files import remove_partial_files, replacing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
 
@@ -37,7 +37,7 @@ class RunFolder(RunPaths):
         places = (self.path.with_name(f"{self.path.name}.old-{number}") for number in count(1))
         return next(place for place in places if not place.exists())
 
-    def move_aside(self, *, keep_records: bool = False) -> None:
+    def move_aside(self) -> None:
         """Moves only what a run writes, because the folder may hold the user's own files too."""
         if not (entries := self.own_entries()):
             return
@@ -45,9 +45,16 @@ class RunFolder(RunPaths):
         aside.mkdir()
         for entry in entries:
             entry.rename(aside / entry.name)
-        if keep_records and self.metrics in entries:
-            shutil.copy(RunPaths(aside).metrics, self.metrics)
         log.info(f"Moved the old run to {shown(aside)}.")
+
+    def take_over(self, earlier: RunPaths, *, with_best: bool) -> None:
+        """Copies its records, of which the logger keeps those that still hold."""
+        files = [(earlier.metrics, self.metrics)]
+        files += [(earlier.best, self.best), (earlier.best_checkpoint, self.best_checkpoint)] * with_best
+        for old, new in files:
+            if old.exists():
+                with replacing(new) as partial:
+                    shutil.copyfile(old, partial)
 
     def write_checkpoint(self, stored: Stored, keep: int) -> None:
         path = self.checkpoint(stored.header["step"])

@@ -5,13 +5,13 @@ from contextlib import ExitStack, contextmanager
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
-from ganshift.misc.console import log, log_to
+from ganshift.misc.console import log_to
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import digest, write_text
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.own_code import placeless
-from ganshift.misc.run_paths import dated_folder
+from ganshift.misc.run_paths import RunPaths, dated_folder
 from ganshift.models.learner import Learner
 from ganshift.training import changes, plan
 from ganshift.training.announcing import announce_start
@@ -49,6 +49,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
     origin = group.from_leader(lambda: find_origin(folder, asked))
     planned = plan.resolve(asked, origin.settings, group.size, hardware.device.type != "cpu")
+    hardware = hardware.suited_to(planned)
     loader = get_loader(planned, hardware)
     learner = Learner(loader.shape, loader.settings, hardware, group)
     state = TrainState(loader.settings, learner, loader.dataset.training_files())
@@ -59,7 +60,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     elif origin.start:
         warm_start(state, origin.start)
         if origin.goes_back and origin.start.shape.groups == loader.shape.groups:
-            state.classifier = origin.start.classifier
+            state.classifier, state.best = origin.start.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)
     group.from_leader(lambda: _move_in(run, origin))
     return run
@@ -82,10 +83,9 @@ def _move_in(run: Run, origin: Origin) -> None:
     folder, settings = run.folder, run.settings
     folder.claim()
     if settings.run.restart or origin.goes_back:
-        folder.move_aside(keep_records=origin.goes_back)
-    if origin.goes_back:
-        for change in changes.changed_settings(origin.settings, settings):
-            log.debug(f"Changed: {change}")
+        folder.move_aside()
+    if origin.goes_back and settings.train.pretrained_model and run.state.step:
+        folder.take_over(RunPaths(settings.train.pretrained_model), with_best=bool(run.state.best))
     write_text(folder.lock, plan.lock_text(settings))
     write_text(folder.held_out, "".join(f"{path}\n" for path in sorted(run.loader.dataset.held_out.paths)))
     if origin.start and (origin.goes_back or run.state.step):  # so that the same command goes on from here

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
+from ganshift.misc.console import log
 from ganshift.misc.tensor_file import Stored
 from ganshift.misc.tensor_trees import as_bytes, as_tensor
 from ganshift.models.classifier import Classifier, stored_classifier
@@ -60,8 +61,12 @@ class TrainState:
         return self.step >= self.settings.train.steps or bool(out_of_patience)
 
     def is_finite(self) -> bool:
-        """The user's optimiser may keep tensors on the host, beside those on the device."""
-        checks = [each.isfinite().all() for each in self.learner.tensors().values()]
+        """A buffer of the user's may be infinite on purpose, as an attention mask is."""
+        buffers = dict(self.learner.networks.named_buffers())
+        checks = [
+            ~each.isnan().any() if name.removeprefix("raw.") in buffers else each.isfinite().all()
+            for name, each in self.learner.tensors().items()
+        ]
         return bool(torch.stack([each.to(checks[0].device) for each in checks]).all())
 
     def as_model(self) -> Stored:
@@ -73,6 +78,7 @@ class TrainState:
         training = {
             "settings": recorded(self.settings),
             "started_from": self.started_from,
+            "steps_per_epoch": self._chosen_epoch(),
             "best": self.best,
             "loss_scale": updater.scaler.state_dict(),
             "memory_limit": updater.memory_limit,
@@ -91,7 +97,10 @@ class TrainState:
     def restore(self, checkpoint: Stored) -> None:
         training, tensors = checkpoint.header["training"], checkpoint.tensors
         weights = {name: each for name, each in tensors.items() if not name.startswith(OF_OPTIMISERS)}
-        self.learner.load(weights | self.optimiser_tensors(checkpoint))
+        optimisers = self.optimiser_tensors(checkpoint)
+        if not optimisers and len(weights) < len(tensors):
+            log.warning("The optimiser has changed, so its state starts anew.")
+        self.learner.load(weights | optimisers)
         self.take_progress(checkpoint)
         self.started_from = training["started_from"]
         self.classifier = stored_classifier(tensors, self.learner.average.shape.groups.sizes)
@@ -105,6 +114,11 @@ class TrainState:
             updater.memory_limit = training["memory_limit"]
             if training["loss_scale"]:
                 updater.scaler.load_state_dict(training["loss_scale"])
+
+    def _chosen_epoch(self) -> int | None:
+        """None where it just follows from the data and the batch size."""
+        epoch, batch = self.settings.run.steps_per_epoch, self.settings.train.batch_size
+        return None if epoch == math.ceil(len(self.files) / batch) else epoch
 
     def optimiser_tensors(self, stored: Stored) -> dict[str, Tensor]:
         """Empty if they are another optimiser's. A custom one's go by groups, which the rates form."""
@@ -121,6 +135,10 @@ class TrainState:
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
     """A setting that is newer than the checkpoint has the default under which runs behave as before."""
     return recorded(Settings()) | checkpoint.header["training"]["settings"]
+
+
+def saved_epoch(checkpoint: Stored) -> dict[str, int | None]:
+    return {"run.steps_per_epoch": checkpoint.header["training"].get("steps_per_epoch")}
 
 
 def saved_files(checkpoint: Stored) -> dict[str, str]:

@@ -55,6 +55,12 @@ class Ballot:
         return Verdict(*torch.cat([updater.votes > 0, updater.has_diverged(losses)[None]]).tolist())
 
     def _votes(self) -> list[bool]:
-        now = time.monotonic()
-        signals = [number in self._signals.received for number in STOP_SIGNALS]
-        return [*signals, now > self._deadline, now > self._next_save, self._updater.ran_out_of_memory]
+        now, received = time.monotonic(), self._signals.received
+        own = Verdict(
+            interrupted=signal.SIGINT in received,
+            terminated=signal.SIGTERM in received,
+            out_of_time=now > self._deadline,
+            save_due=now > self._next_save,
+            out_of_memory=self._updater.ran_out_of_memory,
+        )
+        return list(own[:-1])  # all see divergence in the summed losses, and need no vote on it

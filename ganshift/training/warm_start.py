@@ -56,6 +56,11 @@ def warm_start(state: TrainState, model: Model) -> None:
         _copy_optimisers(model, state, chosen, differences)
     if "step" not in reset:
         state.take_progress(model.stored)
+    if state.finished:
+        raise UserError(
+            f"{shown(model.path)} is from step {state.step}, which leaves nothing to train. "
+            "Pass a larger --steps, or add step to --reset."
+        )
     state.started_from = model.identity
     log.info(f"Starting from {shown(model.path)}.{differences.lines()}")
     if new := [*(name for name in present if name not in chosen), *(f"the {each}" for each in reset)]:

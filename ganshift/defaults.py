@@ -1,4 +1,4 @@
-"""Settings for a folder that comes with none, chosen from the recipe, the device and the images."""
+"""The settings that the user leaves open, chosen from the recipe, the device and the images."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from ganshift.misc.lengths import in_steps
 from ganshift.misc.setting_types import PARTS
 from ganshift.misc.sizes import Size, nominal_size
 
-# The settings' own defaults are the published ones, which `stargan2` keeps.
+# In `config`, these have the published values, which `stargan2` keeps.
 FAST = {
     "model.styled_end": True,
     "train.layer_rates": True,

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from ganshift.applying.finding import find_files, read_each
 from ganshift.applying.sources import Source, read_lone_mask, read_photo
 from ganshift.applying.styles import Reference
 from ganshift.config import DemoSettings
 from ganshift.misc import video
 from ganshift.misc.errors import UserError
 from ganshift.misc.images import SUFFIXES
-from ganshift.misc.inputs import find_files, read_each
 from ganshift.misc.masks import MaskFiles, pair_masks
 from ganshift.models.model_file import Model
 

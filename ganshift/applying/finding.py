@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePath
 from typing import TypeVar
 
+from ganshift.applying.naming import output_stems
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import walk
 from ganshift.misc.images import SUFFIXES, UnreadableImage
-from ganshift.misc.naming import output_stems
 from ganshift.misc.results import ORIGIN_NAME
 
 T = TypeVar("T")
