@@ -71,15 +71,14 @@ class Model:
     def build(self) -> TranslatorNetworks:
         self.require_code(self.custom_networks.keys() - self.shape.custom.keys())
         networks, tensors = TranslatorNetworks(self.shape), self.stored.tensors
-        own = networks.state_dict()
-        saved = {name: each for name, each in tensors.items() if hasattr(networks, name.partition(".")[0])}
-        if unfit := sorted(
-            name for name in own | saved if name not in own or not _fits(own[name], saved.get(name))
-        ):
-            raise UserError(
-                f"The code that --config names no longer fits these weights of {self.path}: {listing(unfit)}."
-            )
-        networks.load_state_dict(saved, assign=True)
+        wanted = networks.state_dict()
+        unfit = [name for name, each in wanted.items() if not _fits(each, tensors.get(name))]
+        unfit += [
+            name for name in tensors if name.partition(".")[0] in self.custom_networks and name not in wanted
+        ]
+        if unfit:
+            raise UserError(f"The code that --config names no longer fits {listing(unfit)} in {self.path}.")
+        networks.load_state_dict({name: tensors[name] for name in wanted}, assign=True)
         return networks.requires_grad_(False).eval()
 
     def as_model_file(self) -> Stored:

@@ -94,6 +94,8 @@ def _copy_weights(
             new.copy_(old)
     found.missing = _in_short(found.missing, own)
     found.unused = [name for name in stored if _network(name) in chosen and name not in own]
+    if model.nameless:  # StarGAN v2's generator has biases that its norms cancel
+        found.unused = [name for name in found.unused if not name.endswith(".bias")]
     found.unused += [f"the heads of {name}" for name in old_heads if name not in new_heads]
     return found
 
