@@ -21,7 +21,11 @@ from ganshift.models.translator import Translator
 
 STEPS = {"shoes": (700, 1400, 2100), "flowers": (2000, 4000, 6000), "gender": (2000, 4000, 6000, 8000)}
 WIDEST = {"shoes": 32, "flowers": 32, "gender": 128}  # wider layers memorise sooner
-CHANCES = (0.0, SCARCE_AUGMENT)
+CHANCES = {
+    "shoes": (0.0, SCARCE_AUGMENT),
+    "flowers": (0.0, SCARCE_AUGMENT),
+    "gender": (0.0, SCARCE_AUGMENT, 0.6),
+}
 IMAGES = 100
 
 
@@ -58,7 +62,8 @@ def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
 
 def measure(device: torch.device) -> dict[str, Any]:
     return {
-        name: {str(each): curve(name, each, Hardware(device)) for each in CHANCES} for name in data_sets()
+        name: {str(each): curve(name, each, Hardware(device)) for each in CHANCES[name]}
+        for name in data_sets()
     }
 
 

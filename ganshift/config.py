@@ -167,7 +167,7 @@ class TrainSettings(Section):
     ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees. Default: 0.6 on scarce data, else 0."""
+    """How often each augmentation hits what the discriminator sees. Default: 0.2 on scarce data, else 0."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"

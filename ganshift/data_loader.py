@@ -52,7 +52,7 @@ class Loader:
             settings.custom.networks,
         )
         self._transforms = own_functions(
-            settings.custom.transforms, (), hardware.device, hardware.dtype, random=True
+            settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0

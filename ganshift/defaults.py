@@ -42,7 +42,7 @@ PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
 BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
 USUAL_SLACK, COMPARED = 0.6, 16
-SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.6  # images for each domain, on average
+SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.2  # images for each domain, on average
 BY_RECIPE = (
     *FAST.keys() - {"model.styled_end"},
     "loss.content_slack",

@@ -16,7 +16,7 @@ from tests.support import loader_of, random_batch, small_setup, tiny
     ("words", "chance"),
     [
         ((), 0),
-        (("--DATASET_SAMPLED", 10), 0.6),
+        (("--DATASET_SAMPLED", 10), 0.2),
         (("--DATASET_SAMPLED", 10, "--set", "train.augment=0"), 0),
         (("--DATASET_SAMPLED", 10, "--recipe", "stargan2"), 0),
     ],

@@ -12,13 +12,12 @@ from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, named_by
 
 
 class OwnFunction:
-    def __init__(self, part: Part, device: torch.device, dtype: torch.dtype, random: bool) -> None:
-        """Unless it is `random`, a module is in evaluation mode."""
+    def __init__(self, part: Part, device: torch.device, dtype: torch.dtype, training: bool) -> None:
         self.weight: float = part.get(WEIGHT, 1)
         self._target, self._function = part[TARGET], as_function(part)
         self._warned = False
         if isinstance(self._function, nn.Module):
-            self._function.to(device, dtype).requires_grad_(False).train(random)
+            self._function.to(device, dtype).requires_grad_(False).train(training)
 
     def __call__(self, *images: Tensor, **offered: Any) -> Any:
         """Of `offered`, it gets what it has parameters for."""
@@ -46,8 +45,9 @@ def own_functions(
     device: torch.device,
     dtype: torch.dtype,
     *,
-    random: bool = False,
+    training: bool = False,
 ) -> dict[str, OwnFunction]:
+    """`training` is the mode of those that are modules, and `taken` the names that they may not have."""
     if clashes := sorted(parts.keys() & set(taken)):
         raise UserError(f"ganshift already records something as '{clashes[0]}'. Give your part another name.")
-    return {name: OwnFunction(part, device, dtype, random) for name, part in parts.items()}
+    return {name: OwnFunction(part, device, dtype, training) for name, part in parts.items()}

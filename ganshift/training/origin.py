@@ -51,8 +51,8 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
     passed_on = saved | saved_epoch(checkpoint)
     is_granted = all(saved[key] == value for key, value in wish.items())
     if in_place and (asked.run.restart or not is_granted):
-        again = Path(saved["train.pretrained_model"]) if is_granted else None
-        return _going_back(folder, again, asked.restore, passed_on)
+        source = saved["train.pretrained_model"]
+        return _going_back(folder, Path(source) if is_granted and source else None, asked.restore, passed_on)
     if not is_granted and saved["restore.checksum"]:
         raise UserError(
             f"The run in {folder.path} began from {asked.train.pretrained_model} in another way. "
