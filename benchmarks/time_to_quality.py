@@ -133,7 +133,6 @@ def plot(results: dict[str, Any]) -> None:
             colour = f"C{list(MARKS).index(label)}"
             axes.loglog(moments, best, ".-", color=colour, label=None if 0 < number < len(SEEDS) else label)
         axes.set(title=name, xlabel="seconds", ylabel="Fréchet distance")
-        axes.yaxis.set_major_formatter("{x:g}")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     PLOT.parent.mkdir(exist_ok=True)
     figure.savefig(PLOT, dpi=80)
