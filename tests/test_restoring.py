@@ -138,7 +138,7 @@ def test_what_differs_is_refused_or_listed(cli, refused, source, photos):
     assert last_state("run")["adam.discriminator.stem.weight.step"] == 7
     assert last_state("run")["adam.mapping.heads.weight.step"] == 1
     lone = tiny(photos, "other", "--pretrained_model", source / "model.safetensors")
-    assert "not in it, so new: discriminator" in refused(*lone, "--strict")
+    assert "not in it, so started anew: discriminator" in refused(*lone, "--strict")
     assert "no state of this run's optimiser" in refused(*lone, "--reset", "step")
     assert "does not fit" in refused(*lone, "--strict", "--mode", "pass")
 

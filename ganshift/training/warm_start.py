@@ -26,8 +26,10 @@ class Differences:
 
     def lines(self) -> str:
         kinds = {
-            "not in it, so new": self.missing + [f"the heads of {name}" for name in self.heads],
-            "of another shape, so new": [f"{name} {shapes}" for name, shapes in self.reshaped.items()],
+            "not in it, so started anew": self.missing + [f"the heads of {name}" for name in self.heads],
+            "of another shape, so started anew": [
+                f"{name} {shapes}" for name, shapes in self.reshaped.items()
+            ],
             "in it, but not used": self.unused,
         }
         return "".join(f"\n  {kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
