@@ -7,14 +7,17 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 from ganshift import __version__
 
 CHECKOUT = Path(__file__).parents[2]
-LIBRARIES = ("torch", "numpy", "Pillow", "safetensors", "pydantic", "horovod")
+LIBRARIES = ("numpy", "Pillow", "safetensors", "pydantic", "horovod")
 
 
 def versions() -> str:
     found = [f"ganshift {__version__}", f"Python {platform.python_version()}"]
+    found.append(f"torch {torch.__version__}")  # its metadata lacks the build, such as +cu130
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             found.append(f"{name} {metadata.version(name)}")
