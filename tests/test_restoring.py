@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import ganshift
 from ganshift.main import main
-from tests.support import checkpoints, largest_difference, last_state, pixels, records, tiny
+from tests.support import checkpoints, largest_difference, last_state, need_module, pixels, records, tiny
 
 KEEP = ("--save_every", 2, "--eval_every", 2, "--lr", 0.01)
 NO_STEP = ("--lr", 1e-30, "--f_lr", 1e-30, "--steps", 1, "--eval_every", 0)
@@ -52,6 +52,7 @@ def test_the_mean_of_the_last_checkpoints(cli, source, photos):
 
     words = ["--pretrained_model", source, "--restore_average", 2]
     cli("--mode", "demo", *words, "--rgb_demo", photos / "red/00.png", "--out", "out")
+    need_module("onnxruntime")
     cli("--mode", "export", *words, "--out", "exported")
     assert same(mean, load_file("exported/average.safetensors"), "generator.")
     result = ganshift.load("exported/average.safetensors").translate(photos / "red/00.png", "blue")
