@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.misc.errors import UserError
-from ganshift.misc.own_code import FOLDER, TARGET
+from ganshift.misc.own_code import FOLDER, TARGET, top_module
 from ganshift.misc.yaml_file import typed
 
 BY_NAME = ("losses", "transforms", "metrics", "loggers")
@@ -53,7 +53,7 @@ def _located(part: dict[str, Any], folder: Path) -> dict[str, Any]:
     target = part[TARGET]
     if callable(target):  # a Python file may give the class itself
         target = f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', target)}"
-    module = str(target).replace(":", ".").partition(".")[0]
+    module = top_module(str(target))
     places = [folder / str(part[FOLDER])] if FOLDER in part else []
     for place in (*places, folder, Path.cwd()):
         if (place / f"{module}.py").is_file() or any((place / module).glob("*.py")):

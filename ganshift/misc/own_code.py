@@ -11,7 +11,7 @@ import pkgutil
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,11 +36,15 @@ def placeless(value: Any) -> Any:
     return list(map(placeless, value)) if isinstance(value, list | tuple) else value
 
 
+def top_module(target: str) -> str:
+    return target.replace(":", ".").partition(".")[0]
+
+
 def find(part: Part) -> Callable[..., Any]:
     target, folder = part[TARGET], part.get(FOLDER)
     if folder:
         search_in(folder)
-        _require_free_name(target.replace(":", ".").partition(".")[0], folder)
+        _require_free_name(top_module(target), folder)
     with blaming(f"Cannot import {target}", "Put its module beside the settings file, or install it."):
         found = pkgutil.resolve_name(target)
     if not callable(found):
@@ -52,7 +56,8 @@ def build(part: Part, *given: Any, **offered: Any) -> Any:
     """Calls the part with `given`, its own arguments, and those of `offered` that it has parameters for."""
     maker = find(part)
     with blaming(f"Cannot make {part[TARGET]}", "Check its arguments in the settings file."):
-        return maker(*given, **{name: offered[name] for name in named_by(maker, offered)} | arguments(part))
+        wanted = open_parameters(maker)
+        return maker(*given, **{name: v for name, v in offered.items() if name in wanted} | arguments(part))
 
 
 def as_function(part: Part) -> Callable[..., Any]:
@@ -69,15 +74,14 @@ def as_function(part: Part) -> Callable[..., Any]:
     return functools.partial(found, **arguments(part))
 
 
-def named_by(function: Callable[..., Any], names: Iterable[str]) -> list[str]:
-    """Those of `names` that `function` has a parameter for."""
+def open_parameters(function: Callable[..., Any]) -> set[str]:
+    """The names of those that no argument has filled yet."""
     called = function if inspect.isclass(function) else getattr(function, "forward", function)
     try:
         parameters = inspect.signature(called).parameters
     except ValueError:  # some built-in functions have no signature
-        return []
-    bound = getattr(function, "keywords", {})
-    return [name for name in names if name in parameters and name not in bound]
+        return set()
+    return set(parameters) - set(getattr(function, "keywords", {}))
 
 
 @contextmanager

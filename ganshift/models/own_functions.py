@@ -8,23 +8,22 @@ from torch import Tensor, nn
 
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, named_by
+from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, open_parameters
 
 
 class OwnFunction:
     def __init__(self, part: Part, device: torch.device, dtype: torch.dtype, training: bool) -> None:
         self.weight: float = part.get(WEIGHT, 1)
         self._target, self._function = part[TARGET], as_function(part)
+        self._parameters = open_parameters(self._function)
         self._warned = False
         if isinstance(self._function, nn.Module):
             self._function.to(device, dtype).requires_grad_(False).train(training)
 
     def __call__(self, *images: Tensor, **offered: Any) -> Any:
         """Of `offered`, it gets what it has parameters for."""
-        wanted = named_by(self._function, offered)
-        return self._function(
-            *(each.contiguous() for each in images), **{name: offered[name] for name in wanted}
-        )
+        wanted = {name: value for name, value in offered.items() if name in self._parameters}
+        return self._function(*(each.contiguous() for each in images), **wanted)
 
     def per_sample(self, *images: Tensor, **offered: Any) -> Tensor:
         """It may give one mean for the batch, or any numbers for each sample."""
