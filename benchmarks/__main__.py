@@ -12,6 +12,7 @@ from benchmarks import (
     all_reduce,
     attributes,
     large_inputs,
+    larger_images,
     limits,
     loading,
     quick_start,
@@ -29,6 +30,7 @@ PARTS: dict[str, Any] = {
     for module in (
         quick_start,
         time_to_quality,
+        larger_images,
         attributes,
         step_time,
         scarce_data,

@@ -4,11 +4,7 @@ The portraits are built in. Two variables name real faces, each with a YAML file
 images and attribute table, and FACE_MASKS has faces with masks. A run that is in the work folder is kept.
 """
 
-import json
 import os
-import subprocess
-import sys
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.setup import MAIN, WORK, table
+from benchmarks.setup import WORK, table, train
 from ganshift.config import Settings
 from ganshift.datasets import portraits
 from ganshift.datasets.dataset import Dataset, Images, open_dataset
@@ -27,7 +23,7 @@ from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.models.classifier import Classifier
 from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import Model, load_model
+from ganshift.models.model_file import Model
 from ganshift.models.translator import Edit, Translator
 
 SOURCES, BORDER = 200, 4
@@ -42,15 +38,6 @@ REAL_RUNS = {
     ),
     "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "420"]),
 }
-
-
-def train(name: str, words: list[str]) -> tuple[Model, float]:
-    folder = WORK / name.replace(" ", "-")
-    if not (note := folder / "seconds.json").exists():
-        began = time.time()
-        subprocess.run([sys.executable, MAIN, "--mode", "train", "--run_dir", folder, *words], check=True)
-        note.write_text(json.dumps(time.time() - began))
-    return load_model(folder), json.loads(note.read_text())
 
 
 def unseen_images(model: Model, everything: Dataset) -> Images:

@@ -65,7 +65,7 @@ class Checks:
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
         if not load_file(runs[1].saved_checkpoints()[0])["adam.discriminator.stem.weight.step"] >= 3:
             raise RuntimeError("nearly every update was skipped")
-        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "d/r1", "g/style")), 0.1
+        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "d/r1", "g/cycle")), 0.1
 
     def nccl(self) -> tuple[float, float]:
         """On up to four cards. With one, NCCL still starts and carries the gradients."""

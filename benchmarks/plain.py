@@ -79,7 +79,7 @@ class Generator(nn.Module):
             resize = level < shape.model.downsamples
             self.encoder.append(PlainBlock(outer, inner, pool=resize, norm=True))
             self.decoder.insert(0, StyledBlock(inner, outer, shape.style_dim, upsample=resize))
-        self.styled_end = shape.model.styled_end
+        self.styled_end, self.skips = shape.model.styled_end, shape.model.skips
         self.last_norm = (
             AdaIN(widths[0], shape.style_dim)
             if self.styled_end
@@ -88,9 +88,14 @@ class Generator(nn.Module):
         self.to_image = nn.Conv2d(widths[0], shape.channels, 1)
 
     def forward(self, image: Tensor, style: Tensor) -> Tensor:
-        x = self.encoder(self.stem(image))
+        x, skips = self.stem(image), {}
+        for block in self.encoder:
+            x, before = block(x), x
+            if self.skips and x.shape[2] < before.shape[2]:
+                skips[before.shape[2]] = before
         for block in self.decoder:
             x = block(x, style)
+            x = x + skips.get(x.shape[2], 0)
         return self.to_image(act(self.last_norm(x, style) if self.styled_end else self.last_norm(x)))
 
 

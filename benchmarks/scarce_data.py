@@ -4,6 +4,7 @@ Photo sets are used where their variables are set. A curve that is in the work f
 """
 
 import json
+import statistics
 from typing import Any
 
 import torch
@@ -18,14 +19,12 @@ from ganshift.misc.hardware import Hardware
 from ganshift.models.learner import Learner
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
+from ganshift.showcase import held_out_sheet
 
-STEPS = {"shoes": (700, 1400, 2100), "flowers": (2000, 4000, 6000), "gender": (2000, 4000, 6000, 8000)}
-WIDEST = {"shoes": 32, "flowers": 32, "gender": 128}  # wider layers memorise sooner
-CHANCES = {
-    "shoes": (0.0, SCARCE_AUGMENT),
-    "flowers": (0.0, SCARCE_AUGMENT),
-    "gender": (0.0, SCARCE_AUGMENT, 0.6),
-}
+SIZES = {"shoes": 32, "flowers": 64, "gender": 64}
+STEPS = range(1000, 6001, 1000)  # the default run at 64 px
+SETTLED = 3  # the last snapshots, whose mean evens out their noise
+SHOWN = ("frechet", "accuracy", "content_ratio", "overfit")
 IMAGES = 100
 
 
@@ -42,27 +41,31 @@ def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
     """The referee compares with all training images, so that memorising earns nothing."""
     if (path := WORK / name / f"scarce-{chance}.json").exists():
         return json.loads(path.read_text())
-    data = data_sets()[name]
+    data = data_sets(SIZES[name])[name]
     referee = Referee(loader_for(data, hardware), hardware)
     percent = 100 * IMAGES * referee.loader.shape.heads / len(referee.loader.dataset.train)
-    chosen = ["--set", f"train.augment={chance}", f"model.max_width={WIDEST[name]}"]
+    chosen = ["--set", f"train.augment={chance}"]
     loader = loader_for([*data, "--DATASET_SAMPLED", str(percent), *chosen], hardware)
     learner, points = Learner(loader.shape, loader.settings, hardware, Alone()), {}
-    steps, samples = range(1, STEPS[name][-1] + 1), range(loader.settings.train.batch_size)
+    steps, samples = range(1, STEPS[-1] + 1), range(loader.settings.train.batch_size)
     for step, batch in zip(steps, loader.batches(steps, samples), strict=True):
         learner.step(batch, step)
-        if step in STEPS[name]:
+        if step in STEPS:
             overfit = overfit_share(learner.networks, loader.dataset, Translator(learner.average, hardware))
             leak = {"margin": margin(learner.average, referee)} if name == "shoes" else {}
             points[str(step)] = referee.score(learner.average) | {"overfit": overfit, **leak}
     path.parent.mkdir(parents=True, exist_ok=True)
+    translator = Translator(learner.average, hardware)
+    held_out_sheet(translator, loader.dataset.held_out, 0, latent=2, reference=2).save(
+        path.with_suffix(".png")
+    )
     path.write_text(json.dumps(points))
     return points
 
 
 def measure(device: torch.device) -> dict[str, Any]:
     return {
-        name: {str(each): curve(name, each, Hardware(device)) for each in CHANCES[name]}
+        name: {str(each): curve(name, each, Hardware(device)) for each in (0.0, SCARCE_AUGMENT)}
         for name in data_sets()
     }
 
@@ -70,13 +73,17 @@ def measure(device: torch.device) -> dict[str, Any]:
 def report(results: dict[str, Any]) -> str:
     rows = []
     for name, curves in results.items():
+        without = _settled(curves["0.0"], "frechet")
         for chance, points in curves.items():
-            last = [*points.values()][-1]
-            distances = ", ".join(f"{point['frechet']:.1f}" for point in points.values())
-            scores = f"{last['accuracy']:.0%}", f"{last['content_ratio']:.2f}", f"{last['overfit']:.2f}"
-            top_row = f"{last['margin']:.1f}" if "margin" in last else "-"
-            rows.append(
-                (f"{name}, {WIDEST[name]} wide", chance, ", ".join(points), distances, *scores, top_row)
-            )
-    ends = ("accuracy", "`content_ratio`", "`overfit`", "top row, of 255")
-    return table(("data", "`train.augment`", "steps", "Fréchet distance", *ends), rows)
+            distances = ", ".join(f"{point['frechet']:.0f}" for point in points.values())
+            distance, accuracy, content, overfit = (_settled(points, score) for score in SHOWN)
+            change = f" ({distance / without - 1:+.0%})" if float(chance) else ""
+            top_row = f"{_settled(points, 'margin'):.1f}" if name == "shoes" else "-"
+            scores = f"{distance:.1f}{change}", f"{accuracy:.0%}", f"{content:.2f}", f"{overfit:.2f}"
+            rows.append((name, chance, distances, *scores, top_row))
+    ends = ("Fréchet distance", "accuracy", "`content_ratio`", "`overfit`", "top row, of 255")
+    return table(("data", "`train.augment`", "distance after each 1,000 steps", *ends), rows)
+
+
+def _settled(points: dict[str, Any], score: str) -> float:
+    return statistics.mean(point[score] for point in [*points.values()][-SETTLED:])

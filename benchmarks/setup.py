@@ -1,8 +1,11 @@
 """What the benchmarks share: the contenders, the clock, and a name for the machine."""
 
+import json
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from ganshift.misc.hardware import Hardware, choose_hardware
 from ganshift.misc.options import parse
 from ganshift.models.batch import Batch
 from ganshift.models.learner import Learner
+from ganshift.models.model_file import Model, load_model
 from ganshift.models.networks import Networks
 from ganshift.training.plan import resolve
 
@@ -55,6 +59,16 @@ def plain(words: Sequence[str], hardware: Hardware) -> Contender:
     weights = Networks(loader.shape, loader.settings.train.seed).to(hardware.device).state_dict()
     trainer = PlainTrainer(PlainNetworks(loader.shape, weights), loader.settings)
     return Contender(loader, hardware, trainer.step, {"raw": trainer.networks, "averaged": trainer.average})
+
+
+def train(name: str, words: list[str]) -> tuple[Model, float]:
+    """Through the command line, unless the work folder has the run. Gives its seconds too."""
+    folder = WORK / name.replace(" ", "-")
+    if not (note := folder / "seconds.json").exists():
+        began = time.time()
+        subprocess.run([sys.executable, MAIN, "--mode", "train", "--run_dir", folder, *words], check=True)
+        note.write_text(json.dumps(time.time() - began))
+    return load_model(folder), json.loads(note.read_text())
 
 
 def clock(device: torch.device) -> float:

@@ -23,16 +23,16 @@ PUBLISHED = [
 MARKS = {
     "published": (30, 60, 120, 180, *range(300, 1801, 150)),
     "tuned": tuple(range(60, 541, 60)),
-    "ganshift": (15, 30, 45, 60, 75, 90, 120, 150, 180),
+    "ganshift": (*range(10, 101, 10), 120, 150, 180),
 }
-SEEDS = (3, 4, 5)  # the defaults were chosen on others
+SEEDS = (6, 7, 8)  # the defaults were chosen on others
 TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
 
-def data_sets() -> dict[str, list[str]]:
+def data_sets(size: int = 32) -> dict[str, list[str]]:
     folders = {name: os.environ.get(name.upper()) for name in ("flowers", "gender")}
-    photos = {name: ["--dataset", path, "--image_size", "32"] for name, path in folders.items() if path}
+    photos = {name: ["--dataset", path, "--image_size", str(size)] for name, path in folders.items() if path}
     return {"shoes": [], **photos}
 
 

@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 3
+LOCK_VERSION = 4
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -121,6 +121,12 @@ class ModelSettings(Section):
     """The generator starts from its source, and changes only where it chooses to. Default: by data."""
     styled_end: bool = False
     """The style sets the generator's last norm too, and with it the colours. Default: by recipe and data."""
+    skips: bool = False
+    """The generator's decoder gets its encoder's features of each size. Default: by recipe and data."""
+    even_styles: bool = False
+    """Random styles and those of references are scaled to one length. Default: by recipe and data."""
+    patch_heads: bool = False
+    """The discriminator also judges each patch of an image. Default: by recipe and data."""
     modulated: bool = False
     """Styles modulate the convolutions, in place of AdaIN."""
     split_style: bool = False
@@ -156,18 +162,22 @@ class TrainSettings(Section):
     """Shorten each network's gradient to this norm at most."""
     layer_rates: bool = False
     """Scale each layer's rate by how few inputs it has: `lr` holds at 256. Default: by recipe."""
+    muon: Weight = 0.0
+    """The editor's inner kernels learn by Muon at this times `lr`; 0 is off. Default: by recipe and data."""
     beta1: Decay = 0.0
-    """Adam's decay of the gradient's mean. Default: by recipe."""
+    """The decay of the gradient's mean, in Adam and Muon. Default: by recipe."""
     beta2: Decay = 0.99
     """Adam's decay of the gradient's square."""
     weight_decay: Weight = 1e-4
-    """L2 decay, added to the gradient."""
+    """Adam's L2 decay, added to the gradient."""
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
     ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees. Default: 0.2 on scarce data, else 0."""
+    """How often each augmentation hits what the discriminator sees. Default: 0.4 on scarce data, else 0."""
+    recolour: bool = True
+    """`augment` also changes colours, which can make outputs garish. Default: by recipe."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
@@ -178,11 +188,15 @@ class TrainSettings(Section):
 
 class LossSettings(Section):
     r1: Weight = 1.0
-    """The weight of the discriminator's gradient penalty."""
+    """The weight of the discriminator's gradient penalty. Default: by recipe and data."""
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
+    relativistic: bool = False
+    """Judge each output against a real image of its target, and not alone. Default: by recipe and data."""
     style: Weight = 1.0
     """The weight of finding the style again in the output. Default: by recipe."""
+    style_every: Count = 1
+    """That loss and `diversity` count on every n-th step, times n. Default: by recipe and data."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe and data."""
     cycle_every: Count = 1
@@ -195,6 +209,8 @@ class LossSettings(Section):
     """The starting weight of two styles giving different outputs. Default: by recipe and data."""
     diversity_steps: Steps = 100_000
     """Steps until that weight reaches zero."""
+    coarse_diversity: bool = False
+    """Compare 8×8 means of the outputs, so that noise earns nothing. Default: by recipe and data."""
     classify: Weight = 0.0
     """The weight of a cross-entropy over the discriminator's heads. Default: by recipe and data."""
     gate: Weight = 0.1
@@ -215,7 +231,7 @@ class CustomSettings(Section):
     losses: OwnParts = {}
     """Further losses of the generator, by name. `_weight_` weighs each."""
     optimiser: OwnPart | None = None
-    """In place of Adam, for every network."""
+    """In place of Adam and Muon, for every network."""
     scheduler: OwnPart | None = None
     """A torch scheduler, whose course multiplies that of `train.schedule`."""
     dataset: OwnPart | None = None

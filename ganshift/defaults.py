@@ -15,23 +15,34 @@ from ganshift.misc.sizes import Size, nominal_size
 
 # In `config`, these have the published values, which `stargan2` keeps.
 FAST = {
-    "model.styled_end": True,
     "train.layer_rates": True,
     "train.beta1": 0.5,
     "train.ema_ramp": 0.1,
+    "train.recolour": False,
     "loss.style": 0.1,
+}
+DOMAIN_NETWORKS = {
+    "model.styled_end": True,
+    "model.skips": True,
+    "model.even_styles": True,
+    "model.patch_heads": True,
+}
+DOMAIN_TRAINING = {
+    "train.muon": 15,
+    "loss.r1": 2,
+    "loss.relativistic": True,
+    "loss.style_every": 2,
     "loss.cycle": 1.5,
     "loss.cycle_every": 2,
     "loss.content": 4,
-    "loss.diversity": 2.5,
-    "loss.classify": 0.4,
+    "loss.diversity": 3,
+    "loss.coarse_diversity": True,
+    "loss.classify": 0.5,
 }
 # An attribute's edit is small and local, unlike a change of domain.
 ATTRIBUTES = {
     "model.blend": True,
-    "model.styled_end": False,
     "loss.cycle": 3,
-    "loss.cycle_every": 1,
     "loss.content": 2,
     "loss.content_slack": 0,
     "loss.diversity": 1,
@@ -42,14 +53,8 @@ PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
 BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
 USUAL_SLACK, COMPARED = 0.6, 16
-SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.2  # images for each domain, on average
-BY_RECIPE = (
-    *FAST.keys() - {"model.styled_end"},
-    "loss.content_slack",
-    "train.augment",
-    "train.lr",
-    "train.f_lr",
-)
+SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.4  # images for each domain, on average
+BY_RECIPE = (*FAST, *DOMAIN_TRAINING, "loss.content_slack", "train.augment", "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
 
@@ -68,6 +73,8 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
         settings = settings.fill(MASKS if fast else PUBLISHED_MASKS)
     elif fast and (data.labels or data.mask_groups or data.builtin == "portraits"):
         settings = settings.fill(ATTRIBUTES)
+    elif fast:  # --FAN chooses what passes the bottleneck
+        settings = settings.fill(DOMAIN_NETWORKS | DOMAIN_TRAINING | {"model.skips": not model.guided})
     if fast:
         settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
     settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))

@@ -16,7 +16,7 @@ from tests.support import loader_of, random_batch, small_setup, tiny
     ("words", "chance"),
     [
         ((), 0),
-        (("--DATASET_SAMPLED", 10), 0.2),
+        (("--DATASET_SAMPLED", 10), 0.4),
         (("--DATASET_SAMPLED", 10, "--set", "train.augment=0"), 0),
         (("--DATASET_SAMPLED", 10, "--recipe", "stargan2"), 0),
     ],
@@ -49,3 +49,17 @@ def test_some_images_pass_untouched_and_gradients_pass_through_the_rest():
     assert 0.4**3 * 0.8 < untouched < 0.15
     shown.square().sum().backward()
     assert images.grad.flatten(1).any(1).all()
+
+
+def test_by_default_colours_are_left_alone():
+    def loss_on_plain_red(changes):
+        shape, settings = small_setup({"train.augment": 0.8, **changes})
+        batch = random_batch(shape, 1)
+        batch.source[:] = torch.tensor([1, -1, -1])[:, None, None]
+        batch.augments[:, :, 2] = 1  # no holes, and a shift of one colour changes nothing
+        return Learner(shape, settings, Hardware(precision="fp64"), Alone()).step(batch, 1)["d/real"]
+
+    assert not loader_of("--DATASET_SAMPLED", 10).settings.train.recolour
+    untouched = loss_on_plain_red({"train.augment": 0})
+    assert loss_on_plain_red({"train.recolour": False}) == pytest.approx(untouched)
+    assert loss_on_plain_red({"train.recolour": True}) != pytest.approx(untouched)

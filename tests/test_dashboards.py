@@ -16,7 +16,7 @@ from ganshift.models.learner import Learner
 from tests.support import MAIN, checkpoints, need_module, records, run_process, tiny
 from tests.workers import background, listening, wait_until
 
-NAMES = ("g/style", "lr", "seconds_per_step", "memory_mb", "eval_latent/accuracy")
+NAMES = ("g/adversarial", "lr", "seconds_per_step", "memory_mb", "eval_latent/accuracy")
 OFFLINE = {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",

@@ -64,7 +64,7 @@ def test_half_precision_is_near_float32_and_resumes_exactly(cli, photos, precisi
     cli(*tiny(photos, "broken", *flags, "--stop_at", 5))
     cli(*tiny(photos, "broken", *flags))
     full, half = (next(each for each in records(run) if each["step"] == 1) for run in ("full", "whole"))
-    for loss in ("d/real", "d/fake", "g/style"):
+    for loss in ("d/real", "d/fake", "g/cycle"):
         assert half[loss] == pytest.approx(full[loss], rel=0.05)
         assert half[loss] != full[loss]
     assert last_state("whole")["adam.generator.stem.weight.step"] > 0

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
+from ganshift.defaults import DOMAIN_NETWORKS
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.models import convolution
@@ -71,17 +72,18 @@ def plain_fast_step(plain, batch, step):
     plain.descend(loss + classify(x, y), ["discriminator"])
 
     loss = F.softplus(-discriminator(fake, t)).mean() + classify(fake, t)
-    loss = loss + weight.style * (encoder(fake, t) - style).abs().mean()
+    times = 0 if step % weight.style_every else weight.style_every
+    loss = loss + times * weight.style * (encoder(fake, t) - style).abs().mean()
     if step % weight.cycle_every == 1:
         loss = loss + weight.cycle_every * weight.cycle * (generator(fake, encoder(x, y)) - x).abs().mean()
     loss = loss + weight.content * (fake - x).abs().mean()
     fading = 1 - (step - 1) / weight.diversity_steps
-    loss = loss - weight.diversity * fading * (fake - generator(x, other).detach()).abs().mean()
+    loss = loss - times * weight.diversity * fading * (fake - generator(x, other).detach()).abs().mean()
     plain.descend(loss, ["generator", "mapping", "style_encoder"])
 
 
-@pytest.mark.parametrize("styled_end", [False, True])
-def test_fast_is_its_plain_description(styled_end):
+@pytest.mark.parametrize("for_domains", [False, True])
+def test_fast_is_its_plain_description(for_domains):
     weights = {
         "r1_every": 3,
         "r1": 0.5,
@@ -90,11 +92,11 @@ def test_fast_is_its_plain_description(styled_end):
         "cycle_every": 2,
         "content": 1.5,
         "style": 0.7,
+        "style_every": 2 if for_domains else 1,
         "diversity_steps": 10,
     }
-    shape, learner, plain = pair(
-        {"model.styled_end": styled_end} | {f"loss.{key}": value for key, value in weights.items()}
-    )
+    networks = {"model.styled_end": for_domains, "model.skips": for_domains}
+    shape, learner, plain = pair(networks | {f"loss.{key}": value for key, value in weights.items()})
     for step in range(1, 6):
         batch = random_batch(shape, step)
         assert ("d/r1" in learner.step(batch, step)) == (step in (1, 4))
@@ -149,7 +151,7 @@ def test_trading_time_and_memory_changes_nothing(switch, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     states = []
     for value in (False, True):
-        shape, settings = small_setup({switch: value, "model.downsamples": 1})
+        shape, settings = small_setup({switch: value, "model.downsamples": 1, **DOMAIN_NETWORKS})
         learner = Learner(shape, settings, EXACT, Alone())
         learner.step(random_batch(shape, 1), 1)
         states.append(learner.networks.state_dict())

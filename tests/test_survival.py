@@ -57,7 +57,7 @@ def test_twenty_kills_change_no_bit(cli, photos):
     assert checkpoints("whole")[-1].read_bytes() == checkpoints("broken")[-1].read_bytes()
     assert Path("whole/model.safetensors").read_bytes() == Path("broken/model.safetensors").read_bytes()
     whole, broken = (
-        [(each["step"], each.get("g/style")) for each in records(run)] for run in ("whole", "broken")
+        [(each["step"], each.get("g/adversarial")) for each in records(run)] for run in ("whole", "broken")
     )
     assert whole == broken
     assert not list(Path("broken").rglob("*.partial*"))

@@ -76,7 +76,7 @@ def test_grey_rectangular_images_train_with_one_channel(cli):
     with safe_open("run/model.safetensors", "pt") as file:
         header = json.loads(file.metadata()["ganshift"])
     assert header["preprocessing"] == {"image_size": [16, 24], "channels": 1, "range": [-1, 1]}
-    assert (header["version"], header["groups"]) == (3, {"domain": ["blue", "green", "red"]})
+    assert (header["version"], header["groups"]) == (4, {"domain": ["blue", "green", "red"]})
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])
@@ -87,8 +87,8 @@ def test_a_resume_gives_the_same_bits_and_records(cli, photos, recipe):
     assert not Path("broken/finished").exists()
     cli(*tiny(photos, "broken", *flags))
     assert checkpoints("whole")[-1].read_bytes() == checkpoints("broken")[-1].read_bytes()
-    assert [each.get("g/style") for each in records("whole")] == [
-        each.get("g/style") for each in records("broken")
+    assert [each.get("g/adversarial") for each in records("whole")] == [
+        each.get("g/adversarial") for each in records("broken")
     ]
 
 

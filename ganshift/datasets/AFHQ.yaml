@@ -12,19 +12,26 @@ model:
   bottlenecks: 2
   mapping_width: 512
   styled_end: false
+  skips: false
+  even_styles: false
+  patch_heads: false
 train:
   steps: 100000
   batch_size: 8
   lr: 1e-4
   layer_rates: false
+  muon: 0
   beta1: 0
   augment: 0
 loss:
   r1: 1
+  relativistic: false
   style: 1
+  style_every: 1
   cycle: 1
   cycle_every: 1
   content: 0
   diversity: 2
   diversity_steps: 100000
+  coarse_diversity: false
   classify: 0

@@ -21,7 +21,7 @@ IGNORING = (
 )
 OVERFITTING = (
     "The discriminator overfits: it tells its training images from held-out ones. "
-    "Add images, and see that train.augment is about 0.2. best.safetensors keeps the best model so far."
+    "Add images, and see that train.augment is about 0.4. best.safetensors keeps the best model so far."
 )
 
 

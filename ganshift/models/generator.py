@@ -21,7 +21,7 @@ class Content(NamedTuple):
     source: Tensor
     features: Tensor
     details: dict[int, Tensor]
-    """What passes the bottleneck, by the index of the decoder's block that takes it."""
+    """What passes the bottleneck, by how many of the decoder's blocks come before it is added."""
 
 
 class Drawing(NamedTuple):
@@ -51,9 +51,11 @@ class Generator(nn.Module):
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         """A guided generator of photos needs the one-hot `mask`."""
-        shape, features, details = self.shape, self.stem(image), {}
+        shape, features, details = self.shape, self.stem(image), dict[int, Tensor]()
         mask = image if shape.model.edits_masks else mask
         for depth, block in enumerate(self.encoder, 1):
+            if shape.model.skips and depth <= shape.generator_halvings:
+                details.setdefault(len(self.decoder) - depth + 1, features)
             features = block(features)
             if shape.model.guided and depth <= min(GUIDED_HALVINGS, shape.generator_halvings):
                 assert mask is not None
@@ -64,9 +66,9 @@ class Generator(nn.Module):
     def draw(self, content: Content, style: Tensor) -> Drawing:
         features = content.features
         for index, block in enumerate(self.decoder):
-            features = block(
-                features + content.details[index] if index in content.details else features, style
-            )
+            features = block(features, style)
+            if index + 1 in content.details:
+                features = features + content.details[index + 1]
         features = (
             self.last_norm(features, style) if self.shape.model.styled_end else self.last_norm(features)
         )

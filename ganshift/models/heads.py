@@ -3,25 +3,44 @@
 from itertools import accumulate
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 
+STYLE_SPREAD = 0.25  # the root mean square of a style that `model.even_styles` has scaled
+
 
 class PickHeads(nn.Module):
-    """Keeps the head that the label selects in each group: (batch, heads, n) to (batch, groups * n)."""
+    """Keeps the head that the label selects in each group."""
 
     first_heads: Tensor
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.lengths = shape.style_dims if shape.model.split_style else None
         first_heads = [0, *accumulate(shape.groups.sizes[:-1])]
         self.register_buffer("first_heads", torch.tensor(first_heads), persistent=False)
 
-    def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
+    def by_group(self, outputs: Tensor, label: Tensor) -> Tensor:
+        """(batch, heads, n) to (batch, groups, n)."""
         heads = (label + self.first_heads)[:, :, None].expand(-1, -1, outputs.shape[2])
-        picked = outputs.gather(1, heads)
-        if self.lengths:
-            return torch.cat([picked[:, group, :length] for group, length in enumerate(self.lengths)], 1)
-        return picked.flatten(1)
+        return outputs.gather(1, heads)
+
+    def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
+        """The first number of each, which is a discriminator's logit for the whole image."""
+        return self.by_group(outputs, label)[:, :, 0]
+
+
+class PickStyle(PickHeads):
+    """Joins the selected heads to a style: (batch, heads, n) to (batch, numbers)."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape)
+        self.lengths, self.even = shape.style_dims, shape.model.even_styles
+
+    def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
+        picked = self.by_group(outputs, label)
+        parts = [picked[:, group, :length] for group, length in enumerate(self.lengths)]
+        if self.even:
+            parts = [F.normalize(p) * STYLE_SPREAD * n**0.5 for p, n in zip(parts, self.lengths, strict=True)]
+        return torch.cat(parts, 1)

@@ -16,6 +16,7 @@ from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
 UNWEIGHTED = ("real", "fake", "adversarial")
+COARSE_CELLS = 8  # along the shorter side
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 
 
@@ -23,7 +24,9 @@ class Objectives:
     def __init__(self, networks: Networks, updater: Updater, settings: Settings) -> None:
         self.networks, self.updater = networks, updater
         self.weights, self.chance = settings.loss, settings.train.augment
-        self._weight_of: dict[str, float] = dict.fromkeys(UNWEIGHTED, 1) | self.weights.model_dump()
+        self._recolour = settings.train.recolour and not settings.model.edits_masks
+        unweighted = (*UNWEIGHTED, "patches") if settings.model.patch_heads else UNWEIGHTED
+        self._weight_of: dict[str, float] = dict.fromkeys(unweighted, 1) | self.weights.model_dump()
         hardware = updater.hardware
         self._own = own_functions(settings.custom.losses, self._weight_of, hardware.device, hardware.dtype)
         self._weight_of |= {name: loss.weight for name, loss in self._own.items()}
@@ -31,7 +34,8 @@ class Objectives:
     def discriminator(self, batch: Batch, fake: Tensor, r1_times: int) -> Outcome:
         """R1 counts `r1_times`, and costs nothing at zero."""
         critic, weights = self.networks.discriminator, self.weights
-        real, fake = self._shown(batch, batch.source, REAL), self._shown(batch, fake.detach(), FAKE)
+        real, real_label = self._real(batch)
+        fake = self._shown(batch, fake.detach(), FAKE)
         if r1_times:
             real = real.detach().requires_grad_()
             with uncompiled():  # compiled code cannot be differentiated twice
@@ -39,26 +43,32 @@ class Objectives:
             fake_heads = critic.all_heads(fake)
         else:
             real_heads, fake_heads = critic.all_heads(torch.cat([real, fake])).chunk(2)
-        real_logits = critic.pick(real_heads, batch.source_label)
+        real_logits, real_patches = self._logits(real_heads, real_label)
+        fake_logits, fake_patches = self._logits(fake_heads, batch.target_label)
+        real_bar, fake_bar = (fake_logits, real_logits) if weights.relativistic else (0, 0)
         losses = {
-            "real": F.softplus(-real_logits).mean(),
-            "fake": F.softplus(critic.pick(fake_heads, batch.target_label)).mean(),
+            "real": F.softplus(real_bar - real_logits).mean(),
+            "fake": F.softplus(fake_logits - fake_bar).mean(),
         }
+        if real_patches.numel():
+            losses["patches"] = F.softplus(-real_patches).mean() + F.softplus(fake_patches).mean()
         if r1_times:
             losses["r1"] = self.updater.slope(real_logits.mean(1), real).square().sum() / len(real) / 2
         if weights.classify:
-            losses["classify"] = self._misread(real_heads, batch.source_label).mean()
+            losses["classify"] = self._misread(real_heads, real_label).mean()
         return self._total(losses, r1=r1_times), losses
 
     def generator(self, batch: Batch, fake: Translation, step: int, *, train_encoder: bool = True) -> Outcome:
         networks, weights, target = self.networks, self.weights, batch.target_label
         heads = networks.discriminator.all_heads(self._shown(batch, fake.image, FAKE))
-        found_style = only_edited(networks.style_encoder(fake.image, target), networks, batch)
-        losses = {
-            "adversarial": _over_groups(F.softplus(-networks.discriminator.pick(heads, target)), batch),
-            "style": F.l1_loss(found_style, fake.style),
-            "diversity": F.l1_loss(fake.image, fake.restyled(fake.styler, 1)),
-        }
+        logits, patches = self._logits(heads, target)
+        losses = {"adversarial": _over_groups(F.softplus(self._bar(batch) - logits), batch)}
+        if patches.numel():
+            losses["patches"] = _over_groups(F.softplus(-patches).mean(2), batch)
+        if step % weights.style_every == 0:  # at 2, it takes turns with the cycle
+            found_style = only_edited(networks.style_encoder(fake.image, target), networks, batch)
+            losses["style"] = F.l1_loss(found_style, fake.style)
+            losses["diversity"] = self._apart(fake.image, fake.restyled(fake.styler, 1))
         if weights.cycle and (step - 1) % weights.cycle_every == 0:
             losses["cycle"] = self._way_back(batch, fake.image, train_encoder)
         if weights.content:
@@ -69,7 +79,8 @@ class Objectives:
             losses["gate"] = F.softplus(NEARLY_SHUT - fake.drawing.gate).mean()
         losses |= self._own_losses(batch, fake, step)
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
-        return self._total(losses, diversity=-fading, cycle=weights.cycle_every), losses
+        times = weights.style_every
+        return self._total(losses, style=times, diversity=-fading * times, cycle=weights.cycle_every), losses
 
     def _total(self, losses: Losses, **factors: float) -> Tensor:
         """Each loss at the weight that has its name, and times its factor."""
@@ -89,9 +100,31 @@ class Objectives:
             for name, loss in self._own.items()
         }
 
+    def _real(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """As D sees it, and its label. With several groups, a reference lacks the target's label."""
+        if self.weights.relativistic and batch.edited is None:
+            return self._shown(batch, batch.references[:, 0], REAL), batch.target_label
+        return self._shown(batch, batch.source, REAL), batch.source_label
+
+    @torch.no_grad()
+    def _bar(self, batch: Batch) -> Tensor | float:
+        """The logit that a fake has to beat."""
+        if not self.weights.relativistic:
+            return 0
+        return self.networks.discriminator(*self._real(batch))
+
     def _shown(self, batch: Batch, images: Tensor, kind: int) -> Tensor:
-        masks = self.networks.shape.model.edits_masks
-        return augment(images, batch.augments[:, kind], self.chance, recolour=not masks)
+        return augment(images, batch.augments[:, kind], self.chance, recolour=self._recolour)
+
+    def _logits(self, heads: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the whole image, (samples, groups), and of any patches, (samples, groups, patches)."""
+        picked = self.networks.discriminator.pick.by_group(heads, label)
+        return picked[:, :, 0], picked[:, :, 1:]
+
+    def _apart(self, one: Tensor, other: Tensor) -> Tensor:
+        if not self.weights.coarse_diversity:
+            return F.l1_loss(one, other)
+        return F.avg_pool2d(one - other, max(1, min(one.shape[2:]) // COARSE_CELLS)).abs().mean()
 
     def _way_back(self, batch: Batch, fake: Tensor, train_encoder: bool) -> Tensor:
         networks, model = self.networks, self.networks.shape.model

@@ -13,11 +13,12 @@ from ganshift.config import EDITORS_NETWORKS
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
 from ganshift.models.generator import Generator
-from ganshift.models.heads import PickHeads
+from ganshift.models.heads import PickHeads, PickStyle
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
 from ganshift.models.norms import act
 from ganshift.models.own_networks import OwnGenerator, OwnHeads, OwnNetwork
 
+PATCH_DEPTH = 2  # blocks, after which a position sees about 20 px
 PART_OF = {
     **dict.fromkeys(EDITORS_NETWORKS, "editor"),
     **dict.fromkeys(("painter", "paint_critic"), "painter"),
@@ -33,7 +34,7 @@ class Mapping(nn.Module):
         self.shared = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(shared))
         self.hidden = nn.ModuleList(HeadLinear(shape.heads, width, width) for _ in range(3))
         self.heads = HeadLinear(shape.heads, width, shape.model.style_dim)
-        self.pick = PickHeads(shape)
+        self.pick = PickStyle(shape)
 
     def forward(self, code: Tensor, label: Tensor) -> Tensor:
         x = code[:, None]
@@ -43,9 +44,9 @@ class Mapping(nn.Module):
 
 
 class ImageReader(nn.Module):
-    """Reads `outputs` numbers per head from an image: the style encoder and the discriminator."""
+    """Reads `outputs` numbers per head from an image."""
 
-    def __init__(self, shape: Architecture, outputs: int) -> None:
+    def __init__(self, shape: Architecture, outputs: int, pick: PickHeads) -> None:
         super().__init__()
         widths = shape.widths(shape.trunk_halvings)
         self.stem = Conv(shape.planes, widths[0], bias=True)
@@ -54,14 +55,34 @@ class ImageReader(nn.Module):
         )
         self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
         self.heads = HeadLinear(shape.heads, widths[-1], outputs)
-        self.pick = PickHeads(shape)
+        self.pick = pick
 
     def all_heads(self, image: Tensor) -> Tensor:
-        features = act(self.summary(act(self.blocks(self.stem(image)))))
-        return self.heads(features.mean((2, 3))[:, None])
+        return self._read(self.blocks(self.stem(image)))
+
+    def _read(self, features: Tensor) -> Tensor:
+        return self.heads(act(self.summary(act(features))).mean((2, 3))[:, None])
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         return self.pick(self.all_heads(image), label)
+
+
+class PatchDiscriminator(ImageReader):
+    """After each head's logit for the whole image come its logits for the image's patches."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape, 1, PickHeads(shape))
+        self.depth = min(PATCH_DEPTH, shape.trunk_halvings)
+        self.patch_heads = HeadLinear(shape.heads, shape.widths(self.depth)[-1], 1)
+
+    def all_heads(self, image: Tensor) -> Tensor:
+        blocks, features = list(self.blocks), self.stem(image)
+        for block in blocks[: self.depth]:
+            features = block(features)
+        by_patch = self.patch_heads(act(features).movedim(1, 3).flatten(0, 2)[:, None])
+        for block in blocks[self.depth :]:
+            features = block(features)
+        return torch.cat([self._read(features), by_patch[:, :, 0].unflatten(0, (len(image), -1)).mT], 2)
 
 
 class TranslatorNetworks(nn.Module):
@@ -73,7 +94,7 @@ class TranslatorNetworks(nn.Module):
         if "editor" in shape.model.parts:
             self.generator = OwnGenerator(shape) if "generator" in shape.custom else Generator(shape)
             self.mapping = OwnHeads("mapping", shape) if "mapping" in shape.custom else Mapping(shape)
-            self.style_encoder = _reader("style_encoder", shape, shape.model.style_dim)
+            self.style_encoder = _style_encoder(shape)
         if "painter" in shape.model.parts:
             self.painter = Painter(shape)
         if "segmenter" in shape.model.parts:
@@ -88,14 +109,22 @@ class Networks(TranslatorNetworks):
             torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
             super().__init__(shape)
             if "editor" in shape.model.parts:
-                self.discriminator = _reader("discriminator", shape, 1)
+                self.discriminator = _discriminator(shape)
             if "painter" in shape.model.parts:
                 self.paint_critic = PaintCritic(shape)
         initialise(nn.ModuleList(each for each in self.children() if not isinstance(each, OwnNetwork)), seed)
 
 
-def _reader(name: str, shape: Architecture, outputs: int) -> ImageReader | OwnHeads:
-    return OwnHeads(name, shape) if name in shape.custom else ImageReader(shape, outputs)
+def _style_encoder(shape: Architecture) -> ImageReader | OwnHeads:
+    if "style_encoder" in shape.custom:
+        return OwnHeads("style_encoder", shape)
+    return ImageReader(shape, shape.model.style_dim, PickStyle(shape))
+
+
+def _discriminator(shape: Architecture) -> ImageReader | OwnHeads:
+    if "discriminator" in shape.custom:
+        return OwnHeads("discriminator", shape)
+    return PatchDiscriminator(shape) if shape.model.patch_heads else ImageReader(shape, 1, PickHeads(shape))
 
 
 def fan_in(weight: Tensor) -> int:

@@ -1,16 +1,18 @@
-"""Adam or the user's optimiser, with a learning rate that suits each layer."""
+"""Adam, Muon or the user's optimiser, with a learning rate that suits each layer."""
 
-import inspect
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ganshift.config import Settings, TrainSettings
+from ganshift.config import EDITORS_NETWORKS, Settings, TrainSettings
 from ganshift.misc.errors import UserError
 from ganshift.misc.own_code import build
 from ganshift.misc.tensor_trees import Packed, pack, unpack
+from ganshift.models.adam import Adam
+from ganshift.models.muon import Muon, suits_muon
 from ganshift.models.networks import fan_in
 
 NOMINAL_FAN_IN = 256
@@ -18,18 +20,19 @@ VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class Adam(torch.optim.Adam):
-    """Without the wrappers that guard two methods from the compiler. They import it, which takes seconds."""
-
-    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
-    step = torch.no_grad()(inspect.unwrap(torch.optim.Adam.step))
-
-
 def adam(network: nn.Module, lr: float, train: TrainSettings, *, fused: bool = True) -> torch.optim.Adam:
-    betas = train.beta1, train.beta2
-    return Adam(
-        _groups(network, lr, train), betas=betas, weight_decay=train.weight_decay, fused=fused or None
-    )
+    groups, betas = _groups(network.named_parameters(), lr, train), (train.beta1, train.beta2)
+    return Adam(groups, betas=betas, weight_decay=train.weight_decay, fused=fused or None)
+
+
+def muon(network: nn.Module, lr: float, train: TrainSettings) -> Muon:
+    others = [(name, each) for name, each in network.named_parameters() if not suits_muon(each)]
+    by_shape: dict[torch.Size, list[Tensor]] = {}
+    for kernel in filter(suits_muon, network.parameters()):
+        by_shape.setdefault(kernel.shape, []).append(kernel)
+    groups = _groups(others, lr, train)
+    groups += [{"params": kernels, "lr": lr * train.muon, "muon": True} for kernels in by_shape.values()]
+    return Muon(groups, betas=(train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True)
 
 
 class Optimisers(dict[str, torch.optim.Optimizer]):
@@ -41,11 +44,10 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
             raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
         for name, network in networks.named_children():
             lr = train.f_lr if name == "mapping" else train.lr
-            self[name] = (
-                build(self._own, _groups(network, lr, train), lr=lr)
-                if self._own
-                else adam(network, lr, train)
-            )
+            if self._own:
+                self[name] = build(self._own, _groups(network.named_parameters(), lr, train), lr=lr)
+            else:
+                self[name] = (muon if train.muon and name in EDITORS_NETWORKS else adam)(network, lr, train)
         self._weights = dict(networks.named_parameters())
         self._full_rates = [group["lr"] for group in self._all_groups()]
 
@@ -54,7 +56,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
             group["lr"] = rate * share
 
     def tensors(self) -> Packed:
-        """Adam's state stands under each weight's name. Another optimiser's may have any form."""
+        """Adam's and Muon's state stands under each weight's name. The user's may have any form."""
         if self._own:
             return {
                 k: v
@@ -75,7 +77,10 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
                     optimiser.load_state_dict(saved)
             return
         for name, weight in self._weights.items():
-            if f"adam.{name}.step" in tensors:
+            if isinstance(self[name.partition(".")[0]], Muon) and suits_muon(weight):
+                if (momentum := tensors.get(f"adam.{name}.momentum")) is not None:
+                    self._state_of(name)[weight] = {"momentum": torch.empty_like(weight).copy_(momentum)}
+            elif f"adam.{name}.step" in tensors:
                 # Fused Adam needs the moments laid out in memory exactly as the weight is.
                 moments = {
                     key: torch.empty_like(weight).copy_(tensors[f"adam.{name}.{key}"]) for key in MOMENTS
@@ -90,9 +95,9 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
         return [group for optimiser in self.values() for group in optimiser.param_groups]
 
 
-def _groups(network: nn.Module, lr: float, train: TrainSettings) -> list[dict[str, Any]]:
+def _groups(weights: Iterable[tuple[str, Tensor]], lr: float, train: TrainSettings) -> list[dict[str, Any]]:
     by_factor: dict[float, list[Tensor]] = {}
-    for name, parameter in network.named_parameters():
+    for name, parameter in weights:
         by_factor.setdefault(_factor(name, parameter) if train.layer_rates else 1, []).append(parameter)
     return [{"params": parameters, "lr": lr * factor} for factor, parameters in by_factor.items()]
 

@@ -11,7 +11,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.own_code import TARGET, build
 from ganshift.models.architecture import Architecture
 from ganshift.models.generator import ClassChances, Content, Drawing
-from ganshift.models.heads import PickHeads
+from ganshift.models.heads import PickHeads, PickStyle
 
 
 class OwnNetwork(nn.Module):
@@ -76,7 +76,7 @@ class OwnHeads(OwnNetwork):
     def __init__(self, name: str, shape: Architecture) -> None:
         super().__init__(name, shape, shape.model.style_dim)
         self.sizes = (shape.heads,) if name == "discriminator" else (shape.heads, shape.model.style_dim)
-        self.pick = PickHeads(shape)
+        self.pick = PickHeads(shape) if name == "discriminator" else PickStyle(shape)
 
     def all_heads(self, x: Tensor) -> Tensor:
         output = self.run((x.shape[0], *self.sizes), x)

@@ -9,7 +9,7 @@ from ganshift.config import Settings, TrainSettings
 from ganshift.misc.errors import UserError
 from ganshift.misc.lengths import EPOCHS
 from ganshift.misc.own_code import TARGET, Part, arguments, blaming, build
-from ganshift.models.optimisers import Adam
+from ganshift.models.adam import Adam
 
 
 class Schedule:

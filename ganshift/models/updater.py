@@ -58,8 +58,9 @@ class Updater:
                 self._group.sum_in_place([*gradients, *losses.values(), self.votes])
             with phase("optimiser"):
                 for name in names:  # one worker's fp16 overflow is in every sum, so all skip together
-                    losses |= self._clip(name)
-                    self.scaler.step(self.optimisers[name])
+                    if any(each.grad is not None for each in self._learning[name]):  # a loss may rest
+                        losses |= self._clip(name)
+                        self.scaler.step(self.optimisers[name])
                 self.scaler.update()
         _drop_gradients(parameters)
         return losses

@@ -16,6 +16,7 @@ from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
+OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def from_another_model(asked: Settings) -> Origin:
             "those weights, or pass --set restore.checksum=null to begin from these."
         )
     shape = start.shape
-    of_editor = set() if "editor" in shape.model.parts else {"edits_masks", "blend", "styled_end"}
+    of_editor = set() if "editor" in shape.model.parts else OF_EDITOR
     sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,

@@ -1,0 +1,35 @@
+"""Whole runs of `--mode train` on a bare folder of photos, with only the image size given."""
+
+import os
+from typing import Any
+
+import torch
+
+from benchmarks.race import Referee
+from benchmarks.setup import loader_for, table, train
+from ganshift.misc.hardware import Hardware
+
+RUNS = (("FLOWERS", "flowers", 128), ("GENDER_256", "gender", 256))
+
+
+def measure_run(variable: str, name: str, size: int, hardware: Hardware) -> dict[str, Any]:
+    words = ["--dataset", os.environ[variable], "--image_size", str(size)]
+    model, seconds = train(f"{name} {size}", words)
+    scores = Referee(loader_for(words, hardware), hardware).score(model.networks)
+    return {"data": name, "size": size, "seconds": seconds, "step": model.stored.header["step"], **scores}
+
+
+def measure(device: torch.device) -> list[dict[str, Any]]:
+    return [measure_run(*run, Hardware(device)) for run in RUNS if os.environ.get(run[0])]
+
+
+def report(results: list[dict[str, Any]]) -> str:
+    header = ("data", "px", "steps", "minutes", "Fréchet distance", "accuracy", "`content_ratio`")
+    rows = [
+        (
+            *(run["data"], run["size"], run["step"], f"{run['seconds'] / 60:.0f}"),
+            *(f"{run['frechet']:.1f}", f"{run['accuracy']:.0%}", f"{run['content_ratio']:.2f}"),
+        )
+        for run in results
+    ]
+    return table(header, rows)
