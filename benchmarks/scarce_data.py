@@ -21,8 +21,7 @@ from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
 
-SIZES = {"shoes": 32, "flowers": 64, "gender": 64}
-STEPS = range(1000, 6001, 1000)  # the default run at 64 px
+STEPS = range(1000, 6001, 1000)
 SETTLED = 3  # the last snapshots, whose mean evens out their noise
 SHOWN = ("frechet", "accuracy", "content_ratio", "overfit")
 IMAGES = 100
@@ -41,7 +40,7 @@ def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
     """The referee compares with all training images, so that memorising earns nothing."""
     if (path := WORK / name / f"scarce-{chance}.json").exists():
         return json.loads(path.read_text())
-    data = data_sets(SIZES[name])[name]
+    data = data_sets()[name]
     referee = Referee(loader_for(data, hardware), hardware)
     percent = 100 * IMAGES * referee.loader.shape.heads / len(referee.loader.dataset.train)
     chosen = ["--set", f"train.augment={chance}"]

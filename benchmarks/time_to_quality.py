@@ -25,14 +25,14 @@ MARKS = {
     "tuned": tuple(range(60, 541, 60)),
     "ganshift": (*range(10, 101, 10), 120, 150, 180),
 }
-SEEDS = (6, 7, 8)  # the defaults were chosen on others
+SEEDS = (7, 8, 9)  # the defaults were chosen on others
 TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
 
-def data_sets(size: int = 32) -> dict[str, list[str]]:
+def data_sets() -> dict[str, list[str]]:
     folders = {name: os.environ.get(name.upper()) for name in ("flowers", "gender")}
-    photos = {name: ["--dataset", path, "--image_size", str(size)] for name, path in folders.items() if path}
+    photos = {name: ["--dataset", path, "--image_size", "32"] for name, path in folders.items() if path}
     return {"shoes": [], **photos}
 
 
