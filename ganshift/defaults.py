@@ -73,8 +73,12 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
         settings = settings.fill(MASKS if fast else PUBLISHED_MASKS)
     elif fast and (data.labels or data.mask_groups or data.builtin == "portraits"):
         settings = settings.fill(ATTRIBUTES)
-    elif fast:  # --FAN chooses what passes the bottleneck
-        settings = settings.fill(DOMAIN_NETWORKS | DOMAIN_TRAINING | {"model.skips": not model.guided})
+    elif fast:
+        unless_in_the_way = {
+            "model.skips": not model.guided,  # --FAN chooses what passes the bottleneck
+            "model.patch_heads": "patches" not in settings.custom.losses,  # their loss has that name
+        }
+        settings = settings.fill(DOMAIN_NETWORKS | DOMAIN_TRAINING | unless_in_the_way)
     if fast:
         settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
     settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))

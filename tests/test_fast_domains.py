@@ -1,6 +1,7 @@
 """What `fast` adds for domains, each against a plain statement of it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from ganshift.models.learner import Learner
 from ganshift.models.muon import Muon
 from ganshift.models.networks import Networks
 from ganshift.models.translation import Translation, mixed_style
-from tests.support import largest_difference, last_state, loader_of, random_batch, small_setup, tiny
+from tests.support import largest_difference, last_state, loader_of, random_batch, records, small_setup, tiny
 
 
 def learner_with(values, **more):
@@ -130,3 +131,24 @@ def test_the_published_recipe_and_attributes_get_none_of_it(words):
         [model.skips, model.even_styles, model.patch_heads, settings.train.muon, loss.coarse_diversity]
     )
     assert (loss.r1, loss.relativistic, loss.style_every) == (1, False, 1)
+
+
+def test_a_style_that_starts_at_zero_has_a_modest_gradient():
+    _, learner = learner_with({"model.even_styles": True})
+    mapping = learner.networks.mapping
+    outputs = torch.zeros(1, *mapping.heads.bias.shape, requires_grad=True)
+    mapping.pick(outputs, torch.zeros(1, 1, dtype=torch.long)).sum().backward()
+    assert 0 < outputs.grad.abs().max() < 1000
+
+
+@pytest.mark.parametrize("name", ["patches", "relativistic"])
+def test_a_users_loss_keeps_its_name(cli, photos, name):
+    Path("own.yaml").write_text(f"custom: {{losses: {{{name}: {{_target_: torch.nn.L1Loss}}}}}}")
+    cli(*tiny(photos, "run", "--config", "own.yaml", "--stop_at", 1, "--eval_every", 0, "--log_every", 1))
+    assert records("run")[-1][f"g/{name}"] > 0
+
+
+def test_a_start_names_the_settings_that_no_tensor_shows(cli, refused, photos):
+    cli(*tiny(photos, "source", "--stop_at", 1, "--eval_every", 0))
+    words = tiny(photos, "run", "--pretrained_model", "source", "--strict", "--set", "model.skips=false")
+    assert "other images: model.skips" in refused(*words)

@@ -55,7 +55,7 @@ class Generator(nn.Module):
         mask = image if shape.model.edits_masks else mask
         for depth, block in enumerate(self.encoder, 1):
             if shape.model.skips and depth <= shape.generator_halvings:
-                details.setdefault(len(self.decoder) - depth + 1, features)
+                details.setdefault(len(self.decoder) - depth + 1, features)  # a guided detail comes first
             features = block(features)
             if shape.model.guided and depth <= min(GUIDED_HALVINGS, shape.generator_halvings):
                 assert mask is not None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ganshift.models.architecture import Architecture
 
 STYLE_SPREAD = 0.25  # the root mean square of a style that `model.even_styles` has scaled
+SHORTEST = 0.01  # bounds the gradient of a style that starts at zero
 
 
 class PickHeads(nn.Module):
@@ -42,5 +43,8 @@ class PickStyle(PickHeads):
         picked = self.by_group(outputs, label)
         parts = [picked[:, group, :length] for group, length in enumerate(self.lengths)]
         if self.even:
-            parts = [F.normalize(p) * STYLE_SPREAD * n**0.5 for p, n in zip(parts, self.lengths, strict=True)]
+            parts = [
+                F.normalize(part, eps=SHORTEST) * STYLE_SPREAD * n**0.5
+                for part, n in zip(parts, self.lengths, strict=True)
+            ]
         return torch.cat(parts, 1)

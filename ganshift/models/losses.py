@@ -16,6 +16,7 @@ from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
 UNWEIGHTED = ("real", "fake", "adversarial")
+SWITCHES = {"relativistic", "style_every", "coarse_diversity"}  # so free as names of users' losses
 COARSE_CELLS = 8  # along the shorter side
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 
@@ -26,7 +27,8 @@ class Objectives:
         self.weights, self.chance = settings.loss, settings.train.augment
         self._recolour = settings.train.recolour and not settings.model.edits_masks
         unweighted = (*UNWEIGHTED, "patches") if settings.model.patch_heads else UNWEIGHTED
-        self._weight_of: dict[str, float] = dict.fromkeys(unweighted, 1) | self.weights.model_dump()
+        weighted = self.weights.model_dump(exclude=SWITCHES)
+        self._weight_of: dict[str, float] = dict.fromkeys(unweighted, 1) | weighted
         hardware = updater.hardware
         self._own = own_functions(settings.custom.losses, self._weight_of, hardware.device, hardware.dtype)
         self._weight_of |= {name: loss.weight for name, loss in self._own.items()}

@@ -14,6 +14,8 @@ from ganshift.models.model_file import Model
 from ganshift.models.networks import PART_OF, TranslatorNetworks
 from ganshift.training.state import TrainState
 
+WEIGHTLESS = ("skips", "even_styles")  # settings of the networks that no tensor gives away
+
 
 @dataclass
 class Differences:
@@ -23,6 +25,7 @@ class Differences:
     reshaped: dict[str, str] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
     heads: list[str] = field(default_factory=list)
+    rewired: list[str] = field(default_factory=list)
 
     def lines(self) -> str:
         kinds = {
@@ -31,6 +34,7 @@ class Differences:
                 f"{name} {shapes}" for name, shapes in self.reshaped.items()
             ],
             "in it, but not used": self.unused,
+            "set otherwise, so its weights give other images": self.rewired,
         }
         return "".join(f"\n  {kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
 
@@ -99,6 +103,9 @@ def _copy_weights(
     if model.nameless:  # StarGAN v2's generator has biases that its norms cancel
         found.unused = [name for name in found.unused if not name.endswith(".bias")]
     found.unused += [f"the heads of {name}" for name in old_heads if name not in new_heads]
+    if "generator" in chosen and "editor" in model.shape.model.parts:
+        then, now = model.shape.model, networks.shape.model
+        found.rewired = [f"model.{key}" for key in WEIGHTLESS if getattr(then, key) != getattr(now, key)]
     return found
 
 
