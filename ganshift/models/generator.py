@@ -51,7 +51,8 @@ class Generator(nn.Module):
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         """A guided generator of photos needs the one-hot `mask`."""
-        shape, features, details = self.shape, self.stem(image), dict[int, Tensor]()
+        shape, features = self.shape, self.stem(image)
+        details: dict[int, Tensor] = {}
         mask = image if shape.model.edits_masks else mask
         for depth, block in enumerate(self.encoder, 1):
             if shape.model.skips and depth <= shape.generator_halvings:
