@@ -66,10 +66,10 @@ class Generator(nn.Module):
 
     def draw(self, content: Content, style: Tensor) -> Drawing:
         features = content.features
-        for index, block in enumerate(self.decoder):
+        for done, block in enumerate(self.decoder, 1):
             features = block(features, style)
-            if index + 1 in content.details:
-                features = features + content.details[index + 1]
+            if done in content.details:
+                features = features + content.details[done]
         features = (
             self.last_norm(features, style) if self.shape.model.styled_end else self.last_norm(features)
         )
