@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 4
+LOCK_VERSION = 5
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -108,7 +108,9 @@ class ModelSettings(Section):
     bottlenecks: Annotated[int, Field(ge=1, le=32)] = 1
     """Blocks at the lowest resolution, on each side of the generator. Default: by device."""
     mapping_width: Width = 128
-    """The width of the mapping network. Default: by device."""
+    """The width of the mapping network, unless it is linear. Default: by device."""
+    linear_mapping: bool = False
+    """The mapping network is one linear layer for each head. Default: by recipe and data."""
     style_dim: Width = 64
     """Numbers in a style, per group."""
     latent_dim: Width = 16
@@ -147,7 +149,7 @@ class TrainSettings(Section):
     lr: Positive = 1e-4
     """The learning rate. Default: by recipe and device."""
     f_lr: Positive = 1e-6
-    """The mapping network's learning rate. Default: a hundredth of `lr`."""
+    """The mapping network's learning rate. Default: `lr` times 5 for a linear one, else times 0.01."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
     warmup: StepsOrZero = 0
@@ -197,10 +199,16 @@ class LossSettings(Section):
     """The weight of finding the style again in the output. Default: by recipe."""
     style_every: Count = 1
     """That loss and `diversity` count on every n-th step, times n. Default: by recipe and data."""
+    imitation: Weight = 0.0
+    """The weight of random styles being spread as those of references are. Default: by recipe and data."""
+    through_references: Share = 0.0
+    """The share of a reference style's gradient that `fast` passes back. Default: by recipe and data."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe and data."""
     cycle_every: Count = 1
     """That loss counts on every n-th step, at n times the weight. Default: by recipe and data."""
+    cycle_cell: Count = 1
+    """For photos, that loss compares means of squares this many pixels wide. Default: by recipe and data."""
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe and data."""
     content_slack: Weight = 0.0

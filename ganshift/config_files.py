@@ -16,16 +16,22 @@ from ganshift.misc.yaml_file import read_yaml
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parent.glob("datasets/*.yaml"))}
 # An old lock lacks newer settings, and must still repeat its run.
 IMPLIED: dict[str, dict[str, Any]] = {
-    "3": {
-        "model.skips": False,
-        "model.even_styles": False,
-        "model.patch_heads": False,
-        "train.muon": 0,
-        "train.recolour": True,
-        "loss.relativistic": False,
-        "loss.style_every": 1,
-        "loss.coarse_diversity": False,
+    "4": {
+        "model.linear_mapping": False,
+        "loss.imitation": 0,
+        "loss.through_references": 0,
+        "loss.cycle_cell": 1,
     }
+}
+IMPLIED["3"] = IMPLIED["4"] | {
+    "model.skips": False,
+    "model.even_styles": False,
+    "model.patch_heads": False,
+    "train.muon": 0,
+    "train.recolour": True,
+    "loss.relativistic": False,
+    "loss.style_every": 1,
+    "loss.coarse_diversity": False,
 }
 IMPLIED["2"] = IMPLIED["3"] | {"model.styled_end": False, "loss.cycle_every": 1}
 IMPLIED["1"] = IMPLIED["2"] | {"loss.content_slack": 0}

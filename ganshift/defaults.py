@@ -26,14 +26,18 @@ DOMAIN_NETWORKS = {
     "model.skips": True,
     "model.even_styles": True,
     "model.patch_heads": True,
+    "model.linear_mapping": True,
 }
 DOMAIN_TRAINING = {
     "train.muon": 15,
     "loss.r1": 2,
     "loss.relativistic": True,
     "loss.style_every": 2,
-    "loss.cycle": 1.5,
+    "loss.imitation": 0.2,
+    "loss.through_references": 0.2,
+    "loss.cycle": 2,
     "loss.cycle_every": 2,
+    "loss.cycle_cell": 4,
     "loss.content": 4,
     "loss.diversity": 3,
     "loss.coarse_diversity": True,
@@ -74,21 +78,32 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     elif fast and (data.labels or data.mask_groups or data.builtin == "portraits"):
         settings = settings.fill(ATTRIBUTES)
     elif fast:
-        unless_in_the_way = {
-            "model.skips": not model.guided,  # --FAN chooses what passes the bottleneck
-            "model.patch_heads": "patches" not in settings.custom.losses,  # their loss has that name
-        }
-        settings = settings.fill(DOMAIN_NETWORKS | DOMAIN_TRAINING | unless_in_the_way)
+        settings = _for_domains(settings)
     if fast:
         settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
     settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))
     return settings.fill(
         {
             "model.downsamples": max(2, nominal_size(size).bit_length() - 5),
-            "train.f_lr": settings.train.lr / 100,
+            "train.f_lr": settings.train.lr * 5 if _maps_linearly(settings) else settings.train.lr / 100,
             "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
         }
     )
+
+
+def _for_domains(settings: Settings) -> Settings:
+    own_losses = settings.custom.losses  # one of which may have the name of ours
+    unless_in_the_way = {
+        "model.skips": not settings.model.guided,  # --FAN chooses what passes the bottleneck
+        "model.patch_heads": "patches" not in own_losses,
+    }
+    settings = settings.fill(DOMAIN_NETWORKS | unless_in_the_way)
+    imitates = _maps_linearly(settings) and "imitation" not in own_losses
+    return settings.fill(DOMAIN_TRAINING | ({} if imitates else {"loss.imitation": 0}))
+
+
+def _maps_linearly(settings: Settings) -> bool:
+    return settings.model.linear_mapping and not settings.custom.mapping
 
 
 def _needed_parts(model: ModelSettings) -> tuple[str, ...]:

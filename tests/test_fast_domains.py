@@ -12,7 +12,7 @@ from ganshift.misc.hardware import Hardware
 from ganshift.models.learner import Learner
 from ganshift.models.muon import Muon
 from ganshift.models.networks import Networks
-from ganshift.models.translation import Translation, mixed_style
+from ganshift.models.translation import Translation, latent_style, mixed_style, reference_style
 from tests.support import largest_difference, last_state, loader_of, random_batch, records, small_setup, tiny
 
 
@@ -114,6 +114,45 @@ def test_coarse_diversity_is_the_distance_between_grids_of_means():
     assert float(learner.step(batch, 1)["g/diversity"]) == pytest.approx(float(expected))
 
 
+@pytest.mark.parametrize(("cell", "grid"), [(1, (16, 16)), (4, (4, 4)), (99, (1, 1))])
+def test_the_cycle_compares_means_of_cells(cell, grid):
+    shape, learner = learner_with({"loss.cycle_cell": cell})
+    networks, batch = learner.networks, random_batch(shape, 1)
+    with torch.no_grad():
+        fake = Translation(networks, batch, mixed_style).image
+        back = networks.generator(fake, networks.style_encoder(batch.source, batch.source_label))
+    expected = F.l1_loss(*(F.adaptive_avg_pool2d(each, grid) for each in (back, batch.source)))
+    assert float(learner.step(batch, 1)["g/cycle"]) == pytest.approx(float(expected))
+
+
+def test_imitation_is_the_energy_score_of_two_latent_styles():
+    shape, learner = learner_with({"loss.imitation": 1, "model.linear_mapping": True})
+    networks, batch = learner.networks, random_batch(shape, 1)
+    with torch.no_grad():
+        read = networks.style_encoder(batch.references[:, 0], batch.target_label)
+        drawn = batch.codes @ networks.mapping.heads.weight[batch.target_label[:, 0]].mT
+    expected = 2 * torch.cdist(drawn, read[:, None]).mean() - torch.cdist(drawn, drawn)[:, 0, 1].mean()
+    assert float(learner.step(batch, 1)["g/imitation"]) == pytest.approx(float(expected))
+
+
+def test_imitation_draws_latent_styles_to_those_of_references():
+    gaps = []
+    for weight in (0, 5):
+        values = {"model.linear_mapping": True, "train.f_lr": 0.05, "train.lr": 1e-30}
+        shape, learner = learner_with(values | {"loss.imitation": weight})
+        for step in range(1, 21):
+            learner.step(random_batch(shape, step), step)
+        networks, unseen = learner.networks, random_batch(shape, 0, count=50)
+        apart = latent_style(networks, unseen, 0) - reference_style(networks, unseen, 0)
+        gaps.append(sum(apart[unseen.target_label[:, 0] == value].mean(0).norm() for value in range(3)))
+    assert gaps[1] < 0.7 * gaps[0]
+
+
+def test_a_deep_mapping_network_keeps_its_rate_and_imitates_nothing():
+    settings = loader_of("--set", "model.linear_mapping=false").settings
+    assert (settings.train.f_lr, settings.loss.imitation) == (settings.train.lr / 100, 0)
+
+
 def test_a_network_whose_losses_all_rest_stays_as_it_is():
     shape, settings = small_setup({"loss.style_every": 2, "loss.cycle": 0, "train.muon": 15})
     learner = Learner(shape, settings, Hardware(precision="fp16"), Alone())
@@ -130,7 +169,9 @@ def test_the_published_recipe_and_attributes_get_none_of_it(words):
     assert not any(
         [model.skips, model.even_styles, model.patch_heads, settings.train.muon, loss.coarse_diversity]
     )
-    assert (loss.r1, loss.relativistic, loss.style_every) == (1, False, 1)
+    assert (loss.r1, loss.relativistic, loss.style_every, loss.cycle_cell) == (1, False, 1, 1)
+    assert not any([model.linear_mapping, loss.imitation, loss.through_references])
+    assert settings.train.f_lr == settings.train.lr / 100
 
 
 def test_a_style_that_starts_at_zero_has_a_modest_gradient():
@@ -141,7 +182,7 @@ def test_a_style_that_starts_at_zero_has_a_modest_gradient():
     assert 0 < outputs.grad.abs().max() < 1000
 
 
-@pytest.mark.parametrize("name", ["patches", "relativistic"])
+@pytest.mark.parametrize("name", ["patches", "imitation", "relativistic", "cycle_cell"])
 def test_a_users_loss_keeps_its_name(cli, photos, name):
     Path("own.yaml").write_text(f"custom: {{losses: {{{name}: {{_target_: torch.nn.L1Loss}}}}}}")
     cli(*tiny(photos, "run", "--config", "own.yaml", "--stop_at", 1, "--eval_every", 0, "--log_every", 1))

@@ -138,7 +138,7 @@ def test_the_horovod_flag_scales_once(photos):
     assert "train.batch_size 3 → 6" in run_process([*words, "--stop_at", 2]).out
     run_process(words)
     train = yaml.safe_load(Path("run/config-lock.yaml").read_text())["train"]
-    assert (train["batch_size"], train["lr"], train["f_lr"], train["scaling"]) == (6, 0.002, 2e-5, "fixed")
+    assert (train["batch_size"], train["lr"], train["f_lr"], train["scaling"]) == (6, 0.002, 0.01, "fixed")
 
 
 def test_more_workers_than_samples_is_one_clear_error(photos):

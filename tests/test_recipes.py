@@ -55,10 +55,12 @@ def plain_fast_step(plain, batch, step):
         plain.settings.loss,
     )
     even = (torch.arange(len(x)) % 2 == 0)[:, None]
-    style, other = (
-        torch.where(even, plain.style(batch, which, True), plain.style(batch, which, False).detach())
-        for which in (0, 1)
-    )
+
+    def mixed(which):
+        read, share = plain.style(batch, which, False), weight.through_references
+        return torch.where(even, plain.style(batch, which, True), share * read + (1 - share) * read.detach())
+
+    style, other = mixed(0), mixed(1)
 
     def classify(images, labels):
         logits = torch.cat([discriminator(images, torch.full_like(y, head)) for head in range(3)], 1)
@@ -93,6 +95,7 @@ def test_fast_is_its_plain_description(for_domains):
         "content": 1.5,
         "style": 0.7,
         "style_every": 2 if for_domains else 1,
+        "through_references": 0.25 if for_domains else 0,
         "diversity_steps": 10,
     }
     networks = {"model.styled_end": for_domains, "model.skips": for_domains}

@@ -125,7 +125,7 @@ def test_what_differs_is_refused_or_listed(cli, refused, source, photos):
         photos,
         "run",
         "--set",
-        "model.mapping_width=4",
+        "model.latent_dim=4",
         "model.downsamples=1",
         "--steps",
         7,
@@ -134,7 +134,7 @@ def test_what_differs_is_refused_or_listed(cli, refused, source, photos):
     )
     assert "--no_strict" in refused(*words)
     for said in (refused(*words, "--restore", 6), cli(*words, "--no_strict").out):
-        assert "mapping.shared.0.weight [8, 16] → [4, 16]" in said
+        assert "mapping.heads.weight [3, 8, 16] → [3, 8, 4]" in said
         assert "in it, but not used: generator." in said
     assert last_state("run")["adam.discriminator.stem.weight.step"] == 7
     assert last_state("run")["adam.mapping.heads.weight.step"] == 1

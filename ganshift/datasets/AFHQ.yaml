@@ -11,6 +11,7 @@ model:
   downsamples: 4
   bottlenecks: 2
   mapping_width: 512
+  linear_mapping: false
   styled_end: false
   skips: false
   even_styles: false
@@ -28,8 +29,10 @@ loss:
   relativistic: false
   style: 1
   style_every: 1
+  through_references: 0
   cycle: 1
   cycle_every: 1
+  cycle_cell: 1
   content: 0
   diversity: 2
   diversity_steps: 100000

@@ -11,12 +11,12 @@ from ganshift.models.batch import Batch
 from ganshift.models.mask_losses import mask_distance
 from ganshift.models.networks import Networks
 from ganshift.models.own_functions import own_functions
-from ganshift.models.translation import Translation, only_edited
+from ganshift.models.translation import Translation, latent_style, only_edited, reference_style
 from ganshift.models.updater import Losses, Outcome, Updater
 
 REAL, FAKE = 0, 1
 UNWEIGHTED = ("real", "fake", "adversarial")
-SWITCHES = {"relativistic", "style_every", "coarse_diversity"}  # so free as names of users' losses
+WEIGHTED = {"r1", "style", "cycle", "content", "diversity", "classify", "gate"}
 COARSE_CELLS = 8  # along the shorter side
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 
@@ -26,9 +26,10 @@ class Objectives:
         self.networks, self.updater = networks, updater
         self.weights, self.chance = settings.loss, settings.train.augment
         self._recolour = settings.train.recolour and not settings.model.edits_masks
-        unweighted = (*UNWEIGHTED, "patches") if settings.model.patch_heads else UNWEIGHTED
-        weighted = self.weights.model_dump(exclude=SWITCHES)
-        self._weight_of: dict[str, float] = dict.fromkeys(unweighted, 1) | weighted
+        self._weight_of = dict.fromkeys(UNWEIGHTED, 1.0) | self.weights.model_dump(include=WEIGHTED)
+        # While one of these is off, a user's loss may have its name.
+        optional = {"patches": float(settings.model.patch_heads), "imitation": self.weights.imitation}
+        self._weight_of |= {name: weight for name, weight in optional.items() if weight}
         hardware = updater.hardware
         self._own = own_functions(settings.custom.losses, self._weight_of, hardware.device, hardware.dtype)
         self._weight_of |= {name: loss.weight for name, loss in self._own.items()}
@@ -73,6 +74,8 @@ class Objectives:
             losses["diversity"] = self._apart(fake.image, fake.restyled(fake.styler, 1))
         if weights.cycle and (step - 1) % weights.cycle_every == 0:
             losses["cycle"] = self._way_back(batch, fake.image, train_encoder)
+        if weights.imitation:
+            losses["imitation"] = self._energy_score(batch)
         if weights.content:
             losses["content"] = self._beyond_slack(batch, fake.image)
         if weights.classify:
@@ -124,9 +127,8 @@ class Objectives:
         return picked[:, :, 0], picked[:, :, 1:]
 
     def _apart(self, one: Tensor, other: Tensor) -> Tensor:
-        if not self.weights.coarse_diversity:
-            return F.l1_loss(one, other)
-        return F.avg_pool2d(one - other, max(1, min(one.shape[2:]) // COARSE_CELLS)).abs().mean()
+        cell = min(one.shape[2:]) // COARSE_CELLS if self.weights.coarse_diversity else 1
+        return _coarse_distance(one, other, cell)
 
     def _way_back(self, batch: Batch, fake: Tensor, train_encoder: bool) -> Tensor:
         networks, model = self.networks, self.networks.shape.model
@@ -135,7 +137,21 @@ class Objectives:
         # Else the edit would leave traces of what it removes, to find its way back by.
         start = fake.detach() if model.blend else fake
         back = networks.generator(start, only_edited(own_style, networks, batch), batch.mask)
-        return (mask_distance if model.edits_masks else F.l1_loss)(back, batch.source)
+        if model.edits_masks:
+            return mask_distance(back, batch.source)
+        return _coarse_distance(back, batch.source, self.weights.cycle_cell)
+
+    def _energy_score(self, batch: Batch) -> Tensor:
+        """Least where latent styles are distributed as those of references are (Gneiting and Raftery 2007).
+
+        It compares nothing across samples, and so does not depend on how a batch is shared out.
+        """
+        networks = self.networks
+        first, second = (latent_style(networks, batch, which) for which in (0, 1))
+        read = reference_style(networks, batch, 0)
+        gaps = (only_edited(gap, networks, batch) for gap in (first - read, second - read, first - second))
+        from_first, from_second, between = (gap.norm(dim=1) for gap in gaps)
+        return (from_first + from_second - between).mean()
 
     def _beyond_slack(self, batch: Batch, fake: Tensor) -> Tensor:
         moved = (fake - batch.source).abs().mean((1, 2, 3))
@@ -148,6 +164,13 @@ class Objectives:
         return torch.stack(
             [F.cross_entropy(*each, reduction="none") for each in zip(groups, label.T, strict=True)], 1
         )
+
+
+def _coarse_distance(one: Tensor, other: Tensor, cell: int) -> Tensor:
+    """Between the means of squares that are `cell` pixels wide."""
+    if cell <= 1:
+        return F.l1_loss(one, other)
+    return F.avg_pool2d(one - other, min(cell, *one.shape[2:])).abs().mean()
 
 
 def _over_groups(losses: Tensor, batch: Batch) -> Tensor:

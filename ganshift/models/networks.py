@@ -43,6 +43,18 @@ class Mapping(nn.Module):
         return self.pick(self.heads(x), label)
 
 
+class LinearMapping(nn.Module):
+    """It learns a spread of styles in hundreds of steps, where `Mapping` gives nearly one for all codes."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.heads = HeadLinear(shape.heads, shape.model.latent_dim, shape.model.style_dim)
+        self.pick = PickStyle(shape)
+
+    def forward(self, code: Tensor, label: Tensor) -> Tensor:
+        return self.pick(self.heads(code[:, None]), label)
+
+
 class ImageReader(nn.Module):
     """Reads `outputs` numbers per head from an image."""
 
@@ -93,7 +105,7 @@ class TranslatorNetworks(nn.Module):
         self.shape = shape
         if "editor" in shape.model.parts:
             self.generator = OwnGenerator(shape) if "generator" in shape.custom else Generator(shape)
-            self.mapping = OwnHeads("mapping", shape) if "mapping" in shape.custom else Mapping(shape)
+            self.mapping = _mapping(shape)
             self.style_encoder = _style_encoder(shape)
         if "painter" in shape.model.parts:
             self.painter = Painter(shape)
@@ -113,6 +125,12 @@ class Networks(TranslatorNetworks):
             if "painter" in shape.model.parts:
                 self.paint_critic = PaintCritic(shape)
         initialise(nn.ModuleList(each for each in self.children() if not isinstance(each, OwnNetwork)), seed)
+
+
+def _mapping(shape: Architecture) -> Mapping | LinearMapping | OwnHeads:
+    if "mapping" in shape.custom:
+        return OwnHeads("mapping", shape)
+    return LinearMapping(shape) if shape.model.linear_mapping else Mapping(shape)
 
 
 def _style_encoder(shape: Architecture) -> ImageReader | OwnHeads:

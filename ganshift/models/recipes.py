@@ -1,6 +1,7 @@
 """Which updates make up a training step, and in what order."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ganshift.config import TrainSettings
 from ganshift.models.batch import Batch
@@ -24,7 +25,8 @@ def fast(objectives: Objectives, batch: Batch, step: int) -> dict[str, Losses]:
     """Two updates on one fake, with both kinds of style in the batch and R1 now and then."""
     update, period = objectives.updater.update, objectives.weights.r1_every
     r1_times = period if (step - 1) % period == 0 else 0
-    fake = SharedTranslation(objectives.networks, batch, mixed_style)
+    styler = partial(mixed_style, passed_back=objectives.weights.through_references)
+    fake = SharedTranslation(objectives.networks, batch, styler)
     return {
         "d": update([D], batch, lambda part: objectives.discriminator(part, fake.peek(part).image, r1_times)),
         "g": update([G, M, E], batch, lambda part: objectives.generator(part, fake.take(part), step)),

@@ -22,14 +22,17 @@ def reference_style(networks: Networks, batch: Batch, which: int) -> Tensor:
     return networks.style_encoder(batch.references[:, which], batch.target_label)
 
 
-def mixed_style(networks: Networks, batch: Batch, which: int) -> Tensor:
-    """Latent for the even samples of the global batch, and from references for the odd ones."""
+def mixed_style(networks: Networks, batch: Batch, which: int, *, passed_back: float = 0) -> Tensor:
+    """Latent for the even samples of the global batch, and from references for the odd ones.
+
+    The style encoder gets the share `passed_back` of the latter's gradient.
+    """
     style = latent_style(networks, batch, which).clone()
     odd = slice(1 - batch.first % 2, None, 2)
     if len(references := batch.references[odd, which]):
-        with torch.no_grad():
+        with torch.set_grad_enabled(passed_back > 0 and torch.is_grad_enabled()):
             found = networks.style_encoder(references, batch.target_label[odd])
-        style[odd] = found
+        style[odd] = found.detach().lerp(found, passed_back)
     return style
 
 

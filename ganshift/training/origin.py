@@ -16,7 +16,7 @@ from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
-OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads"}
+OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,107 @@
+version: 5
+data:
+  root: photos
+  builtin: null
+  name: photos
+  source: ''
+  image_size: 16x16
+  channels: 3
+  sampled: 100.0
+  held_out: 0.1
+  crop: 0.5
+  flip: 0.5
+  labels: null
+  partition: null
+  attributes: []
+  usual_attributes: []
+  all_attributes: false
+  masks: null
+  image_ending: ''
+  mask_ending: ''
+  classes: []
+  class_colours: {}
+  class_pairs: []
+  mask_groups: {}
+  edited_classes: {}
+  kept_classes: []
+model:
+  base_width: 4
+  max_width: 8
+  downsamples: 2
+  bottlenecks: 1
+  mapping_width: 8
+  linear_mapping: true
+  style_dim: 8
+  latent_dim: 16
+  parts:
+  - editor
+  edits_masks: false
+  blend: false
+  styled_end: true
+  skips: true
+  even_styles: true
+  patch_heads: true
+  modulated: false
+  split_style: false
+  guided: false
+train:
+  recipe: fast
+  parts:
+  - editor
+  steps: 4
+  batch_size: 6
+  lr: 0.001
+  f_lr: 0.005
+  schedule: constant
+  warmup: 0
+  milestones: []
+  last_share: 0.01
+  clip_norm: null
+  layer_rates: true
+  muon: 15.0
+  beta1: 0.5
+  beta2: 0.99
+  weight_decay: 0.0001
+  ema_decay: 0.999
+  ema_ramp: 0.1
+  augment: 0.4
+  recolour: false
+  seed: 0
+  scaling: fixed
+  pretrained_model: null
+loss:
+  r1: 2.0
+  r1_every: 8
+  relativistic: true
+  style: 0.1
+  style_every: 2
+  imitation: 0.2
+  through_references: 0.2
+  cycle: 2.0
+  cycle_every: 2
+  cycle_cell: 4
+  content: 4.0
+  content_slack: 1.0
+  diversity: 3.0
+  diversity_steps: 100000
+  coarse_diversity: true
+  classify: 0.5
+  gate: 0.1
+  painting: 10.0
+custom:
+  generator: null
+  mapping: null
+  style_encoder: null
+  discriminator: null
+  losses: {}
+  optimiser: null
+  scheduler: null
+  dataset: null
+  transforms: {}
+restore:
+  at: last
+  average: 1
+  networks: []
+  strict: null
+  reset: null
+  checksum: null
