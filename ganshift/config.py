@@ -149,7 +149,7 @@ class TrainSettings(Section):
     lr: Positive = 1e-4
     """The learning rate. Default: by recipe and device."""
     f_lr: Positive = 1e-6
-    """The mapping network's learning rate. Default: `lr` times 5 for a linear one, else times 0.01."""
+    """The mapping network's learning rate, times 500 with `linear_mapping`. Default: a hundredth of `lr`."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
     warmup: StepsOrZero = 0
@@ -202,7 +202,7 @@ class LossSettings(Section):
     imitation: Weight = 0.0
     """The weight of random styles being spread as those of references are. Default: by recipe and data."""
     through_references: Share = 0.0
-    """The share of a reference style's gradient that `fast` passes back. Default: by recipe and data."""
+    """In `fast`, the encoder gets this share of its styles' gradient. Default: by recipe and data."""
     cycle: Weight = 1.0
     """The weight of getting the source back from the output. Default: by recipe and data."""
     cycle_every: Count = 1

@@ -85,7 +85,7 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     return settings.fill(
         {
             "model.downsamples": max(2, nominal_size(size).bit_length() - 5),
-            "train.f_lr": settings.train.lr * 5 if _maps_linearly(settings) else settings.train.lr / 100,
+            "train.f_lr": settings.train.lr / 100,
             "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
         }
     )
@@ -98,12 +98,9 @@ def _for_domains(settings: Settings) -> Settings:
         "model.patch_heads": "patches" not in own_losses,
     }
     settings = settings.fill(DOMAIN_NETWORKS | unless_in_the_way)
-    imitates = _maps_linearly(settings) and "imitation" not in own_losses
-    return settings.fill(DOMAIN_TRAINING | ({} if imitates else {"loss.imitation": 0}))
-
-
-def _maps_linearly(settings: Settings) -> bool:
-    return settings.model.linear_mapping and not settings.custom.mapping
+    if not settings.model.linear_mapping or settings.custom.mapping or "imitation" in own_losses:
+        settings = settings.fill({"loss.imitation": 0})
+    return settings.fill(DOMAIN_TRAINING)
 
 
 def _needed_parts(model: ModelSettings) -> tuple[str, ...]:

@@ -138,7 +138,7 @@ def test_imitation_is_the_energy_score_of_two_latent_styles():
 def test_imitation_draws_latent_styles_to_those_of_references():
     gaps = []
     for weight in (0, 5):
-        values = {"model.linear_mapping": True, "train.f_lr": 0.05, "train.lr": 1e-30}
+        values = {"model.linear_mapping": True, "train.f_lr": 1e-4, "train.lr": 1e-30}
         shape, learner = learner_with(values | {"loss.imitation": weight})
         for step in range(1, 21):
             learner.step(random_batch(shape, step), step)
@@ -148,9 +148,13 @@ def test_imitation_draws_latent_styles_to_those_of_references():
     assert gaps[1] < 0.7 * gaps[0]
 
 
-def test_a_deep_mapping_network_keeps_its_rate_and_imitates_nothing():
-    settings = loader_of("--set", "model.linear_mapping=false").settings
-    assert (settings.train.f_lr, settings.loss.imitation) == (settings.train.lr / 100, 0)
+@pytest.mark.parametrize(("linear", "rate", "imitation"), [(True, 5e-4, 0.2), (False, 1e-6, 0)])
+def test_the_published_rate_suits_either_mapping_network(linear, rate, imitation):
+    words = ["--f_lr", "1e-6", "--set", f"model.linear_mapping={linear}", "train.layer_rates=false"]
+    loader = loader_of(*words)
+    learner = Learner(loader.shape, loader.settings, Hardware(), Alone())
+    assert learner.updater.optimisers["mapping"].param_groups[0]["lr"] == pytest.approx(rate)
+    assert loader.settings.loss.imitation == imitation
 
 
 def test_a_network_whose_losses_all_rest_stays_as_it_is():
@@ -171,7 +175,6 @@ def test_the_published_recipe_and_attributes_get_none_of_it(words):
     )
     assert (loss.r1, loss.relativistic, loss.style_every, loss.cycle_cell) == (1, False, 1, 1)
     assert not any([model.linear_mapping, loss.imitation, loss.through_references])
-    assert settings.train.f_lr == settings.train.lr / 100
 
 
 def test_a_style_that_starts_at_zero_has_a_modest_gradient():

@@ -66,6 +66,14 @@ def test_workers_change_only_the_speed(alone, photos, recipe, launcher, workers,
     assert_same_run(alone[recipe], "run")
 
 
+def test_a_worker_without_a_reference_keeps_in_step(cli, photos):
+    """On odd steps, only the other worker's sample teaches the style encoder."""
+    flags = [*EXACT, "--steps", 3, "--batch_size", 2, "--set", "loss.cycle=0"]
+    cli(*tiny(photos, "alone", *flags))
+    run_process([*launch("nproc", 2), *tiny(photos, "run", *flags)])
+    assert_same_run("alone", "run")
+
+
 def test_a_horovod_run_goes_on_under_torchrun(cli, drawn):
     """With every network that there is, and several groups."""
     flags = [*EXACT, "--steps", 4, "--eval_every", 4, "--TRAIN_MASK", "--MOD", "--SPLIT_STYLE", "--FAN"]
@@ -138,7 +146,7 @@ def test_the_horovod_flag_scales_once(photos):
     assert "train.batch_size 3 → 6" in run_process([*words, "--stop_at", 2]).out
     run_process(words)
     train = yaml.safe_load(Path("run/config-lock.yaml").read_text())["train"]
-    assert (train["batch_size"], train["lr"], train["f_lr"], train["scaling"]) == (6, 0.002, 0.01, "fixed")
+    assert (train["batch_size"], train["lr"], train["f_lr"], train["scaling"]) == (6, 0.002, 2e-5, "fixed")
 
 
 def test_more_workers_than_samples_is_one_clear_error(photos):

@@ -110,4 +110,4 @@ def test_cpu_workers_divide_only_the_cores_that_they_share(monkeypatch, others, 
 def test_scaling(scaling, expected):
     asked = Settings().replace({"train.scaling": scaling, "train.batch_size": 8, "train.lr": 1})
     train = resolve(asked, {}, workers=4, on_gpu=False).train
-    assert (train.batch_size, train.lr, train.f_lr) == (*expected, expected[1] * 5)
+    assert (train.batch_size, train.lr, train.f_lr) == (*expected, expected[1] / 100)

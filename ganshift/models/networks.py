@@ -44,7 +44,7 @@ class Mapping(nn.Module):
 
 
 class LinearMapping(nn.Module):
-    """It learns a spread of styles in hundreds of steps, where `Mapping` gives nearly one for all codes."""
+    """One layer for each head. It learns a spread of styles far sooner than `Mapping` does."""
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()

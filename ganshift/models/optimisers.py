@@ -13,10 +13,11 @@ from ganshift.misc.own_code import build
 from ganshift.misc.tensor_trees import Packed, pack, unpack
 from ganshift.models.adam import Adam
 from ganshift.models.muon import Muon, suits_muon
-from ganshift.models.networks import fan_in
+from ganshift.models.networks import LinearMapping, fan_in
 
 NOMINAL_FAN_IN = 256
 VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
+LINEAR_PACE = 500  # times `f_lr`, which suits a deep mapping network
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -44,6 +45,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
             raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
         for name, network in networks.named_children():
             lr = train.f_lr if name == "mapping" else train.lr
+            lr *= LINEAR_PACE if isinstance(network, LinearMapping) else 1
             if self._own:
                 self[name] = build(self._own, _groups(network.named_parameters(), lr, train), lr=lr)
             else:

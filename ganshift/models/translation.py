@@ -32,7 +32,9 @@ def mixed_style(networks: Networks, batch: Batch, which: int, *, passed_back: fl
     if len(references := batch.references[odd, which]):
         with torch.set_grad_enabled(passed_back > 0 and torch.is_grad_enabled()):
             found = networks.style_encoder(references, batch.target_label[odd])
-        style[odd] = found.detach().lerp(found, passed_back)
+        style[odd] = found.detach().lerp(found, passed_back)  # the same values, with a scaled gradient
+    elif passed_back:  # all workers must have gradients for the same weights
+        style = style + 0 * networks.style_encoder(batch.references[:, which], batch.target_label)
     return style
 
 

@@ -51,7 +51,7 @@ train:
   steps: 4
   batch_size: 6
   lr: 0.001
-  f_lr: 0.005
+  f_lr: 1.0e-05
   schedule: constant
   warmup: 0
   milestones: []
