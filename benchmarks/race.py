@@ -5,7 +5,7 @@ On a CPU a contender gets one core and the clock is its CPU time, so that two ca
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,14 @@ from benchmarks.setup import Contender, clock
 from ganshift.data_loader import Loader
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.judge import make_judge
-from ganshift.metrics.scoring import Protocol, Scorer
+from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.distributed import Alone
 from ganshift.misc.files import cache_folder
 from ganshift.misc.hardware import Hardware
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 
-PROTOCOL = Protocol(styles=3, sources=100, reals=1000, seed=0, kinds=("latent",))
+PROTOCOL = Protocol(styles=3, sources=100, reals=1000, seed=0)
 KEPT = ("frechet", "accuracy", "content_ratio", "diversity_l1")
 
 Point = dict[str, Any]
@@ -39,11 +39,14 @@ class Referee:
         settings = self.loader.settings
         judge = make_judge(dataset_classifier(settings), settings, self.hardware.device)
         home = cache_folder(settings.run.cache_dir)
-        self._scorer = Scorer(self.loader.dataset, judge, PROTOCOL, home, Alone())
+        self._scorers = {
+            kind: Scorer(self.loader.dataset, judge, replace(PROTOCOL, kinds=(kind,)), home, Alone())
+            for kind in KINDS
+        }
 
-    def score(self, networks: TranslatorNetworks) -> Point:
+    def score(self, networks: TranslatorNetworks, kind: str = "latent") -> Point:
         translator = Translator(networks, self.hardware.without_autocast())
-        mean = self._scorer.score(translator, quietly=True)["latent"]["mean"]
+        mean = self._scorers[kind].score(translator, quietly=True)[kind]["mean"]
         return {name: round(mean[name], 4) for name in KEPT}
 
 
@@ -72,7 +75,9 @@ def snapshots(contender: Contender, marks: Sequence[float], folder: Path) -> lis
     return paths
 
 
-def curve(contender: Contender, paths: Sequence[Path], referee: Referee) -> list[Point]:
+def curve(
+    contender: Contender, paths: Sequence[Path], referee: Referee, styles: str = "latent"
+) -> list[Point]:
     points = []
     for path in paths:
         snapshot = torch.load(path)
@@ -80,5 +85,5 @@ def curve(contender: Contender, paths: Sequence[Path], referee: Referee) -> list
             networks = TranslatorNetworks(contender.loader.shape)
             networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
             moment = {"seconds": round(snapshot["seconds"], 1), "step": snapshot["step"], "weights": kind}
-            points.append(moment | referee.score(networks))
+            points.append(moment | referee.score(networks, styles))
     return points

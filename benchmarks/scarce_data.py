@@ -21,7 +21,7 @@ from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
 
-STEPS = range(1000, 6001, 1000)
+SNAPSHOTS = 10  # evenly over the run's default length
 SETTLED = 3  # the last snapshots, whose mean evens out their noise
 SHOWN = ("frechet", "accuracy", "content_ratio", "overfit")
 IMAGES = 100
@@ -46,10 +46,10 @@ def curve(name: str, chance: float, hardware: Hardware) -> dict[str, Any]:
     chosen = ["--set", f"train.augment={chance}"]
     loader = loader_for([*data, "--DATASET_SAMPLED", str(percent), *chosen], hardware)
     learner, points = Learner(loader.shape, loader.settings, hardware, Alone()), {}
-    steps, samples = range(1, STEPS[-1] + 1), range(loader.settings.train.batch_size)
+    steps, samples = range(1, loader.settings.train.steps + 1), range(loader.settings.train.batch_size)
     for step, batch in zip(steps, loader.batches(steps, samples), strict=True):
         learner.step(batch, step)
-        if step in STEPS:
+        if step % (len(steps) // SNAPSHOTS) == 0:
             overfit = overfit_share(learner.networks, loader.dataset, Translator(learner.average, hardware))
             leak = {"margin": margin(learner.average, referee)} if name == "shoes" else {}
             points[str(step)] = referee.score(learner.average) | {"overfit": overfit, **leak}
@@ -81,7 +81,7 @@ def report(results: dict[str, Any]) -> str:
             scores = f"{distance:.1f}{change}", f"{accuracy:.0%}", f"{content:.2f}", f"{overfit:.2f}"
             rows.append((name, chance, distances, *scores, top_row))
     ends = ("Fréchet distance", "accuracy", "`content_ratio`", "`overfit`", "top row, of 255")
-    return table(("data", "`train.augment`", "distance after each 1,000 steps", *ends), rows)
+    return table(("data", "`train.augment`", "distance after each tenth of the run", *ends), rows)
 
 
 def _settled(points: dict[str, Any], score: str) -> float:

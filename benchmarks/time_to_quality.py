@@ -25,7 +25,7 @@ MARKS = {
     "tuned": tuple(range(60, 541, 60)),
     "ganshift": (*range(10, 101, 10), 120, 150, 180),
 }
-SEEDS = (7, 8, 9)  # the defaults were chosen on others
+SEEDS = (10, 11, 12)  # the defaults were chosen on others
 TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
@@ -75,12 +75,13 @@ def measure(device: torch.device) -> dict[str, Any]:
     hardware, results = Hardware(device), dict[str, Any]()
     for name, data in data_sets().items():
         referee = Referee(loader_for(data, hardware), hardware)
-        runs = []
+        runs, with_references = [], []
         for seed in SEEDS:
             contender = ours([*data, "--seed", str(seed)], hardware)
-            folder = WORK / name / f"ganshift-{seed}"
-            runs.append(curve(contender, snapshots(contender, MARKS["ganshift"], folder), referee))
-        results[name] = {"ganshift": runs}
+            paths = snapshots(contender, MARKS["ganshift"], WORK / name / f"ganshift-{seed}")
+            runs.append(curve(contender, paths, referee))
+            with_references += curve(contender, paths[-1:], referee, "reference")
+        results[name] = {"ganshift": runs, "reference": with_references}
         our_step = statistics.mean(run[-1]["seconds"] / run[-1]["step"] for run in runs)
         for kind in ("published", "tuned"):
             their_step = our_step * relative_cost(kind, data, hardware)
@@ -110,13 +111,15 @@ def report(results: dict[str, Any]) -> str:
 
     races, ends = [], []
     for name, curves in results.items():
-        ends.append((name, *(scores(run[-1]) for run in curves["ganshift"])))
+        ends.append((name, "latent", *(scores(run[-1]) for run in curves["ganshift"])))
+        ends.append((name, "reference", *map(scores, curves["reference"])))
         for kind in ("published", "tuned"):
             goal = min(curves[kind], key=lambda point: point["frechet"])
             reached = (times(curves["ganshift"], goal, in_full) for in_full in (False, True))
             races.append((name, kind, scores(goal), f"{goal['seconds']:.0f}", *reached))
     header = ("data", "baseline", "its best", "after seconds", "our seconds to that distance", "to all three")
-    return table(header, races) + "\n" + table(("ours at 180 s", *(f"seed {n}" for n in SEEDS)), ends)
+    seeds = (f"seed {seed}" for seed in SEEDS)
+    return table(header, races) + "\n" + table(("ours at 180 s", "styles", *seeds), ends)
 
 
 def plot(results: dict[str, Any]) -> None:
