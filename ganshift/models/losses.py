@@ -142,7 +142,7 @@ class Objectives:
         return _coarse_distance(back, batch.source, self.weights.cycle_cell)
 
     def _energy_score(self, batch: Batch) -> Tensor:
-        """Least where latent styles are distributed as those of references are (Gneiting and Raftery 2007).
+        """Least where latent styles are distributed as those of references are.
 
         It compares nothing across samples, and so does not depend on how a batch is shared out.
         """
