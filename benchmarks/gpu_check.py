@@ -2,15 +2,20 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import torch
+from filelock import FileLock
+from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.setup import MAIN, loader_for
@@ -21,18 +26,11 @@ from ganshift.models.learner import Learner
 from ganshift.training.stopping import Ballot
 
 SHORT = [
-    "--steps",
-    "10",
-    "--lr",
-    "1e-4",
-    "--log_every",
-    "1",
-    "--eval_every",
-    "0",
-    "--set",
-    "train.augment=0.5",
-    "log.plots=false",
+    *("--steps", "10", "--lr", "1e-4", "--log_every", "1", "--eval_every", "0"),
+    *("--set", "train.augment=0.5", "log.plots=false"),
 ]
+MASKS = ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2")
+PUBLISHED = ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true")
 
 
 class Checks:
@@ -48,13 +46,20 @@ class Checks:
 
     def train(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> RunPaths:
         run = RunPaths(self.folder / name)
-        if not run.finished.exists():
-            self.ganshift("--mode", "train", "--run_dir", str(run.path), *SHORT, *words, launcher=launcher)
+        with FileLock(self.folder / f"{name}.lock"):  # checks run side by side, and share runs
+            if not run.finished.exists():
+                self.ganshift(
+                    "--mode", "train", "--run_dir", str(run.path), *SHORT, *words, launcher=launcher
+                )
         return run
 
     def against_the_cpu(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> tuple[float, float]:
         exact = self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA")
         return _difference(exact, self.train(name, "--precision", "fp64", *words, launcher=launcher)), 1e-6
+
+    def on_both(self, name: str, *words: str) -> tuple[float, float]:
+        exact = self.train(f"{name}-cpu", "--precision", "fp64", "--GPU", "NO_CUDA", *words)
+        return _difference(exact, self.train(name, "--precision", "fp64", *words)), 1e-6
 
     def precision(self, name: str) -> tuple[float, float]:
         """The first losses come before any update, so they differ by rounding alone."""
@@ -94,6 +99,14 @@ class Checks:
             found.append(json.loads((out / "scores.json").read_text())["latent"]["mean"]["kid"])
         return abs(found[0] / found[1] - 1), 1e-2
 
+    def pixels(self) -> tuple[float, float]:
+        model, sheets = str(self.train("whole", "--deterministic").model), []
+        for number, gpu in enumerate((self.gpu, "NO_CUDA")):
+            out = self.folder / f"sheets{number}"
+            self.ganshift("--mode", "test", "--pretrained_model", model, "--out", str(out), "--GPU", gpu)
+            sheets.append([np.asarray(Image.open(path), int) for path in sorted(out.rglob("*.png"))])
+        return max(np.abs(ours - theirs).max() for ours, theirs in zip(*sheets, strict=True)), 1
+
     def host_waits(self) -> tuple[float, float]:
         """In a step. Its stop flags are the one read that is allowed."""
         hardware = Hardware(torch.device("cuda" if self.on_gpu else "cpu"), "bf16")
@@ -112,6 +125,8 @@ class Checks:
     def every_check(self) -> dict[str, Callable[[], tuple[float, float]]]:
         return {
             "float64 weights, against the CPU": lambda: self.against_the_cpu("fp64", "--accumulate", "2"),
+            "the same through masks": lambda: self.on_both("masks", *MASKS),
+            "the same for stargan2, recomputing": lambda: self.on_both("published", *PUBLISHED),
             "fp32 losses, against float64": lambda: self.precision("fp32"),
             "bf16 losses, against float64": lambda: self.precision("bf16"),
             "fp16 losses, against float64": lambda: self.precision("fp16"),
@@ -121,6 +136,7 @@ class Checks:
             ),
             "a resume, against no stop": self.resume,
             "KID, against the CPU": self.scores,
+            "pixels of 255, against the CPU": self.pixels,
             "host waits in a step": self.host_waits,
         }
 
@@ -130,6 +146,16 @@ def _difference(first: RunPaths, second: RunPaths) -> float:
     return max(float((ours[name] - theirs[name]).abs().max()) for name in ours if name.startswith("raw."))
 
 
+def _passes(name: str, check: Callable[[], tuple[float, float]]) -> bool:
+    try:
+        value, most = check()
+        passed, outcome = value <= most, f"{value:.2g} (at most {most:g})"
+    except (subprocess.SubprocessError, RuntimeError) as error:
+        passed, outcome = False, f"{error}\n{getattr(error, 'stderr', '')}"
+    print(f"{'ok  ' if passed else 'FAIL'} {name}: {outcome}", flush=True)
+    return passed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="store_true")
@@ -137,21 +163,9 @@ def main() -> int:
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no CUDA GPU here; --cpu runs the checks without one")
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
-    failures = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for name, check in Checks(Path(folder), on_gpu).every_check().items():
-            began = time.monotonic()
-            try:
-                value, most = check()
-                passed, outcome = value <= most, f"{value:.2g} (at most {most:g})"
-            except (subprocess.SubprocessError, RuntimeError) as error:
-                passed, outcome = False, f"{error}\n{getattr(error, 'stderr', '')}"
-            failures += not passed
-            print(
-                f"{'ok  ' if passed else 'FAIL'} {name}: {outcome}, {time.monotonic() - began:.0f} s",
-                flush=True,
-            )
-    return 1 if failures else 0
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count() or 1) as pool:
+        checks = Checks(Path(folder), on_gpu).every_check()
+        return 0 if all(list(pool.map(_passes, checks, checks.values()))) else 1
 
 
 if __name__ == "__main__":
