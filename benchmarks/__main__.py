@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from benchmarks import (
+    accelerations,
     all_reduce,
     attributes,
     large_inputs,
@@ -33,6 +34,7 @@ PARTS: dict[str, Any] = {
         larger_images,
         attributes,
         step_time,
+        accelerations,
         scarce_data,
         translating,
         large_inputs,
@@ -42,20 +44,31 @@ PARTS: dict[str, Any] = {
         all_reduce,
     )
 }
+ON_GPU = "-gpu"  # ends the name of results from a GPU, which stand beside those from a CPU
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
-def section(part: str) -> str:
-    if not (path := RESULTS / f"{part}.json").exists():
+def section(name: str) -> str:
+    if not (path := RESULTS / f"{name}.json").exists():
         return "Not measured.\n"
     stored = json.loads(path.read_text())
-    return f"{PARTS[part].report(stored['results'])}\nOn {stored['machine']}.\n"
+    return f"{PARTS[name.removesuffix(ON_GPU)].report(stored['results'])}\nOn {stored['machine']}.\n"
 
 
 def updated_page() -> str:
     """The page, with each part's stored results between its two marks."""
-    marked = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+    marked = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
     return marked.sub(lambda mark: f"<!-- {mark[1]} -->\n{section(mark[1])}<!-- end -->", PAGE.read_text())
+
+
+def _measure(part: str, device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    if PARTS[part] is accelerations and not on_gpu:
+        print(f"{part} needs a GPU, and is not measured.")
+        return
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    stored = {"machine": machine(device), "results": PARTS[part].measure(device)}
+    (RESULTS / f"{part}{ON_GPU if on_gpu else ''}.json").write_text(json.dumps(stored, indent=1) + "\n")
 
 
 def main() -> None:
@@ -73,11 +86,10 @@ def main() -> None:
         )
     for part in given.parts or PARTS:
         if not given.stored:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-            results = PARTS[part].measure(device)
-            stored = {"machine": machine(device), "results": results}
-            (RESULTS / f"{part}.json").write_text(json.dumps(stored, indent=1) + "\n")
-        print(f"## {part}\n\n{section(part)}", flush=True)
+            _measure(part, device)
+        for name in (part, part + ON_GPU):
+            if (RESULTS / f"{name}.json").exists():
+                print(f"## {name}\n\n{section(name)}", flush=True)
     PAGE.write_text(updated_page())
 
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: the contenders, the clock, and a name for the machine."""
 
+import gc
 import json
 import os
 import platform
@@ -89,6 +90,13 @@ def timed(work: Callable[[], object], device: torch.device, warm_up: int, repeat
     return (clock(device) - began) / repeats
 
 
+def forget_gpu_memory() -> None:
+    """So that the next contender's peak is its own."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+
+
 def best_hardware(device: torch.device, words: Sequence[str]) -> Hardware:
     """With the precision that `--mode train` would choose."""
     flags = [*words, "--GPU", "auto" if device.type == "cuda" else "NO_CUDA"]
@@ -101,10 +109,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def machine(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     facts = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
     name = model[1] if model else platform.machine()
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name()} with {name}, torch {torch.__version__}"
     vectors = torch.backends.cpu.get_cpu_capability()
     return f"{name} ({vectors}), {os.cpu_count()} cores, torch {torch.__version__}"

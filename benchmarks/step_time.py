@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from benchmarks.setup import Contender, best_hardware, ours, plain, table, timed
+from benchmarks.setup import Contender, best_hardware, clock, forget_gpu_memory, ours, plain, table, timed
 from ganshift.misc.hardware import Hardware
 
 # The shoes only fill the tensors: their content does not change the work.
@@ -60,9 +60,12 @@ def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] 
 
         def take(step: int = step) -> None:
             runner.step(batch, step)
+            clock(device)  # waits for a GPU, as training does for its stop flags
 
         if on_gpu:
-            seconds += share * timed(take, device, warm_up=5, repeats=20)
+            seconds += share * timed(take, device, warm_up=2, repeats=10)
+        if on_gpu and tuned is not None:  # counting would bypass compiled code
+            continue
         # On a CPU one step takes so long that the profiler's own cost vanishes in it.
         activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
         with profile(activities=[activity]) as trace, FlopCounter() as counter:
@@ -82,7 +85,9 @@ def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] 
         "gflop": flops / 1e9,
         "batch": len(batch),
         "peak_gb": peak / 1e9,
-        "precision": runner.hardware.precision,
+        "precision": "tf32"
+        if on_gpu and name == "baseline" and tuned is not None
+        else runner.hardware.precision,
         "work": {kind: spent / work.total() for kind, spent in work.most_common()},
     }
 
@@ -103,7 +108,10 @@ def matmul_peak(device: torch.device) -> float:
 
 def measure(device: torch.device) -> dict[str, Any]:
     def apart(name: str, tuned: list[str] | None = None) -> dict[str, Any]:
-        """In a process of its own, so that the peak memory is its own."""
+        """So that the peak memory is its own. On a CPU that takes a process."""
+        if device.type == "cuda":
+            forget_gpu_memory()
+            return measure_one(name, device, torch.get_num_threads(), tuned)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             return pool.apply(measure_one, (name, device, torch.get_num_threads(), tuned))
 
@@ -114,8 +122,10 @@ def measure(device: torch.device) -> dict[str, Any]:
     if best_hardware(device, PUBLISHED).precision != "fp32":
         for name in ("stargan2", "fast"):
             results["steps"][name]["tuned"] = apart(name, [])
-            if device.type == "cuda":
-                results["steps"][name]["compiled"] = apart(name, ["--set", "hardware.compile=true"])
+    if device.type == "cuda":
+        # With TF32, as torch's convolutions have it unless told otherwise.
+        results["steps"]["baseline"]["tuned"] = apart("baseline", [])
+        results["steps"]["fast"]["compiled"] = apart("fast", ["--set", "hardware.compile=true"])
     return results
 
 
