@@ -64,7 +64,7 @@ class Hardware:
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copies to the device without waiting for it."""
-        if self.device.type == "cuda":
+        if self.device.type == "cuda" and tensor.is_cpu:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 

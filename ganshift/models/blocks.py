@@ -17,9 +17,14 @@ from ganshift.models.norms import SLOPE, NormAct, StyledNormAct, act
 UNIT_VARIANCE = 1 / math.sqrt(2)
 
 
+def sliding_mean(x: Tensor, side: int) -> Tensor:
+    """With a padding of one. The pooling's own gives wrong gradients on CUDA (PyTorch issue 188344)."""
+    return F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), side, stride=1)
+
+
 def _spread(kernel: Tensor) -> Tensor:
     """The 4x4 mean of a 3x3 kernel's four shifted copies."""
-    return F.avg_pool2d(kernel, 2, stride=1, padding=1)
+    return sliding_mean(kernel, 2)
 
 
 class Conv(nn.Conv2d):

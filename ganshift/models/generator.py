@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import Conv, ModulatedBlock, PlainBlock, StyledBlock
+from ganshift.models.blocks import Conv, ModulatedBlock, PlainBlock, StyledBlock, sliding_mean
 from ganshift.models.norms import NormAct, StyledNormAct
 
 GUIDED_HALVINGS = 3
@@ -109,7 +109,7 @@ class ClassChances(nn.Module):
 
 def _high_pass(features: Tensor) -> Tensor:
     """The 3x3 kernel with 8 in its centre and -1 around it."""
-    return 9 * (features - F.avg_pool2d(features, 3, stride=1, padding=1))
+    return 9 * (features - sliding_mean(features, 3))
 
 
 def one_hot(masks: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
