@@ -18,8 +18,11 @@ UNIT_VARIANCE = 1 / math.sqrt(2)
 
 
 def sliding_mean(x: Tensor, side: int) -> Tensor:
-    """With a padding of one. The pooling's own gives wrong gradients on CUDA (PyTorch issue 188344)."""
-    return F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), side, stride=1)
+    """With a padding of one."""
+    if x.requires_grad and torch.is_grad_enabled():
+        # The pooling's own padding gives wrong gradients on CUDA (PyTorch issue 188344).
+        return F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), side, stride=1)
+    return F.avg_pool2d(x, side, stride=1, padding=1)
 
 
 def _spread(kernel: Tensor) -> Tensor:
