@@ -45,6 +45,8 @@ def measure_case(folder: Path, size: int, change: str, device: torch.device) -> 
     for step, batch in zip(steps, batches, strict=True):
         runner.step(batch, step)
         torch.cuda.synchronize()  # as training does, for its stop flags
+        if step == WARM_UP:  # cuDNN has tried its kernels, some with huge workspaces
+            torch.cuda.reset_peak_memory_stats()
         ends.append(time.perf_counter())
     torch.use_deterministic_algorithms(False)
     return {

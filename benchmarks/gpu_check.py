@@ -29,8 +29,12 @@ SHORT = [
     *("--steps", "10", "--lr", "1e-4", "--log_every", "1", "--eval_every", "0"),
     *("--set", "train.augment=0.5", "log.plots=false"),
 ]
-MASKS = ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2")
-PUBLISHED = ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true")
+FLOAT64 = ("--precision", "fp64")
+KINDS_OF_RUN = {
+    "masks": ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2"),
+    "guided": ("--dataset", "portraits", "--FAN", "--MOD", "--steps", "2"),
+    "published": ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true"),
+}
 
 
 class Checks:
@@ -54,17 +58,19 @@ class Checks:
         return run
 
     def against_the_cpu(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> tuple[float, float]:
-        exact = self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA")
-        return _difference(exact, self.train(name, "--precision", "fp64", *words, launcher=launcher)), 1e-6
+        exact = self.train("cpu", *FLOAT64, "--GPU", "NO_CUDA")
+        return _difference(exact, self.train(name, *FLOAT64, *words, launcher=launcher)), 1e-6
 
-    def on_both(self, name: str, *words: str) -> tuple[float, float]:
-        exact = self.train(f"{name}-cpu", "--precision", "fp64", "--GPU", "NO_CUDA", *words)
-        return _difference(exact, self.train(name, "--precision", "fp64", *words)), 1e-6
+    def exactly(self, name: str, gpu: str) -> RunPaths:
+        return self.train(f"{name}-on-{gpu}", *FLOAT64, "--GPU", gpu, *KINDS_OF_RUN[name])
+
+    def on_both(self, name: str) -> tuple[float, float]:
+        return _difference(self.exactly(name, "NO_CUDA"), self.exactly(name, self.gpu)), 1e-6
 
     def precision(self, name: str) -> tuple[float, float]:
         """The first losses come before any update, so they differ by rounding alone."""
         runs = (
-            self.train("cpu", "--precision", "fp64", "--GPU", "NO_CUDA"),
+            self.train("cpu", *FLOAT64, "--GPU", "NO_CUDA"),
             self.train(name, "--precision", name),
         )
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
@@ -89,22 +95,27 @@ class Checks:
         self.train("broken", "--deterministic", "--stop_at", "5")
         return _difference(self.train("whole", "--deterministic"), self.train("broken", "--deterministic")), 0
 
-    def scores(self) -> tuple[float, float]:
-        model, found = str(self.train("watched", "--eval_every", "10").model), []
-        for number, gpu in enumerate((self.gpu, "NO_CUDA")):
-            out, few = self.folder / f"scores{number}", ("--set", "eval.sources=20", "eval.styles=2")
+    def used_on_both(self, mode: str, run: RunPaths, *words: str) -> list[Path]:
+        """The results' folders."""
+        folders = {gpu: self.folder / f"{run.path.name}-{mode}-{gpu}" for gpu in (self.gpu, "NO_CUDA")}
+        for gpu, out in folders.items():
             self.ganshift(
-                "--mode", "eval", "--pretrained_model", model, "--out", str(out), "--GPU", gpu, *few
+                "--mode", mode, "--pretrained_model", str(run.model), "--out", str(out), "--GPU", gpu, *words
             )
-            found.append(json.loads((out / "scores.json").read_text())["latent"]["mean"]["kid"])
-        return abs(found[0] / found[1] - 1), 1e-2
+        return [folders[self.gpu], folders["NO_CUDA"]]
 
-    def pixels(self) -> tuple[float, float]:
-        model, sheets = str(self.train("whole", "--deterministic").model), []
-        for number, gpu in enumerate((self.gpu, "NO_CUDA")):
-            out = self.folder / f"sheets{number}"
-            self.ganshift("--mode", "test", "--pretrained_model", model, "--out", str(out), "--GPU", gpu)
-            sheets.append([np.asarray(Image.open(path), int) for path in sorted(out.rglob("*.png"))])
+    def scores(self, run: RunPaths, *words: str) -> tuple[float, float]:
+        ours, theirs = (
+            json.loads((out / "scores.json").read_text())["latent"]["mean"]["kid"]
+            for out in self.used_on_both("eval", run, *words, "--set", "eval.sources=20", "eval.styles=2")
+        )
+        return abs(ours / theirs - 1), 1e-2
+
+    def pixels(self, run: RunPaths, *words: str) -> tuple[float, float]:
+        sheets = (
+            [np.asarray(Image.open(path), int) for path in sorted(out.rglob("*.png"))]
+            for out in self.used_on_both("test", run, *words)
+        )
         return max(np.abs(ours - theirs).max() for ours, theirs in zip(*sheets, strict=True)), 1
 
     def host_waits(self) -> tuple[float, float]:
@@ -125,8 +136,9 @@ class Checks:
     def every_check(self) -> dict[str, Callable[[], tuple[float, float]]]:
         return {
             "float64 weights, against the CPU": lambda: self.against_the_cpu("fp64", "--accumulate", "2"),
-            "the same through masks": lambda: self.on_both("masks", *MASKS),
-            "the same for stargan2, recomputing": lambda: self.on_both("published", *PUBLISHED),
+            "the same through masks": lambda: self.on_both("masks"),
+            "the same for guided attributes": lambda: self.on_both("guided"),
+            "the same for stargan2, recomputing": lambda: self.on_both("published"),
             "fp32 losses, against float64": lambda: self.precision("fp32"),
             "bf16 losses, against float64": lambda: self.precision("bf16"),
             "fp16 losses, against float64": lambda: self.precision("fp16"),
@@ -135,8 +147,10 @@ class Checks:
                 "shared", "--nproc", "2", "--backend", "gloo"
             ),
             "a resume, against no stop": self.resume,
-            "KID, against the CPU": self.scores,
-            "pixels of 255, against the CPU": self.pixels,
+            "KID, against the CPU": lambda: self.scores(self.train("watched", "--eval_every", "10")),
+            "KID through masks": lambda: self.scores(self.exactly("masks", self.gpu), *FLOAT64),
+            "pixels of 255, against the CPU": lambda: self.pixels(self.train("whole", "--deterministic")),
+            "pixels through masks": lambda: self.pixels(self.exactly("masks", self.gpu), *FLOAT64),
             "host waits in a step": self.host_waits,
         }
 

@@ -94,7 +94,6 @@ def forget_gpu_memory() -> None:
     """So that the next contender's peak is its own."""
     gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
 
 
 def best_hardware(device: torch.device, words: Sequence[str]) -> Hardware:

@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from ganshift.misc.hardware import Hardware
 # The shoes only fill the tensors: their content does not change the work.
 PUBLISHED = ["--dataset", "AFHQ", "--set", "data.root=null", "data.builtin=shoes", "data.channels=3"]
 KINDS_OF_WORK = {
-    "convolutions": ("conv", "xmma", "cudnn", "gemm", "addmm_"),
+    "convolutions": ("conv", "xmma", "cudnn", "gemm", "addmm_", "fprop", "dgrad", "wgrad", "fft", "complex"),
     "Adam and the average": ("adam", "foreach", "lerp"),
     "pooling and resizing": ("pool", "upsample"),
     "copies and fills": ("copy", "fill", "zero", "cat"),
@@ -56,20 +57,23 @@ def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] 
     period = settings.loss.r1_every
     shares = {1: 1 / period, 2: 1 - 1 / period} if name == "fast" else {1: 1.0}
     seconds, flops, work = 0.0, 0.0, Counter[str]()
+
+    def take(step: int) -> None:
+        runner.step(batch, step)
+        clock(device)  # waits for a GPU, as training does for its stop flags
+
+    if on_gpu:
+        for step in [*shares] * 2:
+            take(step)
+        torch.cuda.reset_peak_memory_stats()  # cuDNN has tried its kernels, some with huge workspaces
+        seconds = sum(share * timed(partial(take, step), device, 1, 10) for step, share in shares.items())
     for step, share in shares.items():
-
-        def take(step: int = step) -> None:
-            runner.step(batch, step)
-            clock(device)  # waits for a GPU, as training does for its stop flags
-
-        if on_gpu:
-            seconds += share * timed(take, device, warm_up=2, repeats=10)
         if on_gpu and tuned is not None:  # counting would bypass compiled code
-            continue
+            break
         # On a CPU one step takes so long that the profiler's own cost vanishes in it.
         activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
         with profile(activities=[activity]) as trace, FlopCounter() as counter:
-            once = timed(take, device, warm_up=0, repeats=1)
+            once = timed(partial(take, step), device, warm_up=0, repeats=1)
         seconds += 0 if on_gpu else share * once
         flops += share * counter.total
         for event in trace.key_averages():
