@@ -30,9 +30,10 @@ TURNS = (0.5, 3, 6, 9, 12)
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "time-to-quality.png"
 
 
-def data_sets() -> dict[str, list[str]]:
+def data_sets(photo_size: int = 32) -> dict[str, list[str]]:
     folders = {name: os.environ.get(name.upper()) for name in ("flowers", "gender")}
-    photos = {name: ["--dataset", path, "--image_size", "32"] for name, path in folders.items() if path}
+    size = ["--image_size", str(photo_size)]
+    photos = {name: ["--dataset", path, *size] for name, path in folders.items() if path}
     return {"shoes": [], **photos}
 
 
