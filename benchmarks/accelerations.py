@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.setup import best_hardware, forget_gpu_memory, ours, table
+from benchmarks.setup import announced, best_hardware, forget_gpu_memory, ours, table
 from ganshift.misc.hardware import Hardware
 
 WARM_UP, TIMED = 8, 24  # whole periods of R1
@@ -22,9 +22,9 @@ CASES = [
     (256, "hardware.precision=fp32"),
     (256, "hardware.precision=fp16"),
     (256, "hardware.deterministic=true"),
-    (256, "hardware.compile=true"),
     (512, ""),
     (512, "hardware.recompute=false"),
+    (256, "hardware.compile=true"),
 ]
 
 
@@ -63,7 +63,7 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
         for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(16, 64, 64, 3))):
             (domain := folder / f"domain{number % 2}").mkdir(exist_ok=True)
             Image.fromarray(pixels.astype(np.uint8)).save(domain / f"{number}.png")
-        return [measure_case(folder, *case, device) for case in CASES]
+        return [announced("default networks", measure_case(folder, *case, device)) for case in CASES]
 
 
 def report(results: list[dict[str, Any]]) -> str:

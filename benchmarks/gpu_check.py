@@ -8,9 +8,10 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import SupportsFloat
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from ganshift.misc.run_paths import RunPaths
 from ganshift.models.learner import Learner
 from ganshift.training.stopping import Ballot
 
+AT_ONCE = min(8, os.cpu_count() or 1)  # each check's process takes a CUDA context
 SHORT = [
     *("--steps", "10", "--lr", "1e-4", "--log_every", "1", "--eval_every", "0"),
     *("--set", "train.augment=0.5", "log.plots=false"),
@@ -76,7 +78,8 @@ class Checks:
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
         if not load_file(runs[1].saved_checkpoints()[0])["adam.discriminator.stem.weight.step"] >= 3:
             raise RuntimeError("nearly every update was skipped")
-        return max(abs(found[key] / exact[key] - 1) for key in ("d/real", "d/fake", "d/r1", "g/cycle")), 0.1
+        losses = "d/real", "d/fake", "d/r1", "g/cycle"
+        return _largest(abs(found[key] / exact[key] - 1) for key in losses), 0.1
 
     def nccl(self) -> tuple[float, float]:
         """On up to four cards. With one, NCCL still starts and carries the gradients."""
@@ -131,7 +134,10 @@ class Checks:
                 if self.on_gpu:
                     torch.cuda.set_sync_debug_mode("warn")
                 ballot.count(learner.step(loader.to_device(loader.read(step, samples), 0), step))
-        return sum("called a synchronizing" in str(each.message) for each in waits), 1
+        count = sum("called a synchronizing" in str(each.message) for each in waits)
+        if self.on_gpu and not count:
+            raise RuntimeError("torch did not even report the read of the stop flags")
+        return count, 1
 
     def every_check(self) -> dict[str, Callable[[], tuple[float, float]]]:
         return {
@@ -157,15 +163,20 @@ class Checks:
 
 def _difference(first: RunPaths, second: RunPaths) -> float:
     ours, theirs = (load_file(run.saved_checkpoints()[0]) for run in (first, second))
-    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours if name.startswith("raw."))
+    return _largest((ours[name] - theirs[name]).abs().max() for name in ours if name.startswith("raw."))
+
+
+def _largest(values: Iterable[SupportsFloat]) -> float:
+    """Python's `max` can pass over a NaN."""
+    return float(np.max([float(each) for each in values]))
 
 
 def _passes(name: str, check: Callable[[], tuple[float, float]]) -> bool:
     try:
         value, most = check()
         passed, outcome = value <= most, f"{value:.2g} (at most {most:g})"
-    except (subprocess.SubprocessError, RuntimeError) as error:
-        passed, outcome = False, f"{error}\n{getattr(error, 'stderr', '')}"
+    except Exception as error:
+        passed, outcome = False, f"{error!r}\n{getattr(error, 'stderr', '')}"
     print(f"{'ok  ' if passed else 'FAIL'} {name}: {outcome}", flush=True)
     return passed
 
@@ -177,7 +188,7 @@ def main() -> int:
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no CUDA GPU here; --cpu runs the checks without one")
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count() or 1) as pool:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(AT_ONCE) as pool:
         checks = Checks(Path(folder), on_gpu).every_check()
         return 0 if all(list(pool.map(_passes, checks, checks.values()))) else 1
 

@@ -45,7 +45,7 @@ def margin(networks: TranslatorNetworks, referee: Referee) -> float:
 
 def curve(name: str, chance: float, device: torch.device) -> Curve:
     """The referee compares with all training images, so that memorising earns nothing."""
-    if (path := WORK / name / f"scarce-{device.type}-{chance}.json").exists():
+    if (path := WORK / name / f"scarce-{PHOTO_SIZE}-{device.type}-{chance}.json").exists():
         return json.loads(path.read_text())
     torch.set_num_threads(1)
     data = data_sets(PHOTO_SIZE)[name]
@@ -88,7 +88,7 @@ def report(results: dict[str, dict[str, Curve]]) -> str:
         for kind in KINDS:
             runs = [[point[kind] for point in points] for points in (without, augmented)]
             before, after = (_mean(points, "frechet") for points in runs)
-            distances = f"{_both(runs, 'frechet', '.1f')} (**{after / before - 1:+.0%}**)"
+            distances = f"{_both(runs, 'frechet', '.1f')} (**{after / before - 1:+z.0%}**)"
             others = _both(runs, "accuracy", ".0%"), _both(runs, "content_ratio", ".2f")
             by_styles.append((name, kind, distances, *others))
         top_row = _both([without, augmented], "margin", ".1f") if name == "shoes" else "-"

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -88,6 +89,12 @@ def timed(work: Callable[[], object], device: torch.device, warm_up: int, repeat
     for _ in range(repeats):
         work()
     return (clock(device) - began) / repeats
+
+
+def announced(label: str, result: dict[str, Any]) -> dict[str, Any]:
+    """Printed at once, so that a later failure or a time limit does not lose it."""
+    print(label, json.dumps(result), file=sys.stderr, flush=True)
+    return result
 
 
 def forget_gpu_memory() -> None:

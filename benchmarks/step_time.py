@@ -11,7 +11,17 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from benchmarks.setup import Contender, best_hardware, clock, forget_gpu_memory, ours, plain, table, timed
+from benchmarks.setup import (
+    Contender,
+    announced,
+    best_hardware,
+    clock,
+    forget_gpu_memory,
+    ours,
+    plain,
+    table,
+    timed,
+)
 from ganshift.misc.hardware import Hardware
 
 # The shoes only fill the tensors: their content does not change the work.
@@ -113,11 +123,12 @@ def matmul_peak(device: torch.device) -> float:
 def measure(device: torch.device) -> dict[str, Any]:
     def apart(name: str, tuned: list[str] | None = None) -> dict[str, Any]:
         """So that the peak memory is its own. On a CPU that takes a process."""
+        label, case = " ".join([name, *(tuned or [])]), (name, device, torch.get_num_threads(), tuned)
         if device.type == "cuda":
             forget_gpu_memory()
-            return measure_one(name, device, torch.get_num_threads(), tuned)
+            return announced(label, measure_one(*case))
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(measure_one, (name, device, torch.get_num_threads(), tuned))
+            return announced(label, pool.apply(measure_one, case))
 
     results: dict[str, Any] = {
         "peak": matmul_peak(device),

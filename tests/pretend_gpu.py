@@ -1,4 +1,7 @@
-"""A second device that computes on the CPU, and refuses what CUDA refuses: to mix with the CPU's tensors."""
+"""A second device that computes on the CPU, and refuses what CUDA refuses: to mix with the CPU's tensors.
+
+It does not see into backward passes, and takes no branch that asks for CUDA by name.
+"""
 
 import torch
 from torch.overrides import TorchFunctionMode
