@@ -33,6 +33,7 @@ SHORT = [
 ]
 FLOAT64 = ("--precision", "fp64")
 KINDS_OF_RUN = {
+    "shoes": (),
     "masks": ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2"),
     "guided": ("--dataset", "portraits", "--FAN", "--MOD", "--steps", "2"),
     "published": ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true"),
@@ -60,7 +61,7 @@ class Checks:
         return run
 
     def against_the_cpu(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> tuple[float, float]:
-        exact = self.train("cpu", *FLOAT64, "--GPU", "NO_CUDA")
+        exact = self.exactly("shoes", "NO_CUDA")
         return _difference(exact, self.train(name, *FLOAT64, *words, launcher=launcher)), 1e-6
 
     def exactly(self, name: str, gpu: str) -> RunPaths:
@@ -71,10 +72,7 @@ class Checks:
 
     def precision(self, name: str) -> tuple[float, float]:
         """The first losses come before any update, so they differ by rounding alone."""
-        runs = (
-            self.train("cpu", *FLOAT64, "--GPU", "NO_CUDA"),
-            self.train(name, "--precision", name),
-        )
+        runs = self.exactly("shoes", "NO_CUDA"), self.train(name, "--precision", name)
         exact, found = (json.loads(run.metrics.read_text().splitlines()[0]) for run in runs)
         if not load_file(runs[1].saved_checkpoints()[0])["adam.discriminator.stem.weight.step"] >= 3:
             raise RuntimeError("nearly every update was skipped")

@@ -14,13 +14,13 @@ import torch
 from benchmarks.race import Referee
 from benchmarks.setup import WORK, best_hardware, loader_for, table
 from benchmarks.time_to_quality import data_sets
+from ganshift.datasets.dataset import Images
 from ganshift.defaults import SCARCE_AUGMENT
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS
 from ganshift.misc.distributed import Alone
 from ganshift.misc.hardware import Hardware
 from ganshift.models.learner import Learner
-from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.translator import Translator
 from ganshift.showcase import held_out_sheet
 
@@ -33,10 +33,8 @@ CHANCES = (0.0, SCARCE_AUGMENT)
 Curve = dict[str, dict[str, Any]]
 
 
-def margin(networks: TranslatorNetworks, referee: Referee) -> float:
+def margin(translator: Translator, held_out: Images) -> float:
     """The mean of the outputs' top row. It is black in every real shoe, so leaked holes would show."""
-    translator = Translator(networks, referee.hardware.without_autocast())
-    held_out = referee.loader.dataset.held_out
     sources, codes = held_out.pixels(held_out.having({0: 2})), torch.Generator().manual_seed(0)
     vectors = translator.latent_vectors(torch.randn(len(sources), 16, generator=codes), {0: 0})
     (outputs,) = translator.translate_pixels(sources, [vectors])
@@ -62,7 +60,8 @@ def curve(name: str, chance: float, device: torch.device) -> Curve:
         learner.step(batch, step)
         if step % (len(steps) // SNAPSHOTS) == 0:
             whole = {"overfit": overfit_share(learner.networks, loader.dataset, translator)}
-            whole |= {"margin": margin(learner.average, referee)} if name == "shoes" else {}
+            if name == "shoes":
+                whole["margin"] = margin(translator, referee.loader.dataset.held_out)
             points[str(step)] = {kind: referee.score(learner.average, kind) for kind in KINDS} | whole
     path.parent.mkdir(parents=True, exist_ok=True)
     sheet = held_out_sheet(translator, loader.dataset.held_out, 0, latent=2, reference=2)

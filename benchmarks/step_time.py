@@ -77,9 +77,8 @@ def measure_one(name: str, device: torch.device, threads: int, tuned: list[str] 
             take(step)
         torch.cuda.reset_peak_memory_stats()  # cuDNN has tried its kernels, some with huge workspaces
         seconds = sum(share * timed(partial(take, step), device, 1, 10) for step, share in shares.items())
-    for step, share in shares.items():
-        if on_gpu and tuned is not None:  # counting would bypass compiled code
-            break
+    counted = {} if on_gpu and tuned is not None else shares  # counting would bypass compiled code
+    for step, share in counted.items():
         # On a CPU one step takes so long that the profiler's own cost vanishes in it.
         activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
         with profile(activities=[activity]) as trace, FlopCounter() as counter:
