@@ -97,9 +97,8 @@ def last_state(run_dir):
 def largest_difference(first, second):
     assert first.keys() == second.keys()
     differing = (name for name in first if not torch.equal(first[name], second[name]))
-    return max(
-        (float((first[name].double() - second[name].double()).abs().max()) for name in differing), default=0.0
-    )
+    gaps = [float((first[name].double() - second[name].double()).abs().max()) for name in differing]
+    return float(np.max(gaps, initial=0))  # Python's max can pass over a NaN
 
 
 def records(run_dir):

@@ -88,7 +88,7 @@ def test_the_full_networks_give_the_published_outputs():
     }
     errors = {name: float((found[name] - expected[name]).abs().max()) for name in expected}
     print(errors)
-    assert max(errors.values()) < 5e-4
+    assert all(error < 5e-4 for error in errors.values())
 
 
 def test_three_steps_give_the_published_losses():
