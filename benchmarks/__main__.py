@@ -16,10 +16,12 @@ from benchmarks import (
     larger_images,
     limits,
     loading,
+    photos,
     quick_start,
     scarce_data,
     scoring,
     step_time,
+    styles,
     time_to_quality,
     translating,
 )
@@ -29,6 +31,8 @@ from scripts.make_shoes import DEBIAN_FOLDER
 PARTS: dict[str, Any] = {
     module.__name__.partition(".")[2]: module
     for module in (
+        photos,
+        styles,
         quick_start,
         time_to_quality,
         larger_images,

@@ -14,7 +14,7 @@ RUNS = (("FLOWERS", "flowers", 128), ("GENDER_256", "gender", 256))
 
 
 def measure_run(variable: str, name: str, size: int, hardware: Hardware) -> dict[str, Any]:
-    words = ["--dataset", os.environ[variable], "--image_size", str(size)]
+    words = ["--dataset", os.environ[variable], "--image_size", str(size), "--recipe", "fast"]
     model, seconds = train(f"{name} {size}", words)
     referee = Referee(loader_for(words, hardware), hardware)
     scores = {kind: referee.score(model.networks, kind) for kind in KINDS}

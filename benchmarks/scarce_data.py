@@ -15,7 +15,6 @@ from benchmarks.race import Referee
 from benchmarks.setup import WORK, best_hardware, loader_for, table
 from benchmarks.time_to_quality import data_sets
 from ganshift.datasets.dataset import Images
-from ganshift.defaults import SCARCE_AUGMENT
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS
 from ganshift.misc.distributed import Alone
@@ -28,7 +27,7 @@ IMAGES, PHOTO_SIZE = 100, 64
 MOST_STEPS = 6000  # a CPU's default for these photos; a GPU's is far longer
 SNAPSHOTS = 10  # evenly over the run
 SETTLED = 3  # the last snapshots, whose mean evens out their noise
-CHANCES = (0.0, SCARCE_AUGMENT)
+CHANCES = (0.0, 0.4)
 
 Curve = dict[str, dict[str, Any]]
 

@@ -63,7 +63,7 @@ class LoadedModel:
     ) -> list[Style]:
         """`count` random styles, as `--samples` makes them; or the reference's; or one per latent code."""
         groups, named = self._translator.groups, _spelt(target)
-        if named is None and reference is None and groups.members:
+        if named is None and reference is None and groups.members and not self._applier.usual_target:
             raise UserError(f"Give a target or a reference. The targets are: {listing(groups.names, 40)}.")
         if seed < 0:
             raise UserError(f"A seed cannot be negative, as {seed} is.")
@@ -73,7 +73,7 @@ class LoadedModel:
                 raise UserError(
                     f"codes must have the shape (n, {width}), and go with a target and no reference."
                 )
-            chosen = groups.parse(named) if named else {}
+            chosen = groups.parse(named) if named else self._applier.usual_target
             return [Style(chosen, each, "code") for each in self._translator.latent_vectors(codes, chosen)]
         shared = None if reference is None or isinstance(reference, Mapping) else _single(reference)
         own = reference if isinstance(reference, Mapping) else {}

@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 5
+LOCK_VERSION = 6
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -56,8 +56,12 @@ class DataSettings(Section):
     """Names the run folder. Default: the name of the data set's folder or YAML file."""
     source: str = ""
     """Where to get the data; shown when `root` is missing."""
+    names: Names = ()
+    """What to call the domains in `trainA`, `trainB` and so on, in that order."""
+    direction: str | None = None
+    """The only way to translate, such as `horse:zebra` or `AtoB`. Default: every way."""
     image_size: ImageSize = (64, 64)
-    """`128`, or `96x160` with the height first. Default: by device."""
+    """`128`, or `96x160` with the height first. Default: by device and recipe."""
     channels: Channels = 3
     """1 for grey, or 3 for colour. Default: 1 if every training image is grey, else 3."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
@@ -135,11 +139,17 @@ class ModelSettings(Section):
     """Every group but the first gets a quarter of `style_dim`."""
     guided: bool = False
     """Carry the fine detail of `data.kept_classes` past a deeper bottleneck."""
+    backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
+    """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
 
 
 class TrainSettings(Section):
-    recipe: Literal["fast", "stargan2"] = "fast"
-    """The updates that make up a step."""
+    recipe: Literal["photo", "fast", "stargan2"] = "fast"
+    """The method. Default: `photo` for domain folders at 64 px or more, else `fast`."""
+    backbone: AbsolutePath | None = None
+    """The pretrained ConvNeXt of `photo`, as a safetensors file. Default: downloaded once."""
+    backbone_checksum: str | None = None
+    """That of the backbone. A lock holds it, so that it repeats its run with no other."""
     parts: Parts = ("editor",)
     """Which of `editor`, `painter` and `segmenter` learn. Default: all that a plain photo needs."""
     steps: Steps = 3000
@@ -177,7 +187,7 @@ class TrainSettings(Section):
     ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees. Default: 0.4 on scarce data, else 0."""
+    """How often each augmentation hits what the discriminator sees. Not in `photo`."""
     recolour: bool = True
     """`augment` also changes colours, which can make outputs garish. Default: by recipe."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -213,6 +223,10 @@ class LossSettings(Section):
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe and data."""
     content_slack: Weight = 0.0
     """`content` is free up to this share of the source's distance to the references. Default: by data."""
+    structure: Weight = 0.0
+    """In `photo`, the weight of keeping which patches resemble which. Default: by recipe."""
+    neighbours: Weight = 0.0
+    """In `photo`, the weight of each patch resembling a real one of the target. Default: by recipe."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe and data."""
     diversity_steps: Steps = 100_000
@@ -357,8 +371,12 @@ class EvalSettings(Section):
     """Steps between quick evaluations in training; 0 for none. Default: by run length."""
     patience: Count | None = None
     """Stop after this many evaluations without a new best."""
+    judge: str = "dino"
+    """What measures gap closed and structure lost: `dino`, a folder with a copy of it, or `none`."""
+    rivals: tuple[AbsolutePath, ...] = ()
+    """Further models for `eval` to score, and to print beside the first."""
     features: str = "classifier"
-    """`classifier`, `dino`, `inception`, or a weights file (from the current folder)."""
+    """For the rest: `classifier`, `dino`, `inception`, or a weights file (from the current folder)."""
     lpips: bool = False
     """Measure diversity with LPIPS too."""
     styles: Annotated[int, Field(ge=1, le=100)] = 10

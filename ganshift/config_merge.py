@@ -68,6 +68,8 @@ def gather_settings(command: Command) -> Settings:
         if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
             log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
     settings = _with_data(_merged(command), by_default=command.mode in TRAINING_MODES and not command.dataset)
+    if settings.eval.rivals and command.mode != "eval":
+        raise UserError("Only --mode eval takes several models. Name one, in quotes if its path has a space.")
     if command.added_attributes:
         added = [*settings.data.attributes, *command.added_attributes]
         settings = settings.replace({"data.attributes": added})
@@ -147,6 +149,8 @@ def _dataset_file(name: str) -> Path | None:
 def _flag_values(flag: Flag, value: Any) -> dict[str, Any]:
     if flag.name == "--ref_demo":
         return _references(value)
+    if flag.name == "--pretrained_model":
+        return {flag.key: value[0], **({"eval.rivals": value[1:]} if value[1:] else {})}
     return {flag.key: f"{value} epochs" if flag.name == "--epochs" else value}
 
 

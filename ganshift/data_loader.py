@@ -11,9 +11,10 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.sampler import Sampler
+from ganshift.datasets.sampler import PartnerSampler, Sampler
 from ganshift.defaults import data_defaults
 from ganshift.misc.classes import Classes
+from ganshift.misc.direction import parse_direction
 from ganshift.misc.errors import UserError
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
@@ -50,13 +51,16 @@ class Loader:
             settings.model,
             Classes.of(self._data),
             settings.custom.networks,
+            parse_direction(self._data.direction, dataset.groups),
         )
         self._transforms = own_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = Sampler(dataset.train.labels, settings.train.seed, settings.model.latent_dim)
+        self._sampler = (PartnerSampler if self.shape.is_photo and not self.shape.direction else Sampler)(
+            dataset.train.labels, settings.train.seed, settings.model.latent_dim, self.shape.direction
+        )
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
         """For each step, these samples of its global batch. A thread reads one step ahead."""

@@ -21,6 +21,22 @@ FAST = {
     "train.recolour": False,
     "loss.style": 0.1,
 }
+PHOTO = {
+    "model.base_width": 16,
+    "train.lr": 2e-3,
+    "train.muon": 6,
+    "train.beta1": 0.5,
+    "train.weight_decay": 0,
+    "train.ema_ramp": 0.05,
+    "loss.content": 4,
+    "loss.structure": 2,
+    "loss.neighbours": 14,
+    "loss.style": 1.5,
+    "loss.cycle": 20,
+}
+PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
+PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
+PHOTO_CPU_STEPS = 6000  # at 128 px or less; meant to take under half an hour on two cores
 DOMAIN_NETWORKS = {
     "model.styled_end": True,
     "model.skips": True,
@@ -57,7 +73,6 @@ PUBLISHED_MASKS = {"loss.diversity": 20}
 # Not in their YAML files, whose values would contradict a run that an earlier release began.
 BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
 USUAL_SLACK, COMPARED = 0.6, 16
-SCARCE_BELOW, SCARCE_AUGMENT = 300, 0.4  # images for each domain, on average
 BY_RECIPE = (*FAST, *DOMAIN_TRAINING, "loss.content_slack", "train.augment", "train.lr", "train.f_lr")
 CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
 RECOMPUTE_FROM = 512
@@ -65,6 +80,8 @@ RECOMPUTE_FROM = 512
 
 def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
     """Hours on a GPU, and under an hour on a CPU."""
+    if settings.train.recipe == "photo":
+        return _for_photo(settings, on_gpu)
     settings = settings.fill({"data.image_size": 256 if on_gpu else 64})
     size, fast = settings.data.image_size, settings.train.recipe == "fast"
     data, model = settings.data, settings.model
@@ -89,6 +106,12 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
             "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
         }
     )
+
+
+def _for_photo(settings: Settings, on_gpu: bool) -> Settings:
+    settings = settings.fill(PHOTO | (PHOTO_ON_GPU if on_gpu else PHOTO_ON_CPU))
+    share = min(1, 128**2 / math.prod(settings.data.image_size))
+    return settings.fill({"train.steps": max(1000, round(PHOTO_CPU_STEPS * share, -2))})
 
 
 def _for_domains(settings: Settings) -> Settings:
@@ -150,9 +173,7 @@ def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
         settings = settings.replace({"train.schedule_steps": train.steps})
     if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
         settings = settings.fill({"loss.content_slack": _slack(dataset)})
-    if train.recipe == "fast" and len(dataset.train) < SCARCE_BELOW * max(dataset.groups.sizes, default=0):
-        settings = settings.fill({"train.augment": SCARCE_AUGMENT})
-    period = 500 if train.steps <= 20_000 else 2000
+    period = 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
     return settings.fill(
         {"data.channels": 1 if dataset.train.grey else 3, "eval.every": period, "log.sample_every": period}
     )

@@ -1,5 +1,6 @@
 """`--mode demo`: translate the user's own files, or serve a page that does."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from ganshift.applying.job import Job, Tally
 from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.applying.styles import Stylist
 from ganshift.applying.web import serve
-from ganshift.config import Settings
+from ganshift.config import DemoSettings, Settings
 from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
@@ -72,6 +73,7 @@ class Demo:
             },
             range(1, demo.samples + 1),
         )
+        _advise_on_targets(styles, model, applier, demo)
         if demo.samples > 1 and all(style.reference for style in styles) and not demo.group_references:
             log.warning("--samples has no effect with --ref_demo, which gives the styles.")
         if demo.glide and len(styles) < 2:
@@ -79,6 +81,19 @@ class Demo:
                 "--glide needs two or more styles. Raise --samples, or give a folder of references."
             )
         return styles
+
+
+def _advise_on_targets(styles: list[Style], model: Model, applier: Applier, demo: DemoSettings) -> None:
+    groups, direction = model.shape.groups, model.shape.direction
+    if direction and any(style.target != {0: direction.target} for style in styles):
+        source, target = (groups.names[each] for each in direction)
+        log.warning(f"The direction is {source}:{target}, so other targets than {target} may look poor.")
+    elif len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):
+        first, second = groups.names[:2]
+        log.info(
+            f"Translating into every domain. To choose, add {shlex.join(['--target', second])} or "
+            f"{shlex.join(['--direction', f'{first}:{second}'])}."
+        )
 
 
 def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:

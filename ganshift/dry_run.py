@@ -18,14 +18,16 @@ from ganshift.misc.console import log
 from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
 from ganshift.misc.hardware import Hardware
+from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import spell
 from ganshift.models.inspection import count_weights, show_networks
 from ganshift.models.learner import Learner
 from ganshift.training import plan
 from ganshift.training.announcing import describe_plan
+from ganshift.training.first_weights import set_first_weights
 from ganshift.training.origin import from_another_model
+from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.state import TrainState
-from ganshift.training.warm_start import warm_start
 
 SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
 TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
@@ -44,7 +46,8 @@ class DryRun:
     def _report(self) -> None:
         with tempfile.TemporaryDirectory() as cache:
             asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
-            origin, on_gpu = from_another_model(asked), self.hardware.device.type != "cpu"
+            origin = with_recipe(from_another_model(asked), asked, RunPaths(asked.run_dir).backbone)
+            on_gpu = self.hardware.device.type != "cpu"
             settings = plan.resolve(asked, origin.settings, self.group.size, on_gpu)
             self.hardware = self.hardware.suited_to(settings)
             dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
@@ -53,8 +56,9 @@ class DryRun:
                 log.info(line)
             self._report_data(dataset, settings)
             learner = Learner(loader.shape, loader.settings, self.hardware, Alone())
-            if origin.start:
-                warm_start(TrainState(loader.settings, learner, {}), origin.start)
+            set_first_weights(
+                TrainState(loader.settings, learner, {}), origin, dataset, self.hardware, Alone()
+            )
             self._report_needs(loader, learner)
 
     def _report_data(self, dataset: Dataset, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """`--mode eval`: scores of a model, or of one folder against another."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,14 @@ from ganshift.config import Settings
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.diagnosis import diagnose
+from ganshift.metrics.diagnosis import FLATTERING, diagnose, diagnose_gap
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.folder_scores import score_folders
+from ganshift.metrics.gap import FULL, gap_scorer
 from ganshift.metrics.judge import Judge, make_judge
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
-from ganshift.metrics.tables import print_groups, print_tables
+from ganshift.metrics.tables import print_gap, print_groups, print_side_by_side, print_tables
 from ganshift.misc.console import log, shown
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
@@ -46,11 +47,32 @@ class Eval:
             self._score_folders(real, fake)
         elif real or fake:
             raise UserError("To compare two folders, give both --real and --fake.")
+        elif self.settings.eval.rivals:
+            self._compare()
         else:
             self._score_model()
         return 0
 
-    def _score_model(self) -> None:
+    def _compare(self) -> None:
+        first, out = self.settings.train.pretrained_model or self.settings.run_dir, self.settings.output.dir
+        each = {
+            shown(path): self.settings.replace({"train.pretrained_model": path})
+            for path in (first, *self.settings.eval.rivals)
+        }
+        # All are found first, so that a mistyped path costs no scoring.
+        files = self.group.from_leader(lambda: [find_model(settings).path for settings in each.values()])
+        folders = [results_folder(self.settings.output, file, "eval") for file in files]
+        reports = {}
+        for number, ((name, settings), folder) in enumerate(zip(each.items(), folders, strict=True), 1):
+            own = folder / str(number) if out or folders.count(folder) > 1 else folder
+            log.info(f"\nScoring {name}")
+            reports[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
+        log.info("")
+        print_side_by_side(reports)
+        if len({(report["data"], str(report.get("features"))) for report in reports.values()}) > 1:
+            log.warning("These models were scored on different data, so their scores do not compare.")
+
+    def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, seed = model.own_data(with_custom_dataset(self.settings)), self.settings.train.seed
         shape, dataset = model.shape, open_dataset(settings)
@@ -68,8 +90,11 @@ class Eval:
             "data": settings.data.name,
         }
         if judge:
+            translator = Translator(model.networks, self.hardware)
+            judged = self.group.from_leader(lambda: self._score_gap(translator, dataset, settings))
             seen = dataset.of_masks() if shape.through_masks else dataset
-            report |= self._score_editor(Translator(model.networks, self.hardware), seen, judge, settings)
+            report |= self._score_editor(translator, seen, judge, settings, judged=isinstance(judged, dict))
+            _add_verdict(report, judged, judge)
         if judge and shape.through_masks and shape.model.parts == PARTS:
             log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")
             classifier = self.group.from_leader(lambda: dataset_classifier(settings))
@@ -81,6 +106,15 @@ class Eval:
             report["masks"] = masks
             log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
         self._finish(folder, _for_reading(report, None))
+        return report
+
+    def _score_gap(self, translator: Translator, dataset: Dataset, settings: Settings) -> Report | str:
+        """Or why that cannot be done."""
+        wanted = settings.eval
+        sources, reals = min(FULL.sources, wanted.sources), min(FULL.reals, wanted.reals)
+        protocol = replace(FULL, sources=sources, reals=reals, seed=settings.train.seed).within(wanted)
+        scorer = gap_scorer(dataset, settings, protocol, self.hardware)
+        return scorer if isinstance(scorer, str) else scorer.score(translator)
 
     def _judge(self, model: Model, settings: Settings) -> Judge:
         of_masks = model.shape.through_masks
@@ -90,12 +124,20 @@ class Eval:
         return make_judge(classifier, settings, self.hardware.device)
 
     def _score_editor(
-        self, translator: Translator, dataset: Dataset, judge: Judge, settings: Settings
+        self,
+        translator: Translator,
+        dataset: Dataset,
+        judge: Judge,
+        settings: Settings,
+        *,
+        judged: bool = False,
     ) -> Report:
         scorer = Scorer(dataset, judge, _protocol(settings), cache_folder(settings.run.cache_dir), self.group)
         report = scorer.score(translator)
         report["warnings"] += [
-            f"With {kind} styles: {text}" for kind in KINDS for text in diagnose(report[kind]["mean"])
+            f"With {kind} styles: {text}"
+            for kind in KINDS
+            for text in diagnose(report[kind]["mean"], judged=judged)
         ]
         report = _for_reading(report, judge.extractor)
         for kind in KINDS:
@@ -130,6 +172,18 @@ class Eval:
         self.group.from_leader(lambda: write_text(folder / "scores.json", text))
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
         log.info(f"{features}Wrote {shown(folder / 'scores.json')}")
+
+
+def _add_verdict(report: Report, judged: Report | str, judge: Judge) -> None:
+    """Printed last, since it says the most."""
+    if isinstance(judged, dict):
+        report["judge"] = judged
+        report["warnings"] += diagnose_gap(judged)
+        log.info("The classifier can flatter. These scores are by DINOv2, which training never saw:")
+        print_gap(judged)
+    elif judge.own_features:
+        report["caveat"] = f"{FLATTERING} {judged}"
+        log.info(report["caveat"])
 
 
 def _protocol(settings: Settings) -> Protocol:

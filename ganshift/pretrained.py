@@ -24,6 +24,9 @@ def find_model(settings: Settings) -> Model:
     model = model.with_code(settings.custom)
     if model.nameless and (settings.data.root or settings.data.builtin):
         model = model.with_domains(domains_of(settings))
+    elif model.nameless and settings.data.names:
+        model = model.with_domains(settings.data.names)
+    model = model.as_asked(settings.data)
     if settings.inspect.modules or settings.inspect.tensors:
         show_networks(model.build(), settings.inspect)
     return model

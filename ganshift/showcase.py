@@ -70,7 +70,10 @@ def held_out_sheet(
 ) -> Image.Image:
     """With up to `latent` random styles and `reference` references per target, as room allows."""
     targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
-    wanted = [only] if only else targets
+    wanted = targets
+    if direction := translator.shape.direction:
+        targets, wanted = [{0: direction.source}], [{0: direction.target}]
+    wanted = [only] if only else wanted
     room = most_styles(translator) // len(wanted)
     styles: list[Style] = []
     for target in wanted:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from ganshift.main import main
 from tests.support import Result, draw_photos, few_portraits, tiny
+from tests.tiny_backbone import write_backbone
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -56,6 +57,11 @@ def refused(cli):
 def photos(tmp_path_factory):
     """Shared by many tests: do not change it."""
     return draw_photos(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbone") / "tiny.safetensors")
 
 
 @pytest.fixture(scope="session")

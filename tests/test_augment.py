@@ -16,19 +16,19 @@ from tests.support import loader_of, random_batch, small_setup, tiny
     ("words", "chance"),
     [
         ((), 0),
-        (("--DATASET_SAMPLED", 10), 0.4),
-        (("--DATASET_SAMPLED", 10, "--set", "train.augment=0"), 0),
+        (("--DATASET_SAMPLED", 10), 0),
+        (("--DATASET_SAMPLED", 10, "--set", "train.augment=0.4"), 0.4),
         (("--DATASET_SAMPLED", 10, "--recipe", "stargan2"), 0),
     ],
 )
-def test_it_is_on_where_data_is_scarce(words, chance):
+def test_it_is_on_only_where_it_is_asked_for(words, chance):
     assert loader_of(*words).settings.train.augment == chance
 
 
-def test_a_run_that_began_without_it_goes_on_without_it(cli, photos):
-    cli(*tiny(photos, "run", "--eval_every", 0, "--stop_at", 1, "--set", "train.augment=0"))
+def test_a_run_that_began_with_it_goes_on_with_it(cli, photos):
+    cli(*tiny(photos, "run", "--eval_every", 0, "--stop_at", 1, "--set", "train.augment=0.4"))
     cli(*tiny(photos, "run", "--eval_every", 0, "--stop_at", 2))
-    assert "augment: 0.0" in Path("run/config-lock.yaml").read_text()
+    assert "augment: 0.4" in Path("run/config-lock.yaml").read_text()
 
 
 def test_only_the_discriminator_sees_it():

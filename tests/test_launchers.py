@@ -12,6 +12,7 @@ from ganshift.main import main
 from ganshift.misc.spawn import free_port
 from tests.slurm import slurm
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
+from tests.tiny_backbone import tiny_photo
 from tests.workers import alive, background, launch, listening, patched, recorded, training, wait_until
 
 UNWATCHED = ["--eval_every", "0"]
@@ -64,6 +65,23 @@ def test_workers_change_only_the_speed(alone, photos, recipe, launcher, workers,
     assert out.count("Finished") == 1
     assert workers == 1 or f"of {workers} through {'horovod' if 'horovod' in launcher else 'gloo'}" in out
     assert_same_run(alone[recipe], "run")
+
+
+@pytest.mark.parametrize(
+    ("launcher", "workers", "words"),
+    [
+        ("alone", 1, ("--accumulate", 3)),
+        ("nproc", 2, ("--direction", "red:blue")),
+        ("torchrun", 2, ()),
+        ("horovod", 3, ()),
+    ],
+)
+def test_workers_change_only_the_speed_of_photo(cli, photos, backbone, launcher, workers, words):
+    """With three workers, partners are parted."""
+    exact = ["--precision", "fp64", "--lr", "1e-4", *words]
+    cli(*tiny_photo(photos, "alone", backbone, *exact, "--accumulate", 1))
+    run_process([*launch(launcher, workers), *tiny_photo(photos, "run", backbone, *exact)])
+    assert_same_run("alone", "run")
 
 
 def test_a_worker_without_a_reference_keeps_in_step(cli, photos):

@@ -30,6 +30,17 @@ class Applier:
     """What the sources show, as far as the user has said."""
     native: bool = False
 
+    @property
+    def usual_target(self) -> Target:
+        """That of the direction, unless the sources are said to show something else than its start."""
+        direction = self.translator.shape.direction
+        return {0: direction.target} if direction and self.label in (None, {0: direction.source}) else {}
+
+    @property
+    def can_weaken(self) -> bool:
+        shape = self.translator.shape
+        return bool(shape.is_photo or shape.direction or self.classifier or self.label)
+
     def apply(
         self, sources: Sequence[Source], vectors: Sequence[Tensor]
     ) -> Iterator[tuple[int, int, Result]]:
@@ -43,6 +54,9 @@ class Applier:
         """Each is `strength` of the way from the source's own style to its target."""
         if self.strength == 1:
             return torch.stack([style.vector for style in styles])
+        if self.translator.shape.is_photo:  # its styles begin with their strength
+            vectors = torch.stack([style.vector for style in styles])
+            return torch.cat([self.strength * vectors[:, :1], vectors[:, 1:]], 1)
         label = self.label_of(source, {group for style in styles for group in style.target})
 
         def own(style: Style) -> Tensor:
@@ -52,7 +66,8 @@ class Applier:
         return torch.stack([own(style).lerp(style.vector, self.strength) for style in styles])
 
     def label_of(self, source: Source, groups: set[int]) -> Target:
-        label = self.label or {}
+        direction = self.translator.shape.direction
+        label = self.label or ({0: direction.source} if direction else {})
         if groups <= label.keys():
             return label
         if self.classifier is None:
@@ -66,7 +81,7 @@ class Applier:
         """Why the source is too large, if it is."""
         shape = self.translator.shape
         classes = len(shape.classes) if shape.takes_masks else 0
-        most = NATIVE_NUMBERS // max(shape.model.base_width, 2 * classes)
+        most = NATIVE_NUMBERS // max(shape.model.base_width * (2 if shape.is_photo else 1), 2 * classes)
         if self.native and source.picture.width * source.picture.height > most:
             return f"--native takes up to {most:,} pixels with this model; shrink it or drop the flag"
         return None

@@ -41,7 +41,7 @@ class Stylist:
     ) -> list[Style]:
         """Every combination of the groups' own references, with a style for the rest of the target."""
         translator, groups = self.applier.translator, self.applier.translator.groups
-        chosen = {} if target is None else groups.parse(target)
+        chosen = self.applier.usual_target if target is None else groups.parse(target)
         own = {groups.index(name): each for name, each in by_group.items()}
         choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]

@@ -141,13 +141,13 @@ def _lay_out(gradio: Any, page: Page, examples: list[str]) -> Any:
                 gradio.Dropdown(
                     _choices(group, alone=len(groups) == 1),
                     label=group.name,
+                    **({"value": applier.usual_target[0]} if applier.usual_target else {}),
                 )
                 for group in groups
             ]
             number = gradio.Number(1, label="Random style", precision=0, minimum=1, maximum=10**9)
-            can_weaken = bool(applier.classifier or applier.label)
             strength = gradio.Slider(
-                0, 1, applier.strength, step=0.05, label="Strength", interactive=can_weaken
+                0, 1, applier.strength, step=0.05, label="Strength", interactive=applier.can_weaken
             )
         with gradio.Row():
             go, roll = gradio.Button("Translate", variant="primary"), gradio.Button("New style")

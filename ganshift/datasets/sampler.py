@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ganshift.misc.direction import Direction
+
 CROP_DRAWS = 6
 AUGMENT_DRAWS = 12
 SAME_VALUE = 0.15  # how often an edit among several groups asks only for another style
 FURTHER_GROUPS = 0.3  # how many more it changes, on average
+SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
+SWAPPED = [1, 0, 2]
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,10 @@ class Draws:
 class Sampler:
     """Draws a value first and an image second, so that rare values come up as often as others."""
 
-    def __init__(self, labels: np.ndarray, seed: int, latent_dim: int) -> None:
-        self._seed, self._latent_dim = seed, latent_dim
+    def __init__(
+        self, labels: np.ndarray, seed: int, latent_dim: int, direction: Direction | None = None
+    ) -> None:
+        self._seed, self._latent_dim, self._direction = seed, latent_dim, direction
         self._labels = labels if labels.shape[1] else np.zeros((len(labels), 1), int)
         heads = [(group, value) for group, column in enumerate(self._labels.T) for value in np.unique(column)]
         self._group_of = np.array([group for group, _ in heads])
@@ -36,14 +42,15 @@ class Sampler:
         self._known_meetings: dict[tuple[int, int], list[set[int]]] = {}
 
     def draw(self, step: int, samples: range) -> Draws:
-        drawn = [self._draw_one(np.random.default_rng([self._seed, step, each])) for each in samples]
+        drawn = [self._draw_sample(step, each) for each in samples]
         return Draws(*map(np.array, zip(*drawn, strict=True)))
 
-    def _draw_one(self, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-        head = int(random.integers(len(self._by_head)))
+    def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
+        random = np.random.default_rng([self._seed, step, sample])
+        head = self._direction.source if self._direction else int(random.integers(len(self._by_head)))
         source = _one_of(self._by_head[head], random)
         if self._labels.shape[1] == 1:
-            alike, edited = self._by_head[random.integers(len(self._by_head))], np.ones(1, bool)
+            alike, edited = self._by_head[self._draw_target(head, random)], np.ones(1, bool)
             reference = _one_of(alike, random)
         else:
             reference, alike, edited = self._draw_edit(source, head, random)
@@ -54,6 +61,9 @@ class Sampler:
             random.random((3, CROP_DRAWS)),
             random.random((2, AUGMENT_DRAWS)),
         )
+
+    def _draw_target(self, source: int, random: np.random.Generator) -> int:
+        return self._direction.target if self._direction else int(random.integers(len(self._by_head)))
 
     def _draw_edit(
         self, source: int, head: int, random: np.random.Generator
@@ -87,6 +97,22 @@ class Sampler:
             having = self._labels[self._labels[:, group] == value]
             self._known_meetings[group, value] = [set(np.unique(column).tolist()) for column in having.T]
         return self._known_meetings[group, value]
+
+
+class PartnerSampler(Sampler):
+    """For domains. Samples 2n and 2n + 1 are each other's references, and seldom of one domain."""
+
+    def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
+        images, edited, codes, crops, augments = super()._draw_sample(step, sample - sample % 2)
+        if sample % 2:
+            return images[SWAPPED], edited, codes[::-1], crops[SWAPPED], augments[::-1]
+        return images, edited, codes, crops, augments
+
+    def _draw_target(self, source: int, random: np.random.Generator) -> int:
+        domains = len(self._by_head)
+        return (
+            source if random.random() < SAME_DOMAIN else (source + int(random.integers(1, domains))) % domains
+        )
 
 
 def _one_of(choices: np.ndarray, random: np.random.Generator) -> int:

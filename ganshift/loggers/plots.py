@@ -10,7 +10,10 @@ from ganshift.loggers.sink import Entry
 from ganshift.misc.files import replacing
 from ganshift.misc.images import UnreadableImage, read_image
 
-SCORES = ("frechet", "kid", "accuracy", "others_kept", "content_ratio", "segmenter_miou", "painter_miou")
+SCORES = (
+    *("gap_closed", "structure_lost", "frechet", "kid", "accuracy", "others_kept", "content_ratio"),
+    *("segmenter_miou", "painter_miou"),
+)
 MOST_FRAMES, WIDEST_FRAME = 40, 1000
 FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 400, 2500
 

@@ -24,7 +24,10 @@ class Terminal:
             if "real" in last:
                 last |= {"D": last["real"] + last["fake"], "G": last["adversarial"]}
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
-        if "eval/classifier_accuracy" in values:
+        if "eval/gap_closed" in values:
+            closed, lost = values["eval/gap_closed"], values["eval/structure_lost"]
+            log.info(f"Step {entry.step}: gap closed {closed:.0%}, structure lost {lost:.2f}")
+        elif "eval/classifier_accuracy" in values:
             scores = [
                 form.format(values[key], features=self._features)
                 for name, form in SCORES.items()

@@ -1,11 +1,13 @@
 """The ways in which a translator commonly fails, in plain words."""
 
 from ganshift.metrics.distances import Scores
+from ganshift.metrics.scoring import Report
 
 COLLAPSED_SPREAD = 0.15
 COPYING_RATIO, COPYING_ACCURACY = 0.5, 0.5
 IGNORING_RATIO = 0.99
 OVERFIT_SHARE = 0.75
+LEAST_GAP_CLOSED, MOST_STRUCTURE_LOST, VISIBLE_CHANGE = 0.1, 0.95, 0.02
 
 COLLAPSE = (
     "The outputs have collapsed to nearly one image per domain. "
@@ -21,16 +23,37 @@ IGNORING = (
 )
 OVERFITTING = (
     "The discriminator overfits: it tells its training images from held-out ones. "
-    "Add images, and see that train.augment is about 0.4. best.safetensors keeps the best model so far."
+    "Add images, or in the recipe fast try train.augment=0.4. best.safetensors keeps the best model so far."
 )
+FLATTERING = "The scores come from the run's own classifier and can flatter, since a tint fools it."
 
 
-def diagnose(scores: Scores) -> list[str]:
+def diagnose_gap(judged: Report) -> list[str]:
+    """From the judge's scores, for each direction."""
+    found = []
+    for way, scores in judged["pairs"].items():
+        closed, lost = scores["gap_closed"], scores["structure_lost"]
+        if lost > MOST_STRUCTURE_LOST:
+            found.append(f"{way}: little of the input is left in the output. Raise loss.content with --set.")
+        elif closed < LEAST_GAP_CLOSED and scores["change"] < VISIBLE_CHANGE:
+            found.append(f"{way}: the model copies its input. Train for longer, or lower loss.content.")
+        elif closed < LEAST_GAP_CLOSED:
+            found.append(
+                f"{way}: the model only tints or smudges its input, which looks no more like the target "
+                "than before. Train for longer, with --recipe photo."
+            )
+    return found
+
+
+def diagnose(scores: Scores, *, judged: bool = False) -> list[str]:
+    """Where the outputs are `judged`, that verdict replaces the classifier's."""
     spread, ratio, accuracy = scores["spread"], scores["content_ratio"], scores["accuracy"] or 0
     if spread is None or ratio is None:
         return []
     if spread < COLLAPSED_SPREAD:
         return [COLLAPSE]
+    if judged:
+        return []
     if ratio < COPYING_RATIO and accuracy < COPYING_ACCURACY:
         return [COPYING]
     return [IGNORING] if ratio > IGNORING_RATIO else []

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
+from ganshift.metrics import dino
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
 from ganshift.misc.files import digest, replacing, typed_path
-from ganshift.misc.images import square, to_tensor
+from ganshift.misc.images import for_imagenet, square, to_tensor
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.shares import in_parts
 from ganshift.misc.tensor_file import checksum
@@ -22,9 +23,7 @@ from ganshift.models.classifier import SIDE, Classifier
 from ganshift.models.model_file import load_model
 
 NAMES = ("classifier", "dino", "inception")
-DINO = "facebook/dinov2-small"
 STANDARD_INCEPTION = "6726825d"  # how the SHA-256 of torch-fidelity's weights begins
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FILE_KINDS = (
     "Give a ganshift model, a Hugging Face model's folder, Inception weights (.pth), "
     "or a TorchScript module from colour images to one tensor (.pt)"
@@ -64,7 +63,7 @@ def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
         )
     try:
         if choice.lower() == "dino":
-            extractor = _transformer(DINO, "dinov2-small", device)
+            extractor = _transformer(dino.REPOSITORY, dino.NAME, device)
         else:
             extractor = (
                 _inception(None, device) if choice.lower() == "inception" else _from_file(path, device)
@@ -103,13 +102,12 @@ def _sha256(path: Path) -> str:
 
 
 def _for_imagenet(pixels: Tensor) -> Tensor:
-    images = (square(to_tensor(pixels, 3), 224) + 1) / 2
-    mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
-    return (images - mean) / spread
+    return for_imagenet(square(to_tensor(pixels, 3), 224))
 
 
 def _transformer(source: str, name: str, device: torch.device) -> Extractor:
-    transformers = import_extra("transformers", "dino")
+    import transformers  # takes seconds, which other work need not wait for
+
     transformers.logging.disable_progress_bar()
     network = transformers.AutoModel.from_pretrained(source, trust_remote_code=False).float().eval()
     weights = checksum({}, network.state_dict())

@@ -21,7 +21,7 @@ from ganshift.metrics.judge import Judge
 from ganshift.metrics.outputs import Outputs, measure_outputs
 from ganshift.misc.console import Progress
 from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.labels import Target
+from ganshift.misc.labels import Groups, Target
 from ganshift.misc.shares import in_parts
 from ganshift.misc.sizes import Size
 from ganshift.models.translator import Translator
@@ -72,7 +72,8 @@ class Scorer:
 
     def score(self, translator: Translator, *, quietly: bool = False) -> Report:
         self._notes = {}
-        pairs, kinds = self._pairs(), self.protocol.kinds
+        direction, kinds = translator.shape.direction, self.protocol.kinds
+        pairs = [(0, *direction)] if direction else pairs_to_score(self.dataset.groups, self.protocol)
         by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in kinds}
         with Progress("Scoring", 2 * len(kinds) * len(pairs), quiet=quietly) as progress:
             for group, *values in pairs:
@@ -111,14 +112,6 @@ class Scorer:
     def _note(self, text: str) -> None:
         self._notes[text] = None
 
-    def _pairs(self) -> list[tuple[int, int, int]]:
-        """A group and two of its values."""
-        sizes = self.dataset.groups.sizes
-        pairs = [
-            (group, *values) for group, size in enumerate(sizes) for values in combinations(range(size), 2)
-        ]
-        return pairs[:: math.ceil(len(pairs) / (self.protocol.most_pairs or len(pairs)))]
-
     def _score_both_ways(
         self, translator: Translator, kind: str, group: int, reals: dict[int, Tensor]
     ) -> dict[str, Scores]:
@@ -134,6 +127,7 @@ class Scorer:
                 **self._survival(outputs[a, b], group),
             }
             for a, b in ways
+            if translator.shape.direction in (None, (a, b))
         }
 
     def _translate(self, translator: Translator, kind: str, source: Target, target: Target) -> Outputs:
@@ -200,6 +194,12 @@ class Scorer:
         kept = dict(zip(names, outputs.agreement.mean(0).tolist(), strict=True))
         del kept[names[edited]]
         return {"group": names[edited], "kept": kept, "others_kept": fmean(kept.values())} if kept else {}
+
+
+def pairs_to_score(groups: Groups, protocol: Protocol) -> list[tuple[int, int, int]]:
+    """A group and two of its values."""
+    pairs = [(group, *two) for group, size in enumerate(groups.sizes) for two in combinations(range(size), 2)]
+    return pairs[:: math.ceil(len(pairs) / (protocol.most_pairs or len(pairs)))]
 
 
 def _by_group(pairs: list[Report]) -> Report:

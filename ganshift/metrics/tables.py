@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ganshift.misc.console import printable, terminal
@@ -40,6 +40,30 @@ def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]], custom: Sequ
             for label, scores in shown:
                 table.add_row(Text(printable(label)), *(spell_score(scores[name]) for name in names))
             terminal.print(table, "")
+
+
+def print_gap(judged: Mapping[str, Any]) -> None:
+    table = _table("", "gap closed ↑", "structure lost ↓")
+    rows = judged["pairs"] if len(judged["pairs"]) <= MOST_ROWS else {}
+    for way, scores in {**rows, "mean": judged["mean"]}.items():
+        table.add_row(Text(printable(way)), f"{scores['gap_closed']:.0%}", f"{scores['structure_lost']:.2f}")
+    terminal.print(table, "")
+
+
+def print_side_by_side(reports: Mapping[str, Mapping[str, Any]]) -> None:
+    """A row for each model, with its mean scores for random styles."""
+    table = _table("model", "step", "gap closed ↑", "structure lost ↓", "KID ↓", "accuracy")
+    for name, report in reports.items():
+        judged, own = (report.get(part, {}).get("mean", {}) for part in ("judge", "latent"))
+        gap = [f"{judged['gap_closed']:.0%}", f"{judged['structure_lost']:.2f}"] if judged else ["-", "-"]
+        rest = (spell_score(own.get(score)) for score in ("kid", "accuracy"))
+        table.add_row(Text(printable(name)), str(report["step"]), *gap, *rest)
+    terminal.print(table, "")
+
+
+def _table(title: str, *headings: str) -> Table:
+    columns = (Column(printable(each), justify="right", no_wrap=True) for each in headings)
+    return Table(Column(title, overflow="fold"), *columns, box=box.SIMPLE_HEAD, show_edge=False)
 
 
 def print_groups(title: str, groups: Mapping[str, Mapping[str, Any]]) -> None:

@@ -17,6 +17,8 @@ ATTRIBUTE_FLAGS = {f"--{name.upper()}": name for name in NICKNAMES}
 FLAGS = {
     "data": (
         Flag("--image_size", "data.image_size", "SIZE", "128, or 96x160 with the height first"),
+        Flag("--names", "data.names", "A,B", "what to call trainA and trainB"),
+        Flag("--direction", "data.direction", "A:B", "only this way, such as horse:zebra"),
         Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
         Flag("--cache_dir", "run.cache_dir", "DIR", "where decoded images are kept"),
         Flag("--num_workers", "hardware.num_workers", "N", "threads that decode images"),
@@ -29,7 +31,8 @@ FLAGS = {
         Flag("--FAN", "model.guided", None, "keep the detail of chosen classes"),
     ),
     "training": (
-        Flag("--recipe", "train.recipe", "NAME", "fast (default) or stargan2"),
+        Flag("--recipe", "train.recipe", "NAME", "photo, fast or stargan2"),
+        Flag("--backbone", "train.backbone", "FILE", "a copy of photo's backbone, in place of the download"),
         Flag("--steps", "train.steps", "N", "the run's length; a larger one extends it"),
         Flag("--epochs", "train.steps", "N", "the same in epochs"),
         Flag("--steps_per_epoch", "run.steps_per_epoch", "N", "default: the images over the batch size"),
@@ -118,6 +121,7 @@ EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
 FREQUENT = {  # --help shows only these, and so fits two screens
     *("--image_size", "--attributes", "--TRAIN_MASK", "--recipe", "--steps", "--batch_size", "--lr"),
     *("--run_dir", "--restart", "--pretrained_model", "--rgb_demo", "--ref_demo", "--target", "--samples"),
+    *("--names", "--direction"),
     *("--web", "--out", "--features", "--TENSORBOARD", "--VISDOM", "--GPU", "--precision", "--nproc"),
 }
 USED_BY = {

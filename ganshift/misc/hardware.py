@@ -81,6 +81,9 @@ class Hardware:
         """A CPU's fastest precision depends on the width, which a checkpoint may be the first to tell."""
         if settings.hardware.precision != "auto":
             return self
+        if settings.train.recipe == "photo" and self.device.type == "cpu":
+            # Its backbone is mostly matrix products, which gain even without AMX.
+            return Hardware(self.device, "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32")
         return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))
 
     def without_autocast(self) -> "Hardware":

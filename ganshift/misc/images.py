@@ -27,6 +27,7 @@ SUFFIXES = frozenset(
     [*HEIC, *(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)]
 )
 MOST_PIXELS = 120_000_000
+IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)
 
 PngImagePlugin.MAX_TEXT_CHUNK = 32 * 2**20  # Photoshop's history can outgrow the default
@@ -101,6 +102,12 @@ def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32)
         return images
     red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))
     return (red + green + blue)[:, None]
+
+
+def for_imagenet(images: Tensor) -> Tensor:
+    """From [-1, 1] to the scale that networks trained on ImageNet expect."""
+    mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
+    return ((images + 1) / 2 - mean) / spread
 
 
 def square(images: Tensor, side: int) -> Tensor:

@@ -88,6 +88,22 @@ class Groups:
     def names(self) -> list[str]:
         return [self.name(target) for target in self.each_target()]
 
+    def renamed(self, names: Sequence[str]) -> "Groups":
+        """With `names` for the lettered domains of CycleGAN's layout. Domains may have them already."""
+        domains = self.as_dict().get(DOMAIN, [])
+        if not names or sorted(names) == sorted(domains):
+            return self
+        if not domains or not all(len(each) == 1 and each.isupper() for each in domains):
+            raise UserError(
+                f"--names is for folders such as trainA and trainB, and these labels have names already: "
+                f"{listing(self.names)}. Drop it, or rename the folders."
+            )
+        if not len(names) == len(set(map(folded, names))) == len(domains):
+            raise UserError(
+                f"--names needs a different name for each of {listing(domains)}, not {listing(names)}."
+            )
+        return Groups.of(self.as_dict() | {DOMAIN: names})
+
     def each_target(self) -> list[Target]:
         return [{group: value} for group, size in enumerate(self.sizes) for value in range(size)]
 

@@ -96,6 +96,8 @@ def base_parser(*, in_full: bool = False) -> argparse.ArgumentParser:
             text = flag.help if flag.name in FREQUENT else rare(flag.help)
             if flag.name == "--ref_demo":
                 add(flag.name, dest=flag.name, action="extend", nargs="+", metavar=flag.value, help=text)
+            elif flag.name == "--pretrained_model":
+                add(flag.name, dest=flag.name, nargs="+", metavar=flag.value, help=text)
             elif flag.value:
                 add(flag.name, dest=flag.name, metavar=flag.value, help=text)
             else:

@@ -30,6 +30,7 @@ class RunPaths:
         self.held_out = path / "held-out.txt"
         self.identity = path / ".run-id"
         self.model = path / "model.safetensors"
+        self.backbone = path / "backbone.safetensors"
         self.best = path / "best.safetensors"
         self.finished = path / "finished"
         self.checkpoints = path / "checkpoints"

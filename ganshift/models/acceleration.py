@@ -18,12 +18,13 @@ def accelerate(networks: Networks, settings: HardwareSettings) -> None:
             module.recompute = settings.recompute
     if settings.compile and "editor" in networks.shape.model.parts:
         torch._dynamo.config.recompile_limit = MOST_COMPILED_FORMS
-        for network, name in (
-            (networks.generator, "encode"),
-            (networks.generator, "draw"),
-            (networks.style_encoder, "all_heads"),
-            (networks.discriminator, "all_heads"),
-        ):
+        generator = networks.generator
+        passes = [(generator, "encode"), (networks.discriminator, "all_heads")]
+        if networks.shape.is_photo:
+            passes += [(generator, "paint"), (generator.backbone, "forward")]
+        else:
+            passes += [(generator, "draw"), (networks.style_encoder, "all_heads")]
+        for network, name in passes:
             setattr(network, name, torch.compile(getattr(network, name), dynamic=False))
 
 

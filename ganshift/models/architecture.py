@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
 from ganshift.misc.classes import Classes
+from ganshift.misc.direction import Direction
 from ganshift.misc.errors import UserError
 from ganshift.misc.labels import Groups
 from ganshift.misc.own_code import Part
 from ganshift.misc.sizes import nominal_size, spell
+
+BACKBONE_HALVINGS = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Architecture:
     classes: Classes = field(default_factory=Classes)
     custom: Mapping[str, Part] = field(default_factory=dict, compare=False)
     """The user's own networks, by name. They come from settings, and never from a stored header."""
+    direction: Direction | None = field(default=None, compare=False)
+    """The only way in which it translates, if there is one."""
 
     def __post_init__(self) -> None:
         if ("editor" in self.model.parts) != bool(self.groups.members):
@@ -33,7 +38,7 @@ class Architecture:
             raise UserError("--FAN finds the kept classes in a photo with a segmenter. Add it to --parts.")
         if "generator" in self.custom and (self.model.guided or self.model.modulated):
             raise UserError("--FAN and --MOD vary ganshift's own generator. Drop them, or custom.generator.")
-        if self.model.downsamples > self.trunk_halvings:
+        if not self.is_photo and self.model.downsamples > self.trunk_halvings:
             raise UserError(
                 f"Images of {spell(self.image_size)} can be halved {self.trunk_halvings} times, not "
                 f"{self.model.downsamples}. Lower model.downsamples, or raise --image_size."
@@ -42,6 +47,11 @@ class Architecture:
     @property
     def custom_to_translate(self) -> dict[str, Part]:
         return {name: part for name, part in self.custom.items() if name != "discriminator"}
+
+    @property
+    def is_photo(self) -> bool:
+        """Whether it has the networks of the recipe `photo`."""
+        return bool(self.model.backbone_layout)
 
     @property
     def heads(self) -> int:
@@ -77,7 +87,7 @@ class Architecture:
 
     @property
     def generator_halvings(self) -> int:
-        return self.model.downsamples + self.model.guided
+        return BACKBONE_HALVINGS if self.is_photo else self.model.downsamples + self.model.guided
 
     @property
     def trunk_halvings(self) -> int:

@@ -15,7 +15,7 @@ def augment(images: Tensor, draws: Tensor, chance: float, *, recolour: bool = Tr
     hits = (draws[:, :3] < chance).to(draws.dtype)
     if recolour:
         images = _recolour(images, hits[:, :1] * (2 * draws[:, 3:6] - 1))
-    images = _shift(images, hits[:, 1:2] * (2 * draws[:, 6:8] - 1) / 8)
+    images = shift(images, hits[:, 1:2] * (2 * draws[:, 6:8] - 1) / 8)
     return _cut_out(images, draws[:, 8:10], hits[:, 2:3] / 4)
 
 
@@ -27,7 +27,7 @@ def _recolour(images: Tensor, amounts: Tensor) -> Tensor:
     return images + contrast / 2 * (images - mean) + brightness / 2
 
 
-def _shift(images: Tensor, shares: Tensor) -> Tensor:
+def shift(images: Tensor, shares: Tensor) -> Tensor:
     """By whole pixels, with the edge mirrored."""
     for axis, share in zip((2, 3), shares.unbind(1), strict=True):
         last = images.shape[axis] - 1

@@ -1,5 +1,8 @@
 """The GAN as the training loop sees it: it takes steps, and has a state to save."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -13,6 +16,7 @@ from ganshift.models.batch import Batch
 from ganshift.models.losses import Objectives
 from ganshift.models.networks import Networks, TranslatorNetworks
 from ganshift.models.own_networks import check_batch_norms
+from ganshift.models.photo.step import PhotoStep
 from ganshift.models.recipes import take_step
 from ganshift.models.schedules import Schedule
 from ganshift.models.updater import Losses, Updater
@@ -30,7 +34,13 @@ class Learner:
         accelerate(self.networks, settings.hardware)
         self.updater = Updater(self.networks, settings, hardware, group)
         self.schedule = Schedule(settings)
-        self._objectives = Objectives(self.networks, self.updater, settings)
+        self._take_step: Callable[[Batch, int], dict[str, Losses]] = (
+            PhotoStep(self.networks, self.updater, settings)
+            if shape.is_photo
+            else partial(take_step, Objectives(self.networks, self.updater, settings), settings.train)
+        )
+        # The backbone is large, and is the same in both sets of networks.
+        self._frozen = {name for name, _ in self.average.named_buffers() if shape.is_photo}
         self._averaged: list[Tensor] = list(self.average.parameters())
         self._raw: list[Tensor] = [
             self.networks.get_parameter(name) for name, _ in self.average.named_parameters()
@@ -42,7 +52,7 @@ class Learner:
         if self._may_draw:  # the user's code may have dropout or noise
             self._hardware.reseed(self._train.seed, step, batch.first)
         self.updater.optimisers.scale_rates(self.schedule.share(step))
-        updates = take_step(self._objectives, self._train, batch, step)
+        updates = self._take_step(batch, step)
         with phase("average"):
             self._average_in(1 - self._decay(step))
         return {f"{update}/{name}": v for update, losses in updates.items() for name, v in losses.items()}
@@ -62,14 +72,16 @@ class Learner:
 
     def tensors(self) -> dict[str, Tensor]:
         """The averaged weights under their own names, the others under `raw.`, and the optimisers' state."""
-        return (
-            self.average.state_dict()
-            | self.networks.state_dict(prefix="raw.")
-            | self.updater.optimisers.tensors()
-        )
+        raw = {self._stored_name(name): each for name, each in self.networks.state_dict().items()}
+        return raw | self.average.state_dict() | self.updater.optimisers.tensors()
 
     def load(self, tensors: dict[str, Tensor]) -> None:
         """The inverse of `tensors`, from any device and precision."""
         self.average.load_state_dict({name: tensors[name] for name in self.average.state_dict()})
-        self.networks.load_state_dict({name: tensors[f"raw.{name}"] for name in self.networks.state_dict()})
+        self.networks.load_state_dict(
+            {name: tensors[self._stored_name(name)] for name in self.networks.state_dict()}
+        )
         self.updater.optimisers.load(tensors)
+
+    def _stored_name(self, raw: str) -> str:
+        return raw if raw in self._frozen else f"raw.{raw}"

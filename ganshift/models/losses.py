@@ -10,7 +10,7 @@ from ganshift.models.augment import augment
 from ganshift.models.batch import Batch
 from ganshift.models.mask_losses import mask_distance
 from ganshift.models.networks import Networks
-from ganshift.models.own_functions import own_functions
+from ganshift.models.own_functions import own_functions, own_losses
 from ganshift.models.translation import Translation, latent_style, only_edited, reference_style
 from ganshift.models.updater import Losses, Outcome, Updater
 
@@ -82,7 +82,7 @@ class Objectives:
             losses["classify"] = _over_groups(self._misread(heads, target), batch)
         if weights.gate and fake.drawing.gate is not None:
             losses["gate"] = F.softplus(NEARLY_SHUT - fake.drawing.gate).mean()
-        losses |= self._own_losses(batch, fake, step)
+        losses |= own_losses(self._own, batch, fake.image, batch.source, fake.style, step)
         fading = max(0, 1 - (step - 1) / weights.diversity_steps)
         times = weights.style_every
         return self._total(losses, style=times, diversity=-fading * times, cycle=weights.cycle_every), losses
@@ -92,22 +92,9 @@ class Objectives:
         terms = (self._weight_of[name] * factors.get(name, 1) * loss for name, loss in losses.items())
         return torch.stack(list(terms)).sum()
 
-    def _own_losses(self, batch: Batch, fake: Translation, step: int) -> Losses:
-        offered = {
-            "reference": batch.references[:, 0],
-            "style": fake.style,
-            "source_label": batch.source_label,
-            "target_label": batch.target_label,
-            "step": step,
-        }
-        return {
-            name: loss.per_sample(fake.image, batch.source, **offered).mean()
-            for name, loss in self._own.items()
-        }
-
     def _real(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """As D sees it, and its label. With several groups, a reference lacks the target's label."""
-        if self.weights.relativistic and batch.edited is None:
+        if (self.weights.relativistic or self.networks.shape.direction) and batch.edited is None:
             return self._shown(batch, batch.references[:, 0], REAL), batch.target_label
         return self._shown(batch, batch.source, REAL), batch.source_label
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings
 from ganshift.misc.classes import Classes
 from ganshift.misc.console import log
+from ganshift.misc.direction import parse_direction
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.labels import DOMAIN, Groups
 from ganshift.misc.own_code import TARGET, Part, arguments, placeless
@@ -110,6 +111,14 @@ class Model:
             )
         return replace(self, shape=replace(shape, groups=Groups.of({DOMAIN: domains})), nameless=False)
 
+    def as_asked(self, asked: DataSettings) -> "Model":
+        """With the names and the direction that a command gives."""
+        groups = self.shape.groups.renamed(asked.names)
+        direction = parse_direction(asked.direction, groups) or self.shape.direction
+        if self.shape.direction not in (None, direction):
+            log.warning(f"This model learnt only {self.data.direction}, so {asked.direction} will look poor.")
+        return replace(self, shape=replace(self.shape, groups=groups, direction=direction))
+
     def own_data(self, settings: Settings) -> Settings:
         """`settings` for reading images as this model does: its own, unless others are named."""
         own = self.data.model_dump(mode="json", exclude_unset=True)
@@ -139,8 +148,10 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     if not isinstance(header["step"], int):
         raise ValueError
     data, model = DataSettings(**header["data"], **image), ModelSettings(**header["architecture"])
+    groups = Groups.of(header["groups"])
+    direction = parse_direction(data.direction, groups)
     return data, Architecture(
-        Groups.of(header["groups"]), data.image_size, data.channels, model, Classes.of(data)
+        groups, data.image_size, data.channels, model, Classes.of(data), direction=direction
     )
 
 

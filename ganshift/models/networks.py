@@ -5,6 +5,7 @@ Labels are (batch, groups) value indices.
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,9 @@ from ganshift.models.heads import PickHeads, PickStyle
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
 from ganshift.models.norms import act
 from ganshift.models.own_networks import OwnGenerator, OwnHeads, OwnNetwork
+from ganshift.models.photo.discriminator import PhotoDiscriminator
+from ganshift.models.photo.generator import PhotoGenerator
+from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder
 
 PATCH_DEPTH = 2  # blocks, after which a position sees about 20 px
 PART_OF = {
@@ -100,10 +104,19 @@ class PatchDiscriminator(ImageReader):
 class TranslatorNetworks(nn.Module):
     """What a model file holds. Only the parts that `shape` names exist."""
 
+    # Their classes depend on the recipe, and on the user's code.
+    generator: Any
+    mapping: Any
+    style_encoder: Any
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
-        if "editor" in shape.model.parts:
+        if shape.is_photo:
+            self.generator = PhotoGenerator(shape)
+            self.mapping = PhotoMapping(shape)
+            self.style_encoder = PhotoStyleEncoder(shape, self.generator.backbone)
+        elif "editor" in shape.model.parts:
             self.generator = OwnGenerator(shape) if "generator" in shape.custom else Generator(shape)
             self.mapping = _mapping(shape)
             self.style_encoder = _style_encoder(shape)
@@ -116,10 +129,15 @@ class TranslatorNetworks(nn.Module):
 class Networks(TranslatorNetworks):
     """All that trains, with starting weights that depend on `seed` alone."""
 
+    discriminator: Any
+
     def __init__(self, shape: Architecture, seed: int) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
             super().__init__(shape)
+            if shape.is_photo:
+                self.discriminator = PhotoDiscriminator(shape, self.generator.backbone)
+                return  # these networks choose their own weights too
             if "editor" in shape.model.parts:
                 self.discriminator = _discriminator(shape)
             if "painter" in shape.model.parts:

@@ -71,7 +71,9 @@ class Exporter:
         shape, random = self.networks.shape, torch.Generator().manual_seed(batch)
         height, width = shape.image_size
         if name == "generator":
-            height, width = (max(side, 2 * self.multiple) + batch * self.multiple for side in (height, width))
+            height, width = (
+                (max(side // self.multiple, 2) + batch) * self.multiple for side in (height, width)
+            )
         photo = torch.randn(batch, shape.channels, height, width, generator=random).tanh()
         mask = one_hot(
             torch.randint(len(shape.classes) or 1, (batch, height, width), generator=random),

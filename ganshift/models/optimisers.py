@@ -14,10 +14,13 @@ from ganshift.misc.tensor_trees import Packed, pack, unpack
 from ganshift.models.adam import Adam
 from ganshift.models.muon import Muon, suits_muon
 from ganshift.models.networks import LinearMapping, fan_in
+from ganshift.models.photo.discriminator import PhotoDiscriminator
+from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder
 
 NOMINAL_FAN_IN = 256
 VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
-LINEAR_PACE = 500  # times `f_lr`, which suits a deep mapping network
+# Factors on the rate. `f_lr` suits a deep mapping network, and a linear one needs far more.
+PACES: dict[type, float] = {LinearMapping: 500, PhotoDiscriminator: 0.5}
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -44,8 +47,9 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
         if self._own and "lr" in self._own:
             raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
         for name, network in networks.named_children():
-            lr = train.f_lr if name == "mapping" else train.lr
-            lr *= LINEAR_PACE if isinstance(network, LinearMapping) else 1
+            if isinstance(network, PhotoMapping | PhotoStyleEncoder):
+                continue  # they are measured, not learnt
+            lr = (train.f_lr if name == "mapping" else train.lr) * PACES.get(type(network), 1)
             if self._own:
                 self[name] = build(self._own, _groups(network.named_parameters(), lr, train), lr=lr)
             else:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.own_code import TARGET, WEIGHT, Part, as_function, open_parameters
+from ganshift.models.batch import Batch
 
 
 class OwnFunction:
@@ -50,3 +51,16 @@ def own_functions(
     if clashes := sorted(parts.keys() & set(taken)):
         raise UserError(f"ganshift already records something as '{clashes[0]}'. Give your part another name.")
     return {name: OwnFunction(part, device, dtype, training) for name, part in parts.items()}
+
+
+def own_losses(
+    losses: Mapping[str, OwnFunction], batch: Batch, output: Tensor, source: Tensor, style: Tensor, step: int
+) -> dict[str, Tensor]:
+    offered = {
+        "reference": batch.references[:, 0],
+        "style": style,
+        "source_label": batch.source_label,
+        "target_label": batch.target_label,
+        "step": step,
+    }
+    return {name: loss.per_sample(output, source, **offered).mean() for name, loss in losses.items()}

@@ -10,6 +10,7 @@ from ganshift.misc.console import log, shown, suggest
 from ganshift.misc.sizes import spell
 from ganshift.models.inspection import show_networks
 from ganshift.training.run import Run
+from ganshift.training.state import Best
 
 
 def announce_start(run: Run) -> None:
@@ -32,7 +33,11 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     data, train, model, epoch = settings.data, settings.train, settings.model, settings.run.steps_per_epoch
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
-    yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
+    if loader.shape.is_photo:
+        backbone = "a frozen ConvNeXt" + (f" from {shown(train.backbone)}" if train.backbone else "")
+        yield f"Networks: {model.base_width} channels at full size, on {backbone}"
+    else:
+        yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
     if model.parts != ("editor",) or model.edits_masks:
         yield f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes"
     if own := [kind for kind, part in settings.custom if part]:
@@ -66,3 +71,17 @@ def announce_end(run: Run, *, trained: bool) -> None:
     code = ("--config", folder.lock) if state.learner.average.shape.custom_to_translate else ()
     command = suggest("--mode", "test", "--pretrained_model", folder.path, *code)
     log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")
+    if state.best:
+        log.info(trend(state.best))
+
+
+def trend(best: Best) -> str:
+    if best.evaluations_since == 1:
+        return f"It may have stopped improving: the last evaluation did not beat that of step {best.step}."
+    if best.evaluations_since:
+        return (
+            f"It had stopped improving: {best.evaluations_since} evaluations did not beat step {best.step}."
+        )
+    if best.beat_another:
+        return "It was still improving at the last evaluation, so more steps are likely to help."
+    return "One evaluation is too few to say whether it was still improving."

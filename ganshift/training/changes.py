@@ -69,7 +69,7 @@ def _has_the_same_tensors(checkpoint: Stored, state: TrainState) -> bool:
     """Settings do not show what the code of the user's networks makes."""
     saved = {name: each.shape for name, each in checkpoint.tensors.items() if name.startswith("raw.")}
     return saved == {
-        name: each.shape for name, each in state.learner.networks.state_dict(prefix="raw.").items()
+        name: each.shape for name, each in state.learner.tensors().items() if name.startswith("raw.")
     }
 
 

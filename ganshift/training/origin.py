@@ -10,6 +10,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.tensor_file import Stored, read_tensor_file
 from ganshift.models.model_file import Model
+from ganshift.models.photo.backbone_file import BackboneWeights
 from ganshift.pretrained import chosen_state
 from ganshift.training import changes
 from ganshift.training.run_folder import RunFolder
@@ -31,6 +32,7 @@ class Origin:
     """The start is a state of the run in this folder, which must make way."""
     best: Best | None = None
     """Of such a run, where it came no later than that state."""
+    backbone: BackboneWeights | None = None
 
 
 def find_origin(folder: RunFolder, asked: Settings) -> Origin:
@@ -101,4 +103,12 @@ def from_another_model(asked: Settings) -> Origin:
         "restore.reset": ("optimisers", "step"),
         "restore.checksum": start.identity,
     }
-    return Origin({"data.image_size": shape.image_size, **sizes, **restore}, start=start)
+    recipe = _recipe_of(start)
+    return Origin({"data.image_size": shape.image_size, **recipe, **sizes, **restore}, start=start)
+
+
+def _recipe_of(model: Model) -> dict[str, str]:
+    """A checkpoint names it. In a model file, `fast` and `stargan2` look alike."""
+    if "training" in model.stored.header:
+        return {"train.recipe": saved_settings(model.stored)["train.recipe"]}
+    return {"train.recipe": "photo"} if model.shape.is_photo else {}

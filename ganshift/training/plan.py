@@ -14,7 +14,10 @@ from ganshift.misc.yaml_file import to_yaml
 LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
 WATCHING = ("custom.metrics", "custom.loggers")
 # Places and names may change. What counts is the content, which is compared by itself.
-PLACES = (*(f"data.{key}" for key in DATA_PLACES), "data.name", "data.source", "train.pretrained_model")
+PLACES = (
+    *(f"data.{key}" for key in DATA_PLACES),
+    *("data.name", "data.source", "train.pretrained_model", "train.backbone"),
+)
 SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every", "custom.metrics")
 ROUNDING = (
     "hardware.precision",
@@ -23,7 +26,7 @@ ROUNDING = (
     "hardware.tf32",
     "hardware.compile",
 )
-EARLY_END = ("eval.patience", "eval.every", "eval.features", "eval.steps", "eval.batch_size")
+EARLY_END = ("eval.patience", "eval.every", "eval.judge", "eval.features", "eval.steps", "eval.batch_size")
 
 
 def locked(settings: Settings) -> dict[str, Any]:

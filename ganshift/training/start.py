@@ -15,12 +15,13 @@ from ganshift.misc.run_paths import RunPaths, dated_folder
 from ganshift.models.learner import Learner
 from ganshift.training import changes, plan
 from ganshift.training.announcing import announce_start
+from ganshift.training.first_weights import set_first_weights
 from ganshift.training.origin import Origin, find_origin
+from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.run import Run
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.saving import write_state
 from ganshift.training.state import TrainState
-from ganshift.training.warm_start import warm_start
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
 
 def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
     group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
-    origin = group.from_leader(lambda: find_origin(folder, asked))
+    origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
     planned = plan.resolve(asked, origin.settings, group.size, hardware.device.type != "cpu")
     hardware = hardware.suited_to(planned)
     loader = get_loader(planned, hardware)
@@ -57,9 +58,9 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     if checkpoint := origin.checkpoint:
         group.from_leader(lambda: changes.check_resume(checkpoint, state))
         state.restore(checkpoint)
-    elif origin.start:
-        warm_start(state, origin.start)
-        if origin.goes_back and origin.start.shape.groups == loader.shape.groups:
+    else:
+        set_first_weights(state, origin, loader.dataset, hardware, group)
+        if origin.goes_back and origin.start and origin.start.shape.groups == loader.shape.groups:
             state.classifier, state.best = origin.start.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)
     group.from_leader(lambda: _move_in(run, origin))
@@ -86,6 +87,8 @@ def _move_in(run: Run, origin: Origin) -> None:
         folder.move_aside()
     if origin.goes_back and settings.train.pretrained_model and run.state.step:
         folder.take_over(RunPaths(settings.train.pretrained_model), with_best=bool(run.state.best))
+    if origin.backbone:
+        origin.backbone.write(folder.backbone)
     write_text(folder.lock, plan.lock_text(settings))
     write_text(folder.held_out, "".join(f"{path}\n" for path in sorted(run.loader.dataset.held_out.paths)))
     if origin.start and (origin.goes_back or run.state.step):  # so that the same command goes on from here

@@ -28,6 +28,7 @@ class Best(NamedTuple):
     measure: str
     """Costs compare only if this is the same."""
     evaluations_since: int = 0
+    beat_another: bool = False
 
 
 @dataclass

@@ -1,8 +1,11 @@
 """The quick evaluation during training, and what follows from it: the best model, and warnings."""
 
+from statistics import fmean
+
 from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.judge import make_judge
+from ganshift.metrics.gap import GapScorer, gap_scorer, merit
+from ganshift.metrics.judge import make_judge, wants_own_features
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
@@ -14,6 +17,9 @@ from ganshift.training.saving import require_finite, write_best
 from ganshift.training.state import Best
 
 QUICK = Protocol(styles=3, sources=50, reals=500, seed=0, most_pairs=6)
+# Beside the judge, which takes the time and has the last word.
+QUICK_GAP = Protocol(styles=1, sources=40, reals=64, seed=0, most_pairs=3)
+BRIEF = Protocol(styles=2, sources=20, reals=500, seed=0, most_pairs=3)
 SETTLING_STEPS = 500  # before this, every model looks broken
 
 
@@ -21,7 +27,10 @@ class Watcher:
     def __init__(self, run: Run) -> None:
         self._run, self._hardware = run, run.hardware.without_autocast()
         self._said: set[str] = set()
-        self._scorer = self._editors_scorer() if "editor" in run.settings.model.parts else None
+        self._gap_scorer: GapScorer | None = None
+        has_editor = "editor" in run.settings.model.parts
+        self._judged = has_editor and run.group.from_leader(self._find_judge)
+        self._scorer = self._editors_scorer() if has_editor else None
 
     def evaluate(self) -> dict[str, float]:
         """Every worker takes part."""
@@ -34,9 +43,29 @@ class Watcher:
         scores = {f"eval/{name}": value for name, value in of_masks.items()}
         if self._scorer:
             scores |= self._score_editor(self._scorer)
+        if run.state.step and self._judged:
+            scores |= run.group.from_leader(self._score_gap)
         if run.state.step:
             self._keep_if_best(*self._cost(scores))
         return scores
+
+    def _find_judge(self) -> bool:
+        run = self._run
+        protocol = QUICK_GAP.within(run.settings.eval)
+        found = gap_scorer(run.loader.dataset, run.settings, protocol, run.hardware)
+        if isinstance(found, GapScorer):
+            self._gap_scorer = found
+        elif wants_own_features(run.settings):
+            log.info(f"{diagnosis.FLATTERING} {found}")
+        return bool(self._gap_scorer)
+
+    def _score_gap(self) -> dict[str, float]:
+        assert self._gap_scorer
+        judged = self._gap_scorer.score(Translator(self._run.state.learner.average, self._hardware))
+        if self._run.state.step >= SETTLING_STEPS:
+            self._warn(diagnosis.diagnose_gap(judged))
+        scores = {**judged["mean"], "merit": fmean(map(merit, judged["pairs"].values()))}
+        return {f"eval/{name}": value for name, value in scores.items()}
 
     def _editors_scorer(self) -> Scorer:
         run, settings, state = self._run, self._run.settings, self._run.state
@@ -46,9 +75,8 @@ class Watcher:
         )
         judge = make_judge(state.classifier, settings, run.hardware.device)
         dataset = run.loader.dataset.of_masks() if of_masks else run.loader.dataset
-        return Scorer(
-            dataset, judge, QUICK.within(settings.eval), cache_folder(settings.run.cache_dir), run.group
-        )
+        protocol = (BRIEF if self._judged else QUICK).within(settings.eval)
+        return Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), run.group)
 
     def _score_editor(self, scorer: Scorer) -> dict[str, float]:
         run = self._run
@@ -61,22 +89,28 @@ class Watcher:
             if value is not None
         }
         scores["eval/classifier_accuracy"] = report["classifier_accuracy"]
-        warnings = report["warnings"]
+        warnings = [] if self._judged else report["warnings"]  # BRIEF has too few images for some scores
         if (share := overfit_share(run.state.learner.networks, scorer.dataset, translator)) is not None:
             scores["eval/overfit"] = share
         if run.state.step >= SETTLING_STEPS:
-            warnings += [text for kind in KINDS for text in diagnosis.diagnose(report[kind]["mean"])]
+            for kind in KINDS:
+                warnings += diagnosis.diagnose(report[kind]["mean"], judged=self._judged)
             warnings += [diagnosis.OVERFITTING] if (share or 0) > diagnosis.OVERFIT_SHARE else []
+        self._warn(warnings)
+        return scores
+
+    def _warn(self, warnings: list[str]) -> None:
         for text in warnings:
             if text not in self._said:
                 self._said.add(text)
                 log.warning(text)
-        return scores
 
     def _cost(self, scores: dict[str, float]) -> tuple[float, str]:
-        """By KID, which needs the fewest images; by accuracy where there are too few even for that."""
+        """By the judge. Without one by KID, or by accuracy where there are too few images even for that."""
         if not self._scorer or "editor" not in self._run.settings.train.parts:
             return scores.get("eval/painter_l1", 0) - scores.get("eval/segmenter_miou", 0), "masks"
+        if self._judged:
+            return -scores["eval/merit"], "gap closed and structure lost"
         name, sign = ("kid", 1) if "eval_latent/kid" in scores else ("accuracy", -1)
         cost = sign * sum(scores[f"eval_{kind}/{name}"] for kind in KINDS) / len(KINDS)
         return cost, f"{name} in {self._scorer.judge.extractor.weights}"
@@ -86,5 +120,5 @@ class Watcher:
         if best and best.measure == measure and best.cost <= cost:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)
         else:
-            run.state.best = Best(run.state.step, cost, measure)
+            run.state.best = Best(run.state.step, cost, measure, 0, bool(best and best.measure == measure))
             run.group.from_leader(lambda: write_best(run))

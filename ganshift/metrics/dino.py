@@ -1,0 +1,58 @@
+"""DINOv2 small (Oquab et al. 2023), which judges translations. No training may see its features."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from PIL import ImageOps
+from torch import Tensor
+
+from ganshift.misc import hub, images
+from ganshift.misc.errors import UserError
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.tensor_file import checksum
+
+REPOSITORY, NAME = "facebook/dinov2-small", "dinov2-small"
+SIDE, IMAGES_AT_ONCE = 224, 8
+
+
+class Reading(NamedTuple):
+    summaries: Tensor
+    """(images, features): the class tokens."""
+    layouts: Tensor
+    """(images, patches, patches): the cosine between each two patches."""
+
+
+class Dino:
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        import transformers  # takes seconds, which other work need not wait for
+
+        transformers.logging.disable_progress_bar()
+        try:
+            network = transformers.Dinov2Model.from_pretrained(folder, local_files_only=True)
+        except Exception as error:  # the library has no one class for a damaged folder
+            raise UserError(
+                f"Cannot read DINOv2 from {folder} ({error}). Check eval.judge, or set it to none."
+            ) from error
+        self.weights, self.precision = checksum({}, network.state_dict()), hardware.precision
+        self._network, self._hardware = network.float().eval().to(hardware.device), hardware
+
+    @torch.no_grad()
+    def read(self, pixels: Tensor) -> Reading:
+        """Of (n, height, width, 3) bytes."""
+        tokens = torch.cat([self._tokens(part) for part in pixels.split(IMAGES_AT_ONCE)])
+        patches = F.normalize(tokens[:, 1:], dim=2)
+        return Reading(tokens[:, 0].cpu(), (patches @ patches.mT).cpu())
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        squares = [ImageOps.fit(each, (SIDE, SIDE)) for each in images.pictures_of(pixels)]
+        batch = torch.cat([images.pixels_of(each) for each in squares])
+        with self._hardware.autocast():
+            normal = images.for_imagenet(images.to_tensor(self._hardware.upload(batch), 3))
+            return self._network(normal).last_hidden_state.float()
+
+
+def download_dino() -> Path:
+    hub.download(REPOSITORY, "config.json")
+    return hub.download(REPOSITORY, "model.safetensors").parent

@@ -1,0 +1,1 @@
+"""The recipe `photo`, which builds on a frozen, pretrained backbone. docs/method.md explains it."""

@@ -1,0 +1,106 @@
+"""A frozen ConvNeXt (Liu et al. 2022). Its tensors have timm's names, and are buffers since none learns."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.misc.images import for_imagenet
+
+Layout = Sequence[tuple[int, int]]
+"""The width and the number of blocks of each of the four stages."""
+STRIDES = (4, 8, 16, 32)
+STANDARDISERS = "standardisers"
+
+
+class Frozen(nn.Module):
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.ones(shape))
+        self.register_buffer("bias", torch.zeros(shape[0]))
+
+
+class Conv(Frozen):
+    def __init__(self, width_in: int, width_out: int, side: int) -> None:
+        """Over squares that do not overlap."""
+        super().__init__(width_out, width_in, side, side)
+        self.side = side
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, self.bias, self.side)
+
+
+class Depthwise(Frozen):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1, 7, 7)
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.weight, self.bias, padding=3, groups=self.width)
+
+
+class Norm(Frozen):
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        normal = F.layer_norm(x.permute(0, 2, 3, 1), (self.width,), self.weight, self.bias, 1e-6)
+        return normal.permute(0, 3, 1, 2)
+
+
+class Standardiser(Frozen):
+    """Gives each channel about mean 0 and spread 1 on the training images. Raw ones differ widely."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.bias[:, None, None].to(x.dtype), x, self.weight[:, None, None].to(x.dtype))
+
+
+class Block(nn.Module):
+    gamma: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv_dw, self.norm = Depthwise(width), Norm(width)
+        self.mlp = nn.ModuleDict({"fc1": Conv(width, 4 * width, 1), "fc2": Conv(4 * width, width, 1)})
+        self.register_buffer("gamma", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm(self.conv_dw(x)))))
+        return torch.addcmul(x, change, self.gamma[:, None, None].to(change.dtype))
+
+
+class Stage(nn.Module):
+    def __init__(self, width_in: int | None, width: int, depth: int) -> None:
+        super().__init__()
+        self.downsample = nn.Sequential(*([Norm(width_in), Conv(width_in, width, 2)] if width_in else []))
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(depth)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blocks(self.downsample(x))
+
+
+class Backbone(nn.Module):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.widths = [width for width, _ in layout]
+        self.stem = nn.Sequential(Conv(3, self.widths[0], STRIDES[0]), Norm(self.widths[0]))
+        inputs = [None, *self.widths[:-1]]
+        self.stages = nn.ModuleList(Stage(before, *own) for before, own in zip(inputs, layout, strict=True))
+        self.standardisers = nn.ModuleList(Standardiser(width) for width in self.widths)
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        """The features after each stage, of images in [-1, 1] whose sides are multiples of 32."""
+        x, features = self.stem(for_imagenet(image)), []
+        for stage, standardiser in zip(self.stages, self.standardisers, strict=True):
+            x = stage(x)
+            features.append(standardiser(x))
+        return features
+
+    def pretrained(self) -> dict[str, Tensor]:
+        """The tensors that do not depend on the training images."""
+        return {name: each for name, each in self.state_dict().items() if not name.startswith(STANDARDISERS)}

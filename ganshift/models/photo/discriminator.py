@@ -1,0 +1,103 @@
+"""The discriminator: a critic of patches on the pixels, and one on each of the backbone's stages."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.blocks import HeadLinear
+from ganshift.models.norms import SLOPE
+from ganshift.models.photo.backbone import STRIDES, Backbone
+from ganshift.models.photo.generator import pixel_norm
+from ganshift.models.photo.styles import whole_cells
+
+MOST_EXAMPLES, FEWEST_EXAMPLES, EXAMPLES_IN_ALL = 96, 4, 384  # images of a domain that are measured
+PATCHES_PER_EXAMPLE = 32
+MATCHED_STAGES = (1, 2, 3)
+
+
+def examples_per_domain(shape: Architecture) -> int:
+    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, EXAMPLES_IN_ALL // shape.heads))
+
+
+class PixelNorm(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return pixel_norm(x, x.shape[1])
+
+
+class Critic(nn.Module):
+    """Gives each patch a logit for each domain."""
+
+    def __init__(self, layers: Sequence[nn.Module], width: int, domains: int) -> None:
+        super().__init__()
+        self.layers, self.heads = nn.Sequential(*layers), HeadLinear(domains, 9 * width, 1)
+        nn.init.normal_(self.heads.weight, std=(27 * width) ** -0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernels = self.heads.weight[:, 0].unflatten(1, (-1, 3, 3))
+        return F.conv2d(self.layers(x), kernels, self.heads.bias[:, 0], padding=1)
+
+
+def _on_pixels(shape: Architecture) -> Critic:
+    widths = [2 * shape.model.base_width * level for level in (1, 2, 3, 4)]
+    layers: list[nn.Module] = [nn.Conv2d(shape.channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
+    for before, width in pairwise(widths):
+        layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
+    return Critic(layers, widths[-1], shape.heads)
+
+
+def _on_features(shape: Architecture, width_in: int, stride: int) -> Critic:
+    width = 4 * shape.model.base_width
+    convs = nn.Conv2d(width_in, width, stride, stride), nn.Conv2d(width, width, 3, padding=1)
+    layers = [each for conv in convs for each in (conv, PixelNorm(), nn.LeakyReLU(SLOPE))]
+    return Critic(layers, width, shape.heads)
+
+
+class PatchBank(nn.Module):
+    """Features of real patches at one stage, by domain and of length one."""
+
+    patches: Tensor
+
+    def __init__(self, shape: Architecture, width: int, stride: int) -> None:
+        super().__init__()
+        per_image = min(PATCHES_PER_EXAMPLE, math.prod(side // stride for side in shape.image_size))
+        self.register_buffer(
+            "patches", torch.zeros(shape.heads, examples_per_domain(shape) * per_image, width)
+        )
+
+    @torch.no_grad()
+    def nearest(self, patches: Tensor, domains: Tensor) -> Tensor:
+        """To each of (samples, patches, width), the most similar one in its sample's domain."""
+        bank = self.patches.index_select(0, domains)
+        similarities = (bank @ patches.mT)[:, :, None].permute(0, 3, 1, 2)
+        _, best = F.adaptive_max_pool2d(
+            similarities, 1, return_indices=True
+        )  # on a CPU, argmax is far slower
+        return bank.take_along_dim(best[:, :, 0], 1)
+
+
+class PhotoDiscriminator(nn.Module):
+    def __init__(self, shape: Architecture, backbone: Backbone) -> None:
+        super().__init__()
+        self._features = backbone.forward  # not as a child, so that a checkpoint holds it once
+        strides = (2, 1, 1, 1)  # the first stage has many patches
+        on_features = (_on_features(shape, *each) for each in zip(backbone.widths, strides, strict=True))
+        self.critics = nn.ModuleList([_on_pixels(shape), *on_features])
+        self.banks = nn.ModuleList(
+            PatchBank(shape, backbone.widths[stage], STRIDES[stage]) for stage in MATCHED_STAGES
+        )
+
+    def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
+        """Each critic's logits: (samples, domains, patches)."""
+        inputs = zip(self.critics, [image, *features], strict=True)
+        return [critic(each).flatten(2).to(image.dtype) for critic, each in inputs]
+
+    def forward(self, image: Tensor, label: Tensor) -> Tensor:
+        """The mean logit: (samples, 1)."""
+        image = whole_cells(image)
+        logits = self.all_heads(image, self._features(image))
+        return torch.stack([each.mean(2) for each in logits]).mean(0).gather(1, label)

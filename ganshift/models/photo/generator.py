@@ -1,0 +1,140 @@
+"""The generator: a decoder that reads the backbone's features, and paints over its source.
+
+Nothing in it takes a statistic of the whole frame, so that what happens in one place stays there.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.generator import Drawing
+from ganshift.models.norms import SLOPE, act
+from ganshift.models.photo.backbone import STRIDES, Backbone, Layout
+from ganshift.models.photo.styles import look_of
+
+WIDTHS = (2, 2, 4, 4, 6, 6)  # times `model.base_width`, from the full size down to a 32nd
+STYLE_WIDTH = 64
+GRAIN_PERIOD = 32  # at a quarter of the size
+DECODER_REACH = 64  # pixels, at most: its convolutions and doublings, and a cell of the last stage
+
+
+class Content(NamedTuple):
+    source: Tensor
+    deep: list[Tensor]
+    """The backbone's features, from a quarter of the size down."""
+
+
+def reach(layout: Layout) -> int:
+    """How many pixels away an input can still change the output."""
+    return DECODER_REACH + sum(3 * depth * stride for (_, depth), stride in zip(layout, STRIDES, strict=True))
+
+
+def pixel_norm(x: Tensor, width: int) -> Tensor:
+    """Over the channels of each pixel alone."""
+    return F.layer_norm(x.permute(0, 2, 3, 1), (width,)).permute(0, 3, 1, 2)
+
+
+def doubled(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+class StyledConv(nn.Module):
+    def __init__(
+        self, width_in: int, width: int, side: int = 3, stride: int = 1, *, normalise: bool = True
+    ) -> None:
+        super().__init__()
+        self.width, self.normalise = width, normalise
+        self.conv = nn.Conv2d(width_in, width, side, stride, (side - 1) // 2)
+        self.affine = nn.Linear(STYLE_WIDTH, 2 * width)
+        nn.init.kaiming_normal_(self.conv.weight, SLOPE)
+        nn.init.normal_(
+            self.affine.weight, std=STYLE_WIDTH**-0.5
+        )  # large, so that domains use different channels
+        nn.init.zeros_(self.affine.bias)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        x = pixel_norm(self.conv(x), self.width) if self.normalise else self.conv(x)
+        scale, shift = self.affine(style)[:, :, None, None].chunk(2, 1)
+        return act(torch.addcmul(shift, x, 1 + scale))
+
+
+class Grain(nn.Module):
+    """A fixed random pattern, for stripes and strokes to grow from where the source is plain.
+
+    Fresh noise does no better, and would flicker in a video.
+    """
+
+    pattern: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("pattern", torch.randn(1, width, GRAIN_PERIOD, GRAIN_PERIOD))
+        self.amount = nn.Parameter(0.3 * torch.randn(width, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = (torch.arange(side, device=x.device) % GRAIN_PERIOD for side in x.shape[2:])
+        return x + (self.amount * self.pattern[:, :, rows][:, :, :, columns]).to(x.dtype)
+
+
+class PhotoGenerator(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.channels = shape.channels
+        full, half, *deep = (shape.model.base_width * each for each in WIDTHS)
+        quarter, eighth, sixteenth, _ = deep
+        self.backbone = Backbone(shape.model.backbone_layout)
+        self.from_style = nn.Linear(shape.style_dim - 1, STYLE_WIDTH)
+        self.encoder = nn.ModuleList(
+            [
+                StyledConv(shape.channels, full, normalise=False),
+                StyledConv(full, half, 4, 2, normalise=False),
+                StyledConv(half, quarter, 4, 2),
+            ]
+        )
+        self.taps = nn.ModuleList(
+            StyledConv(*pair, 1) for pair in zip(self.backbone.widths, deep, strict=True)
+        )
+        # With 1x1 kernels, since wider ones at these sizes let a change spill over its subject's outline.
+        self.at_sixteenth = StyledConv(sixteenth, eighth, 1)
+        self.at_eighth = StyledConv(eighth, quarter, 1)
+        self.grain = Grain(quarter)
+        self.at_quarter = nn.ModuleList([StyledConv(quarter, quarter), StyledConv(quarter, half)])
+        self.at_half = StyledConv(half, full, normalise=False)
+        self.at_full = StyledConv(full, full, normalise=False)
+        self.to_paint = nn.Conv2d(full, shape.channels + 1, 1)
+        nn.init.normal_(self.from_style.weight)
+        nn.init.zeros_(self.from_style.weight[:, : look_of(shape).stop - 1])  # so that looks start idle
+        nn.init.normal_(self.to_paint.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
+        nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
+
+    def encode(self, image: Tensor, deep: list[Tensor] | None = None) -> Content:
+        """`deep` are the image's features, where the caller has them already."""
+        return Content(image, deep or self.backbone(image))
+
+    def paint(self, content: Content, style: Tensor) -> Tensor:
+        """At full strength, and not yet clipped."""
+        style = act(self.from_style(style[:, 1:]))
+        taps = [tap(features, style) for tap, features in zip(self.taps, content.deep, strict=True)]
+        full = self.encoder[0](content.source, style)
+        half = self.encoder[1](full, style)
+        quarter = self.encoder[2](half, style)
+        x = self.at_sixteenth(doubled(taps[3]) + taps[2], style)
+        x = self.at_eighth(doubled(x) + taps[1], style)
+        x = self.grain((doubled(x) + taps[0]) * 0.5 + 2 * quarter)  # the source's own edges lead
+        for layer in self.at_quarter:
+            x = layer(x, style)
+        x = self.at_half(doubled(x) + half, style)
+        x = self.at_full(doubled(x) + full, style)
+        paint, gain = self.to_paint(x).to(content.source.dtype).split(self.channels, 1)
+        return content.source * (1 + gain / 2) + paint
+
+    def draw(self, content: Content, style: Tensor) -> Drawing:
+        """A style's first number is its strength."""
+        source, strength = content.source, style[:, :1, None, None]
+        return Drawing(source + strength * (self.paint(content, style).clamp(-1, 1) - source))
+
+    def forward(self, image: Tensor, style: Tensor) -> Tensor:
+        return self.draw(self.encode(image), style).image

@@ -1,0 +1,91 @@
+"""The terms that `photo` minimises. Each is a mean over samples, and compares nothing across them.
+
+`logits` holds a tensor of (samples, domains, patches) for each critic. Labels are (samples, 1).
+"""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganshift.models.photo.discriminator import MATCHED_STAGES, PatchBank
+
+CRITIC_WEIGHTS = (1.5, 1, 1, 1, 1)  # on the pixels, and on each stage
+OTHER_DOMAIN = 0.25  # how much it counts that an image does not pass for the other domain of its sample
+REPULSION = 0.4
+SMALL_CHANGE = 0.1
+STRUCTURE_STAGES = (1, 2)
+
+
+def real(logits: Sequence[Tensor], own: Tensor) -> Tensor:
+    return _passing(logits, own, 1).sum(0).mean()
+
+
+def fake(
+    logits: Sequence[Tensor], target: Tensor, of_reals: Sequence[Tensor], own: Tensor, other: Tensor
+) -> Tensor:
+    """A real image of another domain counts as a fake too, which teaches what sets the domains apart."""
+    strangers = _passing(of_reals, other, -1).sum(0) * (own != other)[:, 0]
+    return (1 - OTHER_DOMAIN) * _passing(logits, target, -1).sum(0).mean() + OTHER_DOMAIN * strangers.mean()
+
+
+def adversarial(logits: Sequence[Tensor], own: Tensor, target: Tensor) -> Tensor:
+    """The output should pass for its target, and no longer for its source's domain."""
+    by_critic = _passing(logits, target, 1) + OTHER_DOMAIN * _passing(logits, own, -1) * (own != target)[:, 0]
+    return (
+        torch.stack([weight * each for weight, each in zip(CRITIC_WEIGHTS, by_critic, strict=True)])
+        .sum(0)
+        .mean()
+    )
+
+
+def neighbours(features: list[Tensor], banks: Iterable[PatchBank], own: Tensor, target: Tensor) -> Tensor:
+    """Draws each patch to the most similar real one of the target, and from that of the source's domain.
+
+    Unlike a critic's, this pull is right from the first step, and never fades.
+    """
+    terms, repulsion = [], REPULSION * (own != target)[:, :, None]
+    for stage, bank in zip(MATCHED_STAGES, banks, strict=True):
+        patches = _unit_patches(features[stage])
+        pull = bank.nearest(patches, target[:, 0]) - repulsion * bank.nearest(patches, own[:, 0])
+        terms.append(1 - (patches * pull).sum(2).mean())
+    return torch.stack(terms).sum()
+
+
+def content(output: Tensor, source: Tensor) -> Tensor:
+    """Concave, so that a bold change to the subject costs less than a tint of everything."""
+    return torch.log1p((output - source).abs().mean(1) / SMALL_CHANGE).mean()
+
+
+def structure(features: list[Tensor], of_source: list[Tensor], shifts: Tensor) -> Tensor:
+    """The change in which patches resemble which (Kolkin et al. 2019). The output was moved by `shifts`."""
+    terms = []
+    for stage in STRUCTURE_STAGES:
+        after, before = _unit_patches(features[stage]), _unit_patches(_moved(of_source[stage], shifts))
+        terms.append((after @ after.mT - before @ before.mT).to(after.dtype).abs().mean())
+    return torch.stack(terms).sum()
+
+
+def style(found: Tensor, asked: Tensor) -> Tensor:
+    return (found - asked).square().sum(1).mean()
+
+
+def _passing(logits: Sequence[Tensor], domain: Tensor, sign: int) -> Tensor:
+    """The logistic loss of passing for `domain`, or with -1 of failing to: (critics, samples)."""
+    picked = (each.take_along_dim(domain[:, :, None], 1) for each in logits)
+    return torch.stack([F.softplus(-sign * each).mean((1, 2)) for each in picked])
+
+
+def _unit_patches(features: Tensor) -> Tensor:
+    """(samples, patches, width), in at least single precision."""
+    return F.normalize(features.flatten(2).mT.to(torch.promote_types(features.dtype, torch.float32)), dim=2)
+
+
+def _moved(features: Tensor, shifts: Tensor) -> Tensor:
+    """As `augment.shift` moves an image, but by parts of a patch."""
+    unmoved = torch.eye(2, dtype=shifts.dtype, device=shifts.device).expand(len(shifts), 2, 2)
+    windows = torch.cat([unmoved, 2 * shifts.flip(1)[:, :, None]], 2)
+    with torch.autocast(features.device.type, enabled=False):
+        grid = F.affine_grid(windows, list(features.shape), align_corners=False)
+        return F.grid_sample(features.to(grid), grid, padding_mode="reflection", align_corners=False)

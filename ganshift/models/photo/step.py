@@ -1,0 +1,133 @@
+"""A step of `photo`: one translation serves the discriminator's update, and then the generator's."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganshift.config import Settings
+from ganshift.models.augment import shift
+from ganshift.models.batch import Batch
+from ganshift.models.networks import Networks
+from ganshift.models.own_functions import own_functions, own_losses
+from ganshift.models.photo import losses
+from ganshift.models.photo.styles import whole_cells
+from ganshift.models.updater import Losses, Outcome, Updater
+
+LARGEST_SHIFT = 1 / 16
+CONTENT_RAMP = 200  # steps; at full weight from the start, the generator can settle on copying
+RANGE_WEIGHT = 20
+WEIGHTED = ("content", "structure", "neighbours", "style", "cycle")
+TERMS = ("real", "fake", "adversarial", "range", *WEIGHTED)
+
+
+class Seen(NamedTuple):
+    """Images, with the backbone's features of them."""
+
+    image: Tensor
+    features: list[Tensor]
+
+    def joined(self, other: "Seen") -> "Seen":
+        pairs = zip([self.image, *self.features], [other.image, *other.features], strict=True)
+        image, *features = (torch.cat([first.detach(), second.detach()]) for first, second in pairs)
+        return Seen(image, features)
+
+
+class Translation(NamedTuple):
+    source: Seen
+    reference: Seen
+    style: Tensor
+    unclipped: Tensor
+    image: Tensor
+    shifts: Tensor
+    shown: Seen
+    """The output moved by `shifts`, so that a pattern on the backbone's grid earns nothing."""
+
+
+class PhotoStep:
+    def __init__(self, networks: Networks, updater: Updater, settings: Settings) -> None:
+        self._networks, self._updater, hardware = networks, updater, updater.hardware
+        self._one_way = bool(networks.shape.direction)
+        self._has_partners = not self._one_way and not settings.custom.transforms
+        self._weights = {"adversarial": 1.0, "range": RANGE_WEIGHT}
+        self._weights |= settings.loss.model_dump(include=set(WEIGHTED))
+        self._own = own_functions(settings.custom.losses, TERMS, hardware.device, hardware.dtype)
+        self._weights |= {name: loss.weight for name, loss in self._own.items()}
+
+    def __call__(self, batch: Batch, step: int) -> dict[str, Losses]:
+        kept: list[Translation] = []  # only of a whole batch: parts are made to save memory
+
+        def discriminator(part: Batch) -> Outcome:
+            kept.clear()
+            with torch.set_grad_enabled(part is batch):
+                made = self._translate(part)
+            kept.extend([made] * (part is batch))
+            return self._discriminator_losses(part, made)
+
+        def generator(part: Batch) -> Outcome:
+            made = kept.pop() if kept and part is batch else self._translate(part)
+            return self._generator_losses(part, made, step)
+
+        update = self._updater.update
+        return {
+            "d": update(["discriminator"], batch, discriminator),
+            "g": update(["generator"], batch, generator),
+        }
+
+    def _translate(self, batch: Batch) -> Translation:
+        generator, source = self._networks.generator, self._see(whole_cells(batch.source))
+        reference = self._references(batch, source)
+        style = self._networks.style_encoder.read(*reference, batch.target_label)
+        unclipped = generator.paint(generator.encode(*source), style)
+        image = unclipped + (unclipped.clamp(-1, 1) - unclipped).detach()  # clipping would stop the gradient
+        shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
+        return Translation(
+            source, reference, style, unclipped, image, shifts, self._see(shift(image, shifts))
+        )
+
+    def _see(self, image: Tensor) -> Seen:
+        image = image.contiguous(memory_format=self._updater.hardware.memory_format)
+        return Seen(image, self._networks.generator.backbone(image))
+
+    def _references(self, batch: Batch, source: Seen) -> Seen:
+        """Samples 2n and 2n + 1 are each other's references, which spares a pass where both are here."""
+        if not self._has_partners or batch.first % 2 or len(batch) % 2:
+            return self._see(whole_cells(batch.references[:, 0]))
+        partners = torch.arange(len(batch), device=source.image.device) ^ 1
+        return Seen(source.image[partners], [each[partners] for each in source.features])
+
+    def _discriminator_losses(self, batch: Batch, made: Translation) -> Outcome:
+        real, own, other = made.source, batch.source_label, batch.target_label
+        if self._one_way:  # no source shows the target
+            real, own, other = real.joined(made.reference), torch.cat([own, other]), torch.cat([other, own])
+        logits = self._networks.discriminator.all_heads(*real.joined(made.shown))
+        of_reals, of_fakes = zip(*(each.split([len(own), len(batch)]) for each in logits), strict=True)
+        terms = {
+            "real": losses.real(of_reals, own),
+            "fake": losses.fake(of_fakes, batch.target_label, of_reals, own, other),
+        }
+        return terms["real"] + terms["fake"], terms
+
+    def _generator_losses(self, batch: Batch, made: Translation, step: int) -> Outcome:
+        networks, own, target = self._networks, batch.source_label, batch.target_label
+        terms = {
+            "adversarial": losses.adversarial(networks.discriminator.all_heads(*made.shown), own, target),
+            "neighbours": losses.neighbours(made.shown.features, networks.discriminator.banks, own, target),
+            "content": losses.content(made.image, made.source.image),
+            "structure": losses.structure(made.shown.features, made.source.features, made.shifts),
+            "style": losses.style(networks.style_encoder.read(*made.shown, target), made.style),
+            "range": F.relu(made.unclipped.abs() - 1).mean(),
+        }
+        if self._weights["cycle"] and not self._one_way:
+            terms["cycle"] = self._way_back(made, own)
+        terms |= own_losses(self._own, batch, made.image, made.source.image, made.style, step)
+        weights = self._weights | {"content": self._weights["content"] * min(1, step / CONTENT_RAMP)}
+        return torch.stack([weights[name] * term for name, term in terms.items()]).sum(), terms
+
+    def _way_back(self, made: Translation, own: Tensor) -> Tensor:
+        """With the source's own style, the output should turn into the source again."""
+        generator, style = self._networks.generator, self._networks.style_encoder.read(*made.source, own)
+        return F.l1_loss(
+            generator.paint(generator.encode(*made.shown), style), shift(made.source.image, made.shifts)
+        )

@@ -1,0 +1,46 @@
+"""The first weights of a new run: those of the model that it starts from, and what `photo` measures."""
+
+import torch
+from torch import Tensor
+
+from ganshift.datasets.dataset import Dataset
+from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.hardware import Hardware
+from ganshift.misc.images import to_tensor
+from ganshift.models.architecture import Architecture
+from ganshift.models.photo.calibration import describe_domains, standardise
+from ganshift.models.photo.discriminator import examples_per_domain
+from ganshift.training.origin import Origin
+from ganshift.training.state import TrainState
+from ganshift.training.warm_start import warm_start
+
+
+def set_first_weights(
+    state: TrainState, origin: Origin, dataset: Dataset, hardware: Hardware, group: ProcessGroup
+) -> None:
+    learner, networks = state.learner, state.learner.networks
+    examples = _examples(dataset, networks.shape, hardware) if origin.backbone and group.leads else []
+    if origin.backbone:
+        networks.generator.backbone.load_state_dict(origin.backbone.tensors, strict=False)
+    if examples:
+        standardise(networks.generator.backbone, examples)
+    if origin.start:
+        warm_start(state, origin.start)
+    if examples:  # also after a warm start, since the data may be new
+        describe_domains(networks, examples)
+    if origin.backbone:
+        # One worker measures for all, because devices round differently.
+        measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
+        for each in (networks, learner.average):
+            each.load_state_dict(measured, strict=False)
+
+
+def _examples(dataset: Dataset, shape: Architecture, hardware: Hardware) -> list[Tensor]:
+    """Each domain's first training images, whose order is random but stable."""
+    train, found = dataset.train, []
+    for domain in shape.groups.each_target():
+        pixels = hardware.upload(train.pixels(train.having(domain)[: examples_per_domain(shape)]))
+        images = to_tensor(pixels, shape.channels, hardware.dtype)
+        resized = images.shape[2:] != shape.image_size  # `--mode pass` reads only small copies
+        found.append(torch.nn.functional.interpolate(images, shape.image_size) if resized else images)
+    return found

@@ -1,0 +1,108 @@
+"""Which recipe a run follows, and where the backbone of `photo` comes from."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ganshift.config import Settings
+from ganshift.defaults import PHOTO
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.hub import DownloadFailed
+from ganshift.models.photo.backbone_file import (
+    FILE,
+    IN_A_MODEL,
+    REPOSITORY,
+    BackboneWeights,
+    download_backbone,
+    read_backbone,
+)
+from ganshift.models.photo.step import TERMS
+from ganshift.training.origin import Origin
+
+DEFAULT_FROM = 64  # pixels
+OF_PHOTO = {*PHOTO, "model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"}
+OF_PHOTO_ALONE = ("train.backbone", "loss.structure", "loss.neighbours")
+REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
+
+
+def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
+    """Adds the recipe to what `origin` passes on, and the backbone. `copy` is where the run keeps that."""
+    stored = origin.checkpoint or (origin.start.stored if origin.start else None)
+    recipe = asked.train.recipe if asked.has("train.recipe") else origin.settings.get("train.recipe")
+    if stored and bool(origin.settings.get("model.backbone_layout")) != (recipe == "photo"):
+        raise UserError(
+            "A model cannot change to or from --recipe photo, which has networks of its own. Drop --recipe, "
+            "or start anew with --restart and without --pretrained_model."
+        )
+    if recipe != "photo" and (recipe or stored or not _suits_photo(asked)):
+        _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses")
+        return origin
+    if obstacle := _obstacle(asked):
+        raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
+    _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
+    try:
+        backbone = BackboneWeights.among(stored.tensors, IN_A_MODEL) if stored else _find(asked, copy)
+    except DownloadFailed as error:
+        if recipe:
+            raise UserError(f"The recipe photo needs its backbone. {error} {REMEDY}") from error
+        log.warning(f"{error} Using the recipe fast, which does much worse on photos. {REMEDY}")
+        return origin
+    if asked.train.backbone_checksum not in (None, backbone.checksum):
+        raise UserError(
+            "The backbone is not the one that the locked run had. Give --backbone that run's "
+            f"{copy.name}, or pass --set train.backbone_checksum=null to use this one."
+        )
+    found = {"model.backbone_layout": backbone.layout, "train.backbone_checksum": backbone.checksum}
+    return replace(origin, settings=origin.settings | {"train.recipe": "photo"} | found, backbone=backbone)
+
+
+def _suits_photo(asked: Settings) -> bool:
+    too_small = asked.has("data.image_size") and min(asked.data.image_size) < DEFAULT_FROM
+    return not (asked.data.builtin or too_small or _obstacle(asked) or _foreign(asked))
+
+
+def _obstacle(asked: Settings) -> str | None:
+    data = asked.data
+    if data.labels or data.mask_groups or data.builtin == "portraits" or asked.needs_masks:
+        return "learns domains, and not yet attributes or masks"
+    if asked.custom.networks:
+        return "takes no custom networks"
+    if clashes := sorted(asked.custom.losses.keys() & set(TERMS)):
+        return f"has a loss called {clashes[0]} already"
+    if min(data.image_size) < 32 or asked.model.style_dim < 4:
+        return "needs images of 32 px or more, and a model.style_dim of 4 or more"
+    return None
+
+
+def _foreign(asked: Settings) -> list[str]:
+    """What the command sets that only the other recipes have."""
+    keys = [key for key in asked.flat() if key.startswith(("model.", "loss.")) or key == "train.augment"]
+    return [key for key in keys if asked.has(key) and key not in OF_PHOTO]
+
+
+def _given(asked: Settings, keys: list[str] | tuple[str, ...]) -> list[str]:
+    """A lock names every setting, so one at its plain default does not count."""
+    values, plain = asked.flat(), Settings().flat()
+    return [key for key in keys if values[key] != plain[key]]
+
+
+def _warn_of_idle(keys: list[str], start: str) -> None:
+    if keys:
+        log.warning(f"{start} {listing(keys)}.")
+
+
+def _find(asked: Settings, copy: Path) -> BackboneWeights:
+    wanted, kept = asked.train.backbone_checksum, None
+    with suppress(UserError):
+        kept = read_backbone(copy)
+    if kept and kept.checksum == wanted:
+        return kept
+    if asked.train.backbone:
+        return read_backbone(asked.train.backbone)
+    try:
+        return download_backbone()
+    except DownloadFailed:
+        if kept:
+            return kept
+        raise

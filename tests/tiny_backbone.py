@@ -1,0 +1,31 @@
+"""Runs of `photo` that take a moment, on a ConvNeXt with few and random weights."""
+
+import torch
+from safetensors.torch import save_file
+
+from ganshift.models.photo.backbone import Backbone
+
+LAYOUT = ((4, 1), (4, 1), (6, 1), (8, 1))
+
+
+def write_backbone(path, seed=0, layout=LAYOUT):
+    random = torch.Generator().manual_seed(seed)
+    tensors = {
+        name: torch.randn(each.shape, generator=random) / each[0].numel() ** 0.5
+        for name, each in Backbone(layout).pretrained().items()
+    }
+    save_file(tensors | {"head.fc.bias": torch.zeros(10)}, path)
+    return path
+
+
+def tiny_photo(data, run_dir, backbone, *more):
+    """The words of a training command. The recipe is left to the default."""
+    words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 64, "--steps", 4]
+    words += ["--precision", "fp32", "--eval_every", 0, "--log_every", 1]
+    words += [
+        "--set",
+        "model.base_width=2",
+        "log.plots=false",
+        *(["--backbone", backbone] if backbone else []),
+    ]
+    return [str(word) for word in (*words, *more)]
