@@ -69,8 +69,9 @@ class Eval:
             reports[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
         log.info("")
         print_side_by_side(reports)
-        if len({(report["data"], str(report.get("features"))) for report in reports.values()}) > 1:
-            log.warning("These models were scored on different data, so their scores do not compare.")
+        tasks = {(each["data"], *each.get("latent", {}).get("pairs", ())) for each in reports.values()}
+        if len(tasks) > 1:
+            log.warning("These models were scored on different data or directions, so they do not compare.")
 
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))

@@ -76,7 +76,7 @@ def _run(mode: str, settings: Settings, placement: Placement) -> int:
         if not is_out_of_memory(error):
             raise
         raise UserError(
-            "Out of memory. Free the device of other programs, or lower --image_size or model.max_width. "
+            "Out of memory. Free the device of other programs, or lower --image_size or model.base_width. "
             "If it struck in training's quick evaluation, --eval_every 0 switches that off."
         ) from error
     group.gather(None)  # some launchers kill every worker when the first one ends

@@ -88,6 +88,8 @@ def test_the_real_judge_chooses_the_best_model_and_scores_it_in_eval(cli, judged
     assert 0 < report["judge"]["pairs"]["red → blue"]["structure_lost"] < 0.9
     assert "red → blue: the model" in said.err
     assert {"latent", "reference", "classifier_accuracy"} < report.keys()
+    assert "stays that of step" in cli(*words, "--steps", 3, "--set", "eval.judge=none").err
+    assert read_tensor_file(Path("run/best.safetensors")).header["step"] == best["step"]
 
 
 def test_without_the_judge_the_scores_say_that_they_can_flatter(

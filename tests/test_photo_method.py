@@ -39,7 +39,7 @@ def networks(backbone, examples):
     networks = Networks(shape, 0).double()
     networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
     standardise(networks.generator.backbone, examples)
-    describe_domains(networks, examples)
+    describe_domains(networks, examples, {})
     return networks
 
 
@@ -63,11 +63,12 @@ def test_the_real_backbone_computes_what_another_convnext_does():
 
 def test_nothing_acts_beyond_the_stated_reach(networks):
     far, style = reach(LAYOUT), networks.mapping(normal(1, 16), OWN[:1])
-    image = normal(1, 3, 32, 2 * far // 32 * 32 + 96).tanh().requires_grad_()
+    image = normal(1, 3, 32, 2 * far // 32 * 32 + 96).tanh()
     middle = image.shape[3] // 64 * 32
-    networks.generator(image / 2, style)[..., middle : middle + 32].sum().backward()
-    columns = image.grad.abs().sum((0, 1, 2)).nonzero()
-    assert far - 64 < max(middle - columns.min(), columns.max() - middle - 31) <= far
+    images = image.repeat(32, 1, 1, 1)  # a copy for each place in a cell of the last stage
+    images[range(32), :, 0, range(middle, middle + 32)] = torch.nan
+    copies, columns = networks.generator(images, style.expand(32, -1)).isnan().any(2).any(1).nonzero().T
+    assert (columns - middle - copies).abs().max() == far
 
 
 def test_features_are_standardised(networks, examples):

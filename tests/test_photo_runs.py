@@ -140,6 +140,11 @@ def test_the_lock_repeats_a_run_with_no_other_backbone(cli, refused, finished):
         0,
     ]
     assert "not the one" in refused(*words, "--backbone", write_backbone("other", seed=1))
+    cli(*words, "--backbone", "other", "--run_dir", "new", "--set", "train.backbone_checksum=null")
+    assert lock("new")["train"]["backbone_checksum"] not in (
+        None,
+        lock(finished)["train"]["backbone_checksum"],
+    )
     assert not cli(*words, "--backbone", finished / "backbone.safetensors", "--log_every", 1).err
     assert largest_difference(last_state("run"), last_state(finished)) == 0
 
@@ -149,6 +154,25 @@ def test_a_new_domain_leaves_the_styles_of_the_old_ones(cli, own_photos, finishe
     cli(*tiny_photo(own_photos, "run", None, "--pretrained_model", finished, "--steps", 1))
     old, new = (ganshift.load(each).styles("red")[0].vector for each in (finished, "run"))
     assert torch.allclose(old, new, atol=1e-4)
+
+
+def test_names_given_or_dropped_in_a_warm_start_keep_what_was_learnt(cli, backbone):
+    data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
+    cli(*tiny_photo(data, "first", backbone, "--steps", 1))
+    for run, start, names in (("named", "first", ("--names", "red,blue")), ("lettered", "named", ())):
+        assert (
+            "anew"
+            not in cli(*tiny_photo(data, run, None, "--pretrained_model", start, "--steps", 1, *names)).out
+        )
+        assert torch.equal(last_state(run)["mapping.means"], last_state("first")["mapping.means"])
+
+
+def test_a_lock_or_a_model_takes_no_other_recipe_or_backbone(refused, photos, finished, trained):
+    for run, recipe in ((finished, "fast"), (trained, "photo")):
+        words = ["--config", run / "config-lock.yaml", "--recipe", recipe, "--run_dir", "run"]
+        assert "cannot change" in refused("--mode", "train", *words)
+    other = write_backbone("other", seed=1)
+    assert "is another" in refused(*tiny_photo(photos, "run", other, "--pretrained_model", finished))
 
 
 def test_restore_only_takes_the_named_networks(cli, photos, finished):

@@ -11,11 +11,11 @@ LEAST_GAP_CLOSED, MOST_STRUCTURE_LOST, VISIBLE_CHANGE = 0.1, 0.95, 0.02
 
 COLLAPSE = (
     "The outputs have collapsed to nearly one image per domain. "
-    "Try a lower --lr, a larger --batch_size, or --set loss.r1=10."
+    "Try a lower --lr, a larger --batch_size, or in the recipe fast --set loss.r1=10."
 )
 COPYING = (
     "The outputs copy their inputs and seldom reach the target. "
-    "Train for longer, or try a lower loss.content or a higher loss.classify with --set."
+    "Train for longer, or try a lower loss.content, or in the recipe fast a higher loss.classify."
 )
 IGNORING = (
     "The outputs ignore their inputs: each is as close to any other source as to its own. "

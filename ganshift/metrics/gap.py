@@ -128,5 +128,8 @@ def _obstacle(dataset: Dataset, settings: Settings) -> str | None:
         min(len(side.having(each)) for side in sides for each in dataset.groups.each_target())
         < FEWEST_FOR_KID
     ):
-        return f"DINOv2 needs {FEWEST_FOR_KID} training and {FEWEST_FOR_KID} held-out images of each domain."
+        return (
+            f"DINOv2 needs {FEWEST_FOR_KID} training and {FEWEST_FOR_KID} held-out images of each domain. "
+            "Add images, or raise data.held_out."
+        )
     return None

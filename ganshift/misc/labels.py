@@ -88,12 +88,17 @@ class Groups:
     def names(self) -> list[str]:
         return [self.name(target) for target in self.each_target()]
 
+    @property
+    def is_lettered(self) -> bool:
+        """Whether its domains are `A`, `B` and so on, as in CycleGAN's layout."""
+        return all(len(each) == 1 and each.isupper() for each in self.as_dict().get(DOMAIN, [""]))
+
     def renamed(self, names: Sequence[str]) -> "Groups":
-        """With `names` for the lettered domains of CycleGAN's layout. Domains may have them already."""
+        """With `names` for lettered domains. Domains may have them already."""
         domains = self.as_dict().get(DOMAIN, [])
-        if not names or sorted(names) == sorted(domains):
+        if not names or list(names) == domains:
             return self
-        if not domains or not all(len(each) == 1 and each.isupper() for each in domains):
+        if not self.is_lettered:
             raise UserError(
                 f"--names is for folders such as trainA and trainB, and these labels have names already: "
                 f"{listing(self.names)}. Drop it, or rename the folders."

@@ -109,7 +109,7 @@ class Updater:
             tried = max(map(len, self._parts(batch)))
             if tried == 1:
                 raise UserError(
-                    "Out of memory with one sample at a time. Lower --image_size or model.max_width, "
+                    "Out of memory with one sample at a time. Lower --image_size or model.base_width, "
                     "try --precision bf16, or free the device of other programs."
                 )
             self.memory_limit, self.ran_out_of_memory = math.ceil(tried / 2), True

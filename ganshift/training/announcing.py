@@ -34,8 +34,7 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
     if loader.shape.is_photo:
-        backbone = "a frozen ConvNeXt" + (f" from {shown(train.backbone)}" if train.backbone else "")
-        yield f"Networks: {model.base_width} channels at full size, on {backbone}"
+        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt"
     else:
         yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
     if model.parts != ("editor",) or model.edits_masks:
@@ -73,6 +72,8 @@ def announce_end(run: Run, *, trained: bool) -> None:
     log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")
     if state.best:
         log.info(trend(state.best))
+    elif run.settings.eval.every:
+        log.info("It stopped before its first evaluation, too soon to say whether it was still improving.")
 
 
 def trend(best: Best) -> str:

@@ -1,13 +1,18 @@
 """The first weights of a new run: those of the model that it starts from, and what `photo` measures."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from ganshift.config import DataSettings
 from ganshift.datasets.dataset import Dataset
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
+from ganshift.misc.labels import Groups
 from ganshift.models.architecture import Architecture
+from ganshift.models.model_file import Model
 from ganshift.models.photo.calibration import describe_domains, standardise
 from ganshift.models.photo.discriminator import examples_per_domain
 from ganshift.training.origin import Origin
@@ -24,15 +29,31 @@ def set_first_weights(
         networks.generator.backbone.load_state_dict(origin.backbone.tensors, strict=False)
     if examples:
         standardise(networks.generator.backbone, examples)
-    if origin.start:
-        warm_start(state, origin.start)
+    start = origin.start and _named_alike(origin.start, state.settings.data, networks.shape.groups)
+    if start:
+        warm_start(state, start)
     if examples:  # also after a warm start, since the data may be new
-        describe_domains(networks, examples)
+        describe_domains(networks, examples, _mean_styles(start) if start else {})
     if origin.backbone:
         # One worker measures for all, because devices round differently.
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
         for each in (networks, learner.average):
             each.load_state_dict(measured, strict=False)
+
+
+def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:
+    """Giving or dropping --names makes no other domains of `trainA` and `trainB`."""
+    old = start.shape.groups
+    renamed = (old.is_lettered and data.names) or (start.data.names and groups.is_lettered)
+    return (
+        replace(start, shape=replace(start.shape, groups=groups))
+        if renamed and old.sizes == groups.sizes
+        else start
+    )
+
+
+def _mean_styles(start: Model) -> dict[str, Tensor]:
+    return dict(zip(start.shape.groups.names, start.stored.tensors["mapping.means"], strict=True))
 
 
 def _examples(dataset: Dataset, shape: Architecture, hardware: Hardware) -> list[Tensor]:

@@ -26,6 +26,7 @@ ROUNDING = (
     "hardware.tf32",
     "hardware.compile",
 )
+OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no wish changes
 EARLY_END = ("eval.patience", "eval.every", "eval.judge", "eval.features", "eval.steps", "eval.batch_size")
 
 
@@ -65,7 +66,8 @@ def resolve(asked: Settings, earlier: Mapping[str, Any], workers: int, on_gpu: b
     new_recipe = asked.has("train.recipe") and asked.train.recipe != earlier.get("train.recipe")
     for key in ("data.root", "data.builtin", *(BY_RECIPE if new_recipe else ())):
         kept.pop(key, None)
-    settings = device_defaults(asked.fill(kept), on_gpu)
+    found = {key: earlier[key] for key in OF_BACKBONE if earlier.get(key)}
+    settings = device_defaults(asked.fill(kept).replace(found), on_gpu)
     # Earlier values were scaled when their run began.
     scaled = {key: value for key, value in _scaled(settings, workers).items() if key not in kept}
     unscaled = settings.flat()

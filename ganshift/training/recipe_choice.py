@@ -30,11 +30,16 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
     """Adds the recipe to what `origin` passes on, and the backbone. `copy` is where the run keeps that."""
     stored = origin.checkpoint or (origin.start.stored if origin.start else None)
     recipe = asked.train.recipe if asked.has("train.recipe") else origin.settings.get("train.recipe")
-    if stored and bool(origin.settings.get("model.backbone_layout")) != (recipe == "photo"):
+    layouts = [origin.settings.get("model.backbone_layout")] if stored else []
+    layouts += [asked.model.backbone_layout] if asked.has("model.backbone_layout") else []
+    if any(bool(layout) != (recipe == "photo") for layout in layouts):
         raise UserError(
-            "A model cannot change to or from --recipe photo, which has networks of its own. Drop --recipe, "
-            "or start anew with --restart and without --pretrained_model."
+            "A model or a lock cannot change to or from --recipe photo, which has networks of its own. Drop "
+            "--recipe, or start anew with --restart and without --pretrained_model or the lock."
         )
+    if not (recipe or stored) and _suits_photo(asked) and (foreign := _foreign(asked)):
+        log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
+        recipe = "fast"
     if recipe != "photo" and (recipe or stored or not _suits_photo(asked)):
         _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses")
         return origin
@@ -48,6 +53,11 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
             raise UserError(f"The recipe photo needs its backbone. {error} {REMEDY}") from error
         log.warning(f"{error} Using the recipe fast, which does much worse on photos. {REMEDY}")
         return origin
+    named = asked.train.backbone
+    if stored and named and named.exists() and read_backbone(named).checksum != backbone.checksum:
+        raise UserError(
+            f"A model keeps the backbone that it learnt with, and {named} is another. Drop --backbone."
+        )
     if asked.train.backbone_checksum not in (None, backbone.checksum):
         raise UserError(
             "The backbone is not the one that the locked run had. Give --backbone that run's "
@@ -59,7 +69,7 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
 
 def _suits_photo(asked: Settings) -> bool:
     too_small = asked.has("data.image_size") and min(asked.data.image_size) < DEFAULT_FROM
-    return not (asked.data.builtin or too_small or _obstacle(asked) or _foreign(asked))
+    return not (asked.data.builtin or too_small or _obstacle(asked))
 
 
 def _obstacle(asked: Settings) -> str | None:
@@ -70,8 +80,8 @@ def _obstacle(asked: Settings) -> str | None:
         return "takes no custom networks"
     if clashes := sorted(asked.custom.losses.keys() & set(TERMS)):
         return f"has a loss called {clashes[0]} already"
-    if min(data.image_size) < 32 or asked.model.style_dim < 4:
-        return "needs images of 32 px or more, and a model.style_dim of 4 or more"
+    if min(data.image_size) < 32 or asked.model.style_dim < 8:
+        return "needs images of 32 px or more, and a model.style_dim of 8 or more"
     return None
 
 

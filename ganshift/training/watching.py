@@ -20,6 +20,7 @@ QUICK = Protocol(styles=3, sources=50, reals=500, seed=0, most_pairs=6)
 # Beside the judge, which takes the time and has the last word.
 QUICK_GAP = Protocol(styles=1, sources=40, reals=64, seed=0, most_pairs=3)
 BRIEF = Protocol(styles=2, sources=20, reals=500, seed=0, most_pairs=3)
+BY_JUDGE = "gap closed and structure lost"
 SETTLING_STEPS = 500  # before this, every model looks broken
 
 
@@ -110,14 +111,16 @@ class Watcher:
         if not self._scorer or "editor" not in self._run.settings.train.parts:
             return scores.get("eval/painter_l1", 0) - scores.get("eval/segmenter_miou", 0), "masks"
         if self._judged:
-            return -scores["eval/merit"], "gap closed and structure lost"
+            return -scores["eval/merit"], BY_JUDGE
         name, sign = ("kid", 1) if "eval_latent/kid" in scores else ("accuracy", -1)
         cost = sign * sum(scores[f"eval_{kind}/{name}"] for kind in KINDS) / len(KINDS)
         return cost, f"{name} in {self._scorer.judge.extractor.weights}"
 
     def _keep_if_best(self, cost: float, measure: str) -> None:
         run, best = self._run, self._run.state.best
-        if best and best.measure == measure and best.cost <= cost:
+        if best and best.measure == BY_JUDGE != measure:
+            self._warn([f"Without the judge, the best model stays that of step {best.step}."])
+        elif best and best.measure == measure and best.cost <= cost:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)
         else:
             run.state.best = Best(run.state.step, cost, measure, 0, bool(best and best.measure == measure))

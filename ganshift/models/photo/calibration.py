@@ -1,7 +1,7 @@
 """What `photo` measures on some training images before its first step, and then keeps."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -30,8 +30,11 @@ def standardise(backbone: Backbone, examples: Sequence[Tensor]) -> None:
 
 
 @torch.no_grad()
-def describe_domains(networks: Networks, examples: Sequence[Tensor]) -> None:
-    """Fills the patch banks, the style encoder and the mapping. A restored projection stays."""
+def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapping[str, Tensor]) -> None:
+    """Fills the patch banks, the style encoder and the mapping. A restored projection stays.
+
+    So do the `known` mean styles of domains, by name, which a restored generator has learnt to read.
+    """
     shape, encoder, mapping = networks.shape, networks.style_encoder, networks.mapping
     appearances = [_measure(networks, domain, whole_cells(own)) for domain, own in enumerate(examples)]
     deviations = [own - own.mean(0) for own in appearances]
@@ -40,7 +43,9 @@ def describe_domains(networks: Networks, examples: Sequence[Tensor]) -> None:
         axes, spreads = _principal(torch.cat(deviations), look.stop - look.start)
         encoder.projection[:, look] = axes.T * LOOK_SPREAD / spreads.norm().clamp(min=1e-6)
     for domain, (own, deviation) in enumerate(zip(appearances, deviations, strict=True)):
-        mapping.means[domain] = _mean_style(shape, domain, look)
+        new = _mean_style(shape, domain, look)
+        old = known.get(shape.groups.names[domain], new)
+        mapping.means[domain] = old if old.shape == new.shape else new
         encoder.offsets[domain] = mapping.means[domain] - own.mean(0) @ encoder.projection
         axes, spreads = _principal(deviation @ encoder.projection[:, look], shape.model.latent_dim)
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
@@ -72,7 +77,7 @@ def _principal(deviations: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _mean_style(shape: Architecture, domain: int, look: slice) -> Tensor:
-    """The code follows from the domain's name, so that it keeps its meaning when other domains are added."""
+    """The code follows from the domain's name, so that one which is added later gets no other's."""
     random = torch.Generator().manual_seed(zlib.crc32(ascii(shape.groups.names[domain]).encode()))
     code = F.normalize(torch.randn(shape.style_dim - look.stop, generator=random), dim=0)
     return torch.cat([torch.ones(1), torch.zeros(look.stop - look.start), code])

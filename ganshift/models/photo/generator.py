@@ -18,7 +18,7 @@ from ganshift.models.photo.styles import look_of
 WIDTHS = (2, 2, 4, 4, 6, 6)  # times `model.base_width`, from the full size down to a 32nd
 STYLE_WIDTH = 64
 GRAIN_PERIOD = 32  # at a quarter of the size
-DECODER_REACH = 64  # pixels, at most: its convolutions and doublings, and a cell of the last stage
+DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
 
 
 class Content(NamedTuple):
