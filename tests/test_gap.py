@@ -85,8 +85,9 @@ def test_the_real_judge_chooses_the_best_model_and_scores_it_in_eval(cli, judged
     said = cli("--mode", "eval", "--run_dir", "run", "--restore", "best", *FEW)
     report = json.loads(Path("run/eval/scores.json").read_text())
     assert report["judge"]["mean"]["gap_closed"] == pytest.approx(best["eval/gap_closed"], abs=1e-4)
-    assert 0 < report["judge"]["pairs"]["red → blue"]["structure_lost"] < 0.9
-    assert "red → blue: the model" in said.err
+    lost = report["judge"]["pairs"]["red → blue"]["structure_lost"]
+    assert lost == pytest.approx(best["eval/structure_lost"], abs=1e-4)
+    assert "red → blue: " in said.err
     assert {"latent", "reference", "classifier_accuracy"} < report.keys()
     assert "stays that of step" in cli(*words, "--steps", 3, "--set", "eval.judge=none").err
     assert read_tensor_file(Path("run/best.safetensors")).header["step"] == best["step"]

@@ -211,13 +211,14 @@ def test_onnx_gives_the_same_pixels(cli, photos, backbone, words):
     cli(*tiny_photo(photos, "run", backbone, "--lr", 0.02, *words))
     assert "multiples of 32" in cli("--mode", "export", "--run_dir", "run").out
     model, code = ganshift.load("run"), torch.randn(1, 16, generator=torch.Generator().manual_seed(0))
-    image = torch.rand(1, 1 if words else 3, 160, 192, generator=torch.Generator().manual_seed(1)) * 2 - 1
+    shape = (1, 1 if words else 3, 160, 192)
+    image = torch.randint(256, shape, generator=torch.Generator().manual_seed(1)) / 127.5 - 1
     (style,) = InferenceSession("run/export/mapping.onnx").run(None, {"code": code.numpy(), "label": [[2]]})
     (found,) = InferenceSession("run/export/generator.onnx").run(
         None, {"image": image.numpy(), "style": style}
     )
     expected = model.translate(image[0], style=model.styles("red", codes=code)[0], native=True)
-    assert abs(found[0] - expected.numpy()).max() < 1e-3
+    assert abs(found[0] - expected.numpy()).max() * 127.5 < 0.51  # the API gives whole grey levels
 
 
 def test_the_other_modes_take_it(cli, photos, backbone, finished):

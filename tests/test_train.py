@@ -35,6 +35,8 @@ def test_a_run_leaves_its_files_and_a_next_command_that_works(cli, photos):
     assert all(part in log for part in ("--sample_every 3", "batch_size: 6", "torch 2."))
     assert "Step 3/6" in out
     assert "left | D " in out
+    out, trend = out.strip().rsplit("\n", 1)
+    assert "improving" in trend
     for _ in ("test", "demo"):
         words = shlex.split(out.splitlines()[-1])
         out = cli(*words[words.index("--mode") :]).out
@@ -76,7 +78,7 @@ def test_grey_rectangular_images_train_with_one_channel(cli):
     with safe_open("run/model.safetensors", "pt") as file:
         header = json.loads(file.metadata()["ganshift"])
     assert header["preprocessing"] == {"image_size": [16, 24], "channels": 1, "range": [-1, 1]}
-    assert (header["version"], header["groups"]) == (5, {"domain": ["blue", "green", "red"]})
+    assert (header["version"], header["groups"]) == (6, {"domain": ["blue", "green", "red"]})
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])
