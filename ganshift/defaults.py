@@ -36,7 +36,7 @@ PHOTO = {
 }
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
-PHOTO_CPU_STEPS = 6000  # at 128 px or less; meant to take under half an hour on two cores
+PHOTO_CPU_STEPS = 6000  # at 128 px or less; about 35 minutes on two cores with bfloat16
 DOMAIN_NETWORKS = {
     "model.styled_end": True,
     "model.skips": True,
