@@ -16,7 +16,7 @@ from torch import Tensor
 
 from benchmarks.setup import MAIN, WORK, announced, table
 from ganshift.config import Settings
-from ganshift.metrics.dino import Dino, download_dino
+from ganshift.metrics.dino import Dino, Reading, download_dino
 from ganshift.metrics.gap import FULL, closeness
 from ganshift.misc import images
 from ganshift.misc.hardware import Hardware
@@ -120,7 +120,7 @@ def score(run: Run) -> list[dict[str, Any]]:
         before, after = judge().read(pixels), judge().read(outputs)
         covered = [at for at, file in enumerate(files) if file.stem in cyclegans_outputs() and not source]
         for chosen in filter(None, (covered, list(range(len(files))))):
-            pair = (each._make(part[chosen] for part in each) for each in (before, after))
+            pair = (Reading(each.summaries[chosen], each.layouts[chosen]) for each in (before, after))
             way = " → ".join(NAMES[run.data][each] for each in (source, target))
             facts = {
                 **vars(run),
