@@ -101,7 +101,8 @@ def test_without_a_network_the_default_falls_back_and_a_request_fails(photos):
     asked = run_process([*words, "--recipe", "photo"], status=2, env=os.environ | nowhere)
     assert "--backbone" in asked.err
     assert not Path("run").exists()
-    assert "Using the recipe fast" in run_process(words, env=os.environ | nowhere).err
+    at_once = {"HF_HUB_OFFLINE": "1"}  # spares the client's retries a second time
+    assert "Using the recipe fast" in run_process(words, env=os.environ | nowhere | at_once).err
     assert lock()["train"]["recipe"] == "fast"
 
 

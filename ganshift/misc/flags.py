@@ -121,8 +121,7 @@ EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
 FREQUENT = {  # --help shows only these, and so fits two screens
     *("--image_size", "--attributes", "--TRAIN_MASK", "--recipe", "--steps", "--batch_size", "--lr"),
     *("--run_dir", "--restart", "--pretrained_model", "--rgb_demo", "--ref_demo", "--target", "--samples"),
-    *("--names", "--direction"),
-    *("--web", "--out", "--features", "--TENSORBOARD", "--VISDOM", "--GPU", "--precision", "--nproc"),
+    *("--web", "--out", "--names", "--direction", "--TENSORBOARD", "--VISDOM", "--GPU", "--nproc"),
 }
 USED_BY = {
     **dict.fromkeys(("--profile", "--detect_anomaly", "--dated"), ("train",)),
