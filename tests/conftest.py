@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from ganshift.main import main
+from ganshift.misc import hub
 from tests.support import Result, draw_photos, few_portraits, tiny
 from tests.tiny_backbone import write_backbone
 
@@ -57,6 +58,14 @@ def refused(cli):
 def photos(tmp_path_factory):
     """Shared by many tests: do not change it."""
     return draw_photos(tmp_path_factory.mktemp("data") / "photos")
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(repository, name):
+        raise hub.DownloadFailed(f"Cannot download {repository}.")
+
+    monkeypatch.setattr(hub, "download", refuse)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ import torch
 from ganshift.metrics.diagnosis import diagnose_gap
 from ganshift.metrics.dino import Reading
 from ganshift.metrics.gap import closeness, merit
-from ganshift.misc import hub
 from ganshift.misc.tensor_file import read_tensor_file
 from ganshift.training.announcing import trend
 from ganshift.training.state import Best
@@ -94,12 +93,8 @@ def test_the_real_judge_chooses_the_best_model_and_scores_it_in_eval(cli, judged
 
 
 def test_without_the_judge_the_scores_say_that_they_can_flatter(
-    cli, refused, judged_photos, backbone, monkeypatch
+    cli, refused, judged_photos, backbone, offline
 ):
-    def refuse(repository, name):
-        raise hub.DownloadFailed(f"Cannot download {repository}.")
-
-    monkeypatch.setattr(hub, "download", refuse)
     assert "can flatter" in cli(*tiny_photo(judged_photos, "run", backbone, "--eval_every", 4)).out
     assert "can flatter" in cli("--mode", "eval", "--run_dir", "run", *FEW).out
     report = json.loads(Path("run/eval/scores.json").read_text())

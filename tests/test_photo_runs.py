@@ -13,7 +13,6 @@ from safetensors.torch import load_file
 
 import ganshift
 from ganshift.main import main
-from ganshift.misc import hub
 from ganshift.misc.spawn import free_port
 from tests.support import (
     MAIN,
@@ -38,14 +37,6 @@ def finished(photos, backbone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("photo") / "run"
     assert main(tiny_photo(photos, folder, backbone, "--lr", 0.02)) == 0
     return folder
-
-
-@pytest.fixture
-def offline(monkeypatch):
-    def refuse(repository, name):
-        raise hub.DownloadFailed(f"Cannot download {repository}.")
-
-    monkeypatch.setattr(hub, "download", refuse)
 
 
 def test_a_plain_command_trains_on_the_real_backbone_at_128_px(cli, photos):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from PIL import ImageOps
 from torch import Tensor
 
 from ganshift.misc import hub, images
@@ -46,7 +45,7 @@ class Dino:
         return Reading(tokens[:, 0].cpu(), (patches @ patches.mT).cpu())
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        squares = [ImageOps.fit(each, (SIDE, SIDE)) for each in images.pictures_of(pixels)]
+        squares = [images.fit(each, (SIDE, SIDE)) for each in images.pictures_of(pixels)]
         batch = torch.cat([images.pixels_of(each) for each in squares])
         with self._hardware.autocast():
             normal = images.for_imagenet(images.to_tensor(self._hardware.upload(batch), 3))

@@ -26,7 +26,7 @@ def fast(objectives: Objectives, batch: Batch, step: int) -> dict[str, Losses]:
     update, period = objectives.updater.update, objectives.weights.r1_every
     r1_times = period if (step - 1) % period == 0 else 0
     styler = partial(mixed_style, passed_back=objectives.weights.through_references)
-    fake = SharedTranslation(objectives.networks, batch, styler)
+    fake = SharedTranslation(batch, lambda part: Translation(objectives.networks, part, styler))
     return {
         "d": update([D], batch, lambda part: objectives.discriminator(part, fake.peek(part).image, r1_times)),
         "g": update([G, M, E], batch, lambda part: objectives.generator(part, fake.take(part), step)),
@@ -36,7 +36,7 @@ def fast(objectives: Objectives, batch: Batch, step: int) -> dict[str, Losses]:
 def stargan2(objectives: Objectives, batch: Batch, step: int) -> dict[str, Losses]:
     """The published step. Its first three updates see the same generator, and share its work."""
     networks, update = objectives.networks, objectives.updater.update
-    latent = SharedTranslation(networks, batch, latent_style)
+    latent = SharedTranslation(batch, lambda part: Translation(networks, part, latent_style))
 
     def d_latent(part: Batch) -> Outcome:
         return objectives.discriminator(part, latent.peek(part).image, r1_times=1)

@@ -1,6 +1,7 @@
 """The generator's work on a training batch, arranged so that none of it is done twice."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -63,26 +64,29 @@ class Translation:
         return decided(image) if self._networks.shape.model.edits_masks else image
 
 
-class SharedTranslation:
+Made = TypeVar("Made")
+
+
+class SharedTranslation(Generic[Made]):
     """One translation for the discriminator's updates and then the generator's.
 
     It is kept only if the batch is in one part: keeping each part's graph would take
     the memory that splitting is meant to save.
     """
 
-    def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
-        self._networks, self._batch, self._styler = networks, batch, styler
-        self._kept: Translation | None = None
+    def __init__(self, batch: Batch, translate: Callable[[Batch], Made]) -> None:
+        self._batch, self._translate = batch, translate
+        self._kept: Made | None = None
 
-    def peek(self, part: Batch) -> Translation:
+    def peek(self, part: Batch) -> Made:
         whole = part is self._batch
         with torch.set_grad_enabled(whole):
             translation = self.take(part)
         self._kept = translation if whole else None
         return translation
 
-    def take(self, part: Batch) -> Translation:
+    def take(self, part: Batch) -> Made:
         """For a backward pass, which uses the graph up."""
         kept = self._kept if part is self._batch else None
         self._kept = None
-        return kept or Translation(self._networks, part, self._styler)
+        return kept or self._translate(part)

@@ -1,1 +1,1 @@
-"""The recipe `photo`, which builds on a frozen, pretrained backbone. docs/method.md explains it."""
+"""The recipe `photo`, which builds on a frozen, pretrained backbone. docs/photo.md explains it."""

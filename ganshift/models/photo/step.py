@@ -13,6 +13,7 @@ from ganshift.models.networks import Networks
 from ganshift.models.own_functions import own_functions, own_losses
 from ganshift.models.photo import losses
 from ganshift.models.photo.styles import whole_cells
+from ganshift.models.translation import SharedTranslation
 from ganshift.models.updater import Losses, Outcome, Updater
 
 LARGEST_SHIFT = 1 / 16
@@ -56,23 +57,14 @@ class PhotoStep:
         self._weights |= {name: loss.weight for name, loss in self._own.items()}
 
     def __call__(self, batch: Batch, step: int) -> dict[str, Losses]:
-        kept: list[Translation] = []  # only of a whole batch: parts are made to save memory
-
-        def discriminator(part: Batch) -> Outcome:
-            kept.clear()
-            with torch.set_grad_enabled(part is batch):
-                made = self._translate(part)
-            kept.extend([made] * (part is batch))
-            return self._discriminator_losses(part, made)
-
-        def generator(part: Batch) -> Outcome:
-            made = kept.pop() if kept and part is batch else self._translate(part)
-            return self._generator_losses(part, made, step)
-
-        update = self._updater.update
+        update, fake = self._updater.update, SharedTranslation(batch, self._translate)
         return {
-            "d": update(["discriminator"], batch, discriminator),
-            "g": update(["generator"], batch, generator),
+            "d": update(
+                ["discriminator"], batch, lambda part: self._discriminator_losses(part, fake.peek(part))
+            ),
+            "g": update(
+                ["generator"], batch, lambda part: self._generator_losses(part, fake.take(part), step)
+            ),
         }
 
     def _translate(self, batch: Batch) -> Translation:
