@@ -1,6 +1,8 @@
 """The device that a process computes on, and the number formats that suit it."""
 
+import ctypes
 import os
+import platform
 import random
 import socket
 import sys
@@ -20,6 +22,7 @@ from ganshift.misc.errors import UserError
 
 Network = TypeVar("Network", bound=nn.Module)
 WIDE = 32
+MALLOC_THRESHOLDS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -111,6 +114,8 @@ def choose_hardware(
         )
     if device.type == "cpu":
         _share_cores(group)
+        if training:
+            _keep_freed_memory()
     tf32 = training and settings.tf32
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = training and not settings.deterministic
@@ -152,6 +157,13 @@ def _share_cores(group: ProcessGroup) -> None:
     guessed = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("OMP_NUM_THREADS") == "1"
     most = len(cores) if guessed else torch.get_num_threads()
     torch.set_num_threads(max(1, min(most, len(cores) // rivals)))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a step's memory back to the system, and the next step would wait for it page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
