@@ -95,3 +95,10 @@ def test_a_lettered_model_can_be_named_later(cli, lettered, photos):
     cli(*tiny(lettered, "run", "--steps", 1, "--eval_every", 0))
     assert written(cli, "run", photos, "--names", "red,blue", "--direction", "red:blue")[0] == ["blue"]
     cli("--mode", "test", "--run_dir", "run", "--names", "red,blue")
+
+
+def test_a_resume_may_spell_the_direction_otherwise(cli, refused, lettered):
+    words = tiny(lettered, "run", "--names", "red,blue", "--steps", 3)
+    cli(*words, "--direction", "AtoB", "--stop_at", 1)
+    assert "data.direction" in refused(*words, "--direction", "blue:red")
+    assert "resumed at step 1" in cli(*words, "--direction", "red:blue").out

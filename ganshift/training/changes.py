@@ -32,13 +32,15 @@ def require_code(earlier: Mapping[str, Any], asked: Settings) -> None:
 
 def check_resume(checkpoint: Stored, state: TrainState) -> None:
     settings, shape, earlier = state.settings, state.learner.networks.shape, saved_settings(checkpoint)
+    _, saved = described_by(checkpoint.header)
+    if saved.direction == shape.direction:  # AtoB and horse:zebra are one direction
+        earlier |= {"data.direction": settings.data.direction}
     changes = changed_settings(earlier, settings) + changed_files(saved_files(checkpoint), state.files)
     origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
     if origin and str(origin) != earlier_origin:
         start = chosen_state(origin, settings.restore, to_train=True)
         if start.identity != checkpoint.header["training"]["started_from"]:
             changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
-    _, saved = described_by(checkpoint.header)
     if saved.groups != shape.groups:
         changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(shape.groups.names)}")
     fits = replace(saved, classes=shape.classes) == shape and saved.classes.names == shape.classes.names
