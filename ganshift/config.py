@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 6
+LOCK_VERSION = 7
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -141,6 +141,10 @@ class ModelSettings(Section):
     """Carry the fine detail of `data.kept_classes` past a deeper bottleneck."""
     backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
     """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
+    subjects: bool = False
+    """`photo` finds each domain's subject, changes it most, and reads styles from it. Default: by recipe."""
+    full_size_width: Annotated[int, Field(ge=1, le=16)] = 2
+    """In `photo`, the generator's channels at full size, in units of `base_width`. Default: by recipe."""
 
 
 class TrainSettings(Section):
@@ -219,6 +223,8 @@ class LossSettings(Section):
     """That loss counts on every n-th step, at n times the weight. Default: by recipe and data."""
     cycle_cell: Count = 1
     """For photos, that loss compares means of squares this many pixels wide. Default: by recipe and data."""
+    cycle_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """In `photo`, that loss sees this share of each side, which saves time. Default: by recipe."""
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel. Default: by recipe and data."""
     content_slack: Weight = 0.0
@@ -227,6 +233,10 @@ class LossSettings(Section):
     """In `photo`, the weight of keeping which patches resemble which. Default: by recipe."""
     neighbours: Weight = 0.0
     """In `photo`, the weight of each patch resembling a real one of the target. Default: by recipe."""
+    smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
+    """In `photo`, label smoothing, which keeps the discriminator from winning. Default: by recipe."""
+    clip_inward: bool = False
+    """In `photo`, no loss pushes a pixel further past black or white. Default: by recipe."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe and data."""
     diversity_steps: Steps = 100_000

@@ -23,16 +23,21 @@ FAST = {
 }
 PHOTO = {
     "model.base_width": 16,
-    "train.lr": 2e-3,
+    "model.subjects": True,
+    "model.full_size_width": 1,
+    "train.lr": 3e-3,
     "train.muon": 6,
     "train.beta1": 0.5,
     "train.weight_decay": 0,
     "train.ema_ramp": 0.05,
-    "loss.content": 4,
+    "loss.content": 5,
     "loss.structure": 2,
     "loss.neighbours": 14,
-    "loss.style": 1.5,
-    "loss.cycle": 20,
+    "loss.style": 4,
+    "loss.smoothing": 0.05,
+    "loss.clip_inward": True,
+    "loss.cycle": 12,
+    "loss.cycle_crop": 0.5,
 }
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}

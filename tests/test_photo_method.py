@@ -16,6 +16,8 @@ from ganshift.models.photo.backbone import Backbone
 from ganshift.models.photo.backbone_file import download_backbone, read_backbone
 from ganshift.models.photo.calibration import describe_domains, standardise
 from ganshift.models.photo.generator import reach
+from ganshift.models.photo.step import clipped, window
+from ganshift.models.photo.subjects import SubjectFinder, share_of_subject
 from tests.support import small_setup
 from tests.tiny_backbone import LAYOUT
 
@@ -35,7 +37,9 @@ def examples():
 
 @pytest.fixture
 def networks(backbone, examples):
-    shape, _ = small_setup({"model.backbone_layout": LAYOUT, "model.style_dim": 64}, size=(64, 64))
+    shape, _ = small_setup(
+        {"model.backbone_layout": LAYOUT, "model.style_dim": 64, "model.subjects": True}, size=(64, 64)
+    )
     networks = Networks(shape, 0).double()
     networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
     standardise(networks.generator.backbone, examples)
@@ -124,6 +128,95 @@ def test_a_bold_change_in_one_place_costs_less_than_a_tint():
     spot[..., 0] = 0.9
     assert float(losses.content(source + 0.1, source)) == pytest.approx(math.log(2))
     assert float(losses.content(spot, source)) == pytest.approx(math.log(10) / 10)
+
+
+def test_a_change_costs_less_on_the_subject():
+    source, subject = torch.zeros(1, 3, 16, 16), torch.ones(1, 1, 2, 2)
+    assert float(losses.content(source + 0.1, source, subject)) == pytest.approx(0.3 * math.log(2))
+    assert float(losses.content(source + 0.1, source, 0 * subject)) == pytest.approx(math.log(2))
+
+
+def test_neighbours_pulls_three_times_as_hard_on_the_subject(networks):
+    features, banks = networks.generator.backbone(normal(2, 3, 64, 64).tanh()), networks.discriminator.banks
+    plain, beside, on = (
+        3 - losses.neighbours(features, banks, OWN, TARGET, subject)
+        for subject in (None, torch.zeros(2, 1, 8, 8), torch.ones(2, 1, 8, 8))
+    )
+    assert [float(beside / plain), float(on / plain)] == pytest.approx([0.5, 1.5])
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0, 0), (0.075, 25 / 4), (0.15, 25), (1, 25)])
+def test_no_style_is_asked_of_an_image_without_a_subject(share, expected):
+    found, subject = torch.tensor([[3.0, 4]]), torch.full((1, 1, 2, 2), float(share))
+    assert float(losses.style(found, 0 * found, subject)) == pytest.approx(expected)
+
+
+def test_smoothed_labels_are_those_of_a_cross_entropy():
+    logits = normal(2, 3, 4)
+
+    def entropy(labels, goal):
+        picked = logits[range(2), labels[:, 0]]
+        return F.binary_cross_entropy_with_logits(picked, torch.full_like(picked, goal))
+
+    assert torch.allclose(losses.real([logits], OWN, 0.1), entropy(OWN, 0.9))
+    assert torch.allclose(
+        losses.fake([logits], OWN, [logits], OWN, OWN + 1, 0.1),
+        0.75 * entropy(OWN, 0.1) + 0.25 * entropy(OWN + 1, 0.1),
+    )
+
+
+def test_a_clipped_pixel_is_never_pushed_further_out():
+    image = torch.tensor([2.0, 2, -2, -2, 0.5, 1], requires_grad=True)
+    result = clipped(image, inward=True)
+    result.backward(torch.tensor([1.0, -1, 1, -1, -1, -1]))
+    assert result.tolist() == [1, 1, -1, -1, 0.5, 1]
+    assert image.grad.tolist() == [1, 0, 0, -1, -1, -1]
+
+
+def test_the_cycles_windows_match_across_sizes_and_take_turns():
+    cells = torch.arange(24.0).view(1, 1, 4, 6)
+    pixels, corners = F.interpolate(cells, scale_factor=32), set()
+    for step in range(12):
+        fine, coarse = window([pixels, cells], 0.5, step)
+        assert fine.shape[2:] == (64, 96)
+        assert torch.equal(F.avg_pool2d(fine, 32), coarse)
+        corners.add(int(coarse[0, 0, 0, 0]))
+    assert corners == {6 * row + column for row in range(3) for column in range(4)}
+    assert window([pixels, cells], 0.01, 5)[0].shape[2:] == (32, 32)
+
+
+@pytest.mark.parametrize("domains", [2, 18])  # more than are fitted at once
+def test_the_finder_learns_where_a_domain_shows_from_labels_of_whole_images(domains):
+    def scenes(seed):
+        labels = torch.arange(domains).repeat(12)
+        places = torch.randint(16, (len(labels),), generator=torch.Generator().manual_seed(seed))
+        truth = F.interpolate(F.one_hot(places, 16).view(-1, 1, 4, 4).double(), scale_factor=2)
+        grounds = normal(4, 48)[torch.arange(len(labels)) // domains % 4]  # the same in every domain
+        fine = torch.where(
+            truth > 0, normal(domains, 48, seed=9)[labels, :, None, None], grounds[:, :, None, None]
+        )
+        fine = fine + normal(*fine.shape, seed=seed) / 4
+        return [None, fine, torch.ones(len(labels), 4, 4, 4)], labels, truth > 0
+
+    finder, (features, labels, _) = SubjectFinder(domains, [1, 48, 4]).double(), scenes(1)
+    finder.fit(features, labels)
+    features, labels, truth = scenes(2)
+    found = share_of_subject(finder(features, labels[:, None])) > 0.5
+    assert found[truth].double().mean() > 0.9
+    assert found[~truth].double().mean() < 0.05
+
+
+def test_a_references_style_is_that_of_its_subject(networks):
+    def scenes(seed, domain):
+        images = normal(20, 3, 1, 1, seed=seed).tanh().repeat(1, 1, 64, 64)
+        stripes = torch.arange(32) % 2 * 2 - 1.0
+        images[:, :, :32, :32] = 0.8 * (stripes if domain else stripes[:, None]) * (1 if domain < 2 else 0)
+        return images
+
+    describe_domains(networks, [scenes(domain, domain) for domain in range(3)], {})
+    features, label = networks.generator.backbone(scenes(9, 1)), torch.ones(20, 1, dtype=torch.long)
+    weights = networks.style_encoder.weights(features, label)
+    assert weights[:, :, :4, :4].sum() > 0.8 * weights.sum()  # on a quarter of the image
 
 
 def test_structure_ignores_what_patches_look_like_and_follows_the_shift():

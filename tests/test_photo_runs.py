@@ -82,7 +82,7 @@ def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, drawn, back
     assert "attributes" in refused(*tiny_photo(drawn, "run", backbone, "--recipe", "photo"))
     assert "32 px" in refused(*tiny_photo(photos, "run", backbone, "--recipe", "photo", "--image_size", 16))
     words = tiny_photo(photos, "run", backbone, "--recipe", "photo", "--set", "loss.r1=3", "--steps", 1)
-    assert "no use for loss.r1" in cli(*words).err
+    assert "no use for loss.r1, train.f_lr" in cli(*words, "--f_lr", 0.1).err
 
 
 def test_without_a_network_the_default_falls_back_and_a_request_fails(photos):

@@ -22,7 +22,16 @@ from ganshift.training.origin import Origin
 
 DEFAULT_FROM = 64  # pixels
 OF_PHOTO = {*PHOTO, "model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"}
-OF_PHOTO_ALONE = ("train.backbone", "loss.structure", "loss.neighbours")
+OF_PHOTO_ALONE = (
+    "train.backbone",
+    "model.subjects",
+    "model.full_size_width",
+    "loss.structure",
+    "loss.neighbours",
+    "loss.cycle_crop",
+    "loss.smoothing",
+    "loss.clip_inward",
+)
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 
 
@@ -45,7 +54,7 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
         return origin
     if obstacle := _obstacle(asked):
         raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
-    _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
+    _warn_of_idle(_given(asked, [*_foreign(asked), "train.f_lr"]), "The recipe photo has no use for")
     try:
         backbone = BackboneWeights.among(stored.tensors, IN_A_MODEL) if stored else _find(asked, copy)
     except DownloadFailed as error:

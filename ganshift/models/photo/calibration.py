@@ -11,7 +11,7 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import Backbone
 from ganshift.models.photo.discriminator import MATCHED_STAGES
-from ganshift.models.photo.styles import appearance, look_of, whole_cells
+from ganshift.models.photo.styles import appearance, look_of, pooled, whole_cells
 
 IMAGES_AT_ONCE, STANDARDISED_BY = 8, 48
 LOOK_SPREAD = 0.7  # a look's usual length, beside a domain's code of length one
@@ -36,7 +36,7 @@ def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapp
     So do the `known` mean styles of domains, by name, which a restored generator has learnt to read.
     """
     shape, encoder, mapping = networks.shape, networks.style_encoder, networks.mapping
-    appearances = [_measure(networks, domain, whole_cells(own)) for domain, own in enumerate(examples)]
+    appearances = _measure(networks, [whole_cells(own) for own in examples])
     deviations = [own - own.mean(0) for own in appearances]
     look = look_of(shape)
     if not encoder.projection.any():
@@ -51,15 +51,21 @@ def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapp
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
 
 
-def _measure(networks: Networks, domain: int, images: Tensor) -> Tensor:
-    """Gives the images' appearances, and banks some patches of each."""
+def _measure(networks: Networks, examples: Sequence[Tensor]) -> list[Tensor]:
+    """Banks some patches of each domain, fits the finder, and gives the appearances of the subjects."""
+    images, counts, encoder = torch.cat(list(examples)), list(map(len, examples)), networks.style_encoder
     features = _features(networks.generator.backbone, images)
+    domains = torch.repeat_interleave(torch.tensor(counts)).to(images.device)
     for bank, stage in zip(networks.discriminator.banks, MATCHED_STAGES, strict=True):
-        patches = features[stage].movedim(1, 3).flatten(0, 2)
-        order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(stage))
-        chosen = order[torch.arange(bank.patches.shape[1]) % len(order)]
-        bank.patches[domain] = F.normalize(patches[chosen], dim=1)
-    return appearance(images, features)
+        for domain, own in enumerate(features[stage].split(counts)):
+            patches = own.movedim(1, 3).flatten(0, 2)
+            order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(stage))
+            chosen = order[torch.arange(bank.patches.shape[1]) % len(order)]
+            bank.patches[domain] = F.normalize(patches[chosen], dim=1)
+    if encoder.finder:
+        encoder.finder.fit(features, domains)
+    weights = encoder.weights(features, domains[:, None])
+    return list(pooled(appearance(images, features), weights).split(counts))
 
 
 def _features(backbone: Backbone, images: Tensor) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ganshift.models.norms import SLOPE, act
 from ganshift.models.photo.backbone import STRIDES, Backbone, Layout
 from ganshift.models.photo.styles import look_of
 
-WIDTHS = (2, 2, 4, 4, 6, 6)  # times `model.base_width`, from the full size down to a 32nd
+WIDTHS = (2, 4, 4, 6, 6)  # times `model.base_width`, from half of the size down to a 32nd
 STYLE_WIDTH = 64
 GRAIN_PERIOD = 32  # at a quarter of the size
 DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
@@ -83,7 +83,8 @@ class PhotoGenerator(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.channels = shape.channels
-        full, half, *deep = (shape.model.base_width * each for each in WIDTHS)
+        full = shape.model.base_width * shape.model.full_size_width
+        half, *deep = (shape.model.base_width * each for each in WIDTHS)
         quarter, eighth, sixteenth, _ = deep
         self.backbone = Backbone(shape.model.backbone_layout)
         self.from_style = nn.Linear(shape.style_dim - 1, STYLE_WIDTH)
@@ -106,7 +107,8 @@ class PhotoGenerator(nn.Module):
         self.at_full = StyledConv(full, full, normalise=False)
         self.to_paint = nn.Conv2d(full, shape.channels + 1, 1)
         nn.init.normal_(self.from_style.weight)
-        nn.init.zeros_(self.from_style.weight[:, : look_of(shape).stop - 1])  # so that looks start idle
+        # Looks start quieter than domains, and idle where they may describe the background.
+        self.from_style.weight.data[:, : look_of(shape).stop - 1] *= 0.5 if shape.model.subjects else 0
         nn.init.normal_(self.to_paint.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
         nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
 

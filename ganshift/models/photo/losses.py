@@ -1,6 +1,7 @@
 """The terms that `photo` minimises. Each is a mean over samples, and compares nothing across them.
 
 `logits` holds a tensor of (samples, domains, patches) for each critic. Labels are (samples, 1).
+`subject` is each patch's share of the source's subject, (samples, 1, rows, columns), if the model finds one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,19 +16,27 @@ CRITIC_WEIGHTS = (1.5, 1, 1, 1, 1)  # on the pixels, and on each stage
 OTHER_DOMAIN = 0.25  # how much it counts that an image does not pass for the other domain of its sample
 REPULSION = 0.4
 SMALL_CHANGE = 0.1
+SUBJECTS_FREEDOM = 0.7  # the share of `content` that a subject is spared
+SMALL_SUBJECT = 0.15  # of the image
 STRUCTURE_STAGES = (1, 2)
 
 
-def real(logits: Sequence[Tensor], own: Tensor) -> Tensor:
-    return _passing(logits, own, 1).sum(0).mean()
+def real(logits: Sequence[Tensor], own: Tensor, smoothing: float = 0) -> Tensor:
+    return _passing(logits, own, 1, smoothing).sum(0).mean()
 
 
 def fake(
-    logits: Sequence[Tensor], target: Tensor, of_reals: Sequence[Tensor], own: Tensor, other: Tensor
+    logits: Sequence[Tensor],
+    target: Tensor,
+    of_reals: Sequence[Tensor],
+    own: Tensor,
+    other: Tensor,
+    smoothing: float = 0,
 ) -> Tensor:
     """A real image of another domain counts as a fake too, which teaches what sets the domains apart."""
-    strangers = _passing(of_reals, other, -1).sum(0) * (own != other)[:, 0]
-    return (1 - OTHER_DOMAIN) * _passing(logits, target, -1).sum(0).mean() + OTHER_DOMAIN * strangers.mean()
+    fakes = _passing(logits, target, -1, smoothing).sum(0)
+    strangers = _passing(of_reals, other, -1, smoothing).sum(0) * (own != other)[:, 0]
+    return (1 - OTHER_DOMAIN) * fakes.mean() + OTHER_DOMAIN * strangers.mean()
 
 
 def adversarial(logits: Sequence[Tensor], own: Tensor, target: Tensor) -> Tensor:
@@ -40,41 +49,58 @@ def adversarial(logits: Sequence[Tensor], own: Tensor, target: Tensor) -> Tensor
     )
 
 
-def neighbours(features: list[Tensor], banks: Iterable[PatchBank], own: Tensor, target: Tensor) -> Tensor:
+def neighbours(
+    features: list[Tensor],
+    banks: Iterable[PatchBank],
+    own: Tensor,
+    target: Tensor,
+    subject: Tensor | None = None,
+) -> Tensor:
     """Draws each patch to the most similar real one of the target, and from that of the source's domain.
 
-    Unlike a critic's, this pull is right from the first step, and never fades.
+    Unlike a critic's, this pull is right from the first step, and never fades. It is three times as
+    strong on the subject as beside it.
     """
     terms, repulsion = [], REPULSION * (own != target)[:, :, None]
     for stage, bank in zip(MATCHED_STAGES, banks, strict=True):
         patches = _unit_patches(features[stage])
         pull = bank.nearest(patches, target[:, 0]) - repulsion * bank.nearest(patches, own[:, 0])
-        terms.append(1 - (patches * pull).sum(2).mean())
+        weights = (
+            1
+            if subject is None
+            else 0.5 + F.adaptive_avg_pool2d(subject, features[stage].shape[2:]).flatten(1)
+        )
+        terms.append(1 - (weights * (patches * pull).sum(2)).mean())
     return torch.stack(terms).sum()
 
 
-def content(output: Tensor, source: Tensor) -> Tensor:
+def content(output: Tensor, source: Tensor, subject: Tensor | None = None) -> Tensor:
     """Concave, so that a bold change to the subject costs less than a tint of everything."""
-    return torch.log1p((output - source).abs().mean(1) / SMALL_CHANGE).mean()
+    costs = torch.log1p((output - source).abs().mean(1, keepdim=True) / SMALL_CHANGE)
+    if subject is not None:
+        costs = costs * (1 - SUBJECTS_FREEDOM * F.interpolate(subject, costs.shape[2:], mode="bilinear"))
+    return costs.mean()
 
 
 def structure(features: list[Tensor], of_source: list[Tensor], shifts: Tensor) -> Tensor:
     """The change in which patches resemble which (Kolkin et al. 2019). The output was moved by `shifts`."""
     terms = []
     for stage in STRUCTURE_STAGES:
-        after, before = _unit_patches(features[stage]), _unit_patches(_moved(of_source[stage], shifts))
+        after, before = _unit_patches(features[stage]), _unit_patches(moved(of_source[stage], shifts))
         terms.append((after @ after.mT - before @ before.mT).to(after.dtype).abs().mean())
     return torch.stack(terms).sum()
 
 
-def style(found: Tensor, asked: Tensor) -> Tensor:
-    return (found - asked).square().sum(1).mean()
+def style(found: Tensor, asked: Tensor, subject: Tensor | None = None) -> Tensor:
+    """It fades as the subject shrinks. Otherwise an empty field would be painted to meet the style."""
+    presence = 1 if subject is None else (subject.mean((1, 2, 3)) / SMALL_SUBJECT).clamp(max=1) ** 2
+    return (presence * (found - asked).square().sum(1)).mean()
 
 
-def _passing(logits: Sequence[Tensor], domain: Tensor, sign: int) -> Tensor:
+def _passing(logits: Sequence[Tensor], domain: Tensor, sign: int, smoothing: float = 0) -> Tensor:
     """The logistic loss of passing for `domain`, or with -1 of failing to: (critics, samples)."""
-    picked = (each.take_along_dim(domain[:, :, None], 1) for each in logits)
-    return torch.stack([F.softplus(-sign * each).mean((1, 2)) for each in picked])
+    picked = (sign * each.take_along_dim(domain[:, :, None], 1) for each in logits)
+    return torch.stack([(F.softplus(-each) + smoothing * each).mean((1, 2)) for each in picked])
 
 
 def _unit_patches(features: Tensor) -> Tensor:
@@ -82,7 +108,7 @@ def _unit_patches(features: Tensor) -> Tensor:
     return F.normalize(features.flatten(2).mT.to(torch.promote_types(features.dtype, torch.float32)), dim=2)
 
 
-def _moved(features: Tensor, shifts: Tensor) -> Tensor:
+def moved(features: Tensor, shifts: Tensor) -> Tensor:
     """As `augment.shift` moves an image, but by parts of a patch."""
     unmoved = torch.eye(2, dtype=shifts.dtype, device=shifts.device).expand(len(shifts), 2, 2)
     windows = torch.cat([unmoved, 2 * shifts.flip(1)[:, :, None]], 2)

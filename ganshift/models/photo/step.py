@@ -13,6 +13,7 @@ from ganshift.models.networks import Networks
 from ganshift.models.own_functions import own_functions, own_losses
 from ganshift.models.photo import losses
 from ganshift.models.photo.styles import whole_cells
+from ganshift.models.photo.subjects import share_of_subject
 from ganshift.models.translation import SharedTranslation
 from ganshift.models.updater import Losses, Outcome, Updater
 
@@ -51,6 +52,7 @@ class PhotoStep:
         self._networks, self._updater, hardware = networks, updater, updater.hardware
         self._one_way = bool(networks.shape.direction)
         self._has_partners = not self._one_way and not settings.custom.transforms
+        self._loss = settings.loss
         self._weights = {"adversarial": 1.0, "range": RANGE_WEIGHT}
         self._weights |= settings.loss.model_dump(include=set(WEIGHTED))
         self._own = own_functions(settings.custom.losses, TERMS, hardware.device, hardware.dtype)
@@ -72,15 +74,18 @@ class PhotoStep:
         reference = self._references(batch, source)
         style = self._networks.style_encoder.read(*reference, batch.target_label)
         unclipped = generator.paint(generator.encode(*source), style)
-        image = unclipped + (unclipped.clamp(-1, 1) - unclipped).detach()  # clipping would stop the gradient
+        image = clipped(unclipped, inward=self._loss.clip_inward)
         shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
         return Translation(
             source, reference, style, unclipped, image, shifts, self._see(shift(image, shifts))
         )
 
     def _see(self, image: Tensor) -> Seen:
-        image = image.contiguous(memory_format=self._updater.hardware.memory_format)
+        image = self._laid_out(image)
         return Seen(image, self._networks.generator.backbone(image))
+
+    def _laid_out(self, planes: Tensor) -> Tensor:
+        return planes.contiguous(memory_format=self._updater.hardware.memory_format)
 
     def _references(self, batch: Batch, source: Seen) -> Seen:
         """Samples 2n and 2n + 1 are each other's references, which spares a pass where both are here."""
@@ -96,30 +101,63 @@ class PhotoStep:
         logits = self._networks.discriminator.all_heads(*real.joined(made.shown))
         of_reals, of_fakes = zip(*(each.split([len(own), len(batch)]) for each in logits), strict=True)
         terms = {
-            "real": losses.real(of_reals, own),
-            "fake": losses.fake(of_fakes, batch.target_label, of_reals, own, other),
+            "real": losses.real(of_reals, own, self._loss.smoothing),
+            "fake": losses.fake(of_fakes, batch.target_label, of_reals, own, other, self._loss.smoothing),
         }
         return terms["real"] + terms["fake"], terms
 
     def _generator_losses(self, batch: Batch, made: Translation, step: int) -> Outcome:
-        networks, own, target = self._networks, batch.source_label, batch.target_label
+        own, target = batch.source_label, batch.target_label
+        discriminator, encoder = self._networks.discriminator, self._networks.style_encoder
+        subject = shown_subject = None
+        if encoder.finder:
+            subject = share_of_subject(encoder.finder(made.source.features, own))
+            shown_subject = losses.moved(subject, made.shifts)
+        style = encoder.read(*made.shown, target, shown_subject)
         terms = {
-            "adversarial": losses.adversarial(networks.discriminator.all_heads(*made.shown), own, target),
-            "neighbours": losses.neighbours(made.shown.features, networks.discriminator.banks, own, target),
-            "content": losses.content(made.image, made.source.image),
+            "adversarial": losses.adversarial(discriminator.all_heads(*made.shown), own, target),
+            "neighbours": losses.neighbours(
+                made.shown.features, discriminator.banks, own, target, shown_subject
+            ),
+            "content": losses.content(made.image, made.source.image, subject),
             "structure": losses.structure(made.shown.features, made.source.features, made.shifts),
-            "style": losses.style(networks.style_encoder.read(*made.shown, target), made.style),
+            "style": losses.style(style, made.style, shown_subject),
             "range": F.relu(made.unclipped.abs() - 1).mean(),
         }
         if self._weights["cycle"] and not self._one_way:
-            terms["cycle"] = self._way_back(made, own)
+            terms["cycle"] = self._way_back(made, own, step)
         terms |= own_losses(self._own, batch, made.image, made.source.image, made.style, step)
         weights = self._weights | {"content": self._weights["content"] * min(1, step / CONTENT_RAMP)}
         return torch.stack([weights[name] * term for name, term in terms.items()]).sum(), terms
 
-    def _way_back(self, made: Translation, own: Tensor) -> Tensor:
+    def _way_back(self, made: Translation, own: Tensor, step: int) -> Tensor:
         """With the source's own style, the output should turn into the source again."""
         generator, style = self._networks.generator, self._networks.style_encoder.read(*made.source, own)
-        return F.l1_loss(
-            generator.paint(generator.encode(*made.shown), style), shift(made.source.image, made.shifts)
-        )
+        planes = [shift(made.source.image, made.shifts), made.shown.image, *made.shown.features]
+        source, output, *features = map(self._laid_out, window(planes, self._loss.cycle_crop, step))
+        return F.l1_loss(generator.paint(generator.encode(output, features), style), source)
+
+
+def clipped(image: Tensor, *, inward: bool) -> Tensor:
+    """To [-1, 1]. A pixel outside still gets its gradient, or it could stick there.
+
+    With `inward`, only one that leads back. Following any other changes nothing, so it would never fade.
+    """
+    excess = (image - image.clamp(-1, 1)).detach()
+    result = image - excess
+    if inward and result.requires_grad:
+        result.register_hook(lambda gradient: gradient.masked_fill(gradient.sign() * excess < 0, 0))
+    return result
+
+
+def window(planes: list[Tensor], share: float, step: int) -> list[Tensor]:
+    """The same part of each, in whole cells of the last, with `share` of each side. Steps take turns."""
+    for axis in (2, 3):
+        cells = planes[-1].shape[axis]
+        length = max(1, round(share * cells))
+        step, start = divmod(step, cells - length + 1)
+        planes = [
+            each.unflatten(axis, (cells, -1)).narrow(axis, start, length).flatten(axis, axis + 1)
+            for each in planes
+        ]
+    return planes

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 from ganshift.models.photo.backbone import STRIDES, Backbone
+from ganshift.models.photo.subjects import SubjectFinder
 
 BRIGHTNESS, HUE = 6, 21  # weights that let a few colour numbers count beside a hundred of texture
-FOCUS = 3  # the higher, the less the background counts
 
 
 def look_of(shape: Architecture) -> slice:
@@ -21,14 +21,27 @@ def look_of(shape: Architecture) -> slice:
 
 
 def appearance(image: Tensor, features: list[Tensor]) -> Tensor:
-    """Mean colour and shallow features, weighted by how strongly the last stage responds."""
-    first, second, _, last = (each.to(image.dtype) for each in features)
-    response = F.interpolate(last.detach().square().mean(1, keepdim=True), scale_factor=4, mode="bilinear")
-    weights = (response / response.amax((2, 3), keepdim=True)) ** FOCUS
+    """Each patch's colour and shallow features: (images, numbers, rows, columns)."""
+    first, second = (each.to(image.dtype) for each in features[:2])
     colour = F.avg_pool2d(image, STRIDES[1])
     grey = colour.mean(1, keepdim=True)
-    planes = torch.cat([BRIGHTNESS * grey, HUE * (colour - grey), F.avg_pool2d(first, 2), second], 1)
-    return (planes * weights).sum((2, 3)) / weights.sum((2, 3))
+    return torch.cat([BRIGHTNESS * grey, HUE * (colour - grey), F.avg_pool2d(first, 2), second], 1)
+
+
+def pooled(patches: Tensor, weights: Tensor) -> Tensor:
+    return (patches * weights).sum((2, 3)) / weights.sum((2, 3))
+
+
+def by_evidence(evidence: Tensor) -> Tensor:
+    """Weights that favour a subject's core, since the patches on its outline are half background."""
+    return evidence.relu() ** 4 + 1e-2
+
+
+def by_response(features: list[Tensor], dtype: torch.dtype) -> Tensor:
+    """Weights for a model without a subject finder: how strongly the last stage responds."""
+    response = features[-1].detach().to(dtype).square().mean(1, keepdim=True)
+    response = F.interpolate(response, scale_factor=4, mode="bilinear")
+    return (response / response.amax((2, 3), keepdim=True)) ** 3
 
 
 def whole_cells(image: Tensor) -> Tensor:
@@ -48,10 +61,23 @@ class PhotoStyleEncoder(nn.Module):
         numbers = 1 + shape.channels + sum(backbone.widths[:2])
         self.register_buffer("projection", torch.zeros(numbers, shape.style_dim))
         self.register_buffer("offsets", torch.zeros(shape.heads, shape.style_dim))
+        self.finder = SubjectFinder(shape.heads, backbone.widths) if shape.model.subjects else None
 
-    def read(self, image: Tensor, features: list[Tensor], label: Tensor) -> Tensor:
+    def read(
+        self, image: Tensor, features: list[Tensor], label: Tensor, within: Tensor | None = None
+    ) -> Tensor:
+        """`within` narrows down which patches count."""
         with torch.autocast(image.device.type, enabled=False):  # the offsets cancel large numbers
-            return appearance(image, features) @ self.projection + self.offsets[label[:, 0]]
+            weights = self.weights(features, label)
+            found = pooled(
+                appearance(image, features), weights if within is None else weights * (within + 1e-6)
+            )
+            return found @ self.projection + self.offsets[label[:, 0]]
+
+    def weights(self, features: list[Tensor], label: Tensor) -> Tensor:
+        if self.finder:
+            return by_evidence(self.finder(features, label))
+        return by_response(features, self.offsets.dtype)
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         image = whole_cells(image)
