@@ -39,6 +39,7 @@ PHOTO = {
     "loss.cycle": 12,
     "loss.cycle_crop": 0.5,
 }
+PHOTO_WITHOUT_SUBJECTS = {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}  # or backgrounds are tinted
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
 PHOTO_CPU_STEPS = 6000  # at 128 px or less; about 35 minutes on two cores with bfloat16
@@ -114,6 +115,8 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
 
 
 def _for_photo(settings: Settings, on_gpu: bool) -> Settings:
+    if settings.has("model.subjects") and not settings.model.subjects:
+        settings = settings.fill(PHOTO_WITHOUT_SUBJECTS)
     settings = settings.fill(PHOTO | (PHOTO_ON_GPU if on_gpu else PHOTO_ON_CPU))
     share = min(1, 128**2 / math.prod(settings.data.image_size))
     return settings.fill({"train.steps": max(1000, round(PHOTO_CPU_STEPS * share, -2))})

@@ -66,6 +66,12 @@ def test_when_it_is_the_default(cli, photos, backbone, offline, words, recipe):
     assert Path("run/backbone.safetensors").exists() == (recipe == "photo")
 
 
+@pytest.mark.parametrize(("subjects", "style"), [(True, 4), (False, 1.5)])
+def test_styles_weigh_less_where_they_could_tint_the_background(cli, photos, backbone, subjects, style):
+    cli(*tiny_photo(photos, "run", backbone, "--steps", 1, "--set", f"model.subjects={subjects}"))
+    assert (lock()["model"]["subjects"], lock()["loss"]["style"]) == (subjects, style)
+
+
 def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbone, finished, offline):
     plain = ["--mode", "train", "--dataset", photos, "--eval_every", 0, "--stop_at", 2]
     cli(*tiny(photos, "old", "--image_size", 64, "--recipe", "stargan2", "--eval_every", 0, "--stop_at", 1))
@@ -82,7 +88,7 @@ def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, drawn, back
     assert "attributes" in refused(*tiny_photo(drawn, "run", backbone, "--recipe", "photo"))
     assert "32 px" in refused(*tiny_photo(photos, "run", backbone, "--recipe", "photo", "--image_size", 16))
     words = tiny_photo(photos, "run", backbone, "--recipe", "photo", "--set", "loss.r1=3", "--steps", 1)
-    assert "no use for loss.r1, train.f_lr" in cli(*words, "--f_lr", 0.1).err
+    assert "no use for loss.r1" in cli(*words).err
 
 
 def test_without_a_network_the_default_falls_back_and_a_request_fails(photos):

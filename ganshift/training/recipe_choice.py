@@ -54,7 +54,7 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
         return origin
     if obstacle := _obstacle(asked):
         raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
-    _warn_of_idle(_given(asked, [*_foreign(asked), "train.f_lr"]), "The recipe photo has no use for")
+    _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
     try:
         backbone = BackboneWeights.among(stored.tensors, IN_A_MODEL) if stored else _find(asked, copy)
     except DownloadFailed as error:

@@ -53,19 +53,25 @@ def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapp
 
 def _measure(networks: Networks, examples: Sequence[Tensor]) -> list[Tensor]:
     """Banks some patches of each domain, fits the finder, and gives the appearances of the subjects."""
-    images, counts, encoder = torch.cat(list(examples)), list(map(len, examples)), networks.style_encoder
-    features = _features(networks.generator.backbone, images)
-    domains = torch.repeat_interleave(torch.tensor(counts)).to(images.device)
-    for bank, stage in zip(networks.discriminator.banks, MATCHED_STAGES, strict=True):
-        for domain, own in enumerate(features[stage].split(counts)):
-            patches = own.movedim(1, 3).flatten(0, 2)
-            order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(stage))
-            chosen = order[torch.arange(bank.patches.shape[1]) % len(order)]
-            bank.patches[domain] = F.normalize(patches[chosen], dim=1)
+    encoder, patches, by_domain = networks.style_encoder, [], []
+    for domain, images in enumerate(examples):
+        features = _features(networks.generator.backbone, images)
+        _bank(networks, domain, features)
+        patches.append(appearance(images, features))
+        by_domain.append([features[0].new_empty(0), *features[1:]])  # the largest stage has done its part
+    features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, examples))
+    domains = torch.repeat_interleave(torch.tensor(counts)).to(examples[0].device)
     if encoder.finder:
         encoder.finder.fit(features, domains)
-    weights = encoder.weights(features, domains[:, None])
-    return list(pooled(appearance(images, features), weights).split(counts))
+    return list(map(pooled, patches, encoder.weights(features, domains[:, None]).split(counts)))
+
+
+def _bank(networks: Networks, domain: int, features: list[Tensor]) -> None:
+    for bank, stage in zip(networks.discriminator.banks, MATCHED_STAGES, strict=True):
+        patches = features[stage].movedim(1, 3).flatten(0, 2)
+        order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(stage))
+        chosen = order[torch.arange(bank.patches.shape[1]) % len(order)]
+        bank.patches[domain] = F.normalize(patches[chosen], dim=1)
 
 
 def _features(backbone: Backbone, images: Tensor) -> list[Tensor]:

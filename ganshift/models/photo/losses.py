@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.discriminator import MATCHED_STAGES, PatchBank
 
 CRITIC_WEIGHTS = (1.5, 1, 1, 1, 1)  # on the pixels, and on each stage
@@ -65,11 +66,8 @@ def neighbours(
     for stage, bank in zip(MATCHED_STAGES, banks, strict=True):
         patches = _unit_patches(features[stage])
         pull = bank.nearest(patches, target[:, 0]) - repulsion * bank.nearest(patches, own[:, 0])
-        weights = (
-            1
-            if subject is None
-            else 0.5 + F.adaptive_avg_pool2d(subject, features[stage].shape[2:]).flatten(1)
-        )
+        cell = STRIDES[stage] // STRIDES[1]
+        weights = 1 if subject is None else 0.5 + F.avg_pool2d(subject, cell).flatten(1)
         terms.append(1 - (weights * (patches * pull).sum(2)).mean())
     return torch.stack(terms).sum()
 

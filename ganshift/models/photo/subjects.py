@@ -1,4 +1,4 @@
-"""Where in an image its domain shows: the horse and not the field, or all of a painting.
+"""Where in an image its domain shows: the horse and not the field.
 
 It is learnt from the images' domains alone, as multiple-instance learning: an image belongs to a domain if
 some of its patches do.
@@ -73,6 +73,7 @@ class SubjectFinder(nn.Module):
     def _logits(self, stages: Sequence[Tensor], probes: Tensor) -> Tensor:
         halves = probes[..., : self._split], probes[..., self._split :]
         fine, coarse = (
-            (patches @ half.mT).permute(0, 3, 1, 2) for patches, half in zip(stages, halves, strict=True)
+            (patches @ half.transpose(-1, -2)).permute(0, 3, 1, 2)
+            for patches, half in zip(stages, halves, strict=True)
         )
         return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
