@@ -102,3 +102,11 @@ def test_a_resume_may_spell_the_direction_otherwise(cli, refused, lettered):
     cli(*words, "--direction", "AtoB", "--stop_at", 1)
     assert "data.direction" in refused(*words, "--direction", "blue:red")
     assert "resumed at step 1" in cli(*words, "--direction", "red:blue").out
+
+
+def test_no_score_rests_on_the_direction_that_was_not_trained(cli, one_way):
+    cli("--mode", "eval", "--pretrained_model", one_way, "--out", "out", "--set", "eval.styles=2")
+    pairs = scores()["latent"]["pairs"]
+    assert list(pairs) == ["red → blue"]
+    assert (pairs["red → blue"]["f1"], pairs["red → blue"]["average_precision"]) == (None, None)
+    assert 0 <= pairs["red → blue"]["accuracy"] <= 1

@@ -116,18 +116,18 @@ class Scorer:
         self, translator: Translator, kind: str, group: int, reals: dict[int, Tensor]
     ) -> dict[str, Scores]:
         """`reals` holds the real images' features for two values of the group."""
-        groups, ways = self.dataset.groups, list(permutations(reals))
+        groups, direction = self.dataset.groups, translator.shape.direction
+        ways = [direction] if direction else list(permutations(reals))
         outputs = {(a, b): self._translate(translator, kind, {group: a}, {group: b}) for a, b in ways}
         if not self.group.leads:
             return {}
         return {
             f"{groups.name({group: a})} → {groups.name({group: b})}": {
                 **self._describe(outputs[a, b], reals[b]),
-                **self._reach(outputs[a, b], outputs[b, a], group, b),
+                **self._reach(outputs[a, b], outputs.get((b, a)), group, b),
                 **self._survival(outputs[a, b], group),
             }
             for a, b in ways
-            if translator.shape.direction in (None, (a, b))
         }
 
     def _translate(self, translator: Translator, kind: str, source: Target, target: Target) -> Outputs:
@@ -176,18 +176,19 @@ class Scorer:
             **{name: outputs.mean(f"custom {name}") for name in self.judge.metrics},
         }
 
-    def _reach(self, outputs: Outputs, opposite: Outputs, group: int, value: int) -> Scores:
+    def _reach(self, outputs: Outputs, opposite: Outputs | None, group: int, value: int) -> Scores:
         """The outputs of the opposite direction are the negatives: they should have left `value`."""
-        positives, negatives = (
-            torch.from_numpy(each.chances).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
-            for each in (outputs, opposite)
-        )
+        positives = self._chances(outputs, group)
         reached = positives.argmax(1) == value
-        return {
-            "accuracy": float(reached.double().mean()),
-            "f1": f1_score(reached, negatives.argmax(1) == value),
-            "average_precision": average_precision(positives[:, value], negatives[:, value]),
-        }
+        scores: Scores = {"accuracy": float(reached.double().mean()), "f1": None, "average_precision": None}
+        if opposite is not None:
+            negatives = self._chances(opposite, group)
+            scores["f1"] = f1_score(reached, negatives.argmax(1) == value)
+            scores["average_precision"] = average_precision(positives[:, value], negatives[:, value])
+        return scores
+
+    def _chances(self, outputs: Outputs, group: int) -> Tensor:
+        return torch.from_numpy(outputs.chances).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
 
     def _survival(self, outputs: Outputs, edited: int) -> Report:
         names = list(self.dataset.groups.as_dict())
