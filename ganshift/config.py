@@ -142,7 +142,7 @@ class ModelSettings(Section):
     backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
     """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
     subjects: bool = False
-    """`photo` finds each domain's subject, changes it most, and reads styles from it. Default: by recipe."""
+    """`photo` finds each domain's subject, and mostly changes that. Default: by recipe and data."""
     full_size_width: Annotated[int, Field(ge=1, le=16)] = 2
     """In `photo`, the generator's channels at full size, in units of `base_width`. Default: by recipe."""
 
@@ -236,7 +236,7 @@ class LossSettings(Section):
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
     """In `photo`, label smoothing, which keeps the discriminator from winning. Default: by recipe."""
     clip_inward: bool = False
-    """In `photo`, no loss pushes a pixel further past black or white. Default: by recipe."""
+    """In `photo`, no loss pushes a pixel further past black or white. Default: by recipe and data."""
     diversity: Weight = 1.0
     """The starting weight of two styles giving different outputs. Default: by recipe and data."""
     diversity_steps: Steps = 100_000

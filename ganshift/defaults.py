@@ -23,23 +23,24 @@ FAST = {
 }
 PHOTO = {
     "model.base_width": 16,
-    "model.subjects": True,
     "model.full_size_width": 1,
     "train.lr": 3e-3,
     "train.muon": 6,
     "train.beta1": 0.5,
     "train.weight_decay": 0,
     "train.ema_ramp": 0.05,
-    "loss.content": 5,
     "loss.structure": 2,
     "loss.neighbours": 14,
-    "loss.style": 4,
     "loss.smoothing": 0.05,
-    "loss.clip_inward": True,
-    "loss.cycle": 12,
     "loss.cycle_crop": 0.5,
 }
+PHOTO_FOR_NEAR_DOMAINS = {"model.subjects": True, "loss.clip_inward": True}
+# The whole frame must change, and with either of these the generator settles on its source's brightness.
+PHOTO_FOR_FAR_DOMAINS = {"model.subjects": False, "loss.clip_inward": False}
+PHOTO_WITH_SUBJECTS = {"loss.content": 5, "loss.style": 4, "loss.cycle": 12}
 PHOTO_WITHOUT_SUBJECTS = {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}  # or backgrounds are tinted
+BY_PHOTO = (*PHOTO, *PHOTO_FOR_NEAR_DOMAINS, *PHOTO_WITH_SUBJECTS)
+FAR_BELOW = 0.4  # of `_likeness`
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
 PHOTO_CPU_STEPS = 6000  # at 128 px or less; about 35 minutes on two cores with bfloat16
@@ -115,8 +116,6 @@ def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
 
 
 def _for_photo(settings: Settings, on_gpu: bool) -> Settings:
-    if settings.has("model.subjects") and not settings.model.subjects:
-        settings = settings.fill(PHOTO_WITHOUT_SUBJECTS)
     settings = settings.fill(PHOTO | (PHOTO_ON_GPU if on_gpu else PHOTO_ON_CPU))
     share = min(1, 128**2 / math.prod(settings.data.image_size))
     return settings.fill({"train.steps": max(1000, round(PHOTO_CPU_STEPS * share, -2))})
@@ -181,6 +180,10 @@ def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
         settings = settings.replace({"train.schedule_steps": train.steps})
     if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
         settings = settings.fill({"loss.content_slack": _slack(dataset)})
+    if train.recipe == "photo":
+        far = _likeness(dataset) < FAR_BELOW
+        settings = settings.fill(PHOTO_FOR_FAR_DOMAINS if far else PHOTO_FOR_NEAR_DOMAINS)
+        settings = settings.fill(PHOTO_WITH_SUBJECTS if settings.model.subjects else PHOTO_WITHOUT_SUBJECTS)
     period = 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
     return settings.fill(
         {"data.channels": 1 if dataset.train.grey else 3, "eval.every": period, "log.sample_every": period}
@@ -189,6 +192,11 @@ def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
 
 def _slack(dataset: Dataset) -> float:
     """More where domains lie far apart in pixels, as day and night do: a translation must go all that way."""
+    return round(min(1, max(USUAL_SLACK, 1.2 - _likeness(dataset))), 1)
+
+
+def _likeness(dataset: Dataset) -> float:
+    """The distance in pixels between images of one domain, as a share of that between two domains."""
     samples = [
         dataset.train.pixels(dataset.train.having({0: value})[:COMPARED])[:, ::4, ::4].flatten(1).double()
         for value in range(min(dataset.groups.sizes[0], COMPARED))
@@ -196,4 +204,4 @@ def _slack(dataset: Dataset) -> float:
     within = sum(float((each - each.roll(1, 0)).abs().mean()) for each in samples)
     neighbours = zip(samples, [*samples[1:], samples[0]], strict=True)
     between = sum(float(torch.cdist(a, b, p=1).mean()) / a.shape[1] for a, b in neighbours)
-    return round(min(1, max(USUAL_SLACK, 1.2 - within / (between or 1))), 1)
+    return within / (between or 1)

@@ -72,6 +72,15 @@ def test_styles_weigh_less_where_they_could_tint_the_background(cli, photos, bac
     assert (lock()["model"]["subjects"], lock()["loss"]["style"]) == (subjects, style)
 
 
+@pytest.mark.parametrize(("shade", "near"), [(125, True), (235, False)])
+def test_domains_that_differ_all_over_have_no_subjects(cli, backbone, shade, near):
+    draw_photos(Path("data"), {"dark": (120,) * 3, "pale": (shade,) * 3})
+    words = ["--image_size", 64, "--steps", 1, "--eval_every", 0, "--backbone", backbone]
+    cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words)
+    assert (lock()["model"]["subjects"], lock()["loss"]["clip_inward"]) == (near, near)
+    assert lock()["loss"]["style"] == (4 if near else 1.5)
+
+
 def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbone, finished, offline):
     plain = ["--mode", "train", "--dataset", photos, "--eval_every", 0, "--stop_at", 2]
     cli(*tiny(photos, "old", "--image_size", 64, "--recipe", "stargan2", "--eval_every", 0, "--stop_at", 1))

@@ -25,6 +25,10 @@ def tiny_photo(data, run_dir, backbone, *more):
     words += [
         "--set",
         "model.base_width=2",
+        *(
+            "model.subjects=true",
+            "loss.clip_inward=true",
+        ),  # as on real photos, unlike the tests' plain colours
         "log.plots=false",
         *(["--backbone", backbone] if backbone else []),
     ]

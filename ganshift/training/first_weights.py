@@ -13,7 +13,7 @@ from ganshift.misc.images import to_tensor
 from ganshift.misc.labels import Groups
 from ganshift.models.architecture import Architecture
 from ganshift.models.model_file import Model
-from ganshift.models.photo.calibration import describe_domains, standardise
+from ganshift.models.photo.calibration import Probes, describe_domains, standardise
 from ganshift.models.photo.discriminator import examples_per_domain
 from ganshift.training.origin import Origin
 from ganshift.training.state import TrainState
@@ -33,7 +33,8 @@ def set_first_weights(
     if start:
         warm_start(state, start)
     if examples:  # also after a warm start, since the data may be new
-        describe_domains(networks, examples, _mean_styles(start) if start else {})
+        known, probes = (_mean_styles(start), _probes(start, networks.shape.groups)) if start else ({}, {})
+        describe_domains(networks, examples, known, probes)
     if origin.backbone:
         # One worker measures for all, because devices round differently.
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
@@ -54,6 +55,15 @@ def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:
 
 def _mean_styles(start: Model) -> dict[str, Tensor]:
     return dict(zip(start.shape.groups.names, start.stored.tensors["mapping.means"], strict=True))
+
+
+def _probes(start: Model, groups: Groups) -> Probes:
+    """Where domains are only added. Fitted against the new ones, the old ones' styles would move."""
+    names, tensors = start.shape.groups.names, start.stored.tensors
+    if not (start.shape.model.subjects and set(names) < set(groups.names)):
+        return {}
+    weights, biases = (tensors[f"style_encoder.finder.{each}"] for each in ("weight", "bias"))
+    return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}
 
 
 def _examples(dataset: Dataset, shape: Architecture, hardware: Hardware) -> list[Tensor]:

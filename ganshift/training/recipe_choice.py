@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import Settings
-from ganshift.defaults import PHOTO
+from ganshift.defaults import BY_PHOTO
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.hub import DownloadFailed
@@ -21,7 +21,7 @@ from ganshift.models.photo.step import TERMS
 from ganshift.training.origin import Origin
 
 DEFAULT_FROM = 64  # pixels
-OF_PHOTO = {*PHOTO, "model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"}
+OF_PHOTO = {*BY_PHOTO, "model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"}
 OF_PHOTO_ALONE = (
     "train.backbone",
     "model.subjects",

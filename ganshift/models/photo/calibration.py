@@ -17,6 +17,8 @@ IMAGES_AT_ONCE, STANDARDISED_BY = 8, 48
 LOOK_SPREAD = 0.7  # a look's usual length, beside a domain's code of length one
 NOISE = 1e-4  # a direction with less than this share of the first one's spread is rounding
 
+Probes = Mapping[str, tuple[Tensor, Tensor]]  # a weight and a bias, by domain
+
 
 @torch.no_grad()
 def standardise(backbone: Backbone, examples: Sequence[Tensor]) -> None:
@@ -30,13 +32,16 @@ def standardise(backbone: Backbone, examples: Sequence[Tensor]) -> None:
 
 
 @torch.no_grad()
-def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapping[str, Tensor]) -> None:
+def describe_domains(
+    networks: Networks, examples: Sequence[Tensor], known: Mapping[str, Tensor], probes: Probes | None = None
+) -> None:
     """Fills the patch banks, the style encoder and the mapping. A restored projection stays.
 
-    So do the `known` mean styles of domains, by name, which a restored generator has learnt to read.
+    So do the `known` mean styles of domains, by name, which a restored generator has learnt to read,
+    and the subject finder's `probes`.
     """
     shape, encoder, mapping = networks.shape, networks.style_encoder, networks.mapping
-    appearances = _measure(networks, [whole_cells(own) for own in examples])
+    appearances = _measure(networks, [whole_cells(own) for own in examples], probes or {})
     deviations = [own - own.mean(0) for own in appearances]
     look = look_of(shape)
     if not encoder.projection.any():
@@ -51,7 +56,7 @@ def describe_domains(networks: Networks, examples: Sequence[Tensor], known: Mapp
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
 
 
-def _measure(networks: Networks, examples: Sequence[Tensor]) -> list[Tensor]:
+def _measure(networks: Networks, examples: Sequence[Tensor], probes: Probes) -> list[Tensor]:
     """Banks some patches of each domain, fits the finder, and gives the appearances of the subjects."""
     encoder, patches, by_domain = networks.style_encoder, [], []
     for domain, images in enumerate(examples):
@@ -63,6 +68,9 @@ def _measure(networks: Networks, examples: Sequence[Tensor]) -> list[Tensor]:
     domains = torch.repeat_interleave(torch.tensor(counts)).to(examples[0].device)
     if encoder.finder:
         encoder.finder.fit(features, domains)
+        for domain, name in enumerate(networks.shape.groups.names):
+            if name in probes:
+                encoder.finder.weight[domain], encoder.finder.bias[domain] = probes[name]
     return list(map(pooled, patches, encoder.weights(features, domains[:, None]).split(counts)))
 
 
