@@ -35,7 +35,7 @@ PHOTO = {
     "loss.cycle_crop": 0.5,
 }
 PHOTO_FOR_NEAR_DOMAINS = {"model.subjects": True, "loss.clip_inward": True}
-# The whole frame must change, and with either of these the generator settles on its source's brightness.
+# The whole frame must change, and with either of these on, the generator settles on its source's brightness.
 PHOTO_FOR_FAR_DOMAINS = {"model.subjects": False, "loss.clip_inward": False}
 PHOTO_WITH_SUBJECTS = {"loss.content": 5, "loss.style": 4, "loss.cycle": 12}
 PHOTO_WITHOUT_SUBJECTS = {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}  # or backgrounds are tinted
@@ -43,7 +43,7 @@ BY_PHOTO = (*PHOTO, *PHOTO_FOR_NEAR_DOMAINS, *PHOTO_WITH_SUBJECTS)
 FAR_BELOW = 0.4  # of `_likeness`
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
-PHOTO_CPU_STEPS = 6000  # at 128 px or less; about 35 minutes on two cores with bfloat16
+PHOTO_CPU_STEPS = 6000  # at 128 px or less; about half an hour on two cores with bfloat16
 DOMAIN_NETWORKS = {
     "model.styled_end": True,
     "model.skips": True,

@@ -1,5 +1,6 @@
 """--names and --direction."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,19 @@ def test_demo_leaves_out_the_inputs_own_domain_or_says_how_to(cli, trained, phot
     folders, said = written(cli, trained, photos)
     assert folders == ["blue", "green", "red"]
     assert "--direction blue:green" in said
+
+
+def test_a_reference_is_not_taken_for_the_inputs_own_domain(cli, trained, photos):
+    words = ["--ref_demo", shutil.copy(photos / "red/00.png", "reference.png")]
+    (guess,), _ = written(cli, trained, photos, *words)
+    (other,), _ = written(cli, trained, photos, *words, "--rgb_label", guess)
+    assert other != guess
+
+
+def test_a_lettered_folder_says_what_a_reference_shows(cli, lettered, photos):
+    cli(*tiny(lettered, "run", "--steps", 1, "--eval_every", 0))
+    for letter in "AB":
+        assert written(cli, "run", photos, "--ref_demo", lettered / f"train{letter}/00.png")[0] == [letter]
 
 
 def test_a_lettered_model_can_be_named_later(cli, lettered, photos):

@@ -73,10 +73,11 @@ def test_styles_weigh_less_where_they_could_tint_the_background(cli, photos, bac
 
 
 @pytest.mark.parametrize(("shade", "near"), [(125, True), (235, False)])
-def test_domains_that_differ_all_over_have_no_subjects(cli, backbone, shade, near):
+def test_domains_far_apart_in_colour_have_no_subjects(cli, backbone, shade, near):
     draw_photos(Path("data"), {"dark": (120,) * 3, "pale": (shade,) * 3})
     words = ["--image_size", 64, "--steps", 1, "--eval_every", 0, "--backbone", backbone]
-    cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words)
+    said = cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words).out
+    assert ("the whole frame" in said) != near
     assert (lock()["model"]["subjects"], lock()["loss"]["clip_inward"]) == (near, near)
     assert lock()["loss"]["style"] == (4 if near else 1.5)
 
@@ -172,6 +173,22 @@ def test_names_given_or_dropped_in_a_warm_start_keep_what_was_learnt(cli, backbo
             not in cli(*tiny_photo(data, run, None, "--pretrained_model", start, "--steps", 1, *names)).out
         )
         assert torch.equal(last_state(run)["mapping.means"], last_state("first")["mapping.means"])
+
+
+def test_a_third_letter_keeps_the_first_two_but_finds_their_subjects_anew(cli, backbone):
+    data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
+    cli(*tiny_photo(data, "first", backbone, "--steps", 1))
+    draw_photos(data, {"trainC": (0, 200, 0)})
+    old, probes = last_state("first"), "style_encoder.finder.weight"
+    for run, names in (("named", ("--names", "red,blue,green")), ("lettered", ())):
+        cli(*tiny_photo(data, run, None, "--pretrained_model", "first", "--steps", 1, *names))
+        assert torch.equal(last_state(run)["mapping.means"][:2], old["mapping.means"])
+        assert not torch.equal(last_state(run)[probes][:2], old[probes])
+
+
+def test_a_backbone_for_a_run_of_another_recipe_names_the_way_to_use_it(cli, photos, backbone):
+    cli(*tiny(photos, "run", "--stop_at", 1, "--eval_every", 0))
+    assert "--restart" in cli(*tiny(photos, "run", "--eval_every", 0, "--backbone", backbone)).err
 
 
 def test_a_lock_or_a_model_takes_no_other_recipe_or_backbone(refused, photos, finished, trained):

@@ -102,6 +102,11 @@ class Applier:
         yield from waiting.values()
 
 
-def by_sight(source: Source, translator: Translator, classifier: Classifier) -> Target:
-    chances = classifier.read(translator.editors_view(source.picture, source.mask))[1]
+def by_sight(
+    source: Source, translator: Translator, classifier: Classifier, but: int | None = None
+) -> Target:
+    """`but` is a value of the first group that is ruled out."""
+    chances = classifier.read(translator.editors_view(source.picture, source.mask))[1].clone()
+    if but is not None:
+        chances[:, but] = -1
     return dict(enumerate(classifier.labels(chances)[0].tolist()))

@@ -1,6 +1,7 @@
 """From the targets and references that the user names to styles."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ganshift.misc.labels import Target
 from ganshift.models.translator import Style
 
 MOST_COMBINATIONS = 1000
+LETTERED_FOLDER = re.compile("(?:train|val|test)_?([a-z])", re.IGNORECASE)
 
 
 class Reference(NamedTuple):
@@ -76,9 +78,11 @@ class Stylist:
         return self.applier.translator.reference_style(target, picture, reference.name, mask)
 
     def _named_by(self, folders: Sequence[str], groups: list[int]) -> Target:
+        known = self.applier.translator.groups
         for folder in folders:
+            lettered = known.is_lettered and LETTERED_FOLDER.fullmatch(folder)
             with suppress(UserError):
-                if target := _among(self.applier.translator.groups.parse(folder), groups):
+                if target := _among(known.parse(lettered[1] if lettered else folder), groups):
                     return target
         return {}
 
@@ -92,7 +96,8 @@ class Stylist:
                 "Say it with --target, or put the reference in a folder named one of: "
                 f"{listing(translator.groups.names)}."
             )
-        target = _among(by_sight(reference.source, translator, classifier), groups)
+        inputs = self.applier.label[0] if self.applier.label and len(translator.groups.members) == 1 else None
+        target = _among(by_sight(reference.source, translator, classifier, but=inputs), groups)
         log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
 

@@ -40,7 +40,7 @@ def diagnose_gap(judged: Report) -> list[str]:
         elif closed < LEAST_GAP_CLOSED:
             found.append(
                 f"{way}: the model only tints or smudges its input, which looks no more like the target "
-                "than before. Train for longer, with --recipe photo."
+                "than before. Train for longer. If the recipe is not photo, pass --recipe photo --restart."
             )
     return found
 

@@ -28,9 +28,10 @@ def parse_direction(text: str | None, groups: Groups) -> Direction | None:
     for values in readings:
         if len(set(values)) == 2 and max(values) < groups.sizes[0]:
             return Direction(*values)
+    advice = " --names gives them other names." if groups.is_lettered else ""
     raise UserError(
         f"--direction takes two different domains, such as {':'.join(groups.names[:2])} or AtoB, "
-        f"not '{text}'. The domains are: {listing(groups.names, 40)}."
+        f"not '{text}'. The domains are: {listing(groups.names, 40)}.{advice}"
     )
 
 

@@ -34,7 +34,8 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
     if loader.shape.is_photo:
-        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt"
+        changed = "each domain's subject" if model.subjects else "the whole frame"
+        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt, to change {changed}"
     else:
         yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
     if model.parts != ("editor",) or model.edits_masks:

@@ -10,7 +10,7 @@ from ganshift.datasets.dataset import Dataset
 from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.hardware import Hardware
 from ganshift.misc.images import to_tensor
-from ganshift.misc.labels import Groups
+from ganshift.misc.labels import DOMAIN, Groups
 from ganshift.models.architecture import Architecture
 from ganshift.models.model_file import Model
 from ganshift.models.photo.calibration import Probes, describe_domains, standardise
@@ -33,8 +33,8 @@ def set_first_weights(
     if start:
         warm_start(state, start)
     if examples:  # also after a warm start, since the data may be new
-        known, probes = (_mean_styles(start), _probes(start, networks.shape.groups)) if start else ({}, {})
-        describe_domains(networks, examples, known, probes)
+        probes = _probes(origin.start, networks.shape.groups) if origin.start else {}
+        describe_domains(networks, examples, _mean_styles(start) if start else {}, probes)
     if origin.backbone:
         # One worker measures for all, because devices round differently.
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
@@ -46,10 +46,10 @@ def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:
     """Giving or dropping --names makes no other domains of `trainA` and `trainB`."""
     old = start.shape.groups
     renamed = (old.is_lettered and data.names) or (start.data.names and groups.is_lettered)
-    return (
-        replace(start, shape=replace(start.shape, groups=groups))
-        if renamed and old.sizes == groups.sizes
-        else start
+    if not renamed or len(old.members) > 1 or len(old.names) > len(groups.names):
+        return start
+    return replace(
+        start, shape=replace(start.shape, groups=Groups.of({DOMAIN: groups.names[: len(old.names)]}))
     )
 
 
@@ -58,9 +58,12 @@ def _mean_styles(start: Model) -> dict[str, Tensor]:
 
 
 def _probes(start: Model, groups: Groups) -> Probes:
-    """Where domains are only added. Fitted against the new ones, the old ones' styles would move."""
+    """Where domains are only added. Fitted against the new ones, the old ones' styles would move.
+
+    Letters do not count as names, since `trainA` may now hold anything.
+    """
     names, tensors = start.shape.groups.names, start.stored.tensors
-    if not (start.shape.model.subjects and set(names) < set(groups.names)):
+    if groups.is_lettered or not (start.shape.model.subjects and set(names) < set(groups.names)):
         return {}
     weights, biases = (tensors[f"style_encoder.finder.{each}"] for each in ("weight", "bias"))
     return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}

@@ -50,7 +50,8 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
         log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
         recipe = "fast"
     if recipe != "photo" and (recipe or stored or not _suits_photo(asked)):
-        _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses")
+        advice = " A run keeps its recipe; --restart begins anew." if origin.checkpoint else ""
+        _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses", advice)
         return origin
     if obstacle := _obstacle(asked):
         raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
@@ -60,7 +61,10 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
     except DownloadFailed as error:
         if recipe:
             raise UserError(f"The recipe photo needs its backbone. {error} {REMEDY}") from error
-        log.warning(f"{error} Using the recipe fast, which does much worse on photos. {REMEDY}")
+        log.warning(
+            f"{error} Using the recipe fast, which does much worse on photos. {REMEDY} "
+            "Add --restart too, since a run keeps its recipe."
+        )
         return origin
     named = asked.train.backbone
     if stored and named and named.exists() and read_backbone(named).checksum != backbone.checksum:
@@ -106,9 +110,9 @@ def _given(asked: Settings, keys: list[str] | tuple[str, ...]) -> list[str]:
     return [key for key in keys if values[key] != plain[key]]
 
 
-def _warn_of_idle(keys: list[str], start: str) -> None:
+def _warn_of_idle(keys: list[str], start: str, advice: str = "") -> None:
     if keys:
-        log.warning(f"{start} {listing(keys)}.")
+        log.warning(f"{start} {listing(keys)}.{advice}")
 
 
 def _find(asked: Settings, copy: Path) -> BackboneWeights:
