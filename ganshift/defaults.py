@@ -181,8 +181,9 @@ def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
     if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
         settings = settings.fill({"loss.content_slack": _slack(dataset)})
     if train.recipe == "photo":
-        far = _likeness(dataset) < FAR_BELOW
-        settings = settings.fill(PHOTO_FOR_FAR_DOMAINS if far else PHOTO_FOR_NEAR_DOMAINS)
+        if not all(map(settings.has, PHOTO_FOR_FAR_DOMAINS)):
+            far = _likeness(dataset) < FAR_BELOW
+            settings = settings.fill(PHOTO_FOR_FAR_DOMAINS if far else PHOTO_FOR_NEAR_DOMAINS)
         settings = settings.fill(PHOTO_WITH_SUBJECTS if settings.model.subjects else PHOTO_WITHOUT_SUBJECTS)
     period = 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
     return settings.fill(

@@ -25,10 +25,9 @@ def tiny_photo(data, run_dir, backbone, *more):
     words += [
         "--set",
         "model.base_width=2",
-        *(
-            "model.subjects=true",
-            "loss.clip_inward=true",
-        ),  # as on real photos, unlike the tests' plain colours
+        # These two are the defaults on real photos, but not on the tests' plain colours.
+        "model.subjects=true",
+        "loss.clip_inward=true",
         "log.plots=false",
         *(["--backbone", backbone] if backbone else []),
     ]
