@@ -32,7 +32,7 @@ from ganshift.misc.setting_types import (
 )
 from ganshift.misc.yaml_file import to_yaml
 
-LOCK_VERSION = 7
+LOCK_VERSION = 8
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -145,6 +145,8 @@ class ModelSettings(Section):
     """`photo` finds each domain's subject, and mostly changes that. Default: by recipe and data."""
     full_size_width: Annotated[int, Field(ge=1, le=16)] = 2
     """In `photo`, the generator's channels at full size, in units of `base_width`. Default: by recipe."""
+    sub_pixel: bool = False
+    """In `photo`, further layers with sub-pixel convolutions draw finer texture. Default: by recipe."""
 
 
 class TrainSettings(Section):
@@ -233,6 +235,8 @@ class LossSettings(Section):
     """In `photo`, the weight of keeping which patches resemble which. Default: by recipe."""
     neighbours: Weight = 0.0
     """In `photo`, the weight of each patch resembling a real one of the target. Default: by recipe."""
+    small_subject: Share = 0.0
+    """In `photo`, beside a subject under this share of its image, little changes. Default: by recipe."""
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
     """In `photo`, label smoothing, which keeps the discriminator from winning. Default: by recipe."""
     clip_inward: bool = False

@@ -16,19 +16,20 @@ from ganshift.misc.yaml_file import read_yaml
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parent.glob("datasets/*.yaml"))}
 # An old lock lacks newer settings, and must still repeat its run.
 IMPLIED: dict[str, dict[str, Any]] = {
-    "6": {
-        "model.subjects": False,
-        "model.full_size_width": 2,
-        "loss.cycle_crop": 1,
-        "loss.smoothing": 0,
-        "loss.clip_inward": False,
-    },
+    "7": {"model.sub_pixel": False, "loss.small_subject": 0},
     "4": {
         "model.linear_mapping": False,
         "loss.imitation": 0,
         "loss.through_references": 0,
         "loss.cycle_cell": 1,
     },
+}
+IMPLIED["6"] = IMPLIED["7"] | {
+    "model.subjects": False,
+    "model.full_size_width": 2,
+    "loss.cycle_crop": 1,
+    "loss.smoothing": 0,
+    "loss.clip_inward": False,
 }
 IMPLIED["3"] = IMPLIED["4"] | {
     "model.skips": False,

@@ -24,6 +24,7 @@ FAST = {
 PHOTO = {
     "model.base_width": 16,
     "model.full_size_width": 1,
+    "model.sub_pixel": True,
     "train.lr": 3e-3,
     "train.muon": 6,
     "train.beta1": 0.5,
@@ -31,6 +32,7 @@ PHOTO = {
     "train.ema_ramp": 0.05,
     "loss.structure": 2,
     "loss.neighbours": 14,
+    "loss.small_subject": 0.3,
     "loss.smoothing": 0.05,
     "loss.cycle_crop": 0.5,
 }
@@ -43,7 +45,7 @@ BY_PHOTO = (*PHOTO, *PHOTO_FOR_NEAR_DOMAINS, *PHOTO_WITH_SUBJECTS)
 FAR_BELOW = 0.4  # of `_likeness`
 PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
 PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
-PHOTO_CPU_STEPS = 6000  # at 128 px or less; about half an hour on two cores with bfloat16
+PHOTO_CPU_STEPS = 5000  # at 128 px or less; under half an hour on two cores with bfloat16
 DOMAIN_NETWORKS = {
     "model.styled_end": True,
     "model.skips": True,

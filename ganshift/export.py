@@ -71,7 +71,7 @@ def _usage(shape: Architecture, multiple: int) -> str:
         f"style_encoder.onnx: image (batch, {planes}, {height}, {width}), label -> style",
         f"generator.onnx: image (batch, {planes}, height, width), {style} -> translated",
         f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
-        *([f"A pixel acts at most {reach(shape.model.backbone_layout)} px away."] if shape.is_photo else []),
+        *([f"A pixel acts at most {reach(shape.model)} px away."] if shape.is_photo else []),
         f"image is float32, {image}. code holds normal numbers.",
         *[f"mask is float32 and one-hot over {', '.join(shape.classes.names)}."] * guided,
         "translated holds each class's probability."

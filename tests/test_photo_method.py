@@ -16,7 +16,7 @@ from ganshift.models.photo.backbone import Backbone
 from ganshift.models.photo.backbone_file import download_backbone, read_backbone
 from ganshift.models.photo.calibration import describe_domains, standardise
 from ganshift.models.photo.generator import reach
-from ganshift.models.photo.step import clipped, window
+from ganshift.models.photo.step import clipped, confined, window
 from ganshift.models.photo.subjects import SubjectFinder, share_of_subject
 from tests.support import small_setup
 from tests.tiny_backbone import LAYOUT
@@ -65,8 +65,11 @@ def test_the_real_backbone_computes_what_another_convnext_does():
     )
 
 
-def test_nothing_acts_beyond_the_stated_reach(networks):
-    far, style = reach(LAYOUT), networks.mapping(normal(1, 16), OWN[:1])
+@pytest.mark.parametrize("sub_pixel", [False, True])
+def test_nothing_acts_beyond_the_stated_reach(sub_pixel):
+    shape, _ = small_setup({"model.backbone_layout": LAYOUT, "model.sub_pixel": sub_pixel}, size=(64, 64))
+    networks = Networks(shape, 0).double()
+    far, style = reach(shape.model), networks.mapping(normal(1, 16), OWN[:1])
     image = normal(1, 3, 32, 2 * far // 32 * 32 + 96).tanh()
     middle = image.shape[3] // 64 * 32
     images = image.repeat(32, 1, 1, 1)  # a copy for each place in a cell of the last stage
@@ -171,6 +174,16 @@ def test_a_clipped_pixel_is_never_pushed_further_out():
     result.backward(torch.tensor([1.0, -1, 1, -1, -1, -1]))
     assert result.tolist() == [1, 1, -1, -1, 0.5, 1]
     assert image.grad.tolist() == [1, 0, 0, -1, -1, -1]
+
+
+@pytest.mark.parametrize(("small", "beside"), [(0, 1), (0.125, 1), (0.5, 1 / 16)])
+def test_the_gradient_fades_beside_a_small_subject(small, beside):
+    image, subject = normal(1, 3, 2, 8).requires_grad_(), torch.zeros(1, 1, 2, 8)
+    subject[..., 0] = 1
+    result = confined(image, subject, small)
+    result.sum().backward()
+    assert torch.equal(result, image)
+    assert image.grad[0, 0, 0].tolist() == pytest.approx([1, *[beside] * 7])
 
 
 def test_the_cycles_windows_match_across_sizes_and_take_turns():

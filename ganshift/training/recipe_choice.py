@@ -26,6 +26,8 @@ OF_PHOTO_ALONE = (
     "train.backbone",
     "model.subjects",
     "model.full_size_width",
+    "model.sub_pixel",
+    "loss.small_subject",
     "loss.structure",
     "loss.neighbours",
     "loss.cycle_crop",

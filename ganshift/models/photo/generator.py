@@ -9,16 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganshift.config import ModelSettings
 from ganshift.models.architecture import Architecture
 from ganshift.models.generator import Drawing
 from ganshift.models.norms import SLOPE, act
-from ganshift.models.photo.backbone import STRIDES, Backbone, Layout
+from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.styles import look_of
 
 WIDTHS = (2, 4, 4, 6, 6)  # times `model.base_width`, from half of the size down to a 32nd
 STYLE_WIDTH = 64
 GRAIN_PERIOD = 32  # at a quarter of the size
 DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
+SUB_PIXEL_REACH = 6
 
 
 class Content(NamedTuple):
@@ -27,9 +29,11 @@ class Content(NamedTuple):
     """The backbone's features, from a quarter of the size down."""
 
 
-def reach(layout: Layout) -> int:
+def reach(model: ModelSettings) -> int:
     """How many pixels away an input can still change the output."""
-    return DECODER_REACH + sum(3 * depth * stride for (_, depth), stride in zip(layout, STRIDES, strict=True))
+    stages = zip(model.backbone_layout, STRIDES, strict=True)
+    decoder = DECODER_REACH + (SUB_PIXEL_REACH if model.sub_pixel else 0)
+    return decoder + sum(3 * depth * stride for (_, depth), stride in stages)
 
 
 def pixel_norm(x: Tensor, width: int) -> Tensor:
@@ -79,6 +83,18 @@ class Grain(nn.Module):
         return x + (self.amount * self.pattern[:, :, rows][:, :, :, columns]).to(x.dtype)
 
 
+class SubPixelBlock(nn.Module):
+    """Gives each of four neighbours its own values (Shi et al. 2016), where bilinear doubling blurs them."""
+
+    def __init__(self, coarse_width: int, width: int) -> None:
+        super().__init__()
+        self.expand = nn.Conv2d(coarse_width, 4 * width, 1)
+        self.blend = StyledConv(width, width, normalise=False)
+
+    def forward(self, x: Tensor, coarse: Tensor, style: Tensor) -> Tensor:
+        return x + self.blend(x + F.pixel_shuffle(self.expand(coarse), 2), style)
+
+
 class PhotoGenerator(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
@@ -103,7 +119,11 @@ class PhotoGenerator(nn.Module):
         self.at_eighth = StyledConv(eighth, quarter, 1)
         self.grain = Grain(quarter)
         self.at_quarter = nn.ModuleList([StyledConv(quarter, quarter), StyledConv(quarter, half)])
+        fine = shape.model.sub_pixel
+        self.sub_pixel = SubPixelBlock(quarter, half) if fine else None
         self.at_half = StyledConv(half, full, normalise=False)
+        self.to_sub_pixels = nn.Conv2d(half, 4 * full, 1) if fine else None
+        self.residual = StyledConv(quarter, quarter) if fine else None
         self.at_full = StyledConv(full, full, normalise=False)
         self.to_paint = nn.Conv2d(full, shape.channels + 1, 1)
         nn.init.normal_(self.from_style.weight)
@@ -126,10 +146,14 @@ class PhotoGenerator(nn.Module):
         x = self.at_sixteenth(doubled(taps[3]) + taps[2], style)
         x = self.at_eighth(doubled(x) + taps[1], style)
         x = self.grain((doubled(x) + taps[0]) * 0.5 + 2 * quarter)  # the source's own edges lead
-        for layer in self.at_quarter:
-            x = layer(x, style)
-        x = self.at_half(doubled(x) + half, style)
-        x = self.at_full(doubled(x) + full, style)
+        coarse = self.at_quarter[0](x + self.residual(x, style) if self.residual else x, style)
+        x = doubled(self.at_quarter[1](coarse, style)) + half
+        if self.sub_pixel:
+            x = self.sub_pixel(x, coarse, style)
+        full = doubled(self.at_half(x, style)) + full
+        if self.to_sub_pixels:
+            full = full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
+        x = self.at_full(full, style)
         paint, gain = self.to_paint(x).to(content.source.dtype).split(self.channels, 1)
         return content.source * (1 + gain / 2) + paint
 

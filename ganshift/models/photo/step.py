@@ -42,6 +42,8 @@ class Translation(NamedTuple):
     style: Tensor
     unclipped: Tensor
     image: Tensor
+    subject: Tensor | None
+    """Each patch's share of the source's subject, if the model finds one."""
     shifts: Tensor
     shown: Seen
     """The output moved by `shifts`, so that a pattern on the backbone's grid earns nothing."""
@@ -70,15 +72,19 @@ class PhotoStep:
         }
 
     def _translate(self, batch: Batch) -> Translation:
-        generator, source = self._networks.generator, self._see(whole_cells(batch.source))
+        generator, encoder = self._networks.generator, self._networks.style_encoder
+        source = self._see(whole_cells(batch.source))
         reference = self._references(batch, source)
-        style = self._networks.style_encoder.read(*reference, batch.target_label)
+        style = encoder.read(*reference, batch.target_label)
         unclipped = generator.paint(generator.encode(*source), style)
         image = clipped(unclipped, inward=self._loss.clip_inward)
+        subject, judged = None, image
+        if encoder.finder:
+            subject = share_of_subject(encoder.finder(source.features, batch.source_label))
+            judged = confined(image, subject, self._loss.small_subject)
         shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
-        return Translation(
-            source, reference, style, unclipped, image, shifts, self._see(shift(image, shifts))
-        )
+        shown = self._see(shift(judged, shifts))
+        return Translation(source, reference, style, unclipped, image, subject, shifts, shown)
 
     def _see(self, image: Tensor) -> Seen:
         image = self._laid_out(image)
@@ -109,17 +115,14 @@ class PhotoStep:
     def _generator_losses(self, batch: Batch, made: Translation, step: int) -> Outcome:
         own, target = batch.source_label, batch.target_label
         discriminator, encoder = self._networks.discriminator, self._networks.style_encoder
-        subject = shown_subject = None
-        if encoder.finder:
-            subject = share_of_subject(encoder.finder(made.source.features, own))
-            shown_subject = losses.moved(subject, made.shifts)
+        shown_subject = None if made.subject is None else losses.moved(made.subject, made.shifts)
         style = encoder.read(*made.shown, target, shown_subject)
         terms = {
             "adversarial": losses.adversarial(discriminator.all_heads(*made.shown), own, target),
             "neighbours": losses.neighbours(
                 made.shown.features, discriminator.banks, own, target, shown_subject
             ),
-            "content": losses.content(made.image, made.source.image, subject),
+            "content": losses.content(made.image, made.source.image, made.subject),
             "structure": losses.structure(made.shown.features, made.source.features, made.shifts),
             "style": losses.style(style, made.style, shown_subject),
             "range": F.relu(made.unclipped.abs() - 1).mean(),
@@ -148,6 +151,18 @@ def clipped(image: Tensor, *, inward: bool) -> Tensor:
     if inward and result.requires_grad:
         result.register_hook(lambda gradient: gradient.masked_fill(gradient.sign() * excess < 0, 0))
     return result
+
+
+def confined(image: Tensor, subject: Tensor, small: float) -> Tensor:
+    """The same pixels. Beside a subject that fills less than the share `small`, their gradient fades.
+
+    The critics would otherwise reward painting a whole zebra into an empty field.
+    """
+    if not small:
+        return image
+    presence = (subject.mean((1, 2, 3), keepdim=True) / small).clamp(max=1) ** 2
+    passed = F.interpolate(presence + (1 - presence) * subject, image.shape[2:], mode="bilinear")
+    return image.detach().lerp(image, passed.to(image.dtype))
 
 
 def window(planes: list[Tensor], share: float, step: int) -> list[Tensor]:
