@@ -85,7 +85,8 @@ class Demo:
 
 def _advise_on_targets(styles: list[Style], model: Model, applier: Applier, demo: DemoSettings) -> None:
     groups, direction = model.shape.groups, model.shape.direction
-    if direction and any(style.target != {0: direction.target} for style in styles):
+    learnt_one_way = model.data.direction is not None
+    if direction and learnt_one_way and any(style.target != {0: direction.target} for style in styles):
         source, target = (groups.names[each] for each in direction)
         log.warning(f"The direction is {source}:{target}, so other targets than {target} may look poor.")
     elif len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):

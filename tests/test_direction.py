@@ -92,6 +92,12 @@ def test_demo_leaves_out_the_inputs_own_domain_or_says_how_to(cli, trained, phot
     assert "--direction blue:green" in said
 
 
+def test_a_model_that_learnt_every_direction_doubts_no_target(cli, trained, photos):
+    folders, said = written(cli, trained, photos, "--direction", "red:green", "--target", "blue")
+    assert folders == ["blue"]
+    assert "look poor" not in said
+
+
 def test_a_reference_is_not_taken_for_the_inputs_own_domain(cli, trained, photos):
     words = ["--ref_demo", shutil.copy(photos / "red/00.png", "reference.png")]
     (guess,), _ = written(cli, trained, photos, *words)
