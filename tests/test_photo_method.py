@@ -219,6 +219,18 @@ def test_the_finder_learns_where_a_domain_shows_from_labels_of_whole_images(doma
     assert found[~truth].double().mean() < 0.05
 
 
+@pytest.mark.parametrize(("faint", "widened"), [(0, False), (0.2, False), (1.2, True)])
+def test_the_subject_fills_the_frame_only_where_every_domain_shows_all_over(faint, widened):
+    """Each domain shows clearly in two rows of patches, and as `faint` as given in the rest."""
+    labels, fine = torch.arange(2).repeat(40), normal(80, 48, 8, 8)
+    for domain in range(2):
+        fine[labels == domain, domain] += torch.tensor([6, 6, *[faint] * 6])[:, None]
+    finder, features = SubjectFinder(2, [1, 48, 4]).double(), [None, fine, 0 * fine[:, :4, ::2, ::2]]
+    finder.fit(features, labels)
+    rest = share_of_subject(finder(features, labels[:, None]))[:, :, 2:].mean()
+    assert rest > 0.75 if widened else rest < 0.25
+
+
 def test_a_references_style_is_that_of_its_subject(networks):
     def scenes(seed, domain):
         images = normal(20, 3, 1, 1, seed=seed).tanh().repeat(1, 1, 64, 64)

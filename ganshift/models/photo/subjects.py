@@ -16,10 +16,18 @@ STAGES = (1, 2)
 CERTAINTY = 2.5  # the evidence from which a patch is more subject than not
 FITTING_STEPS, FITTING_RATE, RIDGE = 40, 0.1, 2e-3
 DOMAINS_AT_ONCE = 16
+ALL_OVER = (1.0, 1.5)  # the median patch's evidence: under 1 for horses and flowers, near 2 for paintings
 
 
 def share_of_subject(evidence: Tensor) -> Tensor:
     return torch.sigmoid(2 * (evidence - CERTAINTY))
+
+
+def _widening(evidence: Tensor, domains: Tensor) -> Tensor:
+    """If every domain shows in most patches, the subject fills the frame. Otherwise it changes in patches."""
+    least = torch.stack([evidence[domains == each].median() for each in domains.unique()]).min()
+    low, high = ALL_OVER
+    return CERTAINTY * ((least - low) / (high - low)).clamp(0, 1)
 
 
 class SubjectFinder(nn.Module):
@@ -50,6 +58,7 @@ class SubjectFinder(nn.Module):
                 spread, mean = torch.std_mean(logits[~belongs[:, place], place])
                 scale = 1 / (spread + 1e-3)  # plain images have no spread
                 self.weight[domain], self.bias[domain] = probes[place] * scale, -mean * scale
+        self.bias += _widening(self(features, domains[:, None]), domains)
 
     @torch.enable_grad()
     def _probes(self, stages: Sequence[Tensor], belongs: Tensor) -> Tensor:
