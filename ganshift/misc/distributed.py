@@ -149,6 +149,8 @@ class TorchGroup(ProcessGroup):
         return box[0]
 
     def close(self) -> None:
+        # A group's threads run while anything refers to it, and one that outlives Python aborts the process.
+        del self._gloo, self._gradients
         dist.destroy_process_group()
 
 
