@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.setup import announced, best_hardware, forget_gpu_memory, ours, table
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 WARM_UP, TIMED = 8, 24  # whole periods of R1
 CHANNELS_FIRST = "channels first"

@@ -6,8 +6,8 @@ import torch
 
 from benchmarks.setup import loader_for, table
 from benchmarks.step_time import PUBLISHED
-from ganshift.misc.hardware import Hardware
 from ganshift.models.networks import Networks
+from ganshift.runtime.hardware import Hardware
 
 # Assumed: GPUs, their link, bytes a second that a ring moves over it, and seconds a hop.
 CLUSTERS = (

@@ -16,15 +16,15 @@ from benchmarks.setup import WORK, table, train
 from ganshift.config import Settings
 from ganshift.datasets import portraits
 from ganshift.datasets.dataset import Dataset, Images, open_dataset
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.translator import Edit, Translator
 from ganshift.metrics.classifiers import classifier_of
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS
-from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware
 from ganshift.models.classifier import Classifier
-from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import Model
-from ganshift.models.translator import Edit, Translator
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import Model
 
 SOURCES, BORDER = 200, 4
 RUNS = {

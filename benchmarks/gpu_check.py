@@ -20,10 +20,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.setup import MAIN, loader_for
-from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware
+from ganshift.learning.learner import Learner
 from ganshift.misc.run_paths import RunPaths
-from ganshift.models.learner import Learner
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
 from ganshift.training.stopping import Ballot
 
 AT_ONCE = min(8, os.cpu_count() or 1)  # each check's process takes a CUDA context

@@ -15,13 +15,13 @@ from PIL import Image
 
 from benchmarks.setup import MAIN, loader_for, table
 from benchmarks.step_time import PUBLISHED
-from ganshift.applying.applier import NATIVE_NUMBERS
+from ganshift.inference.applier import NATIVE_NUMBERS
+from ganshift.media.video import probe
 from ganshift.misc.errors import import_extra
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.tensor_file import Stored, write_tensor_file
-from ganshift.misc.video import probe
-from ganshift.models.model_file import model_header
 from ganshift.models.networks import TranslatorNetworks
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import model_header
+from ganshift.storage.tensor_file import Stored, write_tensor_file
 
 SMALL = ["--dataset", "portraits", "--attributes", "hat"]
 

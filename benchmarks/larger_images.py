@@ -8,7 +8,7 @@ import torch
 from benchmarks.race import Referee
 from benchmarks.setup import loader_for, table, train
 from ganshift.metrics.scoring import KINDS
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 RUNS = (("FLOWERS", "flowers", 128), ("GENDER_256", "gender", 256))
 

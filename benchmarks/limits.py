@@ -20,11 +20,11 @@ from benchmarks.setup import table
 from ganshift.config import Settings
 from ganshift.datasets.attributes import AttributeTable
 from ganshift.datasets.dataset import open_dataset
+from ganshift.media.images import read_image
 from ganshift.misc.errors import UserError
-from ganshift.misc.images import read_image
-from ganshift.misc.tensor_file import Stored, read_tensor_file, write_tensor_file
-from ganshift.misc.yaml_file import read_yaml
-from ganshift.models.model_file import load_model
+from ganshift.settings.yaml_file import read_yaml
+from ganshift.storage.model_file import load_model
+from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 
 MEMORY_CAP = 4 * 2**30
 STORED_MODEL = Path(__file__).parents[1] / "tests/stored/version-2/model.safetensors"

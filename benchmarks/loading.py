@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks.setup import MAIN, loader_for, table, timed
 from benchmarks.step_time import PUBLISHED
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 CPU = torch.device("cpu")
 

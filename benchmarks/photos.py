@@ -16,13 +16,13 @@ from torch import Tensor
 
 from benchmarks.setup import MAIN, WORK, announced, table
 from ganshift.config import Settings
+from ganshift.inference.translator import Translator
+from ganshift.media import images
+from ganshift.media.sheets import draw_sheet
 from ganshift.metrics.dino import Dino, Reading, download_dino
 from ganshift.metrics.gap import FULL, closeness
-from ganshift.misc import images
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.sheets import draw_sheet
-from ganshift.models.model_file import load_model
-from ganshift.models.translator import Translator
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 
 SIZE = (128, 128)
 SHORT = 600  # seconds on one thread

@@ -16,15 +16,15 @@ import torch
 from PIL import Image
 
 from benchmarks.setup import MAIN, WORK, loader_for, table
+from ganshift.inference.translator import Translator
 from ganshift.loggers.jsonl import read_records
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.judge import make_judge
+from ganshift.metrics.evaluators import make_judge
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
-from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware
 from ganshift.misc.run_paths import RunPaths
-from ganshift.models.model_file import load_model
-from ganshift.models.translator import Translator
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 from scripts.make_shoes import DEBIAN_FOLDER, read_shoes
 
 EARLY_SECONDS = 90

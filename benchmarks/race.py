@@ -13,14 +13,14 @@ import torch
 
 from benchmarks.setup import Contender, clock
 from ganshift.data_loader import Loader
+from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.judge import make_judge
+from ganshift.metrics.evaluators import make_judge
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
-from ganshift.misc.distributed import Alone
 from ganshift.misc.files import cache_folder
-from ganshift.misc.hardware import Hardware
 from ganshift.models.networks import TranslatorNetworks
-from ganshift.models.translator import Translator
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
 
 PROTOCOL = Protocol(styles=3, sources=100, reals=1000, seed=0)
 KEPT = ("frechet", "accuracy", "content_ratio", "diversity_l1")

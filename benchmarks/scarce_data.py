@@ -15,13 +15,13 @@ from benchmarks.race import Referee
 from benchmarks.setup import WORK, best_hardware, loader_for, table
 from benchmarks.time_to_quality import data_sets
 from ganshift.datasets.dataset import Images
+from ganshift.inference.style_sheets import held_out_sheet
+from ganshift.inference.translator import Translator
+from ganshift.learning.learner import Learner
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS
-from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware
-from ganshift.models.learner import Learner
-from ganshift.models.translator import Translator
-from ganshift.showcase import held_out_sheet
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
 
 IMAGES, PHOTO_SIZE = 100, 64
 MOST_STEPS = 6000  # a CPU's default for these photos; a GPU's is far longer

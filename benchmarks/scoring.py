@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.setup import MAIN, loader_for
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 
 def run(*words: str | Path) -> dict[str, float]:

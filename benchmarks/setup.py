@@ -17,15 +17,15 @@ import torch
 from torch import nn
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
-from ganshift.config_merge import gather_settings
 from ganshift.data_loader import Loader, get_loader
-from ganshift.misc.distributed import Alone
-from ganshift.misc.hardware import Hardware, choose_hardware
-from ganshift.misc.options import parse
-from ganshift.models.batch import Batch
-from ganshift.models.learner import Learner
-from ganshift.models.model_file import Model, load_model
+from ganshift.learning.batch import Batch
+from ganshift.learning.learner import Learner
 from ganshift.models.networks import Networks
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware, choose_hardware
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
+from ganshift.storage.model_file import Model, load_model
 from ganshift.training.plan import resolve
 
 RESULTS = Path(__file__).parent / "results"

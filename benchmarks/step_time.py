@@ -22,7 +22,7 @@ from benchmarks.setup import (
     table,
     timed,
 )
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 # The shoes only fill the tensors: their content does not change the work.
 PUBLISHED = ["--dataset", "AFHQ", "--set", "data.root=null", "data.builtin=shoes", "data.channels=3"]

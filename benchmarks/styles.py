@@ -10,9 +10,9 @@ from torch import Tensor
 
 from benchmarks.photos import SHORT, judge
 from benchmarks.setup import loader_for, table, train
+from ganshift.inference.translator import Translator
 from ganshift.metrics.gap import closeness
-from ganshift.misc.hardware import Hardware
-from ganshift.models.translator import Translator
+from ganshift.runtime.hardware import Hardware
 
 SOURCES, STYLES, REALS = 24, 4, 100
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.race import Point, Referee, curve, race, snapshots
 from benchmarks.setup import RESULTS, WORK, loader_for, machine, ours, plain, table
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.hardware import Hardware
 
 PUBLISHED = [
     *("--recipe", "stargan2", "--lr", "1e-4", "--batch_size", "8", "--set", "model.base_width=32"),

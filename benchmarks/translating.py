@@ -7,10 +7,10 @@ import torch
 from benchmarks.plain import PlainNetworks
 from benchmarks.setup import loader_for, table, timed
 from benchmarks.step_time import PUBLISHED
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import to_pixels, to_tensor
+from ganshift.inference.translator import Translator
+from ganshift.media.images import to_pixels, to_tensor
 from ganshift.models.networks import Networks
-from ganshift.models.translator import Translator
+from ganshift.runtime.hardware import Hardware
 
 
 @torch.no_grad()

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ganshift.applying.applier import Applier
-from ganshift.applying.sources import Source
-from ganshift.applying.styles import Reference, Stylist
-from ganshift.config_merge import Merge
-from ganshift.misc.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
+from ganshift.inference.applier import Applier
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.sources import Source
+from ganshift.inference.styles import Reference, Stylist
+from ganshift.inference.translator import Style
+from ganshift.media.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
+from ganshift.media.masks import read_mask
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import typed_path
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.masks import read_mask
-from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import load_model
-from ganshift.models.translator import Style
+from ganshift.runtime.hardware import Hardware
+from ganshift.settings.merge import Merge
+from ganshift.storage.model_file import load_model
 
 Label = str | Mapping[str, str]
 References = AnyImage | Mapping[str, AnyImage]

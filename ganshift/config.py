@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ganshift.misc.files import safe_name
-from ganshift.misc.setting_types import (
+from ganshift.config_types import (
     AbsolutePath,
     Channels,
     Colour,
@@ -30,7 +29,7 @@ from ganshift.misc.setting_types import (
     Weight,
     Width,
 )
-from ganshift.misc.yaml_file import to_yaml
+from ganshift.misc.files import safe_name
 
 LOCK_VERSION = 8
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
@@ -505,10 +504,6 @@ class Settings(Section):
 
 
 SECTIONS = tuple(Settings().model_dump())
-
-
-def as_yaml(settings: Settings) -> str:
-    return to_yaml(nest(settings.flat()))
 
 
 def _flatten(tree: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

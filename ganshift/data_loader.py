@@ -12,17 +12,17 @@ from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.sampler import PartnerSampler, Sampler
-from ganshift.defaults import data_defaults
-from ganshift.misc.classes import Classes
-from ganshift.misc.direction import parse_direction
+from ganshift.labels.classes import Classes
+from ganshift.labels.direction import parse_direction
+from ganshift.learning.batch import Batch
+from ganshift.learning.custom_functions import own_functions
+from ganshift.media.images import to_tensor
 from ganshift.misc.errors import UserError
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import to_tensor
-from ganshift.misc.phases import phase
 from ganshift.models.architecture import Architecture
-from ganshift.models.batch import Batch
 from ganshift.models.generator import one_hot
-from ganshift.models.own_functions import own_functions
+from ganshift.runtime.hardware import Hardware
+from ganshift.runtime.phases import phase
+from ganshift.settings.presets import data_defaults
 
 TRANSFORM_DRAWS = 1  # sets their keys apart from those of the networks
 

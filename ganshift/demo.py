@@ -4,24 +4,24 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ganshift.applying.applier import Applier
-from ganshift.applying.inputs import Inputs, read_references
-from ganshift.applying.job import Job, Tally
-from ganshift.applying.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
-from ganshift.applying.styles import Stylist
-from ganshift.applying.web import serve
 from ganshift.config import DemoSettings, Settings
+from ganshift.inference.applier import Applier
+from ganshift.inference.inputs import Inputs, read_references
+from ganshift.inference.job import Job, Tally
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
+from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
+from ganshift.inference.styles import Stylist
+from ganshift.inference.translator import Style
+from ganshift.inference.web import serve
+from ganshift.media.images import write_image
 from ganshift.misc.console import log, shown
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import write_image
-from ganshift.misc.results import results_folder
-from ganshift.models.mask_translator import photo_translator
-from ganshift.models.model_file import Model
-from ganshift.models.translator import Style
-from ganshift.pretrained import find_model
-from ganshift.showcase import MOST_ROWS, StyleSheet
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import Model
+from ganshift.storage.pretrained import find_model
+from ganshift.storage.results import results_folder
 
 DECIDING = {"strength", "native", "crop_face", "label"}
 

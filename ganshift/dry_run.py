@@ -10,18 +10,18 @@ import torch.nn.functional as F
 
 from ganshift.config import Settings
 from ganshift.data_loader import Loader
+from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.own_dataset import with_custom_dataset
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
-from ganshift.defaults import data_defaults
+from ganshift.learning.learner import Learner
 from ganshift.misc.console import log
-from ganshift.misc.distributed import Alone, ProcessGroup
 from ganshift.misc.errors import listing
-from ganshift.misc.hardware import Hardware
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import spell
 from ganshift.models.inspection import count_weights, show_networks
-from ganshift.models.learner import Learner
+from ganshift.runtime.distributed import Alone, ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.settings.presets import data_defaults
 from ganshift.training import plan
 from ganshift.training.announcing import describe_plan
 from ganshift.training.first_weights import set_first_weights

@@ -6,28 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from ganshift.config import Settings
+from ganshift.config_types import PARTS
+from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.own_dataset import with_custom_dataset
+from ganshift.inference.mask_translator import MaskTranslator
+from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.diagnosis import FLATTERING, diagnose, diagnose_gap
+from ganshift.metrics.evaluators import Judge, make_judge
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.folder_scores import score_folders
 from ganshift.metrics.gap import FULL, gap_scorer
-from ganshift.metrics.judge import Judge, make_judge
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
 from ganshift.metrics.tables import print_gap, print_groups, print_side_by_side, print_tables
 from ganshift.misc.console import log, shown
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, write_text
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.results import claim_results, results_folder
-from ganshift.misc.setting_types import PARTS
-from ganshift.models.mask_translator import MaskTranslator
-from ganshift.models.model_file import Model
-from ganshift.models.translator import Translator
-from ganshift.pretrained import find_model
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import Model
+from ganshift.storage.pretrained import find_model
+from ganshift.storage.results import claim_results, results_folder
 
 SCORES_VERSION = 1
 

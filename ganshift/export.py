@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from ganshift.config import Settings
+from ganshift.inference.onnx_export import KEEP, NAMES, Exporter
 from ganshift.misc.console import log, shown
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.results import claim_results, results_folder
-from ganshift.misc.tensor_file import write_tensor_file
 from ganshift.models.architecture import Architecture
-from ganshift.models.onnx_export import KEEP, NAMES, Exporter
 from ganshift.models.photo.generator import reach
-from ganshift.pretrained import find_model
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.pretrained import find_model
+from ganshift.storage.results import claim_results, results_folder
+from ganshift.storage.tensor_file import write_tensor_file
 
 NOTE, MEAN = "README.txt", "average.safetensors"
 

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from ganshift.config import Settings
-from ganshift.config_merge import gather_settings
-from ganshift.misc import options
 from ganshift.misc.console import Progress, log, speak
 from ganshift.misc.errors import GanshiftError, UserError
-from ganshift.misc.gpus import claim_gpu
-from ganshift.misc.launchers import Placement, detect, meeting_point
-from ganshift.misc.signals import STOP_SIGNALS
-from ganshift.misc.spawn import end_with_spawner, spawn, workers_to_start
+from ganshift.runtime.gpus import claim_gpu
+from ganshift.runtime.launchers import Placement, detect, meeting_point
+from ganshift.runtime.signals import STOP_SIGNALS
+from ganshift.runtime.spawn import end_with_spawner, spawn, workers_to_start
+from ganshift.settings import parser
+from ganshift.settings.merge import gather_settings
 
 ECHO_SECONDS = 4
 
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         placement = detect(os.environ)
         speak(placement.rank == 0)
-        command = options.parse(words)
+        command = parser.parse(words)
         placement = detect(os.environ, command.local_rank)
         log.debug(f"Command: {shlex.join([sys.argv[0], *words])}")
         settings = gather_settings(command)
@@ -64,12 +64,12 @@ def _run(mode: str, settings: Settings, placement: Placement) -> int:
         os.environ.update(meeting_point(os.environ, wanted.master_addr, wanted.master_port))
 
     # torch loads only now: mistakes are answered at once, and CUDA sees the claimed GPU alone.
-    from ganshift.misc.distributed import join
-    from ganshift.misc.hardware import choose_hardware, is_out_of_memory
+    from ganshift.runtime.distributed import join
+    from ganshift.runtime.hardware import choose_hardware, is_out_of_memory
 
-    mode_class = resolve_name(f"ganshift.{options.MODES[mode]}")
+    mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
     group = join(placement, wanted.backend, gpu)
-    hardware = choose_hardware(settings, gpu, group, training=mode in options.TRAINING_MODES)
+    hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
     try:
         status: int = mode_class(settings, hardware, group).run()
     except (RuntimeError, MemoryError) as error:

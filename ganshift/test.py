@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from ganshift.config import Settings
+from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import open_dataset
-from ganshift.datasets.own_dataset import with_custom_dataset
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.style_sheets import held_out_sheet
+from ganshift.media.images import write_image
 from ganshift.misc.console import log, shown, suggest
-from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import write_image
-from ganshift.misc.results import claim_results, results_folder
-from ganshift.models.mask_translator import photo_translator
-from ganshift.pretrained import find_model
-from ganshift.showcase import held_out_sheet
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.pretrained import find_model
+from ganshift.storage.results import claim_results, results_folder
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
 

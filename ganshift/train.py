@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass, field
 
 from ganshift.config import Settings
-from ganshift.datasets.own_dataset import with_custom_dataset
+from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.misc.console import Progress
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.files import write_text
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
 from ganshift.training.announcing import announce_end
-from ganshift.training.probes import Profiler, detecting_anomalies
+from ganshift.training.profiling import Profiler, detecting_anomalies
 from ganshift.training.reporter import Reporter
 from ganshift.training.run import Run
 from ganshift.training.saving import report_divergence, rescuing, save, write_model

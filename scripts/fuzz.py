@@ -14,7 +14,7 @@ from PIL import Image
 
 import ganshift
 from ganshift.datasets.attributes import AttributeTable, read_partition
-from ganshift.misc.tensor_file import Stored, read_tensor_file, write_tensor_file
+from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 
 IMAGES = [f"a/{number}.jpg" for number in range(6)]
 TABLES = (

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ganshift.config import SECTIONS, Settings
-from ganshift.misc.flags import EVERY_FLAG
+from ganshift.settings.flags import EVERY_FLAG
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 INTRODUCTION = """# Settings

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from ganshift.main import main
-from ganshift.misc import hub
+from ganshift.storage import hub
 from tests.support import Result, draw_photos, few_portraits, tiny
 from tests.tiny_backbone import write_backbone
 

@@ -6,7 +6,7 @@ import socket
 from contextlib import contextmanager
 from pathlib import Path
 
-from ganshift.misc.spawn import free_port
+from ganshift.runtime.spawn import free_port
 from tests.support import need_program, run_process
 from tests.workers import background, listening, wait_until
 

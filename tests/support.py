@@ -15,14 +15,14 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from ganshift.config import Settings
-from ganshift.config_merge import gather_settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets.portraits import write_portraits
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.labels import Groups
-from ganshift.misc.options import parse
+from ganshift.labels.groups import Groups
+from ganshift.learning.batch import Batch
 from ganshift.models.architecture import Architecture
-from ganshift.models.batch import Batch
+from ganshift.runtime.hardware import Hardware
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
 from ganshift.training.plan import resolve
 
 CHECKOUT = Path(__file__).parents[1]

@@ -22,17 +22,24 @@ LAYERS = (
     ("__main__",),
     ("main",),
     ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
-    ("training", "applying"),
-    ("data_loader", "metrics", "showcase", "loggers", "config_merge", "pretrained"),
-    ("defaults",),
-    ("datasets", "models", "config_files", "config_custom"),
-    ("base",),
+    ("training",),
+    ("metrics", "loggers"),
+    ("inference", "data_loader"),
+    ("learning",),
+    ("storage",),
+    ("datasets",),
+    ("models",),
+    ("media", "runtime"),
+    ("settings",),
+    ("labels",),
+    ("config",),
+    ("config_types",),
+    ("misc", "__init__", "__version__"),
 )
 
 
 def layer_of(module):
     name = (*module.split("."), "")[1]
-    name = "base" if name in ("config", "misc", "__init__", "__version__") else name
     return next((depth, name) for depth, names in enumerate(LAYERS) if name in names)
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ganshift.labels.groups import NICKNAMES, NO_YES, Group, folded
+from ganshift.media.matching import IMAGE_SUFFIX, Matcher
+from ganshift.media.table_file import Row, Table, read_table
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.labels import NICKNAMES, NO_YES, Group, folded
-from ganshift.misc.matching import IMAGE_SUFFIX, Matcher
-from ganshift.misc.table_file import Row, Table, read_table
 
 MOST_VALUES, MOST_VALUES_UNASKED = 1000, 100
 TRUTHS = {

@@ -15,12 +15,12 @@ import numpy as np
 from filelock import FileLock
 
 from ganshift.config import Settings
-from ganshift.misc.classes import Classes
+from ganshift.labels.classes import Classes
+from ganshift.media.images import UnreadableImage, fit, read_image
+from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
-from ganshift.misc.images import UnreadableImage, fit, read_image
-from ganshift.misc.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.sizes import Size
 
 CACHE_VERSION = 2  # raise it when a file would decode to other pixels

@@ -13,12 +13,12 @@ from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
 from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache
 from ganshift.datasets.labelling import Labelling
 from ganshift.datasets.splitting import lots, split
-from ganshift.misc.classes import Classes
+from ganshift.labels.classes import Classes
+from ganshift.labels.groups import DOMAIN, Groups, Target
+from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import cache_folder
-from ganshift.misc.images import find_images
-from ganshift.misc.labels import DOMAIN, Groups, Target
 from ganshift.misc.sizes import Size
 
 

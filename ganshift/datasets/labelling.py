@@ -10,11 +10,11 @@ from ganshift.config import Settings
 from ganshift.datasets import folders
 from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
 from ganshift.datasets.cache import ImageCache, open_mask_cache
-from ganshift.misc.classes import Classes
+from ganshift.labels.classes import Classes
+from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, folded, same_group
+from ganshift.media.masks import pair_masks
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean, listing
-from ganshift.misc.labels import DOMAIN, NICKNAMES, NO_YES, folded, same_group
-from ganshift.misc.masks import pair_masks
 
 MOST_GROUPS_UNASKED = 8
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ganshift.misc.direction import Direction
+from ganshift.labels.direction import Direction
 
 CROP_DRAWS = 6
 AUGMENT_DRAWS = 12

@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 
 from ganshift.config import DataSettings
+from ganshift.labels.groups import Groups
 from ganshift.misc.errors import UserError
-from ganshift.misc.labels import Groups
 
 FEWEST_HELD_OUT = 2
 

@@ -7,9 +7,9 @@ from statistics import median_low
 import numpy as np
 
 from ganshift.datasets.dataset import Dataset, Images
+from ganshift.media.images import SUFFIXES, opened
 from ganshift.misc.errors import listing
 from ganshift.misc.files import digest, walk
-from ganshift.misc.images import SUFFIXES, opened
 from ganshift.misc.sizes import Size, spell
 
 MOST_MEASURED = 2000

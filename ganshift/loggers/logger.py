@@ -9,18 +9,18 @@ from pathlib import Path
 from PIL import Image
 
 from ganshift.config import Settings
+from ganshift.loggers.custom import OwnLogger
 from ganshift.loggers.hosted import Comet, WeightsAndBiases
 from ganshift.loggers.jsonl import append_record, rewind_records
-from ganshift.loggers.own import OwnLogger
 from ganshift.loggers.plots import animate_sheets, plot_curves
 from ganshift.loggers.sink import Entry, Record, RunInfo, Sink
 from ganshift.loggers.tensorboard import TensorBoard
 from ganshift.loggers.terminal import Terminal
 from ganshift.loggers.visdom import Visdom
+from ganshift.media.images import write_image
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
-from ganshift.misc.images import write_image
 from ganshift.misc.run_paths import RunPaths
 
 SECONDS_BETWEEN_PLOTS = 600

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ganshift.loggers.sink import Entry
+from ganshift.media.images import UnreadableImage, read_image
 from ganshift.misc.files import replacing
-from ganshift.misc.images import UnreadableImage, read_image
 
 SCORES = (
     *("gap_closed", "structure_lost", "frechet", "kid", "accuracy", "others_kept", "content_ratio"),

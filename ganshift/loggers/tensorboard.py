@@ -5,9 +5,9 @@ import uuid
 
 import numpy as np
 
-from ganshift.config import as_yaml
 from ganshift.loggers.sink import Entry, RunInfo
-from ganshift.misc.images import read_image
+from ganshift.media.images import read_image
+from ganshift.settings.yaml_file import as_yaml
 
 
 class TensorBoard:

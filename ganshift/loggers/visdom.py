@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from ganshift.config import as_yaml
 from ganshift.loggers.sink import Entry, RunInfo
+from ganshift.media.images import read_image
 from ganshift.misc.console import log
 from ganshift.misc.errors import import_extra
-from ganshift.misc.images import read_image
+from ganshift.settings.yaml_file import as_yaml
 
 ANSWER_SECONDS = 5
 CLOSING_SECONDS = 15

@@ -12,11 +12,11 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Images, open_dataset
 from ganshift.datasets.sampler import Sampler
+from ganshift.media.images import to_tensor
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder, digest
-from ganshift.misc.images import to_tensor
-from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
 from ganshift.models.classifier import SIDE, Classifier, stored_classifier
+from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
 
 RECIPE_VERSION = 1  # raise it when the same images would train other weights
 SEED = 20_200_614

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.misc import hub, images
+from ganshift.media import images
 from ganshift.misc.errors import UserError
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.tensor_file import checksum
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage import hub
+from ganshift.storage.tensor_file import checksum
 
 REPOSITORY, NAME = "facebook/dinov2-small", "dinov2-small"
 SIDE, IMAGES_AT_ONCE = 224, 8

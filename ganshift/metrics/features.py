@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
+from ganshift.media.images import for_imagenet, square, to_tensor
 from ganshift.metrics import dino
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
 from ganshift.misc.files import digest, replacing, typed_path
-from ganshift.misc.images import for_imagenet, square, to_tensor
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.shares import in_parts
-from ganshift.misc.tensor_file import checksum
 from ganshift.models.classifier import SIDE, Classifier
-from ganshift.models.model_file import load_model
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.storage.model_file import load_model
+from ganshift.storage.tensor_file import checksum
 
 NAMES = ("classifier", "dino", "inception")
 STANDARD_INCEPTION = "6726825d"  # how the SHA-256 of torch-fidelity's weights begins

@@ -9,15 +9,15 @@ from ganshift.config import Settings
 from ganshift.datasets.dataset import Images, open_unlabelled
 from ganshift.metrics.classifiers import dataset_classifier, rotation_classifier
 from ganshift.metrics.distances import compare
+from ganshift.metrics.evaluators import wants_own_features
 from ganshift.metrics.features import Extractor, cached_features, classifier_extractor, pretrained_extractor
-from ganshift.metrics.judge import wants_own_features
 from ganshift.metrics.scoring import Report
-from ganshift.misc.distributed import ProcessGroup
 from ganshift.misc.files import cache_folder
-from ganshift.misc.hardware import Hardware
 from ganshift.misc.sizes import Size
 from ganshift.models.classifier import SIDE
-from ganshift.models.model_file import Model
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import Model
 
 
 def score_folders(

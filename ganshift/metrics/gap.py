@@ -11,17 +11,17 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Dataset
+from ganshift.inference.translator import Translator
+from ganshift.labels.direction import Direction
+from ganshift.labels.groups import DOMAIN
 from ganshift.metrics import dino
 from ganshift.metrics.distances import FEWEST_FOR_KID, kernel_distance
 from ganshift.metrics.features import Extractor, cached_features
 from ganshift.metrics.scoring import Protocol, Report, pairs_to_score
-from ganshift.misc.direction import Direction
-from ganshift.misc.distributed import Alone
 from ganshift.misc.files import cache_folder, typed_path
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.hub import DownloadFailed
-from ganshift.misc.labels import DOMAIN
-from ganshift.models.translator import Translator
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.hub import DownloadFailed
 
 FULL = Protocol(styles=1, sources=120, reals=300, seed=0)
 SMALLEST_SIDE = 64  # DINOv2 sees little in smaller images

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Dataset, Images
-from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.hardware import Hardware
+from ganshift.inference.mask_translator import MaskTranslator
+from ganshift.inference.translator import Translator
 from ganshift.misc.shares import in_parts
-from ganshift.models.mask_translator import MaskTranslator
 from ganshift.models.networks import TranslatorNetworks
-from ganshift.models.translator import Translator
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
 
 IMAGES_AT_ONCE = 8
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ganshift.metrics.judge import Judge
-from ganshift.misc.images import to_tensor
-from ganshift.models.own_functions import OwnFunction
-from ganshift.models.translator import Translator
+from ganshift.inference.translator import Translator
+from ganshift.learning.custom_functions import OwnFunction
+from ganshift.media.images import to_tensor
+from ganshift.metrics.evaluators import Judge
 
 
 @dataclass(frozen=True)

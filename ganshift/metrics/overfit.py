@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Dataset, Images
+from ganshift.inference.translator import Translator
+from ganshift.learning.acceleration import uncompiled
 from ganshift.misc.shares import in_parts
-from ganshift.models.acceleration import uncompiled
 from ganshift.models.networks import Networks
-from ganshift.models.translator import Translator
 
 FEWEST_HELD_OUT = 20
 MOST_VALUES, MOST_IMAGES, IMAGES_AT_ONCE = 12, 50, 8

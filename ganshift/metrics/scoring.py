@@ -14,17 +14,17 @@ from torch import Tensor
 
 from ganshift.config import EvalSettings
 from ganshift.datasets.dataset import Dataset
+from ganshift.inference.translator import Translator
+from ganshift.labels.groups import Groups, Target
 from ganshift.metrics.detection import average_precision, f1_score
 from ganshift.metrics.distances import FEWEST, Scores, compare
+from ganshift.metrics.evaluators import Judge
 from ganshift.metrics.features import cached_features
-from ganshift.metrics.judge import Judge
 from ganshift.metrics.outputs import Outputs, measure_outputs
 from ganshift.misc.console import Progress
-from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.labels import Groups, Target
 from ganshift.misc.shares import in_parts
 from ganshift.misc.sizes import Size
-from ganshift.models.translator import Translator
+from ganshift.runtime.distributed import ProcessGroup
 
 KINDS = ("latent", "reference")
 PIXELS_AT_ONCE, MOST_AT_ONCE = 2**19, 32

@@ -1,1 +1,1 @@
-"""Small modules that the others share. None builds a network."""
+"""Errors, safe file writes, the console and small helpers. They import nothing else of ganshift."""

@@ -1,1 +1,1 @@
-"""The networks, how they learn, and how they are stored and applied."""
+"""The networks."""

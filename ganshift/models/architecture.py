@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
-from ganshift.misc.classes import Classes
-from ganshift.misc.direction import Direction
+from ganshift.labels.classes import Classes
+from ganshift.labels.direction import Direction
+from ganshift.labels.groups import Groups
+from ganshift.misc.custom_code import Part
 from ganshift.misc.errors import UserError
-from ganshift.misc.labels import Groups
-from ganshift.misc.own_code import Part
 from ganshift.misc.sizes import nominal_size, spell
 
 BACKBONE_HALVINGS = 5

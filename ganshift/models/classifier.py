@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ganshift.misc.images import square, to_tensor
+from ganshift.media.images import square, to_tensor
 
 SIDE = 32
 WIDTHS = (3, 16, 32, 64)

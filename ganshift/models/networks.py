@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from ganshift.config import EDITORS_NETWORKS
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
+from ganshift.models.custom_networks import OwnGenerator, OwnHeads, OwnNetwork
 from ganshift.models.generator import Generator
 from ganshift.models.heads import PickHeads, PickStyle
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
 from ganshift.models.norms import act
-from ganshift.models.own_networks import OwnGenerator, OwnHeads, OwnNetwork
 from ganshift.models.photo.discriminator import PhotoDiscriminator
 from ganshift.models.photo.generator import PhotoGenerator
 from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ganshift.config import as_yaml
 from ganshift.data_loader import Loader
-from ganshift.misc import provenance
 from ganshift.misc.console import log, shown, suggest
 from ganshift.misc.sizes import spell
 from ganshift.models.inspection import show_networks
+from ganshift.runtime import provenance
+from ganshift.settings.yaml_file import as_yaml
 from ganshift.training.run import Run
 from ganshift.training.state import Best
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from ganshift.config import Settings
 from ganshift.misc.console import log
+from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.own_code import TARGET
-from ganshift.misc.tensor_file import Stored
-from ganshift.models.model_file import described_by
-from ganshift.pretrained import chosen_state
+from ganshift.storage.model_file import described_by
+from ganshift.storage.pretrained import chosen_state
+from ganshift.storage.tensor_file import Stored
 from ganshift.training.plan import PLACES, recorded
 from ganshift.training.state import TrainState, saved_files, saved_settings
 

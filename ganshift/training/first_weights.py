@@ -7,14 +7,14 @@ from torch import Tensor
 
 from ganshift.config import DataSettings
 from ganshift.datasets.dataset import Dataset
-from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.images import to_tensor
-from ganshift.misc.labels import DOMAIN, Groups
+from ganshift.labels.groups import DOMAIN, Groups
+from ganshift.learning.calibration import Probes, describe_domains, standardise
+from ganshift.media.images import to_tensor
 from ganshift.models.architecture import Architecture
-from ganshift.models.model_file import Model
-from ganshift.models.photo.calibration import Probes, describe_domains, standardise
 from ganshift.models.photo.discriminator import examples_per_domain
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import Model
 from ganshift.training.origin import Origin
 from ganshift.training.state import TrainState
 from ganshift.training.warm_start import warm_start

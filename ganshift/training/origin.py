@@ -8,10 +8,10 @@ from ganshift.config import RestoreSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.tensor_file import Stored, read_tensor_file
-from ganshift.models.model_file import Model
-from ganshift.models.photo.backbone_file import BackboneWeights
-from ganshift.pretrained import chosen_state
+from ganshift.storage.backbone_file import BackboneWeights
+from ganshift.storage.model_file import Model
+from ganshift.storage.pretrained import chosen_state
+from ganshift.storage.tensor_file import Stored, read_tensor_file
 from ganshift.training import changes
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import Best, saved_epoch, saved_settings

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
-from ganshift.defaults import BY_RECIPE, device_defaults
 from ganshift.misc.console import log
+from ganshift.misc.custom_code import placeless
 from ganshift.misc.errors import UserError
-from ganshift.misc.own_code import placeless
-from ganshift.misc.yaml_file import to_yaml
+from ganshift.settings.presets import BY_RECIPE, device_defaults
+from ganshift.settings.yaml_file import to_yaml
 
 LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
 WATCHING = ("custom.metrics", "custom.loggers")

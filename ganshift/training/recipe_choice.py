@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import Settings
-from ganshift.defaults import BY_PHOTO
+from ganshift.learning.photo_step import TERMS
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.hub import DownloadFailed
-from ganshift.models.photo.backbone_file import (
+from ganshift.settings.presets import BY_PHOTO
+from ganshift.storage.backbone_file import (
     FILE,
     IN_A_MODEL,
     REPOSITORY,
@@ -17,7 +17,7 @@ from ganshift.models.photo.backbone_file import (
     download_backbone,
     read_backbone,
 )
-from ganshift.models.photo.step import TERMS
+from ganshift.storage.hub import DownloadFailed
 from ganshift.training.origin import Origin
 
 DEFAULT_FROM = 64  # pixels

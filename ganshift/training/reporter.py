@@ -4,13 +4,13 @@ import time
 
 from PIL import Image
 
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
-from ganshift.misc.phases import phase
-from ganshift.models.mask_translator import photo_translator
-from ganshift.showcase import held_out_sheet
+from ganshift.runtime.phases import phase
 from ganshift.training.run import Run
-from ganshift.training.watching import Watcher
+from ganshift.training.validation import Watcher
 
 
 class Reporter:

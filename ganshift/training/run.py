@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ganshift.config import Settings
 from ganshift.data_loader import Loader
-from ganshift.misc.distributed import ProcessGroup
-from ganshift.misc.hardware import Hardware
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import TrainState
 

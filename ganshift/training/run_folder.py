@@ -10,7 +10,7 @@ from ganshift.misc.console import log, shown
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import remove_partial_files, replacing
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
+from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
 
 
 class RunFolder(RunPaths):

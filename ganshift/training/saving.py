@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from ganshift.misc.console import log, shown
 from ganshift.misc.errors import Diverged, GanshiftError
-from ganshift.misc.phases import phase
-from ganshift.misc.tensor_file import checksum, write_tensor_file
+from ganshift.runtime.phases import phase
+from ganshift.storage.tensor_file import checksum, write_tensor_file
 from ganshift.training.run import Run
 
 

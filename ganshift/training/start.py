@@ -5,14 +5,14 @@ from contextlib import ExitStack, contextmanager
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
+from ganshift.learning.learner import Learner
 from ganshift.misc.console import log_to
-from ganshift.misc.distributed import ProcessGroup
+from ganshift.misc.custom_code import placeless
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import digest, write_text
-from ganshift.misc.hardware import Hardware
-from ganshift.misc.own_code import placeless
 from ganshift.misc.run_paths import RunPaths, dated_folder
-from ganshift.models.learner import Learner
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.hardware import Hardware
 from ganshift.training import changes, plan
 from ganshift.training.announcing import announce_start
 from ganshift.training.first_weights import set_first_weights

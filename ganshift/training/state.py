@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
+from ganshift.learning.learner import Learner
+from ganshift.learning.updater import Losses
 from ganshift.misc.console import log
-from ganshift.misc.tensor_file import Stored
-from ganshift.misc.tensor_trees import as_bytes, as_tensor
 from ganshift.models.classifier import Classifier, stored_classifier
-from ganshift.models.learner import Learner
-from ganshift.models.model_file import model_file
-from ganshift.models.updater import Losses
+from ganshift.storage.model_file import model_file
+from ganshift.storage.tensor_file import Stored
+from ganshift.storage.tensor_trees import as_bytes, as_tensor
 from ganshift.training.plan import recorded
 
 OF_OPTIMISERS = ("adam.", "optimiser.")

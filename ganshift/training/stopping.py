@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 
 from ganshift.config import RunSettings
-from ganshift.misc.signals import STOP_SIGNALS, StopSignals
-from ganshift.models.updater import Losses, Updater
+from ganshift.learning.updater import Losses, Updater
+from ganshift.runtime.signals import STOP_SIGNALS, StopSignals
 
 
 class Verdict(NamedTuple):

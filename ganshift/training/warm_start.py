@@ -10,8 +10,8 @@ from ganshift.misc.console import log, shown
 from ganshift.misc.errors import UserError, listing
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import HeadLinear
-from ganshift.models.model_file import Model
 from ganshift.models.networks import PART_OF, TranslatorNetworks
+from ganshift.storage.model_file import Model
 from ganshift.training.state import TrainState
 
 WEIGHTLESS = ("skips", "even_styles")  # settings of the networks that no tensor gives away

@@ -1,1 +1,1 @@
-"""The recipe `photo`, which builds on a frozen, pretrained backbone. docs/photo.md explains it."""
+"""The networks of the recipe `photo`."""

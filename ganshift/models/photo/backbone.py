@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ganshift.misc.images import for_imagenet
+from ganshift.media.images import for_imagenet
 
 Layout = Sequence[tuple[int, int]]
 """The width and the number of blocks of each of the four stages."""

@@ -1,0 +1,1 @@
+"""From the user's files to the translator and back."""

@@ -1,0 +1,110 @@
+"""One worker's share of `demo`'s files."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ganshift.inference import clips
+from ganshift.inference.applier import Applier
+from ganshift.inference.inputs import Inputs
+from ganshift.inference.outputs import Output, Outputs, content_of
+from ganshift.inference.sources import Source
+from ganshift.inference.style_sheets import StyleSheet
+from ganshift.inference.translator import Style
+from ganshift.media.images import UnreadableImage
+from ganshift.misc.console import Progress
+
+LONGEST_NAME = 255
+
+
+class Task(NamedTuple):
+    stem: str
+    missing: dict[int, Output]
+    """By the index of the style."""
+    on_sheet: bool
+
+
+@dataclass
+class Tally:
+    written: int = 0
+    already_done: int = 0
+    replaced: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Job:
+    applier: Applier
+    styles: list[Style]
+    inputs: Inputs
+    outputs: Outputs
+    sheet: StyleSheet
+    replaces_any: bool
+    tally: Tally = field(default_factory=Tally)
+
+    def run(self, stems: list[str], sheet_rows: int) -> Tally:
+        with Progress("Translating", len(stems)) as progress:
+            for batch in self.applier.batches(self._stills(progress.track(stems), sheet_rows)):
+                tasks, sources = zip(*batch, strict=True)
+                vectors = [self.applier.vectors(source, self.styles) for source in sources]
+                for index, style, result in self.applier.apply(sources, vectors):
+                    task, source = tasks[index], sources[index]
+                    if style in task.missing:
+                        task.missing[style].write(source.made_whole(result.picture))
+                        self.tally.written += 1
+                    if task.on_sheet:
+                        self.sheet.add(task.stem, task.stem, source.picture, result)
+        return self.tally
+
+    def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:
+        """What must go through a batch, for its outputs or for the sheet. Animations are made on the way."""
+        for stem in stems:
+            try:
+                found = self._prepare(stem, self.inputs.files[stem], on_sheet=sheet_rows > 0)
+            except UnreadableImage as error:
+                self.tally.skipped.append(f"{error.path}: {error.reason}")
+                continue
+            sheet_rows -= 1
+            if found:
+                yield found
+
+    def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
+        demo, suffix = self.inputs.demo, clips.output_suffix(path)
+        is_still = suffix == clips.STILL
+        content = content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))])
+        if demo.glide and is_still:
+            missing = self._missing([self.outputs.glide(stem, content)], path)
+        else:
+            missing = self._missing(self.outputs.each(stem, suffix, content), path)
+        if not missing and not on_sheet:
+            return None
+        if demo.mask and not is_still:
+            raise UnreadableImage(path, "--sem_demo serves only still images")
+        source = self.inputs.read(path) if is_still else clips.first_frame(path)
+        if excess := self.applier.excess(source):
+            raise UnreadableImage(path, excess)
+        if is_still and not demo.glide:
+            return Task(stem, missing, on_sheet), source
+        for index, output in missing.items():
+            if is_still:
+                clips.glide(source, output, self.styles, self.applier)
+            else:
+                clips.translate_clip(path, output, self.styles[index], self.applier, demo.crop_face)
+            self.tally.written += 1
+        return (Task(stem, {}, on_sheet), source) if on_sheet else None
+
+    def _missing(self, outputs: list[Output], source: Path) -> dict[int, Output]:
+        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):
+            raise UnreadableImage(source, "its output's name would be too long")
+        found = [output.found_signature() for output in outputs]
+        if "" in found and not self.replaces_any:
+            foreign = outputs[found.index("")].path
+            raise UnreadableImage(
+                source, f"ganshift did not write {foreign}, and needs --overwrite to replace it"
+            )
+        missing = {at: output for at, output in enumerate(outputs) if found[at] != output.signature}
+        self.tally.already_done += len(outputs) - len(missing)
+        self.tally.replaced += sum(found[at] is not None for at in missing)
+        return missing

@@ -1,0 +1,111 @@
+"""Where `demo` writes, and how it knows an output that is done.
+
+Each output carries a signature of all that decided it, so there is no list that a kill could damage.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import psutil
+from PIL import Image, PngImagePlugin
+
+from ganshift.inference.naming import distinct
+from ganshift.inference.translator import Style
+from ganshift.labels.groups import Groups
+from ganshift.media.images import UnreadableImage, opened
+from ganshift.media.video import video_comment
+from ganshift.misc.files import PARTIAL_SUFFIX, digest, replacing, safe_name
+from ganshift.storage.results import ORIGIN_NAME, claim_results
+
+GLIDE_FOLDER = "glide"
+SIGNED_MARK = ".ganshift-signed"
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path
+    signature: str
+
+    def found_signature(self) -> str | None:
+        """None where there is no file, and empty for a file that is not ganshift's."""
+        if not self.path.exists():
+            return None
+        comment: str | bytes = ""
+        with suppress(UnreadableImage):
+            if self.path.suffix == ".mp4":
+                comment = video_comment(self.path)
+            else:
+                with opened(self.path) as image:
+                    comment = image.info.get("comment", "")
+        text = comment if isinstance(comment, str) else comment.decode(errors="replace")
+        return text if text.startswith("ganshift ") else ""
+
+    def write(self, picture: Image.Image) -> None:
+        about = PngImagePlugin.PngInfo()
+        about.add_text("comment", self.signature)
+        with replacing(self.path, sync=False) as partial:
+            picture.save(partial, pnginfo=about)
+
+
+class Outputs:
+    def __init__(self, folder: Path, groups: Groups, styles: list[Style], recipe: object) -> None:
+        """`recipe` is what decides every output alike."""
+        self._folder, subfolders = folder, target_folders(groups, styles)
+        self.subfolders = [subfolders[groups.name(style.target)] for style in styles]
+        counts = Counter(self.subfolders)
+        names = distinct(
+            [f"{place}/{style.name}" for place, style in zip(self.subfolders, styles, strict=True)]
+        )
+        self._endings = [
+            f"__{PurePath(name).name}" if counts[place] > 1 else ""
+            for place, name in zip(self.subfolders, names, strict=True)
+        ]
+        self._styles = [
+            digest((recipe, each.target, each.name, each.reference and digest(each.reference.tobytes())))
+            for each in styles
+        ]
+
+    def each(self, stem: str, suffix: str, content: str) -> list[Output]:
+        """One per style, for an input with this `content_of`."""
+        return [
+            Output(self._folder / place / f"{stem}{ending}{suffix}", f"ganshift {digest((style, content))}")
+            for place, ending, style in zip(self.subfolders, self._endings, self._styles, strict=True)
+        ]
+
+    def glide(self, stem: str, content: str) -> Output:
+        return Output(
+            self._folder / GLIDE_FOLDER / f"{stem}.gif", f"ganshift {digest((self._styles, content))}"
+        )
+
+
+def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:
+    names = list(dict.fromkeys([*groups.names, *(groups.name(style.target) for style in styles)]))
+    return dict(zip(names, distinct([safe_name(name) for name in names]), strict=True))
+
+
+def prepare_folder(folder: Path, names: list[str], origin: dict[str, object], overwrite: bool) -> bool:
+    """Says whether files without a signature may be replaced, as those from before signatures must be."""
+    unsigned = (folder / ORIGIN_NAME.format(mode="demo")).exists() and not (folder / SIGNED_MARK).exists()
+    claim_results(folder, "demo", origin, names, overwrite)
+    if not unsigned:
+        (folder / SIGNED_MARK).touch()
+    for leftover in (each for name in names for each in (folder / name).rglob(f".*{PARTIAL_SUFFIX}.*")):
+        writer = leftover.name.split(".")[1]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            leftover.unlink()
+    return overwrite or unsigned
+
+
+def content_of(paths: Iterable[Path]) -> str:
+    sums = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                sums.append(hashlib.file_digest(file, "sha256").hexdigest())
+        except OSError as error:
+            raise UnreadableImage(path, error.strerror or str(error)) from error
+    return " ".join(sums)

@@ -1,0 +1,104 @@
+"""Sheets that show a translator at work: a row per source, and a column per style."""
+
+from collections.abc import Iterable, Sequence
+
+from PIL import Image
+
+from ganshift.datasets.dataset import Images
+from ganshift.inference.translator import Result, Style, Translator
+from ganshift.labels.groups import Target
+from ganshift.media.images import pictures_of
+from ganshift.media.sheets import cell_size, draw_sheet, thumbnail
+
+MOST_ROWS, MOST_COLUMNS = 12, 12
+
+
+class StyleSheet:
+    """Shows the first sources in an even sample of the styles, and keeps only thumbnails."""
+
+    def __init__(self, translator: Translator, styles: Sequence[Style]) -> None:
+        self._groups, self._cell = translator.groups, cell_size(translator.shape.image_size)
+        model = translator.shape.model
+        self._shows_edited_masks = model.edits_masks and {"editor", "painter"} <= set(model.parts)
+        self._chosen = range(0, len(styles), -(-len(styles) // most_styles(translator)))
+        self._styles = [styles[index] for index in self._chosen]
+        self._rows: dict[object, tuple[str, list[Image.Image]]] = {}
+        self._added: dict[object, int] = {}
+        self._shows_masks = False
+
+    def add(self, key: object, label: str, source: Image.Image, result: Result) -> None:
+        """The result of the next style for the source that `key` stands for."""
+        if key not in self._rows and len(self._rows) < MOST_ROWS:
+            self._rows[key], self._added[key] = (label, self._small([source, *result.masks[:1]])), 0
+            self._shows_masks = bool(result.masks)
+        if key not in self._rows:
+            return
+        self._added[key] += 1
+        if self._added[key] - 1 in self._chosen:
+            self._rows[key][1].extend(
+                self._small([*result.masks[1:] * self._shows_edited_masks, result.picture])
+            )
+
+    def draw(self, corner: str = "") -> Image.Image:
+        columns = ["source", *["mask"] * self._shows_masks]
+        references: list[Image.Image | None] = [None] * len(columns)
+        for style in self._styles:
+            target = f"→ {self._groups.name(style.target)}"
+            columns += [f"{target}\nedited mask"] * self._shows_edited_masks
+            columns.append(f"{target}\n{style.name if style.reference else f'style {style.name}'}")
+            references += [*[None] * self._shows_edited_masks, style.reference]
+        header = [("reference", references)] if any(references) else []
+        return draw_sheet(columns, [*header, *self._rows.values()], self._cell, corner)
+
+    def _small(self, pictures: Iterable[Image.Image]) -> list[Image.Image]:
+        return [thumbnail(picture, self._cell) for picture in pictures]
+
+
+def most_styles(translator: Translator) -> int:
+    return MOST_COLUMNS // 2 if translator.shape.model.edits_masks else MOST_COLUMNS
+
+
+def held_out_sheet(
+    translator: Translator,
+    held_out: Images,
+    seed: int,
+    *,
+    latent: int,
+    reference: int,
+    only: Target | None = None,
+    corner: str = "",
+) -> Image.Image:
+    """With up to `latent` random styles and `reference` references per target, as room allows."""
+    targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
+    wanted = targets
+    if direction := translator.shape.direction:
+        targets, wanted = [{0: direction.source}], [{0: direction.target}]
+    wanted = [only] if only else wanted
+    room = most_styles(translator) // len(wanted)
+    styles: list[Style] = []
+    for target in wanted:
+        examples = _examples(translator, held_out, target)[::-1][:reference]
+        read = [translator.reference_style(target, picture, "reference", mask) for picture, mask in examples]
+        drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
+        styles += (drawn[: max(1, room - len(read))] + read)[:room]
+    sheet = StyleSheet(translator, styles)
+    count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
+    for target in targets:  # with several groups, one image has many of their values
+        fresh = [each for each in _examples(translator, held_out, target) if each[0].tobytes() not in shown]
+        for source, mask in fresh[:count]:
+            shown.add(source.tobytes())
+            key = object()
+            for result in translator.render(source, styles, mask):
+                sheet.add(key, translator.groups.name(target), source, result)
+    return sheet.draw(corner)
+
+
+def _examples(
+    translator: Translator, images: Images, target: Target
+) -> list[tuple[Image.Image, Image.Image | None]]:
+    """Photos, each with its true mask if the model cannot find one itself."""
+    indices = images.having(target)[: 8 * (len(translator.groups.members) or 1)]
+    pictures = pictures_of(images.pixels(indices))
+    if images.mask_cache and "segmenter" not in translator.shape.model.parts:
+        return list(zip(pictures, pictures_of(images.masks(indices)), strict=True))
+    return [(picture, None) for picture in pictures]

@@ -1,0 +1,1 @@
+"""Groups and their values, directions, and the classes of masks."""

@@ -1,0 +1,1 @@
+"""Recipes, loss terms, optimisers, schedules and augmentation."""

@@ -1,0 +1,54 @@
+"""The share of the learning rates that each step gets. It follows from the step alone."""
+
+import math
+
+import numpy as np
+import torch
+
+from ganshift.config import Settings, TrainSettings
+from ganshift.learning.adam import Adam
+from ganshift.misc.custom_code import TARGET, Part, arguments, blaming, build
+from ganshift.misc.errors import UserError
+from ganshift.settings.lengths import EPOCHS
+
+
+class Schedule:
+    def __init__(self, settings: Settings) -> None:
+        self._train, own = settings.train, settings.custom.scheduler
+        self._length = self._train.schedule_steps or self._train.steps
+        self._own = _Replay(own, self._train, self._length) if own else None
+
+    def share(self, step: int) -> float:
+        """Steps count from 1."""
+        train, held = self._train, min(step, self._length)
+        share = min(1, step / train.warmup) if train.warmup else 1.0
+        fallen = min(1, max(0, (held - train.warmup) / max(1, self._length - train.warmup)))
+        if train.milestones:
+            steps, shares = zip(*train.milestones, strict=True)
+            share *= float(np.interp(step, steps, shares))
+        if train.schedule != "constant":
+            left = 1 - fallen if train.schedule == "linear" else (1 + math.cos(math.pi * fallen)) / 2
+            share *= train.last_share + (1 - train.last_share) * left
+        return share * self._own.share(held - 1) if self._own else share
+
+
+class _Replay:
+    """A torch scheduler on an optimiser of its own. After a resume it runs again from its start.
+
+    On the real ones, a scheduler that sets a rate outright would level those of all layers and networks.
+    """
+
+    def __init__(self, part: Part, train: TrainSettings, length: int) -> None:
+        self._name, self._lr, self._done = part[TARGET], train.lr, 0
+        if EPOCHS.search(str(arguments(part))):
+            raise UserError(f"{self._name} counts in steps. For epochs, use train.milestones.")
+        self._optimiser = Adam([torch.zeros(1)], train.lr, (train.beta1, train.beta2))
+        self._scheduler = build(part, self._optimiser, steps=length, total_steps=length)
+        self._optimiser.step()  # torch warns if the scheduler steps first
+
+    def share(self, done: int) -> float:
+        with blaming(f"The scheduler {self._name} failed", "It must follow from the number of steps alone."):
+            while self._done < done:
+                self._scheduler.step()
+                self._done += 1
+        return float(self._optimiser.param_groups[0]["lr"]) / self._lr

@@ -1,0 +1,1 @@
+"""Reading and writing images, masks, GIFs, videos and tables."""

@@ -1,0 +1,101 @@
+"""The user's own networks, behind the faces that the losses and the translator know."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ganshift.misc.console import log
+from ganshift.misc.custom_code import TARGET, build
+from ganshift.misc.errors import UserError
+from ganshift.models.architecture import Architecture
+from ganshift.models.generator import ClassChances, Content, Drawing
+from ganshift.models.heads import PickHeads, PickStyle
+
+
+class OwnNetwork(nn.Module):
+    """Its weights and inputs keep torch's usual layout in memory, on which `view` relies."""
+
+    def __init__(self, name: str, shape: Architecture, style_dim: int) -> None:
+        super().__init__()
+        part = shape.custom[name]
+        self.title = f"The {name} {part[TARGET]}"
+        self.own = build(
+            part,
+            channels=shape.planes,
+            image_size=shape.image_size,
+            heads=shape.heads,
+            latent_dim=shape.model.latent_dim,
+            style_dim=style_dim,
+        )
+        if not isinstance(self.own, nn.Module) or not any(
+            each.requires_grad for each in self.own.parameters()
+        ):
+            raise UserError(f"{self.title} must be a torch.nn.Module with weights to learn.")
+        if any(map(nn.parameter.is_lazy, self.own.parameters())):
+            raise UserError(
+                f"{self.title} has a lazy layer. Give it its sizes, which follow from image_size."
+            )
+
+    def run(self, shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
+        output = self.own(*map(_usual_layout, inputs))
+        # The tracer of an export turns sizes into tensors.
+        if not torch.jit.is_tracing() and getattr(output, "shape", None) != shape:
+            found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise UserError(f"{self.title} must give a tensor of the shape {shape} here, and gave {found}.")
+        return output
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *more: Any, **named: Any) -> Self:
+        return super()._apply(lambda tensor: _usual_layout(fn(tensor)), *more, **named)
+
+
+class OwnGenerator(OwnNetwork):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__("generator", shape, shape.style_dim)
+        self.chances = ClassChances(shape) if shape.model.edits_masks else None
+
+    def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
+        return Content(image, image, {})
+
+    def draw(self, content: Content, style: Tensor) -> Drawing:
+        source = content.source
+        output = self.run(tuple(source.shape), source, style)
+        return Drawing(self.chances(output, source, style) if self.chances else output)
+
+    def decode(self, content: Content, style: Tensor) -> Tensor:
+        return self.draw(content, style).image
+
+    def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.decode(self.encode(image), style)
+
+
+class OwnHeads(OwnNetwork):
+    """A mapping network, a style encoder or a discriminator."""
+
+    def __init__(self, name: str, shape: Architecture) -> None:
+        super().__init__(name, shape, shape.model.style_dim)
+        self.sizes = (shape.heads,) if name == "discriminator" else (shape.heads, shape.model.style_dim)
+        self.pick = PickHeads(shape) if name == "discriminator" else PickStyle(shape)
+
+    def all_heads(self, x: Tensor) -> Tensor:
+        output = self.run((x.shape[0], *self.sizes), x)
+        return output if output.ndim == 3 else output[:, :, None]
+
+    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+        return self.pick(self.all_heads(x), label)
+
+
+def check_batch_norms(networks: nn.Module, workers: int) -> None:
+    for name, layer in networks.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            fault = f"The batch norm {name} mixes samples, so the result depends on how the batch is split."
+            if workers > 1:
+                raise UserError(f"{fault} Use one worker, or an instance or group norm.")
+            log.warning(f"{fault} An instance or group norm does not.")
+            return
+
+
+def _usual_layout(tensor: Tensor) -> Tensor:
+    """`contiguous` would leave a side of length 1 its channels-last stride, which convolutions pass on."""
+    return tensor.clone(memory_format=torch.contiguous_format) if tensor.ndim == 4 else tensor

@@ -1,0 +1,1 @@
+"""Launchers, process groups, devices and signals."""

@@ -1,0 +1,198 @@
+"""The little that workers say to each other: alone, through torch.distributed, or through Horovod."""
+
+import pickle
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ganshift.misc.errors import GanshiftError, UserError
+from ganshift.misc.shares import even_shares
+from ganshift.runtime.launchers import Placement
+
+T = TypeVar("T")
+
+TIME_OUT = timedelta(minutes=10)  # to meet, and to sum gradients
+PATIENCE = timedelta(hours=24)  # for the rest: another machine may spend hours on its image cache
+PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
+
+
+class WorkerLost(GanshiftError):
+    pass
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise WorkerLost(
+            f"Lost contact with another worker ({cause}). Its own message says why. "
+            "The last checkpoint stands: repeat the command to go on."
+        ) from error
+
+
+class ProcessGroup(ABC):
+    """Every worker must make the same calls in the same order."""
+
+    rank = 0
+    size = 1
+    backend = "one process"
+
+    @abstractmethod
+    def _all_reduce(self, flat: Tensor) -> None: ...
+
+    @abstractmethod
+    def _all_gather(self, value: T) -> list[T]: ...
+
+    @abstractmethod
+    def _broadcast(self, value: T) -> T: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int) -> range:
+        return even_shares(count, self.size)[self.rank]
+
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
+        """One all-reduce for them all, because each costs milliseconds however small."""
+        flat = torch.cat([each.reshape(-1) for each in tensors])
+        with _talking():
+            self._all_reduce(flat)
+        sums = flat.split([each.numel() for each in tensors])
+        torch._foreach_copy_(list(tensors), [s.view(t.shape) for s, t in zip(sums, tensors, strict=True)])
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, by rank."""
+        with _talking():
+            return self._all_gather(value)
+
+    def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Each worker does its share of the items, and gets all results in order."""
+        shares = self.gather([work(items[index]) for index in self.share(len(items))])
+        return [result for share in shares for result in share]
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work. Every worker gets its result, or its error."""
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = work()
+            except GanshiftError as error:
+                outcome = error
+        with _talking():
+            outcome = self._broadcast(outcome)
+        if isinstance(outcome, GanshiftError):
+            raise outcome
+        return outcome
+
+
+class Alone(ProcessGroup):
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
+        pass
+
+    def _all_reduce(self, flat: Tensor) -> None:
+        pass
+
+    def _all_gather(self, value: T) -> list[T]:
+        return [value]
+
+    def _broadcast(self, value: T) -> T:
+        return value
+
+    def close(self) -> None:
+        pass
+
+
+class TorchGroup(ProcessGroup):
+    """Gloo carries the small talk, with a long time-out. NCCL carries gradients where it can."""
+
+    def __init__(self, placement: Placement, backend: str, gpu: str | None) -> None:
+        self.rank, self.size = placement.rank, placement.size
+        try:
+            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=TIME_OUT)
+            self._gloo = dist.new_group(backend="gloo", timeout=PATIENCE)
+        except (ValueError, RuntimeError) as error:
+            raise UserError(
+                f"The workers cannot meet: {str(error).splitlines()[0]}. "
+                "Check --master_addr, that --master_port is free, and that each machine starts equally many."
+            ) from error
+        gpus = self.gather((socket.gethostname(), gpu) if gpu else None)
+        own_gpus = None not in gpus and len(set(gpus)) == self.size and dist.is_nccl_available()
+        if backend == "nccl" and not own_gpus:
+            raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
+        self.backend = "nccl" if own_gpus and backend != "gloo" else "gloo"
+        self._gradients = dist.new_group(backend=self.backend, timeout=TIME_OUT)
+
+    def _all_reduce(self, flat: Tensor) -> None:
+        dist.all_reduce(flat, group=self._gradients)
+
+    def _all_gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        dist.all_gather_object(values, value, group=self._gloo)
+        return values
+
+    def _broadcast(self, value: T) -> T:
+        box = [value]
+        dist.broadcast_object_list(box, src=0, group=self._gloo)
+        return box[0]
+
+    def close(self) -> None:
+        # A group's threads run while anything refers to it, and one that outlives Python aborts the process.
+        del self._gloo, self._gradients
+        dist.destroy_process_group()
+
+
+class HorovodGroup(ProcessGroup):
+    backend = "horovod"
+
+    def __init__(self, placement: Placement) -> None:
+        try:
+            import horovod.torch as hvd
+
+            hvd.init()
+        except (ImportError, AttributeError) as error:  # the latter: built for another torch
+            raise UserError(
+                f"Horovod cannot be loaded ({error}). In the ganshift checkout, run "
+                "scripts/install-horovod, or start the workers with --nproc or torchrun."
+            ) from error
+        self._hvd, self.rank, self.size = hvd, hvd.rank(), hvd.size()
+        if self.size != placement.size:
+            raise UserError(
+                f"{placement.launcher} started {placement.size} workers, but Horovod joined {self.size}. "
+                "Start them with horovodrun, or install MPI and run scripts/install-horovod again."
+            )
+
+    def _all_reduce(self, flat: Tensor) -> None:
+        self._hvd.allreduce_(flat, op=self._hvd.Sum, name=f"sum of {len(flat)}")
+
+    def _all_gather(self, value: T) -> list[T]:
+        return self._hvd.allgather_object(value, name="gather")
+
+    def _broadcast(self, value: T) -> T:
+        data = pickle.dumps(value)
+        length = self._hvd.broadcast_object(len(data), name="length")
+        pieces = (data[start : start + PIECE_BYTES] for start in range(0, length, PIECE_BYTES))
+        return pickle.loads(b"".join(self._hvd.broadcast_object(each, name="piece") for each in pieces))
+
+    def close(self) -> None:
+        self._hvd.shutdown()
+
+
+def join(placement: Placement, backend: str, gpu: str | None) -> ProcessGroup:
+    if backend == "horovod" or (backend == "auto" and placement.wants_horovod):
+        return HorovodGroup(placement)
+    if placement.size > 1 or (placement.launcher and backend == "nccl"):
+        return TorchGroup(placement, backend, gpu)
+    return Alone()

@@ -1,0 +1,173 @@
+"""The device that a process computes on, and the number formats that suit it."""
+
+import ctypes
+import os
+import platform
+import random
+import socket
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor, nn
+
+from ganshift.config import HardwareSettings, Settings
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError
+from ganshift.runtime.distributed import ProcessGroup
+
+Network = TypeVar("Network", bound=nn.Module)
+WIDE = 32
+MALLOC_THRESHOLDS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "fp32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of weights and images. Half precision exists only inside `autocast`."""
+        return torch.float64 if self.precision == "fp64" else torch.float32
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """oneDNN and cuDNN are fastest on channels-last, which Apple's MPS supports only in part."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def describe(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        threads = f" with {torch.get_num_threads()} thread(s)" if self.device.type == "cpu" else ""
+        return f"{self.device.type}{threads}, {self.precision}"
+
+    def memory_in_use(self) -> int:
+        """In bytes: the peak on a CUDA device, else what this process holds now."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        return psutil.Process().memory_info().rss
+
+    def peak_memory(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_reserved(self.device)
+        if sys.platform == "win32":
+            return psutil.Process().memory_info().peak_wset
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def place(self, network: Network) -> Network:
+        return network.to(self.device, self.dtype, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        """Copies to the device without waiting for it."""
+        if self.device.type == "cuda" and tensor.is_cpu:
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def reseed(self, *key: int) -> None:
+        """Keys the draws of the user's code, which knows only the global generators."""
+        seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).manual_seed(seed)
+
+    def suited_to(self, settings: Settings) -> "Hardware":
+        """A CPU's fastest precision depends on the width, which a checkpoint may be the first to tell."""
+        if settings.hardware.precision != "auto":
+            return self
+        if settings.train.recipe == "photo" and self.device.type == "cpu":
+            # Its backbone is mostly matrix products, which gain even without AMX.
+            return Hardware(self.device, "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32")
+        return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))
+
+    def without_autocast(self) -> "Hardware":
+        return Hardware(self.device, "fp64" if self.precision == "fp64" else "fp32")
+
+    def autocast(self) -> AbstractContextManager[object]:
+        half = HALF_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, half, enabled=half is not None)
+
+
+def choose_hardware(
+    everything: Settings, gpu: str | None, group: ProcessGroup, *, training: bool
+) -> Hardware:
+    """`gpu` is the one that this process claimed, if any."""
+    settings, wide = everything.hardware, everything.model.base_width >= WIDE
+    device = _device(settings, gpu, group)
+    precision: str = settings.precision
+    if precision == "auto":
+        precision = _fastest_safe_precision(device, wide) if training else "fp32"
+    if len(set(kinds := group.gather(f"{device.type} in {precision}"))) > 1:
+        stray = next(rank for rank, kind in enumerate(kinds) if kind != kinds[0])
+        raise UserError(
+            f"Worker 0 would compute on {kinds[0]}, and worker {stray} on {kinds[stray]}. Give all the same "
+            "--GPU and --precision, and check that torch can use the GPUs on every machine."
+        )
+    if device.type == "cpu":
+        _share_cores(group)
+        if training:
+            _keep_freed_memory()
+    tf32 = training and settings.tf32
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = training and not settings.deterministic
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    return Hardware(device, precision)
+
+
+def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:
+    automatic = settings.gpu.lower() == "auto"
+    if (gpu or automatic) and torch.cuda.is_available():
+        return torch.device("cuda")
+    if gpu:
+        problem = (
+            f"torch {torch.__version__} cannot use GPU {gpu}. Install a CUDA build that suits its driver"
+        )
+        if not automatic:
+            raise UserError(f"{problem}, or pass --GPU NO_CUDA.")
+        log.warning(f"{problem}. The CPU is used instead.")
+    if automatic and group.size == 1 and settings.precision != "fp64" and torch.mps.is_available():
+        return torch.device("mps")
+    return torch.device("cpu")
+
+
+def _fastest_safe_precision(device: torch.device, wide: bool) -> str:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    # A CPU needs AMX to gain from bf16, and wide layers to earn back the conversions.
+    return "bf16" if device.type == "cpu" and wide and torch.cpu._is_amx_tile_supported() else "fp32"
+
+
+def _share_cores(group: ProcessGroup) -> None:
+    """Workers that may run on the same cores divide them. torchrun's OMP_NUM_THREADS=1 is a guess."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    host = socket.gethostname()
+    rivals = sum(there == host and bool(theirs & cores) for there, theirs in group.gather((host, cores)))
+    guessed = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("OMP_NUM_THREADS") == "1"
+    most = len(cores) if guessed else torch.get_num_threads()
+    torch.set_num_threads(max(1, min(most, len(cores) // rivals)))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a step's memory back to the system, and the next step would wait for it page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it; the CPU's allocator and MPS say so in words."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
+    named = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return named or any(sign in str(error).lower() for sign in signs)

@@ -1,0 +1,1 @@
+"""Flags, settings files, presets, and how they are resolved."""

@@ -1,0 +1,129 @@
+"""Reading a settings file, in YAML or in Python, after those that it extends."""
+
+import runpy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ganshift.config import LOCK_VERSION, SECTIONS
+from ganshift.misc.console import log
+from ganshift.misc.custom_code import blaming, search_in
+from ganshift.misc.errors import UserError, did_you_mean
+from ganshift.misc.files import typed_path
+from ganshift.settings.yaml_file import read_yaml
+
+PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
+# An old lock lacks newer settings, and must still repeat its run.
+IMPLIED: dict[str, dict[str, Any]] = {
+    "7": {"model.sub_pixel": False, "loss.small_subject": 0},
+    "4": {
+        "model.linear_mapping": False,
+        "loss.imitation": 0,
+        "loss.through_references": 0,
+        "loss.cycle_cell": 1,
+    },
+}
+IMPLIED["6"] = IMPLIED["7"] | {
+    "model.subjects": False,
+    "model.full_size_width": 2,
+    "loss.cycle_crop": 1,
+    "loss.smoothing": 0,
+    "loss.clip_inward": False,
+}
+IMPLIED["3"] = IMPLIED["4"] | {
+    "model.skips": False,
+    "model.even_styles": False,
+    "model.patch_heads": False,
+    "train.muon": 0,
+    "train.recolour": True,
+    "loss.relativistic": False,
+    "loss.style_every": 1,
+    "loss.coarse_diversity": False,
+}
+IMPLIED["2"] = IMPLIED["3"] | {"model.styled_end": False, "loss.cycle_every": 1}
+IMPLIED["1"] = IMPLIED["2"] | {"loss.content_slack": 0}
+MOST_FILES = 50
+
+
+@dataclass(frozen=True)
+class SettingsFile:
+    path: Path
+    values: dict[str, Any]
+    """Unchecked, by `section.key`."""
+    is_lock: bool
+
+    @property
+    def folder(self) -> Path:
+        """Where its relative paths start. Nobody keeps data inside the package."""
+        return Path.cwd() if self.path in PACKAGED.values() else self.path.resolve().parent
+
+
+def read_settings(path: Path, *, passed: bool = True) -> list[SettingsFile]:
+    """Later ones win. Python runs only if the user `passed` the file."""
+    begun: list[Path] = []
+
+    def read(path: Path, above: tuple[Path, ...]) -> Iterator[SettingsFile]:
+        begun.append(path)
+        if path.resolve() in above:
+            raise UserError(f"{path} extends itself, by way of {above[-1]}. Remove one 'extends'.")
+        if len(begun) > MOST_FILES:
+            raise UserError(f"{begun[0]} extends more than the limit of {MOST_FILES} files.")
+        if path.suffix.lower() == ".py" and not passed:
+            raise UserError(f"{begun[0]} extends a Python file. To run that, name it with --dataset.")
+        tree = _run_python(path) if path.suffix.lower() == ".py" else read_yaml(path) or {}
+        if not isinstance(tree, dict):
+            raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
+        for parent in _parents(path, tree.get("extends") or []):
+            yield from read(parent, (*above, path.resolve()))
+        yield SettingsFile(path, _values(path, tree), "version" in tree)
+
+    return list(read(path, ()))
+
+
+def _parents(path: Path, names: Any) -> Iterator[Path]:
+    for name in names if isinstance(names, list | tuple) else [names]:
+        if not isinstance(name, str | Path):
+            raise UserError(f"{path}: 'extends' takes a file's name, or a list of them, not {name!r}.")
+        place = path.resolve().parent / typed_path(str(name).replace("\\", "/"))
+        found = (each for each in (place, Path(f"{place}.yaml")) if each.is_file())
+        if not (parent := next(found, PACKAGED.get(str(name).lower()))):
+            raise UserError(f"{path} extends '{name}', but there is no {place}. Paths start from that file.")
+        yield parent
+
+
+def _run_python(path: Path) -> Any:
+    """Its variable `config`; or else those that are named like a section."""
+    if not path.is_file():
+        raise UserError(f"There is no settings file {path}. Check the path.")
+    search_in(str(path.resolve().parent))
+    with blaming(f"{path} failed", "Mend it."):
+        variables = runpy.run_path(str(path), run_name=path.stem)
+    sections = {name: variables[name] for name in SECTIONS if isinstance(variables.get(name), dict)}
+    for name in variables.keys() - {*SECTIONS, "config"}:
+        if isinstance(variables[name], dict) and (hint := did_you_mean(name, SECTIONS)):
+            log.warning(f"{path}: '{name}' is no section, and sets nothing by itself.{hint}")
+    extends = {"extends": variables["extends"]} if "extends" in variables else {}
+    if not (tree := variables.get("config", sections | extends)):
+        raise UserError(f"{path} gives no settings. Write a dict per section, such as train = dict(lr=1e-4).")
+    return tree
+
+
+def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
+    version = str(tree.get("version", LOCK_VERSION))
+    if version not in map(str, range(1, LOCK_VERSION + 1)):
+        raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
+    if "defaults" in tree:
+        raise UserError(f"{path}: to build on other files, list them under 'extends', not 'defaults'.")
+    values: dict[str, Any] = {}
+    for name, section in tree.items():
+        if name in SECTIONS and isinstance(section, str):
+            raise UserError(f"{path}: under '{name}:', write 'key: value' with a space after the colon.")
+        if isinstance(section, dict):
+            found = {f"{name}.{key}": value for key, value in section.items()}
+        else:
+            found = {} if section is None or name in ("version", "extends") else {str(name): section}
+        if twice := found.keys() & values.keys():
+            raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
+        values |= found
+    return IMPLIED.get(version, {}) | values

@@ -1,0 +1,156 @@
+"""The flags that are a short way to give one setting, and other tools' spellings."""
+
+from typing import NamedTuple
+
+from ganshift.labels.groups import NICKNAMES
+
+
+class Flag(NamedTuple):
+    name: str
+    key: str
+    value: str | None
+    """What the help calls its value. Without one, the flag is a switch, and `--no_` turns its setting off."""
+    help: str
+
+
+ATTRIBUTE_FLAGS = {f"--{name.upper()}": name for name in NICKNAMES}
+FLAGS = {
+    "data": (
+        Flag("--image_size", "data.image_size", "SIZE", "128, or 96x160 with the height first"),
+        Flag("--names", "data.names", "A,B", "what to call trainA and trainB"),
+        Flag("--direction", "data.direction", "A:B", "only this way, such as horse:zebra"),
+        Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
+        Flag("--cache_dir", "run.cache_dir", "DIR", "where decoded images are kept"),
+        Flag("--num_workers", "hardware.num_workers", "N", "threads that decode images"),
+        Flag("--attributes", "data.attributes", "A,B", "the groups of labels to learn"),
+        Flag("--ALL_ATTR", "data.all_attributes", None, "use every attribute in the table"),
+        Flag("--TRAIN_MASK", "model.edits_masks", None, "edit semantic masks, and paint photos from them"),
+        Flag("--parts", "train.parts", "LIST", "train only some of editor,painter,segmenter"),
+        Flag("--MOD", "model.modulated", None, "modulated convolutions in place of AdaIN"),
+        Flag("--SPLIT_STYLE", "model.split_style", None, "shorter styles for all groups but the first"),
+        Flag("--FAN", "model.guided", None, "keep the detail of chosen classes"),
+    ),
+    "training": (
+        Flag("--recipe", "train.recipe", "NAME", "photo, fast or stargan2"),
+        Flag("--backbone", "train.backbone", "FILE", "a copy of photo's backbone, in place of the download"),
+        Flag("--steps", "train.steps", "N", "the run's length; a larger one extends it"),
+        Flag("--epochs", "train.steps", "N", "the same in epochs"),
+        Flag("--steps_per_epoch", "run.steps_per_epoch", "N", "default: the images over the batch size"),
+        Flag("--batch_size", "train.batch_size", "N", "images in a step"),
+        Flag("--lr", "train.lr", "RATE", "learning rate"),
+        Flag("--f_lr", "train.f_lr", "RATE", "the mapping network's learning rate"),
+        Flag("--schedule", "train.schedule", "NAME", "constant (default), linear or cosine"),
+        Flag("--warmup", "train.warmup", "N", "steps in which the rates rise from zero"),
+        Flag("--milestones", "train.milestones", "LIST", "shares of the rates, such as 0:1,900:0.1"),
+        Flag("--clip_norm", "train.clip_norm", "NORM", "the longest gradient of a network"),
+        Flag("--seed", "train.seed", "N", "keys every random draw"),
+        Flag("--run_dir", "run.dir", "DIR", "default: runs/<data set's name>"),
+        Flag("--dated", "run.dated", None, "start in a subfolder with the date and time"),
+        Flag("--restart", "run.restart", None, "move the old run aside and start anew"),
+        Flag("--allow_changes", "run.allow_changes", None, "go on although settings or files changed"),
+        Flag("--stop_at", "run.stop_at", "STEP", "save and stop at this step"),
+        Flag("--limit_sec", "run.limit_sec", "S", "save and stop after S seconds"),
+        Flag("--save_every", "run.save_every", "N", "steps between checkpoints"),
+        Flag("--sample_every", "log.sample_every", "N", "steps between sample sheets"),
+        Flag("--log_every", "log.every", "N", "steps between records"),
+    ),
+    "restoring": (
+        Flag("--restore", "restore.at", "WHEN", "last (default), best, or a step"),
+        Flag("--restore_average", "restore.average", "N", "the mean of N checkpoints"),
+        Flag("--restore_only", "restore.networks", "LIST", "such as generator,mapping"),
+        Flag("--reset", "restore.reset", "LIST", "optimisers,step; one of them; or nothing"),
+        Flag("--strict", "restore.strict", None, "refuse weights that differ"),
+        Flag("--no_strict", "restore.strict", None, "take what fits, and list the rest"),
+    ),
+    "using a model": (
+        Flag("--pretrained_model", "train.pretrained_model", "PATH", "a run folder, model or checkpoint"),
+        Flag("--rgb_demo", "demo.input", "PATH", "the image, video or folder to translate"),
+        Flag("--ref_demo", "demo.reference", "P", "styles from here; or hat=a.jpg hair=b.jpg"),
+        Flag("--sem_demo", "demo.mask", "PATH", "the inputs' masks"),
+        Flag("--rgb_label", "demo.label", "NAME", "what the inputs show"),
+        Flag("--target", "demo.target", "NAME", "dog, or hat=yes,bangs=no; default: each in turn"),
+        Flag("--crop_face", "demo.crop_face", None, "translate the face alone, and paste it back"),
+        Flag("--samples", "demo.samples", "N", "random styles per input"),
+        Flag("--strength", "demo.strength", "S", "from the input's own style (0) to the target's (1)"),
+        Flag("--native", "demo.native", None, "translate at full resolution"),
+        Flag("--glide", "demo.glide", None, "a GIF that glides from style to style"),
+        Flag("--web", "demo.web", None, "serve a page on 127.0.0.1"),
+        Flag("--port", "demo.port", "N", "the page's port"),
+        Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
+        Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
+    ),
+    "scores and dashboards": (
+        Flag("--eval_every", "eval.every", "N", "steps between quick evaluations; 0 for none"),
+        Flag("--batch_size_eval", "eval.batch_size", "N", "images at once in an evaluation"),
+        Flag("--eval_steps", "eval.steps", "N", "the most batches per value"),
+        Flag("--num_workers_eval", "eval.num_workers", "N", "threads that decode images in eval and test"),
+        Flag("--patience", "eval.patience", "N", "stop after N evaluations without a new best"),
+        Flag("--features", "eval.features", "NAME", "classifier (default), dino, inception or a file"),
+        Flag("--lpips", "eval.lpips", None, "measure diversity with LPIPS too"),
+        Flag("--real", "eval.real", "DIR", "with --fake: score one folder against another"),
+        Flag("--fake", "eval.fake", "DIR", "the generated images to score"),
+        Flag("--TENSORBOARD", "log.tensorboard", None, "write event files in the run folder"),
+        Flag("--VISDOM", "log.visdom", None, "plot on a Visdom server"),
+        Flag("--visdom_url", "log.visdom_url", "URL", "default: http://127.0.0.1:8097"),
+        Flag("--WANDB", "log.wandb", None, "log to Weights & Biases"),
+        Flag("--COMET", "log.comet", None, "log to Comet"),
+    ),
+    "looking inside": (
+        Flag("--show_modules", "inspect.modules", None, "print the networks' layers"),
+        Flag("--show_dict", "inspect.tensors", None, "print the networks' tensors"),
+        Flag("--detect_anomaly", "inspect.anomalies", None, "find the operation whose gradient is NaN"),
+        Flag("--profile", "inspect.profile", None, "trace the time and memory of a few steps"),
+        Flag("--no_progress", "log.progress", None, "plain lines in place of the bar"),
+    ),
+    "hardware": (
+        Flag("--GPU", "hardware.gpu", "LIST", "auto (default), NO_CUDA, all, or such as 0,1"),
+        Flag("--precision", "hardware.precision", "NAME", "auto (default), fp32, bf16, fp16 or fp64"),
+        Flag("--accumulate", "hardware.accumulate", "N", "split the batch in N, to save memory"),
+        Flag("--deterministic", "hardware.deterministic", None, "repeat exactly on a GPU too"),
+        Flag("--nproc", "hardware.nproc", "N", "start N processes on this machine"),
+        Flag("--nnodes", "hardware.nnodes", "N", "the number of machines"),
+        Flag("--node_rank", "hardware.node_rank", "N", "this machine's number, from 0"),
+        Flag("--master_addr", "hardware.master_addr", "HOST", "the address of machine 0"),
+        Flag("--master_port", "hardware.master_port", "PORT", "a free port on machine 0"),
+        Flag("--backend", "hardware.backend", "NAME", "auto (default), horovod, nccl or gloo"),
+        Flag("--scaling", "train.scaling", "RULE", "fixed (default), linear or sqrt"),
+        Flag("--dist_log", "log.per_rank", None, "write a log for each worker"),
+    ),
+}
+EVERY_FLAG = [flag for flags in FLAGS.values() for flag in flags]
+FREQUENT = {  # --help shows only these, and so fits two screens
+    *("--image_size", "--attributes", "--TRAIN_MASK", "--recipe", "--steps", "--batch_size", "--lr"),
+    *("--run_dir", "--restart", "--pretrained_model", "--rgb_demo", "--ref_demo", "--target", "--samples"),
+    *("--web", "--out", "--names", "--direction", "--TENSORBOARD", "--VISDOM", "--GPU", "--nproc"),
+}
+USED_BY = {
+    **dict.fromkeys(("--profile", "--detect_anomaly", "--dated"), ("train",)),
+    **dict.fromkeys(("--restore_only", "--reset", "--strict", "--no_strict"), ("train", "pass")),
+    "--num_workers_eval": ("eval", "test"),
+    **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
+    **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),
+    **dict.fromkeys(("--strength", "--native", "--glide", "--web", "--port"), ("demo",)),
+    **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval", "export")),
+    **dict.fromkeys(("--real", "--fake"), ("eval",)),
+    "--target": ("test", "demo"),
+}
+
+# Other tools' spellings. They stand in docs/other-tools.md and not in --help.
+ALIASES = {
+    "-c": "--config",
+    "-m": "--mode",
+    "-d": "--dataset",
+    "-i": "--rgb_demo",
+    "-j": "--num_workers",
+    "--demo_path": "--rgb_demo",
+    "--nproc_per_node": "--nproc",
+    "--dist_addr": "--master_addr",
+    "--dist_port": "--master_port",
+}
+SHORTHANDS = {
+    "--cpu": ["--GPU=NO_CUDA"],
+    "--parallel": ["--GPU=all"],
+    "--horovod": ["--backend=horovod", "--scaling=linear"],
+    "--distributed": [],  # the launcher is detected
+    "--load_last": [],  # a run always resumes
+}

@@ -1,0 +1,176 @@
+"""How settings merge. Later wins: the data set's YAML, each --config, flags, each --set."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ganshift.config import Settings, nest
+from ganshift.misc.console import log
+from ganshift.misc.custom_code import TARGET
+from ganshift.misc.errors import UserError, did_you_mean
+from ganshift.misc.files import typed_path
+from ganshift.misc.run_paths import RunPaths
+from ganshift.settings.custom import CustomParts
+from ganshift.settings.files import PACKAGED, read_settings
+from ganshift.settings.flags import USED_BY, Flag
+from ganshift.settings.lengths import in_steps, is_in_epochs
+from ganshift.settings.parser import TRAINING_MODES, Command
+from ganshift.settings.yaml_file import parse_yaml
+
+KEYS = list(Settings().flat())
+ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known
+START_OF_A_RUN = ("train.pretrained_model", "restore.")
+
+
+class Merge:
+    """Takes layers of values by `section.key`, and checks each while its origin is known."""
+
+    def __init__(self, *, training: bool = False) -> None:
+        self._training = training
+        self._values: dict[str, Any] = {}
+        self._custom = CustomParts()
+
+    def add(self, values: Mapping[str, Any], origin: str, folder: Path | None = None) -> None:
+        """`folder` is that of a settings file: paths start there, and only such a layer may name code."""
+        if values.get("data.root") or values.get("data.builtin"):
+            self._custom.add("custom.dataset", None, origin, folder)
+            self._values.pop("data.builtin", None)  # and with it go the defaults that suit only that set
+        for key, value in values.items():
+            if key.startswith("custom."):
+                self._custom.add(key, value, origin, folder)
+        plain = {key: value for key, value in values.items() if not key.startswith("custom.")}
+        in_epochs = {key: value for key, value in plain.items() if is_in_epochs(key, value)}
+        self._values |= checked(plain, origin, folder) | in_epochs
+
+    def add_file(self, path: Path, *, passed: bool = True) -> None:
+        for file in read_settings(path, passed=passed):
+            values = file.values
+            if not passed and any(key.startswith("custom.") for key in values):
+                raise UserError(f"{file.path} names code. To use it, pass it with --dataset or --config.")
+            if file.is_lock and not self._training:  # where that run began is not the model to use
+                values = {key: value for key, value in values.items() if not key.startswith(START_OF_A_RUN)}
+                values |= {"run.dir": file.folder} if RunPaths(file.folder).model.exists() else {}
+            self.add(values, str(file.path), file.folder)
+
+    def settings(self) -> Settings:
+        in_epochs = {key: value for key, value in self._values.items() if is_in_epochs(key, value)}
+        values = {key: value for key, value in self._values.items() if key not in in_epochs}
+        for key, (value, origin) in self._custom.merged().items():
+            values |= checked({key: value}, origin)
+        return Settings.model_validate({**nest(values), "in_epochs": in_epochs})
+
+
+def gather_settings(command: Command) -> Settings:
+    for flag in command.flags:
+        if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
+            log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
+    settings = _with_data(_merged(command), by_default=command.mode in TRAINING_MODES and not command.dataset)
+    if settings.eval.rivals and command.mode != "eval":
+        raise UserError("Only --mode eval takes several models. Name one, in quotes if its path has a space.")
+    if command.added_attributes:
+        added = [*settings.data.attributes, *command.added_attributes]
+        settings = settings.replace({"data.attributes": added})
+    if command.world_size:
+        settings = settings.fill({"hardware.nproc": max(1, command.world_size // settings.hardware.nnodes)})
+    if command.mode in ("eval", "test") and settings.eval.num_workers is not None:
+        settings = settings.replace({"hardware.num_workers": settings.eval.num_workers})
+    return settings
+
+
+def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) -> dict[str, Any]:
+    """`folder` is what relative paths start from."""
+    for key in values:
+        if key not in KEYS:
+            elsewhere = [each for each in KEYS if each.partition(".")[2] == key.rpartition(".")[2]]
+            hint = f" Did you mean '{elsewhere[0]}'?" if elsewhere else did_you_mean(key, KEYS)
+            raise UserError(f"{origin}: unknown key '{key}'.{hint or ' docs/settings.md lists the keys.'}")
+    tried = {key: in_steps(v, ANY_EPOCH) if is_in_epochs(key, v) else v for key, v in values.items()}
+    try:
+        return Settings.model_validate(nest(tried), context=folder).flat(only_set=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][:2]))
+        rule = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+        raise UserError(f"{origin}: {key} cannot be {values[key]!r}: {rule}.") from error
+
+
+def _merged(command: Command) -> Settings:
+    merge, dataset = Merge(training=command.mode in TRAINING_MODES), command.dataset
+    if file := _dataset_file(dataset) if dataset else None:
+        merge.add({"data.name": file.stem}, "--dataset")
+        merge.add_file(file)
+    for config in command.configs:
+        merge.add_file(typed_path(config))
+    if dataset and not file:  # a folder counts as a flag
+        merge.add({"data.root": dataset}, "--dataset")
+    for flag, value in command.flags.items():
+        merge.add(_flag_values(flag, value), flag.name)
+    for text in command.assignments:
+        merge.add(_assignment(text), "--set")
+    return merge.settings()
+
+
+def _with_data(settings: Settings, *, by_default: bool) -> Settings:
+    """Names the data; or, where no layer gave any, takes the shoes."""
+    data, own = settings.data, settings.custom.dataset
+    name = re.split("[.:]", own[TARGET])[-1] if own else data.root.name if data.root else data.builtin
+    if name is not None:
+        return settings.fill({"data.name": name})
+    if not by_default:
+        return settings
+    shoes = Merge(training=True)
+    shoes.add_file(_dataset_file("shoes") or PACKAGED["shoes"], passed=False)
+    return settings.fill({"data.name": "shoes", **shoes.settings().flat(only_set=True)})
+
+
+def _dataset_file(name: str) -> Path | None:
+    """None for a folder."""
+    path = typed_path(name)
+    if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
+        return local
+    if name.lower() in PACKAGED:
+        if path.is_dir():
+            log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
+        return PACKAGED[name.lower()]
+    if path.is_dir():
+        return None
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return path
+    built_in = [each.stem for each in PACKAGED.values()]
+    raise UserError(
+        f"There is no data folder '{name}'. --dataset takes a folder with a subfolder per domain, "
+        f"a YAML file, or one of: {', '.join(built_in)}.{did_you_mean(name, built_in)}"
+    )
+
+
+def _flag_values(flag: Flag, value: Any) -> dict[str, Any]:
+    if flag.name == "--ref_demo":
+        return _references(value)
+    if flag.name == "--pretrained_model":
+        return {flag.key: value[0], **({"eval.rivals": value[1:]} if value[1:] else {})}
+    return {flag.key: f"{value} epochs" if flag.name == "--epochs" else value}
+
+
+def _references(words: list[str]) -> dict[str, Any]:
+    """`hat=a.jpg,hair=b.jpg` gives two groups their own, unless a file has that very name."""
+    own, values = dict[str, str](), dict[str, Any]()
+    for word in words:
+        if re.match(r"[^/\\=]+=", word) and not typed_path(word).exists():
+            own |= dict(pair.split("=", 1) for pair in re.split(r",(?=[^/\\=,]+=)", word))
+        elif values:
+            raise UserError("--ref_demo takes one image or folder. Put several references in a folder.")
+        else:
+            values["demo.reference"] = word
+    return values | ({"demo.group_references": own} if own else {})
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UserError(f"--set takes section.key=value, such as loss.r1=5, not '{text}'.")
+    if key.startswith("custom."):  # no type will read it
+        return {key: parse_yaml(value, "--set")}
+    return {key: None if value == "null" else value}

@@ -1,0 +1,1 @@
+"""Model files, checkpoints, the lock and downloads."""

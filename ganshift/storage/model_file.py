@@ -1,0 +1,193 @@
+"""The model file: the averaged networks, with all that is needed to use them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings
+from ganshift.labels.classes import Classes
+from ganshift.labels.direction import parse_direction
+from ganshift.labels.groups import DOMAIN, Groups
+from ganshift.misc.console import log
+from ganshift.misc.custom_code import TARGET, Part, arguments, placeless
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.sizes import spell
+from ganshift.models.architecture import Architecture
+from ganshift.models.classifier import Classifier, stored_classifier
+from ganshift.models.networks import TranslatorNetworks
+from ganshift.storage import stargan2_file
+from ganshift.storage.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
+
+UNSTORED = {"source", "sampled", "crop", "flip", "image_size", "channels"}
+LAYOUT = (*DATA_PLACES, "image_ending", "mask_ending")
+
+
+def model_header(shape: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
+    return {
+        "groups": shape.groups.as_dict(),
+        "architecture": shape.model.model_dump(mode="json"),
+        "preprocessing": {"image_size": shape.image_size, "channels": shape.channels, "range": [-1, 1]},
+        "data": data.model_dump(mode="json", exclude=UNSTORED),
+        "custom": placeless(shape.custom_to_translate),
+        "step": step,
+    }
+
+
+def model_file(
+    networks: TranslatorNetworks, classifier: Classifier | None, data: DataSettings, step: int
+) -> Stored:
+    tensors = networks.state_dict() | (classifier.tensors() if classifier else {})
+    return Stored(model_header(networks.shape, data, step), tensors)
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    stored: Stored
+    data: DataSettings
+    shape: Architecture
+    classifier: Classifier | None
+    nameless: bool = False
+    """Its domains are only numbered."""
+
+    @property
+    def identity(self) -> str:
+        return self.stored.header["checksum"]
+
+    @property
+    def custom_networks(self) -> dict[str, Part]:
+        """The user's own networks that it was trained with. Their names are for people to read."""
+        return self.stored.header.get("custom", {})
+
+    @cached_property
+    def networks(self) -> TranslatorNetworks:
+        return self.build()
+
+    def build(self) -> TranslatorNetworks:
+        self.require_code(self.custom_networks.keys() - self.shape.custom.keys())
+        networks, tensors = TranslatorNetworks(self.shape), self.stored.tensors
+        wanted = networks.state_dict()
+        unfit = [name for name, each in wanted.items() if not _fits(each, tensors.get(name))]
+        unfit += [
+            name for name in tensors if name.partition(".")[0] in self.custom_networks and name not in wanted
+        ]
+        if unfit:
+            raise UserError(f"The code that --config names no longer fits {listing(unfit)} in {self.path}.")
+        networks.load_state_dict({name: tensors[name] for name in wanted}, assign=True)
+        return networks.requires_grad_(False).eval()
+
+    def as_model_file(self) -> Stored:
+        return model_file(self.networks, self.classifier, self.data, self.stored.header["step"])
+
+    def with_code(self, custom: CustomSettings) -> "Model":
+        """With the user's word for each network that needs it."""
+        given = {name: part for name, part in custom.networks.items() if name in self.custom_networks}
+        self.require_code(
+            name for name, part in self.custom_networks.items() if placeless(given.get(name)) != part
+        )
+        return replace(self, shape=replace(self.shape, custom=given))
+
+    def require_code(self, lacking: Iterable[str]) -> None:
+        for name in lacking:
+            if part := self.custom_networks.get(name):
+                values = ", ".join(f"{key}={value!r}" for key, value in arguments(part).items())
+                raise UserError(
+                    f"{self.path} has a {name} of its own, {part[TARGET]}({values}). A model file imports "
+                    f"nothing, so pass the --config that names it as custom.{name}, with those arguments."
+                )
+
+    def with_domains(self, domains: Sequence[str]) -> "Model":
+        shape = self.shape
+        if not self.nameless or len(set(domains)) != shape.heads or len(domains) != shape.heads:
+            raise UserError(
+                f"{self.path} has the domains {listing(shape.groups.names)}, which cannot be named "
+                f"{listing(domains)}. Only a StarGAN v2 checkpoint takes names, one for each of its domains."
+            )
+        return replace(self, shape=replace(shape, groups=Groups.of({DOMAIN: domains})), nameless=False)
+
+    def as_asked(self, asked: DataSettings) -> "Model":
+        """With the names and the direction that a command gives."""
+        groups = self.shape.groups.renamed(asked.names)
+        direction = parse_direction(asked.direction, groups) or self.shape.direction
+        if self.shape.direction not in (None, direction):
+            log.warning(f"This model learnt only {self.data.direction}, so {asked.direction} will look poor.")
+        return replace(self, shape=replace(self.shape, groups=groups, direction=direction))
+
+    def own_data(self, settings: Settings) -> Settings:
+        """`settings` for reading images as this model does: its own, unless others are named."""
+        own = self.data.model_dump(mode="json", exclude_unset=True)
+        if settings.data.root or settings.data.builtin:
+            own = {key: value for key, value in own.items() if key not in LAYOUT}
+        shape = self.shape
+        if settings.has("data.image_size") and settings.data.image_size != shape.image_size:
+            log.warning(f"Images are read at the model's own size, {spell(shape.image_size)}.")
+        settings = settings.fill({f"data.{key}": value for key, value in own.items()})
+        reads_masks = shape.through_masks or settings.data.masks or settings.data.builtin
+        return settings.replace(
+            {
+                "data.image_size": shape.image_size,
+                "data.channels": shape.channels,
+                "data.attributes": list(shape.groups.as_dict()),
+                "data.all_attributes": False,
+                "model.parts": shape.model.parts,
+                "model.edits_masks": shape.model.edits_masks,
+                "train.parts": shape.model.parts if reads_masks else ["editor"],
+            }
+        )
+
+
+def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
+    """What an earlier version's header lacks has a default under which its model works as it did."""
+    image = {key: header["preprocessing"][key] for key in ("image_size", "channels")}
+    if not isinstance(header["step"], int):
+        raise ValueError
+    data, model = DataSettings(**header["data"], **image), ModelSettings(**header["architecture"])
+    groups = Groups.of(header["groups"])
+    direction = parse_direction(data.direction, groups)
+    return data, Architecture(
+        groups, data.image_size, data.channels, model, Classes.of(data), direction=direction
+    )
+
+
+def load_model(path: Path) -> Model:
+    """From a run folder, a model file, a checkpoint, or a StarGAN v2 checkpoint."""
+    path = RunPaths(path).or_latest_dated().model if path.is_dir() else path
+    if not path.is_file():
+        raise UserError(
+            f"There is no model at {path}. Train one with --mode train, or give --pretrained_model "
+            "a run folder or a .safetensors file."
+        )
+    nameless = path.suffix.lower() == stargan2_file.SUFFIX
+    stored = _from_stargan2(path) if nameless else read_tensor_file(path)
+    try:
+        data, shape = described_by(stored.header)
+        _check_tensors(shape, stored)
+        classifier = stored_classifier(stored.tensors, shape.groups.sizes)
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UserError) as error:
+        raise DamagedFile(path, "its header does not describe its weights") from error
+    return Model(path, stored, data, shape, classifier, nameless)
+
+
+def _check_tensors(shape: Architecture, stored: Stored) -> None:
+    custom = CustomSettings(**stored.header.get("custom", {})).networks
+    with torch.device("meta"):  # takes no memory, whatever sizes the header claims
+        wanted = TranslatorNetworks(shape).state_dict()
+    for name, each in wanted.items():
+        if name.partition(".")[0] not in custom and not _fits(each, stored.tensors.get(name)):
+            raise ValueError
+
+
+def _fits(wanted: Tensor, stored: Tensor | None) -> bool:
+    return stored is not None and stored.shape == wanted.shape
+
+
+def _from_stargan2(path: Path) -> Stored:
+    shape, tensors = stargan2_file.read_stargan2(path)
+    header = model_header(shape, DataSettings(name=path.stem), step=0)
+    return Stored(header | {"checksum": checksum({}, tensors)}, tensors)

@@ -1,0 +1,246 @@
+"""Labels from tables and masks, and drawing edits of several groups."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from ganshift.datasets.attributes import AttributeTable, read_partition
+from ganshift.datasets.sampler import Sampler
+from ganshift.labels.groups import Groups
+from ganshift.misc.errors import UserError
+from tests.support import dataset_of, tiny
+
+CELEBA = ["Bald", "Bangs", "Eyeglasses", "Male", "Smiling", "Wearing_Earrings", "Wearing_Hat", "Young", "Big"]
+IMAGES = ["a/1.jpg", "a/2.jpg", "b/3.png", "b/é.png"]
+ROWS = [["file", "hat", "hair"], ["1.jpg", "1", "long"], ["2.jpg", "0", "Court é"], ["3.png", "0", "long"]]
+
+
+def labels(path):
+    table = AttributeTable(Path(path), IMAGES, quietly=False)
+    columns = [table.column(name) for name in table.names]
+    return {
+        each.group.name: [each.group.values[at] if at >= 0 else None for at in each.values]
+        for each in columns
+    }
+
+
+@given(
+    separator=st.sampled_from(",;\t "),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    above=st.sampled_from(
+        [
+            [],
+            [["3"]],
+            [["Our labels"], []],
+            [["Our labels", "", ""]],
+            [["Faces", "by", "us", "in 2024"], ["3"]],
+        ]
+    ),
+    corner=st.sampled_from(["file", ""]),
+    truths=st.sampled_from(
+        [("0", "1"), ("-1", "1"), ("No", "YES"), ("FALSE", "True"), ("(1)", "1E+00"), ("0.0", "1.0")]
+    ),
+    naming=st.sampled_from(["{}", "{stem}", "00{stem}", "C:\\data\\{}", "{stem}.JPEG"]),
+)
+def test_a_table_reads_alike_however_it_is_saved(
+    separator, encoding, line_end, above, corner, truths, naming
+):
+    body = [[naming.format(name, stem=name[0]), truths[int(hat)], hair] for name, hat, hair in ROWS[1:]]
+    header = [corner, "hat", "hair"] if corner or separator != " " else ["hat", "hair"]
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=line_end).writerows([*above, header, *body, []])
+    Path("table.csv").write_bytes(text.getvalue().encode(encoding))
+    assert labels("table.csv") == {
+        "hat": ["yes", "no", "no", None],
+        "hair": ["long", "Court é", "long", None],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,hat\n1.jpg,1\n2.jpg,\n3.png,0\n", "line 3: the cell under 'hat' is empty"),
+        ("file,hat\n1.jpg,1\n2.jpg,0\n1.jpg,0\n", "line 4: 1.jpg has hat=no here and yes above"),
+        ("<!DOCTYPE html><title>Quota exceeded</title>", "line 1: this is a web page"),
+        ("file,hat\n1.jpg,1\n2.jpg,1\n", "'hat' has 1 value"),
+        ("file,hat\nx.jpg,yes\ny.jpg,no\n", "No row of table.csv names an image"),
+        ("", "not a table"),
+        ("file,hat\n1.jpg,1\n2.jpg,0,check this\n3.png,0\n", "line 3: 3 cells stand under 2"),
+        (
+            "file,hat\n1.jpg,1\n2.jpg,0\n3.png,#DIV/0!\né.png,1\n",
+            "line 4: '#DIV/0!' stands in a column of yes",
+        ),
+        ("file,hat\n1.jpg,1\n2.jpg,NA\n3.png,0\n", "line 3: the cell under 'hat' is empty"),
+        ("1.jpg,dog\n2.jpg,cat\n3.png,cat\n", "no header"),
+        ('file,hat,note\n1.jpg,1,a\n2.jpg,0,"big\n3.png,0,c\n', "quote that is not closed"),
+        ("no,id,hat\n1,3,a\n2,1,b\n3,2,b\n", "two columns could name the images"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_place(text, message):
+    Path("table.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        labels("table.csv")
+
+
+def test_row_numbers_are_not_taken_for_file_names():
+    Path("table.csv").write_text(",file,hat\n1,3.png,1\n2,1.jpg,0\n3,2.jpg,0\n")
+    assert labels("table.csv") == {"hat": ["no", "no", "yes", None]}
+
+
+def test_an_unnamed_last_column_shifts_nothing():
+    Path("table.csv").write_text("file,hat,\n1.jpg,1,a;b\n2.jpg,0,a;b\n3.png,0,a;c\n")
+    assert labels("table.csv") == {"hat": ["yes", "no", "no", None]}
+
+
+def test_rs_header_and_a_split_among_other_columns():
+    Path("table.csv").write_text("split\that\n1.jpg\ttrain\t1\n2.jpg\tval\t0\n3.png\ttrain\t1\n")
+    assert labels("table.csv")["hat"] == ["yes", "no", "yes", None]
+    assert read_partition(Path("table.csv"), IMAGES).tolist() == [0, 1, 0, 0]
+
+
+def test_a_row_never_labels_its_namesake_in_another_folder():
+    Path("table.csv").write_text("file,hat\nb/1.jpg,1\na/2.jpg,0\nb/3.png,1\n")
+    assert labels("table.csv") == {"hat": [None, "no", "yes", None]}
+
+
+def save(path, pixels=None):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.zeros((16, 16), np.uint8) if pixels is None else pixels).save(path)
+
+
+@pytest.fixture
+def celeba():
+    """Image n has the attributes of n's bits, and every fourth pair is for validation or test."""
+    rows = [
+        f"{n:06}.jpg " + " ".join(f"{(n >> bit % 5 & 1) * 2 - 1:2}" for bit in range(9)) for n in range(64)
+    ]
+    for number in range(64):
+        save(f"data/celeba/img_align_celeba/{number:06}.jpg")
+    Path("data/celeba/list_attr_celeba.txt").write_text("\r\n".join(["64", " ".join(CELEBA) + " ", *rows]))
+    parts = [0] * 32 + [1] * 24 + [2] * 8
+    Path("data/celeba/list_eval_partition.txt").write_text(
+        "".join(f"{n:06}.jpg {parts[n]}\n" for n in range(64))
+    )
+
+
+def test_celeba_is_read_as_published(celeba):
+    dataset = dataset_of("--dataset", "celeba", "--attributes", "smiling", "--HAIR", "--gender")
+    assert dataset.groups.as_dict() == {
+        "Smiling": ["no", "yes"],
+        "hair": ["no", "yes"],
+        "gender": ["female", "male"],
+    }
+    assert sorted(dataset.held_out.paths) == [f"{n:06}.jpg" for n in range(32, 56)]
+    by_number = {
+        int(path[:6]): label
+        for path, label in zip(dataset.train.paths, dataset.train.labels.tolist(), strict=True)
+    }
+    assert by_number == {n: [n >> 4 & 1, 1 - n % 2, n >> 3 & 1] for n in range(32)}
+
+
+def test_which_groups_are_used(celeba, refused):
+    def groups(*flags):
+        return list(dataset_of("--dataset", "CelebA", *flags).groups.as_dict())
+
+    assert groups() == ["gender", "eyeglasses", "hat"]
+    assert groups("--ALL_ATTR") == CELEBA
+    assert groups("--attributes", "Male", "--GENDER", "--BANGS", "--EARRINGS") == [
+        "Male",
+        "bangs",
+        "earrings",
+    ]
+    assert "Did you mean 'Smiling'" in refused(*tiny("CelebA", "run", "--attributes", "Smilng"))
+    assert "--ALL_ATTR" in refused(*tiny("CelebA", "run", "--set", "data.usual_attributes="))
+    assert "needs semantic masks" in refused(*tiny("CelebA", "run", "--TRAIN_MASK"))
+
+
+def test_a_sample_keeps_every_value(celeba):
+    train = dataset_of("--dataset", "CelebA", "--DATASET_SAMPLED", 1).train
+    assert len(train) <= 6
+    assert [set(column) for column in train.labels.T] == [{0, 1}] * 3
+
+
+def test_a_changed_label_is_noticed_on_resume(celeba, cli, refused):
+    words = tiny("CelebA", "run", "--eval_every", 0)
+    cli(*words, "--stop_at", 1)
+    table = Path("data/celeba/list_attr_celeba.txt")
+    table.write_text(table.read_text().replace("000000.jpg -1 -1 -1", "000000.jpg -1 -1  1"))
+    assert "training files changed: 000000.jpg" in refused(*words)
+
+
+def test_celeba_hq_is_read_as_published():
+    top = "data/CelebAMask-HQ"
+    upper = np.zeros((16, 16, 3), np.uint8)
+    upper[:8] = 255
+    for number in range(12):
+        save(f"{top}/CelebA-HQ-img/{number}.jpg")
+        save(f"{top}/CelebAMask-HQ-mask-anno/0/{number:05}_skin.png", np.full_like(upper, 255))
+        save(f"{top}/CelebAMask-HQ-mask-anno/0/{number:05}_{('neck_l', 'hat')[number % 2]}.png", upper)
+    rows = "".join(f"{number}.jpg  {number % 2 * 2 - 1} 1\n" for number in range(12))
+    Path(f"{top}/CelebAMask-HQ-attribute-anno.txt").write_text(f"12\nWearing_Hat Young\n{rows}")
+    for more in ([], ["--set", "data.labels=null"]):
+        train = dataset_of("--dataset", "CelebA_HQ", "--HAT", "--TRAIN_MASK", *more).train
+        masks = train.masks(np.arange(len(train)))
+        assert train.labels[:, 0].tolist() == [int(path[:-4]) % 2 for path in train.paths]
+        assert masks[:, 0, 0].tolist() == [14 if hat else 16 for hat in train.labels[:, 0]]
+        assert (masks[:, 8:] == 1).all()
+
+
+def test_cityscapes_is_read_as_published():
+    for side, count in (("train", 6), ("val", 4), ("test", 2)):
+        for number in range(count):
+            name = f"{side}/ulm/ulm_{number:06}_000019"
+            ids = np.full((16, 32), 7, np.uint8)
+            ids[1, 16] = 24 if number % 2 else 7  # too small to survive shrinking
+            save(f"data/cityscapes/leftImg8bit/{name}_leftImg8bit.png")
+            save(f"data/cityscapes/gtFine/{name}_gtFine_labelIds.png", ids)
+            save(f"data/cityscapes/gtFine/{name}_gtFine_color.png", ids + 100)
+    dataset = dataset_of("--dataset", "Cityscapes", "--attributes", "people")
+    assert (len(dataset.train), len(dataset.held_out)) == (6, 4)
+    assert dataset.train.labels[:, 0].tolist() == [
+        int(path.split("_")[1]) % 2 for path in dataset.train.paths
+    ]
+
+
+def test_ffhq_and_painters_are_read_as_published():
+    lines = ["image_number,age_group,age_group_confidence,gender"]
+    for number in range(12):
+        save(f"data/ffhq/images1024x1024/00000/{number:05}.png")
+        save(f"data/painters/images/images/{('Claude_Monet', 'Paul_Klee')[number % 2]}/{number}.jpg")
+        lines.append(f"{number},20-29,1,{('female', 'male')[number % 2]}")
+    Path("data/ffhq/ffhq_aging_labels.csv").write_text("\n".join(lines))
+    train = dataset_of("--dataset", "FFHQ").train
+    assert train.labels[:, 0].tolist() == [int(path[-9:-4]) % 2 for path in train.paths]
+    assert dataset_of("--dataset", "painters").groups.names == ["Claude_Monet", "Paul_Klee"]
+
+
+@pytest.mark.parametrize("name", ["CelebA", "CelebA_HQ", "FFHQ", "Cityscapes", "painters"])
+def test_absent_data_says_where_to_get_it(refused, name):
+    message = refused("--mode", "train", "--dataset", name)
+    assert "https://" in message
+    assert "data.root=FOLDER" in message
+
+
+def test_targets_in_other_spellings():
+    groups = Groups.of({"gender": ["female", "male"], "Wearing_Hat": ["no", "yes"], "hair": ["no", "yes"]})
+    assert groups.parse("Male=yes, HAT = no,bald=yes") == {0: 1, 1: 0, 2: 0}
+    assert groups.parse("hair") == {2: 1}
+
+
+def test_edits_lift_rare_values_and_ask_for_nothing_impossible():
+    bald, bangs, glasses = 0, 1, 2
+    table = np.array([[0, 0, 0]] * 500 + [[1, 0, 0], [1, 0, 1]] * 5 + [[0, 1, 0]] * 200 + [[0, 1, 1]] * 10)
+    draws = Sampler(table, 0, 4).draw(1, range(1500))
+    own, first, second = table[draws.images].transpose(1, 0, 2)
+    target = np.where(draws.edited, first, own)
+    assert not (target[:, bald] & target[:, bangs]).any()
+    assert (first == second)[draws.edited].all()
+    assert min(own[:, glasses].mean(), target[:, glasses].mean()) > 1 / 6
+    assert 0.5 < (draws.edited.sum(1) == 1).mean() < 0.9

@@ -1,0 +1,158 @@
+"""Learning-rate schedules, clipping, and lengths in epochs."""
+
+import math
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from ganshift.learning.learner import Learner
+from ganshift.runtime.distributed import Alone
+from ganshift.runtime.hardware import Hardware
+from ganshift.settings import lengths
+from tests.support import (
+    CHECKOUT,
+    checkpoints,
+    largest_difference,
+    last_state,
+    random_batch,
+    records,
+    small_setup,
+    tiny,
+)
+
+QUIET = ("--eval_every", 0, "--lr", 0.001)
+
+
+def torch_scheduler(name, **arguments):
+    return {"custom": {"scheduler": {"_target_": f"torch.optim.lr_scheduler.{name}", **arguments}}}
+
+
+COSINE = [(1 + math.cos(math.pi * step / 6)) / 2 for step in range(1, 7)]
+SCHEDULES = {
+    "constant": ({}, [1] * 6),
+    "warm-up": ({"train": {"warmup": 4}}, [0.25, 0.5, 0.75, 1, 1, 1]),
+    "linear": (
+        {"train": {"schedule": "linear", "warmup": 2, "last_share": 0.2}},
+        [0.5, 1, 0.8, 0.6, 0.4, 0.2],
+    ),
+    "piecewise": ({"train": {"milestones": {2: 1, 4: 0.5, 5: 2}}}, [1, 1, 0.75, 0.5, 2, 2]),
+    "cosine": ({"train": {"schedule": "cosine"}}, [0.01 + 0.99 * each for each in COSINE]),
+    "StepLR": (torch_scheduler("StepLR", step_size=2, gamma=0.5), [1, 1, 0.5, 0.5, 0.25, 0.25]),
+    "OneCycleLR": (
+        torch_scheduler(
+            "OneCycleLR",
+            max_lr=0.002,
+            pct_start=0.5,
+            div_factor=2,
+            anneal_strategy="linear",
+            final_div_factor=2,
+        ),
+        [1, 1.5, 2, 1.5, 1, 0.5],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_schedule_sets_the_rates_resumes_exactly_and_then_holds(cli, photos, name):
+    settings, shares = SCHEDULES[name]
+    Path("schedule.yaml").write_text(yaml.safe_dump(settings))
+    words = [*QUIET, "--config", "schedule.yaml"]
+    cli(*tiny(photos, "whole", *words))
+    cli(*tiny(photos, "broken", *words, "--stop_at", 3))
+    cli(*tiny(photos, "broken", *words))
+    assert largest_difference(last_state("whole"), last_state("broken")) == 0
+    cli(*tiny(photos, "broken", *words, "--steps", 8))
+    assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx([*shares, *shares[-1:] * 2])
+
+
+def test_a_new_run_from_an_old_one_gets_a_schedule_of_its_own_length(cli, photos):
+    cli(*tiny(photos, "run", *QUIET, "--schedule", "linear", "--steps", 2))
+    cli(*tiny(photos, "locked", *QUIET, "--config", "run/config-lock.yaml", "--steps", 4))
+    cli(*tiny(photos, "run", *QUIET, "--reset", "step", "--steps", 4))
+    for run in ("locked", "run"):
+        assert [each["lr"] for each in records(run)] == pytest.approx([7.525e-4, 5.05e-4, 2.575e-4, 1e-5])
+
+
+def first_step(values, precision="fp64"):
+    """Each network's change, and the losses."""
+    shape, settings = small_setup(values)
+    hardware = Hardware(precision=precision)
+    learner = Learner(shape, settings, hardware, Alone())
+
+    def weights():
+        flat = torch.nn.utils.parameters_to_vector
+        return {
+            name: flat(p.contiguous() for p in each.parameters()).detach()
+            for name, each in learner.networks.named_children()
+        }
+
+    before, losses = weights(), learner.step(random_batch(shape, 1, dtype=hardware.dtype), 1)
+    return {name: after - before[name] for name, after in weights().items()}, losses
+
+
+SGD = {"custom.optimiser": {"_target_": "torch.optim.SGD"}, "train.lr": 1, "train.f_lr": 1}
+
+
+def test_the_share_scales_every_layers_step():
+    full, _ = first_step({"train.layer_rates": True})
+    warming, _ = first_step({"train.layer_rates": True, "train.warmup": 4})
+    torch.testing.assert_close(warming["discriminator"], full["discriminator"] / 4)
+
+
+def test_clipping_shortens_each_networks_gradient():
+    free, _ = first_step(SGD)
+    clipped, losses = first_step(SGD | {"train.clip_norm": 0.001})
+    assert [float(each.norm()) for each in clipped.values()] == pytest.approx([0.001] * 4, rel=1e-3)
+    assert float(losses["d/discriminator_gradient"]) == pytest.approx(float(free["discriminator"].norm()))
+
+
+def test_clipping_sees_through_the_loss_scale():
+    _, exact = first_step({"train.clip_norm": 1, "loss.r1": 0}, "fp32")
+    shape, settings = small_setup({"train.clip_norm": 1, "loss.r1": 0})
+    learner = Learner(shape, settings, Hardware(precision="fp16"), Alone())
+    learner.updater.scaler.load_state_dict(learner.updater.scaler.state_dict() | {"scale": 64.0})
+    scaled = learner.step(random_batch(shape, 1, dtype=torch.float32), 1)
+    name = "d/discriminator_gradient"
+    assert float(scaled[name]) == pytest.approx(float(exact[name]), rel=0.05)
+
+
+def test_lengths_and_periods_may_be_epochs(cli, photos):
+    """The 30 training images make an epoch of 5 steps."""
+    periods = ["--save_every", "1epoch", "--log_every", "0.4 epochs", "--sample_every", "1ep"]
+    words = tiny(photos, "run", *QUIET, *periods, "--epochs", 2, "--milestones", "0:1,2epochs:0")
+    assert "10 steps (2 epochs of 5)" in cli(*words, "--stop_at", "1.4epochs").out
+    cli(*words)
+    assert [path.stem[-2:] for path in checkpoints("run")] == ["05", "07", "10"]
+    assert [(each["step"], each["epoch"]) for each in records("run")][:2] == [(2, 0.4), (4, 0.8)]
+    assert records("run")[0]["lr"] == pytest.approx(0.0008)
+    assert sorted(path.stem[-2:] for path in Path("run/samples").glob("step-*")) == ["00", "05", "10"]
+
+
+def test_steps_per_epoch_sets_the_unit_and_a_later_layer_wins(cli, photos):
+    words = [*QUIET, "--steps_per_epoch", 2, "--steps", "1.5epochs"]
+    assert "Finished at step 3" in cli(*tiny(photos, "a", *words)).out
+    assert "Finished at step 4" in cli(*tiny(photos, "a", *QUIET, "--epochs", 2)).out
+    assert "Finished at step 2" in cli(*tiny(photos, "b", *words, "--set", "train.steps=2 steps")).out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--epochs", "-1"),
+        ("--epochs", 0),
+        ("--steps", "2 ages"),
+        ("--milestones", "5:1,2:0"),
+        ("--milestones", "9:1,1ep:0"),
+    ],
+)
+def test_a_senseless_length_is_refused(refused, photos, words):
+    assert "train." in refused(*tiny(photos, "run", *words))
+
+
+def test_every_setting_that_counts_steps_takes_epochs():
+    source = (CHECKOUT / "ganshift/config.py").read_text()
+    typed = re.findall(r"^    (\w+): (?:Steps|Milestones)", source, re.MULTILINE)
+    assert sorted(typed) == sorted(key.partition(".")[2] for key in lengths.KEYS)

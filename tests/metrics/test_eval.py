@@ -1,0 +1,288 @@
+import json
+import shutil
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from safetensors.torch import load_file
+
+from ganshift.config import Settings
+from ganshift.datasets.dataset import open_dataset
+from ganshift.main import main
+from ganshift.media.images import pictures_of
+from ganshift.metrics import diagnosis
+from ganshift.metrics.classifiers import dataset_classifier
+from ganshift.metrics.distances import compare
+from ganshift.metrics.features import Extractor
+from ganshift.models.generator import Drawing, Generator
+from ganshift.training import validation as watching
+from tests.support import (
+    draw_photos,
+    largest_difference,
+    last_state,
+    need_module,
+    pixels,
+    records,
+    run_process,
+    tiny,
+)
+from tests.workers import launch
+
+SHOES = Settings().replace({"data.builtin": "shoes", "data.image_size": 32})
+
+
+@pytest.fixture(scope="module")
+def shoes_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shoes")
+    assert main(tiny("shoes", folder, "--image_size", 32, "--steps", 2)) == 0
+    return folder
+
+
+def evaluate(run, out="out", *more):
+    return [
+        "--mode",
+        "eval",
+        "--pretrained_model",
+        run,
+        "--out",
+        out,
+        "--set",
+        "eval.sources=40",
+        "eval.styles=4",
+        *more,
+    ]
+
+
+def scores(out="out"):
+    return json.loads(Path(out, "scores.json").read_text())
+
+
+def test_scores_are_complete_and_repeat_exactly(cli, shoes_run):
+    out = cli(*evaluate(shoes_run), "--cache_dir", "cold").out
+    cli(*evaluate(shoes_run, "again"), "--cache_dir", "cold")
+    assert Path("out/scores.json").read_bytes() == Path("again/scores.json").read_bytes()
+    report = scores()
+    assert report["features"]["name"] == "classifier"
+    assert report["classifier_accuracy"] > 0.9
+    for kind in ("latent", "reference"):
+        pairs = report[kind]["pairs"]
+        assert len(pairs) == 6
+        assert pairs["boot → sandal"]["samples"] == {"sources": 40, "generated": 160, "real": 1000}
+        for name, mean in report[kind]["mean"].items():
+            assert mean == pytest.approx(np.mean([pair[name] for pair in pairs.values()]), rel=1e-4)
+    assert report["latent"]["mean"] != report["reference"]["mean"]
+    assert "sneaker → boot" in out
+    assert "FID" not in out
+
+
+def test_two_workers_agree_with_one(cli, shoes_run):
+    cli(*evaluate(shoes_run))
+    run_process([*launch("nproc", 2), *evaluate(shoes_run, "two"), "--cache_dir", "cold"])
+    assert scores("two") == scores()
+
+
+@pytest.mark.parametrize(
+    ("output", "warning"),
+    [
+        (lambda x: x, diagnosis.COPYING),
+        (lambda x: x.flip(0)[:1].expand_as(x), diagnosis.COLLAPSE),
+        (lambda x: x.roll(5, 0), diagnosis.IGNORING),
+    ],
+    ids=["copies", "collapses", "ignores"],
+)
+def test_a_model_that_does_not_translate_is_exposed(cli, shoes_run, monkeypatch, output, warning):
+    monkeypatch.setattr(Generator, "encode", lambda _, image: image)
+    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Drawing(output(content)))
+    assert warning in cli(*evaluate(shoes_run)).err
+    mean = scores()["latent"]["mean"]
+    assert mean["accuracy"] < 0.1
+    assert mean["f1"] < 0.1
+    assert mean["diversity"] == 0
+    assert mean["content_ratio"] == (0 if warning == diagnosis.COPYING else pytest.approx(1, abs=0.1))
+
+
+def noisy(picture, level):
+    noise = np.random.default_rng(np.asarray(picture).sum()).normal(0, 12 * level, (32, 32, 1))
+    return Image.fromarray((np.asarray(picture) + noise).clip(0, 255).astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    "spoil", [noisy, lambda picture, level: picture.filter(ImageFilter.GaussianBlur(level / 2))]
+)
+def test_scores_worsen_steadily_with_noise_and_blur(spoil):
+    images, classifier = open_dataset(SHOES).train, dataset_classifier(SHOES)
+    real, others = images.pixels(images.having({0: 0})).split(500)
+    found = []
+    for level in range(5):
+        spoilt = torch.from_numpy(np.stack([spoil(each, level) for each in pictures_of(others)]))
+        found.append(compare(classifier.read(real)[0], classifier.read(spoilt)[0], 1, pytest.fail))
+    print([(round(each["frechet"], 1), round(each["coverage"], 2)) for each in found])
+    for better, worse in pairwise(found):
+        assert better["frechet"] < worse["frechet"]
+        assert better["kid"] < worse["kid"]
+        assert better["coverage"] >= worse["coverage"]
+
+
+def test_a_small_set_gives_warnings_in_place_of_numbers(cli, trained):
+    assert "Too few images for the Fréchet distance" in cli(*evaluate(trained)).err
+    assert scores()["latent"]["mean"]["frechet"] is None
+
+
+def test_real_features_are_computed_once(cli, trained, monkeypatch):
+    cli(*evaluate(trained))
+    monkeypatch.setattr(Extractor, "__call__", lambda *_: pytest.fail("not cached"))
+    cli(*evaluate(trained))
+
+
+def test_the_classifier_does_not_depend_on_the_run(cli, trained, photos):
+    flags = ["--seed", 5, "--image_size", 32, "--DATASET_SAMPLED", 50, "--steps", 1, "--cache_dir", "cold"]
+    cli(*tiny(photos, "run", *flags))
+    ours, theirs = (
+        {k: v for k, v in last_state(run).items() if k.startswith("classifier.")} for run in ("run", trained)
+    )
+    assert largest_difference(ours, theirs) == 0
+    for run, out in (("run", "sampled"), (trained, "whole")):
+        cli(*evaluate(run, out))
+    samples = [scores(out)["latent"]["pairs"]["red → blue"]["samples"] for out in ("sampled", "whole")]
+    assert samples[0] == samples[1]
+
+
+def test_demo_labels_a_reference_by_itself(cli, refused, trained, photos):
+    words = [
+        "--mode",
+        "demo",
+        "--rgb_demo",
+        photos / "red/00.png",
+        "--ref_demo",
+        shutil.copy(photos / "green/03.png", "x.png"),
+    ]
+    assert (
+        "looks like 'green'"
+        in cli(*words, "--pretrained_model", shutil.copy(trained / "model.safetensors", ".")).out
+    )
+    assert Path("results/green/00.png").exists()
+    cli(*tiny(photos, "blind", "--eval_every", 0))
+    assert "--target" in refused(*words, "--pretrained_model", "blind")
+    cli(*evaluate("blind"))
+    assert scores()["classifier_accuracy"] == 1
+
+
+@pytest.fixture
+def folders():
+    return draw_photos(
+        Path("f"), {"real": (200, 40, 30), "alike": (200, 40, 30), "unlike": (30, 40, 200)}, count=24
+    )
+
+
+def folder_kids(cli, *flags):
+    for name in ("alike", "unlike"):
+        cli("--EVAL", "--real", "f/real", "--fake", f"f/{name}", "--out", name, *flags)
+    assert scores("alike")["samples"] == {"generated": 24, "real": 24}
+    assert abs(scores("alike")["scores"]["kid"]) < scores("unlike")["scores"]["kid"] / 3
+    return scores("alike")["features"]
+
+
+def test_two_folders_need_no_model(cli, refused, folders):
+    assert folder_kids(cli)["name"] == "rotation classifier"
+    assert "both" in refused("--mode", "eval", "--real", "f/real")
+    assert "no folder" in refused("--mode", "eval", "--real", "f/real", "--fake", "none")
+
+
+@pytest.mark.parametrize("flag", ["--pretrained_model", "--features"])
+def test_two_folders_can_share_a_models_features(cli, folders, trained, flag):
+    cli(*evaluate(trained))
+    assert folder_kids(cli, flag, trained / "model.safetensors") == scores()["features"]
+
+
+def test_dino_features(cli, folders):
+    need_module("transformers")
+    assert folder_kids(cli, "--features", "dino")["name"] == "dinov2-small"
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_users_network_gives_features(cli, refused, folders):
+    torch.jit.script(torch.nn.AdaptiveAvgPool2d(2)).save("mine.pt")
+    assert folder_kids(cli, "--features", "mine.pt")["name"] == "mine.pt"
+    assert scores("alike")["scores"]["frechet"] < scores("unlike")["scores"]["frechet"]
+    assert "--overwrite" in refused("--EVAL", "--real", "f/real", "--fake", "f/alike", "--out", "alike")
+    torch.jit.script(torch.nn.Conv2d(1, 1, 1)).save("grey.pt")
+    Path("mine.pt").write_text("broken")
+    words = ["--EVAL", "--real", "f/real", "--fake", "f/alike", "--features"]
+    for choice in ("mine.pt", "grey.pt", "f"):
+        assert "TorchScript module" in refused(*words, choice)
+    assert "Did you mean 'dino'" in refused(*words, "dinov")
+
+
+def test_a_broken_set_up_fails_before_the_first_step(refused, photos):
+    assert "no file 'none.pt'" in refused(*tiny(photos, "run", "--features", "none.pt"))
+    assert not Path("run/checkpoints").exists()
+
+
+def test_the_best_model_is_kept_and_patience_stops_the_run(cli, photos, monkeypatch):
+    kids = iter([0.0, 5, 3, 4, 3.5, 1, 2])
+    score = watching.Scorer.score
+
+    def scripted(*words, **named):
+        report, kid = score(*words, **named), next(kids)
+        report["latent"]["mean"]["kid"] = report["reference"]["mean"]["kid"] = kid
+        return report
+
+    monkeypatch.setattr(watching.Scorer, "score", scripted)
+    words = tiny(photos, "run", "--eval_every", 1, "--patience", 2)
+    cli(*words, "--stop_at", 2)
+    at_step_2 = Path("run/model.safetensors").read_bytes()
+    cli(*words, "--stop_at", 3)
+    assert "Finished at step 4" in cli(*words).out
+    assert "Already finished at step 4" in cli(*words).out
+    assert Path("run/best.safetensors").read_bytes() == at_step_2
+    assert "from step 5" in cli(*words, "--patience", 3).out
+
+
+def test_training_warns_once_when_the_discriminator_overfits(cli, monkeypatch):
+    grey = {"a": (128, 128, 128), "b": (128, 128, 128)}
+    draw_photos(Path("d/val"), grey, count=40)
+    for name in grey:
+        Path("d/train", name).mkdir(parents=True)
+        for path in sorted(Path("d/val", name).iterdir())[:2]:
+            path.rename(Path("d/train", name, path.name))
+    monkeypatch.setattr(watching, "SETTLING_STEPS", 1)
+    flags = [
+        "--steps",
+        240,
+        "--log_every",
+        60,
+        "--eval_every",
+        60,
+        "--set",
+        "data.crop=0",
+        "data.flip=0",
+        "train.augment=0",
+    ]
+    assert cli(*tiny("d", "run", *flags)).err.count(diagnosis.OVERFITTING) == 1
+    assert records("run")[-1]["eval/overfit"] > 0.75
+
+
+def test_watching_changes_no_bit_of_the_weights(cli, photos):
+    cli(
+        *tiny(
+            photos,
+            "watched",
+            "--eval_every",
+            1,
+            "--sample_every",
+            1,
+            "--TENSORBOARD",
+            "--set",
+            "log.plots=true",
+        )
+    )
+    cli(*tiny(photos, "unwatched", "--eval_every", 0, "--log_every", 100))
+    watched, unwatched = last_state("watched"), last_state("unwatched")
+    assert largest_difference({name: watched[name] for name in unwatched}, unwatched) == 0
+    assert load_file("watched/best.safetensors").keys() == load_file("watched/model.safetensors").keys()
+    assert Image.open("watched/samples/progress.gif").n_frames == 7
+    assert pixels("watched/samples/losses.png").std() > 10
+    assert not Path("unwatched/samples/losses.png").exists()

@@ -1,0 +1,253 @@
+"""`photo` as a user meets it: when it is chosen, its backbone, and what its models can do."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+from safetensors.torch import load_file
+
+import ganshift
+from ganshift.main import main
+from ganshift.runtime.spawn import free_port
+from tests.support import (
+    MAIN,
+    draw_photos,
+    largest_difference,
+    last_state,
+    need_module,
+    pixels,
+    records,
+    run_process,
+    tiny,
+)
+from tests.tiny_backbone import tiny_photo, write_backbone
+
+
+def lock(run="run"):
+    return yaml.safe_load(Path(run, "config-lock.yaml").read_text())
+
+
+@pytest.fixture(scope="module")
+def finished(photos, backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photo") / "run"
+    assert main(tiny_photo(photos, folder, backbone, "--lr", 0.02)) == 0
+    return folder
+
+
+def test_a_plain_command_trains_on_the_real_backbone_at_128_px(cli, photos):
+    words = ["--stop_at", 1, "--eval_every", 0, "--log_every", 1]
+    cli("--mode", "train", "--dataset", photos, "--run_dir", "run", *words)
+    assert (lock()["train"]["recipe"], lock()["data"]["image_size"]) == ("photo", "128x128")
+    assert lock()["model"]["backbone_layout"] == [[40, 2], [80, 2], [160, 6], [320, 2]]
+    assert 0 < records("run")[-1]["g/neighbours"] < 6
+
+
+@pytest.mark.parametrize(
+    ("words", "recipe"),
+    [
+        ((), "photo"),
+        (("--set", "loss.content=1", "model.style_dim=8"), "photo"),
+        (("--image_size", 32), "fast"),
+        (("--image_size", 32, "--recipe", "photo"), "photo"),
+        (("--set", "loss.r1=1"), "fast"),
+        (("--MOD",), "fast"),
+        (("--recipe", "fast"), "fast"),
+        (("--dataset", "shoes"), "fast"),
+    ],
+)
+def test_when_it_is_the_default(cli, photos, backbone, offline, words, recipe):
+    cli(*tiny_photo(photos, "run", backbone, "--stop_at", 1, *words))
+    assert lock()["train"]["recipe"] == recipe
+    assert Path("run/backbone.safetensors").exists() == (recipe == "photo")
+
+
+@pytest.mark.parametrize(("subjects", "style"), [(True, 4), (False, 1.5)])
+def test_styles_weigh_less_where_they_could_tint_the_background(cli, photos, backbone, subjects, style):
+    cli(*tiny_photo(photos, "run", backbone, "--steps", 1, "--set", f"model.subjects={subjects}"))
+    assert (lock()["model"]["subjects"], lock()["loss"]["style"]) == (subjects, style)
+
+
+@pytest.mark.parametrize(("shade", "near"), [(125, True), (235, False)])
+def test_domains_far_apart_in_colour_have_no_subjects(cli, backbone, shade, near):
+    draw_photos(Path("data"), {"dark": (120,) * 3, "pale": (shade,) * 3})
+    words = ["--image_size", 64, "--steps", 1, "--eval_every", 0, "--backbone", backbone]
+    said = cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words).out
+    assert ("the whole frame" in said) != near
+    assert (lock()["model"]["subjects"], lock()["loss"]["clip_inward"]) == (near, near)
+    assert lock()["loss"]["style"] == (4 if near else 1.5)
+
+
+def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbone, finished, offline):
+    plain = ["--mode", "train", "--dataset", photos, "--eval_every", 0, "--stop_at", 2]
+    cli(*tiny(photos, "old", "--image_size", 64, "--recipe", "stargan2", "--eval_every", 0, "--stop_at", 1))
+    starts = {"old": "stargan2", "old/model.safetensors": "fast", finished / "model.safetensors": "photo"}
+    for number, (start, recipe) in enumerate(starts.items()):
+        cli(*plain, "--run_dir", number, "--pretrained_model", start)
+        assert lock(str(number))["train"]["recipe"] == recipe
+    assert "Training: stargan2" in cli(*plain, "--run_dir", "old").out
+    assert "cannot change" in refused(*plain, "--run_dir", "old", "--recipe", "photo", "--allow_changes")
+    assert "cannot change" in refused(*plain, "--pretrained_model", finished, "--recipe", "fast")
+
+
+def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, drawn, backbone):
+    assert "attributes" in refused(*tiny_photo(drawn, "run", backbone, "--recipe", "photo"))
+    assert "32 px" in refused(*tiny_photo(photos, "run", backbone, "--recipe", "photo", "--image_size", 16))
+    words = tiny_photo(photos, "run", backbone, "--recipe", "photo", "--set", "loss.r1=3", "--steps", 1)
+    assert "no use for loss.r1" in cli(*words).err
+
+
+def test_without_a_network_the_default_falls_back_and_a_request_fails(photos):
+    """The Hub's own client, aimed at a port on loopback where nothing listens."""
+    nowhere = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_CACHE": str(Path("empty").resolve())}
+    words = [*MAIN, *tiny_photo(photos, "run", None, "--steps", 1)]
+    asked = run_process([*words, "--recipe", "photo"], status=2, env=os.environ | nowhere)
+    assert "--backbone" in asked.err
+    assert not Path("run").exists()
+    at_once = {"HF_HUB_OFFLINE": "1"}  # spares the client's retries a second time
+    assert "Using the recipe fast" in run_process(words, env=os.environ | nowhere | at_once).err
+    assert lock()["train"]["recipe"] == "fast"
+
+
+@pytest.mark.parametrize("content", [None, b"", b"<html>Sign in</html>", "a model"])
+def test_a_file_that_is_no_backbone_is_named(refused, photos, trained, content):
+    if content is not None:
+        Path("b.safetensors").write_bytes(
+            (trained / "model.safetensors").read_bytes() if content == "a model" else content
+        )
+    assert "b.safetensors" in refused(*tiny_photo(photos, "run", "b.safetensors"))
+    assert not Path("run").exists()
+
+
+def test_a_resume_needs_no_backbone_and_gives_the_same_bits(cli, photos, backbone, finished, offline):
+    cli(*tiny_photo(photos, "run", shutil.copy(backbone, "mine"), "--lr", 0.02, "--stop_at", 2))
+    os.remove("mine")
+    cli(*tiny_photo(photos, "run", None))
+    assert largest_difference(last_state("run"), last_state(finished)) == 0
+    assert [name for name in last_state("run") if name.endswith("stem.0.weight")] == [
+        "generator.backbone.stem.0.weight"
+    ]
+    assert torch.equal(
+        last_state("run")["generator.backbone.stem.0.weight"], load_file(backbone)["stem.0.weight"]
+    )
+
+
+def test_the_lock_repeats_a_run_with_no_other_backbone(cli, refused, finished):
+    words = [
+        "--mode",
+        "train",
+        "--config",
+        finished / "config-lock.yaml",
+        "--run_dir",
+        "run",
+        "--eval_every",
+        0,
+    ]
+    assert "not the one" in refused(*words, "--backbone", write_backbone("other", seed=1))
+    cli(*words, "--backbone", "other", "--run_dir", "new", "--set", "train.backbone_checksum=null")
+    assert lock("new")["train"]["backbone_checksum"] not in (
+        None,
+        lock(finished)["train"]["backbone_checksum"],
+    )
+    assert not cli(*words, "--backbone", finished / "backbone.safetensors", "--log_every", 1).err
+    assert largest_difference(last_state("run"), last_state(finished)) == 0
+
+
+def test_a_new_domain_leaves_the_styles_of_the_old_ones(cli, own_photos, finished):
+    draw_photos(own_photos, {"amber": (250, 180, 0)})
+    cli(*tiny_photo(own_photos, "run", None, "--pretrained_model", finished, "--steps", 1))
+    old, new = (ganshift.load(each).styles("red")[0].vector for each in (finished, "run"))
+    assert torch.allclose(old, new, atol=1e-4)
+
+
+def test_names_given_or_dropped_in_a_warm_start_keep_what_was_learnt(cli, backbone):
+    data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
+    cli(*tiny_photo(data, "first", backbone, "--steps", 1))
+    for run, start, names in (("named", "first", ("--names", "red,blue")), ("lettered", "named", ())):
+        assert (
+            "anew"
+            not in cli(*tiny_photo(data, run, None, "--pretrained_model", start, "--steps", 1, *names)).out
+        )
+        assert torch.equal(last_state(run)["mapping.means"], last_state("first")["mapping.means"])
+
+
+def test_a_third_letter_keeps_the_first_two_but_finds_their_subjects_anew(cli, backbone):
+    data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
+    cli(*tiny_photo(data, "first", backbone, "--steps", 1))
+    draw_photos(data, {"trainC": (0, 200, 0)})
+    old, probes = last_state("first"), "style_encoder.finder.weight"
+    for run, names in (("named", ("--names", "red,blue,green")), ("lettered", ())):
+        cli(*tiny_photo(data, run, None, "--pretrained_model", "first", "--steps", 1, *names))
+        assert torch.equal(last_state(run)["mapping.means"][:2], old["mapping.means"])
+        assert not torch.equal(last_state(run)[probes][:2], old[probes])
+
+
+def test_a_backbone_for_a_run_of_another_recipe_names_the_way_to_use_it(cli, photos, backbone):
+    cli(*tiny(photos, "run", "--stop_at", 1, "--eval_every", 0))
+    assert "--restart" in cli(*tiny(photos, "run", "--eval_every", 0, "--backbone", backbone)).err
+
+
+def test_a_lock_or_a_model_takes_no_other_recipe_or_backbone(refused, photos, finished, trained):
+    for run, recipe in ((finished, "fast"), (trained, "photo")):
+        words = ["--config", run / "config-lock.yaml", "--recipe", recipe, "--run_dir", "run"]
+        assert "cannot change" in refused("--mode", "train", *words)
+    other = write_backbone("other", seed=1)
+    assert "is another" in refused(*tiny_photo(photos, "run", other, "--pretrained_model", finished))
+
+
+def test_restore_only_takes_the_named_networks(cli, photos, finished):
+    words = [
+        "--pretrained_model",
+        finished,
+        "--restore_only",
+        "generator,mapping",
+        "--lr",
+        1e-30,
+        "--steps",
+        1,
+    ]
+    cli(*tiny_photo(photos, "run", None, *words))
+    old, new = last_state(finished), last_state("run")
+    assert torch.allclose(old["generator.to_paint.weight"], new["raw.generator.to_paint.weight"])
+    kernel = "raw.discriminator.critics.0.layers.0.weight"
+    assert not torch.allclose(old[kernel], new[kernel])
+
+
+def test_strength_leads_from_the_input_to_the_result(finished, photos):
+    """From a lone model file, which has no classifier."""
+    model = ganshift.load(shutil.copy(finished / "model.safetensors", "."))
+    picture = Image.open(photos / "red/00.png").resize((70, 64))
+    none, half, full = (np.asarray(model.translate(picture, "blue", strength=s), float) for s in (0, 0.5, 1))
+    assert (none == np.asarray(picture)).all()
+    assert abs(full - none).mean() > 3
+    assert abs(half - (none + full) / 2).max() <= 1
+
+
+@pytest.mark.parametrize("words", [(), ("--image_size", "80x96", "--set", "data.channels=1")])
+def test_onnx_gives_the_same_pixels(cli, photos, backbone, words):
+    need_module("onnxruntime")
+    from onnxruntime import InferenceSession
+
+    cli(*tiny_photo(photos, "run", backbone, "--lr", 0.02, *words))
+    assert "multiples of 32" in cli("--mode", "export", "--run_dir", "run").out
+    model, code = ganshift.load("run"), torch.randn(1, 16, generator=torch.Generator().manual_seed(0))
+    shape = (1, 1 if words else 3, 160, 192)
+    image = torch.randint(256, shape, generator=torch.Generator().manual_seed(1)) / 127.5 - 1
+    (style,) = InferenceSession("run/export/mapping.onnx").run(None, {"code": code.numpy(), "label": [[2]]})
+    (found,) = InferenceSession("run/export/generator.onnx").run(
+        None, {"image": image.numpy(), "style": style}
+    )
+    expected = model.translate(image[0], style=model.styles("red", codes=code)[0], native=True)
+    assert abs(found[0] - expected.numpy()).max() * 127.5 < 0.51  # the API gives whole grey levels
+
+
+def test_the_other_modes_take_it(cli, photos, backbone, finished):
+    assert "frozen ConvNeXt" in cli(*tiny_photo(photos, "dry", backbone), "--mode", "pass").out
+    cli("--mode", "test", "--pretrained_model", finished, "--out", "out")
+    assert pixels("out/reference.png").std() > 0
+    cli("--mode", "eval", "--pretrained_model", finished, "--out", "out", "--set", "eval.styles=2")
+    assert Path("out/scores.json").exists()
