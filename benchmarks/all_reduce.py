@@ -21,7 +21,7 @@ UPDATES = {"fast": ("D", "GME"), "stargan2": ("D", "D", "GME", "G")}
 
 def measure(device: torch.device) -> dict[str, Any]:
     """The bytes of each update's float32 gradients."""
-    networks = Networks(loader_for(PUBLISHED, Hardware()).shape, 0).children()
+    networks = Networks(loader_for(PUBLISHED, Hardware()).arch, 0).children()
     size = dict(
         zip("GMED", (4 * sum(p.numel() for p in each.parameters()) for each in networks), strict=True)
     )

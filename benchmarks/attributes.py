@@ -22,7 +22,7 @@ from ganshift.metrics.classifiers import classifier_of
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS
 from ganshift.models.classifier import Classifier
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import Model
 
@@ -94,7 +94,7 @@ class Trial:
         shapes = torch.tensor([portraits.HAT_SHAPES.index(str(each.hat)) for each in drawn])
         hat = portraits.CLASSES.index("hat")
         true = (self.held_out.masks(references) == hat).float()
-        outlines = torch.stack([true[shapes == shape].mean(0) for shape in range(3)])
+        outlines = torch.stack([true[shapes == arch].mean(0) for arch in range(3)])
         changed = (edit.pixels.float() - self.held_out.pixels(sources)).abs().amax(3) > 40
         found = (edit.masks[1] == hat if edit.masks else changed).float()
         return float(((found[:, None] - outlines).square().sum((2, 3)).argmin(1) == shapes).double().mean())
@@ -113,12 +113,12 @@ def measure_run(name: str, words: list[str], hardware: Hardware) -> dict[str, An
         model.own_data(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
     )
     result: dict[str, Any] = {"seconds": seconds, "step": model.stored.header["step"], "edits": {}}
-    if model.shape.through_masks:
-        result["masks"] = mask_scores(model.networks, dataset, SOURCES, hardware, Alone())
+    if model.arch.through_masks:
+        result["masks"] = mask_scores(model.networks, dataset, SOURCES, hardware, ProcessGroup())
     if "--DATASET_SAMPLED" in words:
         judge = classifier_of(unseen_images(model, dataset), dataset.groups.sizes, WORK)
         trial = Trial(photo_translator(model.networks, hardware), dataset.held_out, judge)
-        for place in ("photos", "masks")[: 1 + model.shape.through_masks]:
+        for place in ("photos", "masks")[: 1 + model.arch.through_masks]:
             groups = enumerate(dataset.groups.as_dict())
             result["edits"][place] = {each: trial.scores(group, place == "masks") for group, each in groups}
         if "portraits" in name:

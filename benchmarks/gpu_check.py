@@ -22,9 +22,9 @@ from safetensors.torch import load_file
 from benchmarks.setup import MAIN, loader_for
 from ganshift.learning.learner import Learner
 from ganshift.misc.run_paths import RunPaths
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
-from ganshift.training.stopping import Ballot
+from ganshift.training.stopping import StopVote
 
 AT_ONCE = min(8, os.cpu_count() or 1)  # each check's process takes a CUDA context
 SHORT = [
@@ -123,15 +123,15 @@ class Checks:
         """In a step. Its stop flags are the one read that is allowed."""
         hardware = Hardware(torch.device("cuda" if self.on_gpu else "cpu"), "bf16")
         loader = loader_for(SHORT, hardware)
-        learner = Learner(loader.shape, loader.settings, hardware, Alone())
-        ballot = Ballot(loader.settings.run, learner.updater, time.monotonic())
+        learner = Learner(loader.arch, loader.settings, hardware, ProcessGroup())
+        vote = StopVote(loader.settings.run, learner.updater, time.monotonic())
         samples = range(loader.settings.train.batch_size)
         for step in (8, 9):  # the first warms up, and the second has R1
             with warnings.catch_warnings(record=True) as waits:
                 warnings.simplefilter("always")
                 if self.on_gpu:
                     torch.cuda.set_sync_debug_mode("warn")
-                ballot.count(learner.step(loader.to_device(loader.read(step, samples), 0), step))
+                vote.count(learner.step(loader.to_device(loader.read(step, samples), 0), step))
         count = sum("called a synchronizing" in str(each.message) for each in waits)
         if self.on_gpu and not count:
             raise RuntimeError("torch did not even report the read of the stop flags")

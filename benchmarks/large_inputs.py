@@ -28,8 +28,8 @@ SMALL = ["--dataset", "portraits", "--attributes", "hat"]
 
 def untrained(words: list[str], path: Path) -> Path:
     loader = loader_for(words, Hardware())
-    header = model_header(loader.shape, loader.settings.data, 0)
-    write_tensor_file(path, "model", Stored(header, TranslatorNetworks(loader.shape).state_dict()))
+    header = model_header(loader.arch, loader.settings.data, 0)
+    write_tensor_file(path, "model", Stored(header, TranslatorNetworks(loader.arch).state_dict()))
     return path
 
 

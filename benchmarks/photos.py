@@ -19,7 +19,7 @@ from ganshift.config import Settings
 from ganshift.inference.translator import Translator
 from ganshift.media import images
 from ganshift.media.sheets import draw_sheet
-from ganshift.metrics.dino import Dino, Reading, download_dino
+from ganshift.metrics.dino import Dino, Features, download_dino
 from ganshift.metrics.gap import FULL, closeness
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
@@ -93,7 +93,9 @@ def judge() -> Dino:
 @cache
 def reals(data: str, letter: str) -> Tensor:
     if not (path := WORK / "photos" / f"{data}-{letter}.pt").exists():
-        torch.save(judge().read(read(files_of(data, f"train{letter}")[: FULL.reals])).summaries.clone(), path)
+        torch.save(
+            judge().read(read(files_of(data, f"train{letter}")[: FULL.reals])).class_tokens.clone(), path
+        )
     return torch.load(path)
 
 
@@ -120,7 +122,10 @@ def score(run: Run) -> list[dict[str, Any]]:
         before, after = judge().read(pixels), judge().read(outputs)
         covered = [at for at, file in enumerate(files) if file.stem in cyclegans_outputs() and not source]
         for chosen in filter(None, (covered, list(range(len(files))))):
-            pair = (Reading(each.summaries[chosen], each.layouts[chosen]) for each in (before, after))
+            pair = (
+                Features(each.class_tokens[chosen], each.self_similarities[chosen])
+                for each in (before, after)
+            )
             way = " → ".join(NAMES[run.data][each] for each in (source, target))
             facts = {
                 **vars(run),

@@ -70,22 +70,20 @@ class StyledBlock(nn.Module):
 
 
 class Generator(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        widths = shape.widths(shape.model.downsamples)
-        self.stem = nn.Conv2d(shape.channels, widths[0], 3, padding=1)
+        widths = arch.widths(arch.model.downsamples)
+        self.stem = nn.Conv2d(arch.channels, widths[0], 3, padding=1)
         self.encoder, self.decoder = nn.Sequential(), nn.ModuleList()
-        for level, (outer, inner) in enumerate(pairwise(widths + widths[-1:] * shape.model.bottlenecks)):
-            resize = level < shape.model.downsamples
+        for level, (outer, inner) in enumerate(pairwise(widths + widths[-1:] * arch.model.bottlenecks)):
+            resize = level < arch.model.downsamples
             self.encoder.append(PlainBlock(outer, inner, pool=resize, norm=True))
-            self.decoder.insert(0, StyledBlock(inner, outer, shape.style_dim, upsample=resize))
-        self.styled_end, self.skips = shape.model.styled_end, shape.model.skips
+            self.decoder.insert(0, StyledBlock(inner, outer, arch.style_dim, upsample=resize))
+        self.styled_end, self.skips = arch.model.styled_end, arch.model.skips
         self.last_norm = (
-            AdaIN(widths[0], shape.style_dim)
-            if self.styled_end
-            else nn.InstanceNorm2d(widths[0], affine=True)
+            AdaIN(widths[0], arch.style_dim) if self.styled_end else nn.InstanceNorm2d(widths[0], affine=True)
         )
-        self.to_image = nn.Conv2d(widths[0], shape.channels, 1)
+        self.to_image = nn.Conv2d(widths[0], arch.channels, 1)
 
     def forward(self, image: Tensor, style: Tensor) -> Tensor:
         x, skips = self.stem(image), {}
@@ -114,13 +112,13 @@ def pick(outputs: list[Tensor], label: Tensor) -> Tensor:
 
 
 class Mapping(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        width = shape.model.mapping_width
-        inputs = (shape.model.latent_dim, width, width, width)
+        width = arch.model.mapping_width
+        inputs = (arch.model.latent_dim, width, width, width)
         self.shared = nn.ModuleList(nn.Linear(each, width) for each in inputs)
-        self.hidden = nn.ModuleList(Heads(shape.heads, width, width) for _ in range(3))
-        self.heads = Heads(shape.heads, width, shape.model.style_dim)
+        self.hidden = nn.ModuleList(Heads(arch.heads, width, width) for _ in range(3))
+        self.heads = Heads(arch.heads, width, arch.model.style_dim)
 
     def forward(self, x: Tensor, label: Tensor) -> Tensor:
         for layer in self.shared:
@@ -132,13 +130,13 @@ class Mapping(nn.Module):
 
 
 class ImageReader(nn.Module):
-    def __init__(self, shape: Architecture, outputs: int) -> None:
+    def __init__(self, arch: Architecture, outputs: int) -> None:
         super().__init__()
-        widths = shape.widths(shape.trunk_halvings)
-        self.stem = nn.Conv2d(shape.channels, widths[0], 3, padding=1)
+        widths = arch.widths(arch.trunk_halvings)
+        self.stem = nn.Conv2d(arch.channels, widths[0], 3, padding=1)
         self.blocks = nn.Sequential(*(PlainBlock(*pair, True, False) for pair in pairwise(widths)))
         self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
-        self.heads = Heads(shape.heads, widths[-1], outputs)
+        self.heads = Heads(arch.heads, widths[-1], outputs)
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         features = act(self.summary(act(self.blocks(self.stem(image))))).mean((2, 3))
@@ -148,11 +146,11 @@ class ImageReader(nn.Module):
 class PlainNetworks(nn.Module):
     """Starts from the weights of ganshift's networks; the biases that those lack start at zero."""
 
-    def __init__(self, shape: Architecture, weights: dict[str, Tensor]) -> None:
+    def __init__(self, arch: Architecture, weights: dict[str, Tensor]) -> None:
         super().__init__()
-        self.generator, self.mapping = Generator(shape), Mapping(shape)
-        self.style_encoder = ImageReader(shape, shape.model.style_dim)
-        self.discriminator = ImageReader(shape, 1)
+        self.generator, self.mapping = Generator(arch), Mapping(arch)
+        self.style_encoder = ImageReader(arch, arch.model.style_dim)
+        self.discriminator = ImageReader(arch, 1)
         self.to(next(iter(weights.values())))
         zeros = {name: torch.zeros_like(value) for name, value in self.state_dict().items()}
         self.load_state_dict(zeros | weights)
@@ -160,7 +158,7 @@ class PlainNetworks(nn.Module):
 
 class PlainTrainer:
     def __init__(self, networks: PlainNetworks, settings: Settings) -> None:
-        self.networks, self.average, self.settings = networks, copy.deepcopy(networks), settings
+        self.networks, self.ema, self.settings = networks, copy.deepcopy(networks), settings
         train = settings.train
         self.optimisers = {
             name: adam(network, train.f_lr if name == "mapping" else train.lr, train, fused=False)
@@ -176,7 +174,7 @@ class PlainTrainer:
         }
         with torch.no_grad():
             for name in AVERAGED:
-                raw, average = (getattr(n, name).parameters() for n in (self.networks, self.average))
+                raw, average = (getattr(n, name).parameters() for n in (self.networks, self.ema))
                 for new, old in zip(raw, average, strict=True):
                     old.lerp_(new, 1 - self.settings.train.ema_decay)
         return {f"{update}/{k}": v.item() for update, each in losses.items() for k, v in each.items()}

@@ -19,10 +19,10 @@ from benchmarks.setup import MAIN, WORK, loader_for, table
 from ganshift.inference.translator import Translator
 from ganshift.loggers.jsonl import read_records
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.evaluators import make_judge
+from ganshift.metrics.evaluators import make_evaluators
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.run_paths import RunPaths
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 from scripts.make_shoes import DEBIAN_FOLDER, read_shoes
@@ -46,7 +46,9 @@ def measure(device: torch.device) -> dict[str, Any]:
     loader = loader_for([], hardware)
     classifier = dataset_classifier(loader.settings.replace({"data.root": other_shoes()}))
     protocol = Protocol(styles=3, sources=100, reals=1000, seed=0)
-    scorer = Scorer(loader.dataset, make_judge(classifier, loader.settings, device), protocol, WORK, Alone())
+    scorer = Scorer(
+        loader.dataset, make_evaluators(classifier, loader.settings, device), protocol, WORK, ProcessGroup()
+    )
 
     with tempfile.TemporaryDirectory() as cold_cache:
         run = RunPaths(WORK / "quick-start")

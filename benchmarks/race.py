@@ -15,11 +15,11 @@ from benchmarks.setup import Contender, clock
 from ganshift.data_loader import Loader
 from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.evaluators import make_judge
+from ganshift.metrics.evaluators import make_evaluators
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.files import cache_folder
 from ganshift.models.networks import TranslatorNetworks
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 
 PROTOCOL = Protocol(styles=3, sources=100, reals=1000, seed=0)
@@ -37,10 +37,10 @@ class Referee:
 
     def __post_init__(self) -> None:
         settings = self.loader.settings
-        judge = make_judge(dataset_classifier(settings), settings, self.hardware.device)
+        judge = make_evaluators(dataset_classifier(settings), settings, self.hardware.device)
         home = cache_folder(settings.run.cache_dir)
         self._scorers = {
-            kind: Scorer(self.loader.dataset, judge, replace(PROTOCOL, kinds=(kind,)), home, Alone())
+            kind: Scorer(self.loader.dataset, judge, replace(PROTOCOL, kinds=(kind,)), home, ProcessGroup())
             for kind in KINDS
         }
 
@@ -82,7 +82,7 @@ def curve(
     for path in paths:
         snapshot = torch.load(path)
         for kind, weights in snapshot["weights"].items():
-            networks = TranslatorNetworks(contender.loader.shape)
+            networks = TranslatorNetworks(contender.loader.arch)
             networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
             moment = {"seconds": round(snapshot["seconds"], 1), "step": snapshot["step"], "weights": kind}
             points.append(moment | referee.score(networks, styles))

@@ -20,7 +20,7 @@ from ganshift.inference.translator import Translator
 from ganshift.learning.learner import Learner
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 
 IMAGES, PHOTO_SIZE = 100, 64
@@ -48,12 +48,12 @@ def curve(name: str, chance: float, device: torch.device) -> Curve:
     data = data_sets(PHOTO_SIZE)[name]
     hardware = best_hardware(device, data) if device.type == "cuda" else Hardware(device)
     referee = Referee(loader_for(data, hardware), hardware)
-    percent = 100 * IMAGES * referee.loader.shape.heads / len(referee.loader.dataset.train)
+    percent = 100 * IMAGES * referee.loader.arch.heads / len(referee.loader.dataset.train)
     chosen = ["--set", f"train.augment={chance}"]
     loader = loader_for([*data, "--DATASET_SAMPLED", str(percent), *chosen], hardware)
     train, points = loader.settings.train, {}
-    learner = Learner(loader.shape, loader.settings, hardware, Alone())
-    translator = Translator(learner.average, hardware.without_autocast())
+    learner = Learner(loader.arch, loader.settings, hardware, ProcessGroup())
+    translator = Translator(learner.ema, hardware.without_autocast())
     steps = range(1, min(train.steps, MOST_STEPS) + 1)
     for step, batch in zip(steps, loader.batches(steps, range(train.batch_size)), strict=True):
         learner.step(batch, step)
@@ -61,7 +61,7 @@ def curve(name: str, chance: float, device: torch.device) -> Curve:
             whole = {"overfit": overfit_share(learner.networks, loader.dataset, translator)}
             if name == "shoes":
                 whole["margin"] = margin(translator, referee.loader.dataset.held_out)
-            points[str(step)] = {kind: referee.score(learner.average, kind) for kind in KINDS} | whole
+            points[str(step)] = {kind: referee.score(learner.ema, kind) for kind in KINDS} | whole
     path.parent.mkdir(parents=True, exist_ok=True)
     sheet = held_out_sheet(translator, loader.dataset.held_out, 0, latent=2, reference=2)
     sheet.save(path.with_suffix(".png"))

@@ -21,12 +21,11 @@ from ganshift.data_loader import Loader, get_loader
 from ganshift.learning.batch import Batch
 from ganshift.learning.learner import Learner
 from ganshift.models.networks import Networks
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware, choose_hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
 from ganshift.storage.model_file import Model, load_model
-from ganshift.training.plan import resolve
 
 RESULTS = Path(__file__).parent / "results"
 MAIN = str(Path(__file__).parents[1] / "main.py")
@@ -36,7 +35,7 @@ WORK = Path(os.environ.get("BENCHMARK_WORK", "runs/benchmarks")).resolve()
 def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:
     """As `--mode train` with these flags would make it."""
     asked = gather_settings(parse(["--mode", "train", *words]))
-    return get_loader(resolve(asked, {}, 1, hardware.device.type != "cpu"), hardware)
+    return get_loader(asked, hardware)
 
 
 @dataclass
@@ -50,17 +49,17 @@ class Contender:
 
 def ours(words: Sequence[str], hardware: Hardware) -> Contender:
     loader = loader_for(words, hardware)
-    learner = Learner(loader.shape, loader.settings, hardware, Alone())
-    return Contender(loader, hardware, learner.step, {"averaged": learner.average})
+    learner = Learner(loader.arch, loader.settings, hardware, ProcessGroup())
+    return Contender(loader, hardware, learner.step, {"averaged": learner.ema})
 
 
 def plain(words: Sequence[str], hardware: Hardware) -> Contender:
     """The published step, always in float32."""
     hardware = Hardware(hardware.device)
     loader = loader_for(words, hardware)
-    weights = Networks(loader.shape, loader.settings.train.seed).to(hardware.device).state_dict()
-    trainer = PlainTrainer(PlainNetworks(loader.shape, weights), loader.settings)
-    return Contender(loader, hardware, trainer.step, {"raw": trainer.networks, "averaged": trainer.average})
+    weights = Networks(loader.arch, loader.settings.train.seed).to(hardware.device).state_dict()
+    trainer = PlainTrainer(PlainNetworks(loader.arch, weights), loader.settings)
+    return Contender(loader, hardware, trainer.step, {"raw": trainer.networks, "averaged": trainer.ema})
 
 
 def train(name: str, words: list[str]) -> tuple[Model, float]:
@@ -106,7 +105,9 @@ def forget_gpu_memory() -> None:
 def best_hardware(device: torch.device, words: Sequence[str]) -> Hardware:
     """With the precision that `--mode train` would choose."""
     flags = [*words, "--GPU", "auto" if device.type == "cuda" else "NO_CUDA"]
-    return choose_hardware(gather_settings(parse(["--mode", "train", *flags])), None, Alone(), training=True)
+    return choose_hardware(
+        gather_settings(parse(["--mode", "train", *flags])), None, ProcessGroup(), training=True
+    )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -53,7 +53,7 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
             {
                 "way": " → ".join(dataset.groups.names[each] for each in (source, target)),
                 "step": model.stored.header["step"],
-                **closeness(reals[target].summaries, readings[source], judge().read(random[0]))._asdict(),
+                **closeness(reals[target].class_tokens, readings[source], judge().read(random[0]))._asdict(),
                 "diversity": fmean(float((a - b).abs().mean()) for a, b in combinations(random.float(), 2)),
                 "followed": followed(referred, references),
             }

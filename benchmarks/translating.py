@@ -17,13 +17,13 @@ from ganshift.runtime.hardware import Hardware
 def measure(device: torch.device) -> dict[str, Any]:
     hardware = Hardware(device)
     loader = loader_for(PUBLISHED, hardware)
-    networks = Networks(loader.shape, 0).to(device)
-    generator = PlainNetworks(loader.shape, networks.state_dict()).generator
+    networks = Networks(loader.arch, 0).to(device)
+    generator = PlainNetworks(loader.arch, networks.state_dict()).generator
     translator = Translator(networks, hardware)
     pixels = loader.read(1, range(1)).pixels[:1]
 
     def both(count: int, repeats: int) -> dict[str, float]:
-        styles = torch.randn(count, 1, loader.shape.style_dim, device=device).unbind()
+        styles = torch.randn(count, 1, loader.arch.style_dim, device=device).unbind()
         ways = {
             "plain": lambda: [to_pixels(generator(to_tensor(pixels.to(device), 3), each)) for each in styles],
             "ganshift": lambda: list(translator.translate_pixels(pixels, styles)),

@@ -13,7 +13,7 @@ from torch import Tensor
 from ganshift.inference.applier import Applier
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.sources import Source
-from ganshift.inference.styles import Reference, Stylist
+from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.inference.translator import Style
 from ganshift.media.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
 from ganshift.media.masks import read_mask
@@ -68,7 +68,7 @@ class LoadedModel:
         if seed < 0:
             raise UserError(f"A seed cannot be negative, as {seed} is.")
         if codes is not None:
-            codes, width = torch.as_tensor(codes), self._translator.shape.model.latent_dim
+            codes, width = torch.as_tensor(codes), self._translator.arch.model.latent_dim
             if reference is not None or codes.shape[1:] != (width,):
                 raise UserError(
                     f"codes must have the shape (n, {width}), and go with a target and no reference."
@@ -77,7 +77,7 @@ class LoadedModel:
             return [Style(chosen, each, "code") for each in self._translator.latent_vectors(codes, chosen)]
         shared = None if reference is None or isinstance(reference, Mapping) else _single(reference)
         own = reference if isinstance(reference, Mapping) else {}
-        styles = Stylist(self._applier, seed).styles(
+        styles = StyleFactory(self._applier, seed).styles(
             named,
             None if shared is None else [self._reference(shared)],
             {name: [self._reference(image)] for name, image in own.items()},
@@ -118,12 +118,12 @@ class LoadedModel:
     def _translate_one(
         self, image: AnyImage, style: Style, applier: Applier, mask: str | os.PathLike[str] | None
     ) -> AnyImage:
-        shape = self._translator.shape
-        if shape.needs_given_masks and mask is None:
+        arch = self._translator.arch
+        if arch.needs_given_masks and mask is None:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
-        if mask and not shape.takes_masks:
+        if mask and not arch.takes_masks:
             raise UserError("This model edits photos directly, and has no use for a mask.")
-        source = Source(as_picture(image), read_mask([(Path(mask), None)], shape.classes) if mask else None)
+        source = Source(as_picture(image), read_mask([(Path(mask), None)], arch.classes) if mask else None)
         if excess := applier.excess(source):
             raise UserError(f"The image is too large: {excess}.")
         vectors = applier.vectors(source, [style])
@@ -146,10 +146,10 @@ class LoadedModel:
 
     def _unrounded(self, image: AnyImage, native: bool) -> Tensor | None:
         """Floats that need no scaling go to the networks as they are."""
-        shape, exact = self._translator.shape, exact_pixels(image)
-        if exact is None or shape.takes_masks:
+        arch, exact = self._translator.arch, exact_pixels(image)
+        if exact is None or arch.takes_masks:
             return None
-        return exact if native or exact.shape[1:3] == shape.image_size else None
+        return exact if native or exact.shape[1:3] == arch.image_size else None
 
 
 def _spelt(label: Label | None) -> str | None:

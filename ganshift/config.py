@@ -11,15 +11,15 @@ from ganshift.config_types import (
     Channels,
     Colour,
     Count,
+    CustomPart,
     Decay,
     ImageSize,
     Milestones,
     Moment,
+    NamedCustomParts,
     Names,
     Natural,
     NetworkNames,
-    OwnPart,
-    OwnParts,
     Parts,
     Positive,
     Resets,
@@ -60,9 +60,9 @@ class DataSettings(Section):
     direction: str | None = None
     """The only way to translate, such as `horse:zebra` or `AtoB`. Default: every way."""
     image_size: ImageSize = (64, 64)
-    """`128`, or `96x160` with the height first. Default: by device and recipe."""
+    """`128`, or `96x160` with the height first."""
     channels: Channels = 3
-    """1 for grey, or 3 for colour. Default: 1 if every training image is grey, else 3."""
+    """1 for grey, or 3 for colour."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
     """The percentage of training images to use."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
@@ -103,17 +103,17 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     base_width: Width = 16
-    """Channels at full resolution; they double at each halving. Default: by device and size."""
+    """Channels at full resolution; they double at each halving."""
     max_width: Width = 64
-    """The most channels in any layer. Default: by device and size."""
+    """The most channels in any layer."""
     downsamples: Annotated[int, Field(ge=0, le=10)] = 2
-    """How often the generator halves the image. Default: by size."""
+    """How often the generator halves the image."""
     bottlenecks: Annotated[int, Field(ge=1, le=32)] = 1
-    """Blocks at the lowest resolution, on each side of the generator. Default: by device."""
+    """Blocks at the lowest resolution, on each side of the generator."""
     mapping_width: Width = 128
-    """The width of the mapping network, unless it is linear. Default: by device."""
+    """The width of the mapping network, unless it is linear."""
     linear_mapping: bool = False
-    """The mapping network is one linear layer for each head. Default: by recipe and data."""
+    """The mapping network is one linear layer for each head."""
     style_dim: Width = 64
     """Numbers in a style, per group."""
     latent_dim: Width = 16
@@ -123,15 +123,15 @@ class ModelSettings(Section):
     edits_masks: bool = False
     """The editor works on semantic masks, not on photos."""
     blend: bool = False
-    """The generator starts from its source, and changes only where it chooses to. Default: by data."""
+    """The generator starts from its source, and changes only where it chooses to."""
     styled_end: bool = False
-    """The style sets the generator's last norm too, and with it the colours. Default: by recipe and data."""
+    """The style sets the generator's last norm too, and with it the colours."""
     skips: bool = False
-    """The generator's decoder gets its encoder's features of each size. Default: by recipe and data."""
+    """The generator's decoder gets its encoder's features of each size."""
     even_styles: bool = False
-    """Random styles and those of references are scaled to one length. Default: by recipe and data."""
+    """Random styles and those of references are scaled to one length."""
     patch_heads: bool = False
-    """The discriminator also judges each patch of an image. Default: by recipe and data."""
+    """The discriminator also judges each patch of an image."""
     modulated: bool = False
     """Styles modulate the convolutions, in place of AdaIN."""
     split_style: bool = False
@@ -141,11 +141,11 @@ class ModelSettings(Section):
     backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
     """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
     subjects: bool = False
-    """`photo` finds each domain's subject, and mostly changes that. Default: by recipe and data."""
+    """`photo` finds each domain's subject, and mostly changes that."""
     full_size_width: Annotated[int, Field(ge=1, le=16)] = 2
-    """In `photo`, the generator's channels at full size, in units of `base_width`. Default: by recipe."""
+    """In `photo`, the generator's channels at full size, in units of `base_width`."""
     sub_pixel: bool = False
-    """In `photo`, further layers with sub-pixel convolutions draw finer texture. Default: by recipe."""
+    """In `photo`, further layers with sub-pixel convolutions draw finer texture."""
 
 
 class TrainSettings(Section):
@@ -156,15 +156,15 @@ class TrainSettings(Section):
     backbone_checksum: str | None = None
     """That of the backbone. A lock holds it, so that it repeats its run with no other."""
     parts: Parts = ("editor",)
-    """Which of `editor`, `painter` and `segmenter` learn. Default: all that a plain photo needs."""
+    """Which of `editor`, `painter` and `segmenter` learn."""
     steps: Steps = 3000
-    """The length of the run. Default: by device and size."""
+    """The length of the run."""
     batch_size: Count = 8
-    """Images in a step, over all workers unless `scaling` says otherwise. Default: by device."""
+    """Images in a step, over all workers unless `scaling` says otherwise."""
     lr: Positive = 1e-4
-    """The learning rate. Default: by recipe and device."""
+    """The learning rate."""
     f_lr: Positive = 1e-6
-    """The mapping network's learning rate, times 500 with `linear_mapping`. Default: a hundredth of `lr`."""
+    """The mapping network's learning rate, times 500 with `linear_mapping`."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
     warmup: StepsOrZero = 0
@@ -178,11 +178,11 @@ class TrainSettings(Section):
     clip_norm: Positive | None = None
     """Shorten each network's gradient to this norm at most."""
     layer_rates: bool = False
-    """Scale each layer's rate by how few inputs it has: `lr` holds at 256. Default: by recipe."""
+    """Scale each layer's rate by how few inputs it has: `lr` holds at 256."""
     muon: Weight = 0.0
-    """The editor's inner kernels learn by Muon at this times `lr`; 0 is off. Default: by recipe and data."""
+    """The editor's inner kernels learn by Muon at this times `lr`; 0 is off."""
     beta1: Decay = 0.0
-    """The decay of the gradient's mean, in Adam and Muon. Default: by recipe."""
+    """The decay of the gradient's mean, in Adam and Muon."""
     beta2: Decay = 0.99
     """Adam's decay of the gradient's square."""
     weight_decay: Weight = 1e-4
@@ -190,11 +190,11 @@ class TrainSettings(Section):
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
     ema_ramp: Share = 0.0
-    """The average's half-life is at most this share of the steps so far; 0 is off. Default: by recipe."""
+    """The average's half-life is at most this share of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     """How often each augmentation hits what the discriminator sees. Not in `photo`."""
     recolour: bool = True
-    """`augment` also changes colours, which can make outputs garish. Default: by recipe."""
+    """`augment` also changes colours, which can make outputs garish."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
@@ -205,49 +205,49 @@ class TrainSettings(Section):
 
 class LossSettings(Section):
     r1: Weight = 1.0
-    """The weight of the discriminator's gradient penalty. Default: by recipe and data."""
+    """The weight of the discriminator's gradient penalty."""
     r1_every: Count = 8
     """`fast` applies the penalty on every n-th step, at n times the weight."""
     relativistic: bool = False
-    """Judge each output against a real image of its target, and not alone. Default: by recipe and data."""
+    """Judge each output against a real image of its target, and not alone."""
     style: Weight = 1.0
-    """The weight of finding the style again in the output. Default: by recipe."""
+    """The weight of finding the style again in the output."""
     style_every: Count = 1
-    """That loss and `diversity` count on every n-th step, times n. Default: by recipe and data."""
+    """That loss and `diversity` count on every n-th step, times n."""
     imitation: Weight = 0.0
-    """The weight of random styles being spread as those of references are. Default: by recipe and data."""
+    """The weight of random styles being spread as those of references are."""
     through_references: Share = 0.0
-    """In `fast`, the encoder gets this share of its styles' gradient. Default: by recipe and data."""
+    """In `fast`, the encoder gets this share of its styles' gradient."""
     cycle: Weight = 1.0
-    """The weight of getting the source back from the output. Default: by recipe and data."""
+    """The weight of getting the source back from the output."""
     cycle_every: Count = 1
-    """That loss counts on every n-th step, at n times the weight. Default: by recipe and data."""
+    """That loss counts on every n-th step, at n times the weight."""
     cycle_cell: Count = 1
-    """For photos, that loss compares means of squares this many pixels wide. Default: by recipe and data."""
+    """For photos, that loss compares means of squares this many pixels wide."""
     cycle_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """In `photo`, that loss sees this share of each side, which saves time. Default: by recipe."""
+    """In `photo`, that loss sees this share of each side, which saves time."""
     content: Weight = 0.0
-    """The weight of the output staying near its source, pixel by pixel. Default: by recipe and data."""
+    """The weight of the output staying near its source, pixel by pixel."""
     content_slack: Weight = 0.0
-    """`content` is free up to this share of the source's distance to the references. Default: by data."""
+    """`content` is free up to this share of the source's distance to the references."""
     structure: Weight = 0.0
-    """In `photo`, the weight of keeping which patches resemble which. Default: by recipe."""
+    """In `photo`, the weight of keeping which patches resemble which."""
     neighbours: Weight = 0.0
-    """In `photo`, the weight of each patch resembling a real one of the target. Default: by recipe."""
+    """In `photo`, the weight of each patch resembling a real one of the target."""
     small_subject: Share = 0.0
-    """In `photo`, beside a subject under this share of its image, little changes. Default: by recipe."""
+    """In `photo`, beside a subject under this share of its image, little changes."""
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
-    """In `photo`, label smoothing, which keeps the discriminator from winning. Default: by recipe."""
+    """In `photo`, label smoothing, which keeps the discriminator from winning."""
     clip_inward: bool = False
-    """In `photo`, no loss pushes a pixel further past black or white. Default: by recipe and data."""
+    """In `photo`, no loss pushes a pixel further past black or white."""
     diversity: Weight = 1.0
-    """The starting weight of two styles giving different outputs. Default: by recipe and data."""
+    """The starting weight of two styles giving different outputs."""
     diversity_steps: Steps = 100_000
     """Steps until that weight reaches zero."""
     coarse_diversity: bool = False
-    """Compare 8×8 means of the outputs, so that noise earns nothing. Default: by recipe and data."""
+    """Compare 8×8 means of the outputs, so that noise earns nothing."""
     classify: Weight = 0.0
-    """The weight of a cross-entropy over the discriminator's heads. Default: by recipe and data."""
+    """The weight of a cross-entropy over the discriminator's heads."""
     gate: Weight = 0.1
     """The weight of keeping a blending generator's gate from shutting for good."""
     painting: Weight = 10.0
@@ -255,27 +255,27 @@ class LossSettings(Section):
 
 
 class CustomSettings(Section):
-    generator: OwnPart | None = None
+    generator: CustomPart | None = None
     """From images and styles to images."""
-    mapping: OwnPart | None = None
+    mapping: CustomPart | None = None
     """From latent codes to a style per head."""
-    style_encoder: OwnPart | None = None
+    style_encoder: CustomPart | None = None
     """From images to a style per head."""
-    discriminator: OwnPart | None = None
+    discriminator: CustomPart | None = None
     """From images to a logit per head."""
-    losses: OwnParts = {}
+    losses: NamedCustomParts = {}
     """Further losses of the generator, by name. `_weight_` weighs each."""
-    optimiser: OwnPart | None = None
+    optimiser: CustomPart | None = None
     """In place of Adam and Muon, for every network."""
-    scheduler: OwnPart | None = None
+    scheduler: CustomPart | None = None
     """A torch scheduler, whose course multiplies that of `train.schedule`."""
-    dataset: OwnPart | None = None
+    dataset: CustomPart | None = None
     """Images and labels by index, in place of `data.root`."""
-    transforms: OwnParts = {}
+    transforms: NamedCustomParts = {}
     """Changes to each training photo on the device, by name and in order."""
-    metrics: OwnParts = {}
+    metrics: NamedCustomParts = {}
     """Further scores, by name."""
-    loggers: OwnParts = {}
+    loggers: NamedCustomParts = {}
     """Further receivers of the records and sheets, by name."""
 
     @property
@@ -337,7 +337,7 @@ class HardwareSettings(Section):
     compile: bool = False
     """Train through `torch.compile`, but for the R1 pass."""
     recompute: bool = False
-    """Save memory by recomputing each block in the backward pass. Default: from 512 px."""
+    """Save memory by recomputing each block in the backward pass."""
     num_workers: Natural | None = None
     """Threads that decode images. Default: one per core."""
     nproc: Count | None = None
@@ -358,7 +358,7 @@ class LogSettings(Section):
     every: Steps = 50
     """Steps between records."""
     sample_every: Steps = 500
-    """Steps between sample sheets. Default: by run length."""
+    """Steps between sample sheets."""
     plots: bool = True
     """Draw `losses.png` and `progress.gif`."""
     progress: bool = True
@@ -381,7 +381,7 @@ class LogSettings(Section):
 
 class EvalSettings(Section):
     every: StepsOrZero = 500
-    """Steps between quick evaluations in training; 0 for none. Default: by run length."""
+    """Steps between quick evaluations in training; 0 for none."""
     patience: Count | None = None
     """Stop after this many evaluations without a new best."""
     judge: str = "dino"
@@ -475,14 +475,30 @@ class Settings(Section):
     inspect: InspectSettings = InspectSettings()
     in_epochs: dict[str, Any] = Field(default={}, exclude=True)
     """Lengths by `section.key` that wait for the size of the data."""
+    sources: dict[str, str] = Field(default={}, exclude=True)
+    """By `section.key`, the flag, file or preset that gave the value."""
 
     def flat(self, *, only_set: bool = False) -> dict[str, Any]:
         """Plain values by `section.key`; with `only_set`, those that some layer gave."""
         return _flatten(self.model_dump(mode="json", exclude_unset=only_set))
 
-    def replace(self, values: Mapping[str, Any]) -> "Settings":
+    def get(self, key: str) -> Any:
+        section, _, name = key.partition(".")
+        return getattr(getattr(self, section), name)
+
+    def replace(self, values: Mapping[str, Any], source: str | None = None) -> "Settings":
         waiting = {key: value for key, value in self.in_epochs.items() if key not in values}
-        return Settings.model_validate({**nest({**self.flat(only_set=True), **values}), "in_epochs": waiting})
+        sources = self.sources | (dict.fromkeys(values, source) if source else {})
+        tree = nest({**self.flat(only_set=True), **values})
+        return Settings.model_validate({**tree, "in_epochs": waiting, "sources": sources})
+
+    @property
+    def task(self) -> Literal["domains", "attributes", "masks"]:
+        """What the editor changes."""
+        if self.model.edits_masks:
+            return "masks"
+        labelled = self.data.labels or self.data.mask_groups or self.data.builtin == "portraits"
+        return "attributes" if labelled else "domains"
 
     @property
     def run_dir(self) -> Path:
@@ -493,9 +509,9 @@ class Settings(Section):
         """To train. Groups that are derived from masks need them too."""
         return self.model.edits_masks or self.model.guided or self.train.parts != ("editor",)
 
-    def fill(self, values: Mapping[str, Any]) -> "Settings":
+    def fill(self, values: Mapping[str, Any], source: str | None = None) -> "Settings":
         """Takes `values` as defaults: what is already set stays."""
-        return self.replace({key: value for key, value in values.items() if not self.has(key)})
+        return self.replace({key: value for key, value in values.items() if not self.has(key)}, source)
 
     def has(self, key: str) -> bool:
         """Whether some layer gave this setting."""

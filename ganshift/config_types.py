@@ -34,7 +34,7 @@ def _check_size(size: sizes.Size) -> sizes.Size:
         raise ValueError(f"sides must lie between {SMALLEST_SIDE} and {LARGEST_SIDE}")
     multiple = sizes.nominal_size(size) // 4
     if (nearest := sizes.round_to(size, multiple)) != size:
-        raise ValueError(f"both sides must be multiples of {multiple}, such as {sizes.spell(nearest)}")
+        raise ValueError(f"both sides must be multiples of {multiple}, such as {sizes.format_size(nearest)}")
     return size
 
 
@@ -108,7 +108,7 @@ def _parse_colour(value: Any) -> Any:
 
 
 ImageSize = Annotated[
-    sizes.Size, BeforeValidator(_parse_size), AfterValidator(_check_size), PlainSerializer(sizes.spell)
+    sizes.Size, BeforeValidator(_parse_size), AfterValidator(_check_size), PlainSerializer(sizes.format_size)
 ]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
@@ -132,8 +132,8 @@ Milestones = Annotated[
 Moment = Annotated[Literal["last", "best"] | int, BeforeValidator(_parse_moment)]
 NetworkNames = Annotated[tuple[NetworkName, ...], BeforeValidator(_parse_list)]
 Resets = Annotated[tuple[Literal["optimisers", "step"], ...], BeforeValidator(_parse_resets)]
-OwnPart = Annotated[dict[str, Any], AfterValidator(_check_part)]
-OwnParts = dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], OwnPart]
+CustomPart = Annotated[dict[str, Any], AfterValidator(_check_part)]
+NamedCustomParts = dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], CustomPart]
 Parts = Annotated[
     tuple[Literal["editor", "painter", "segmenter"], ...],
     Field(min_length=1),

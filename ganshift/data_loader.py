@@ -15,14 +15,14 @@ from ganshift.datasets.sampler import PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.learning.batch import Batch
-from ganshift.learning.custom_functions import own_functions
+from ganshift.learning.custom_functions import custom_functions
 from ganshift.media.images import to_tensor
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
 from ganshift.models.generator import one_hot
 from ganshift.runtime.hardware import Hardware
 from ganshift.runtime.phases import phase
-from ganshift.settings.presets import data_defaults
+from ganshift.settings.resolve import resolve_run
 
 TRANSFORM_DRAWS = 1  # sets their keys apart from those of the networks
 
@@ -44,7 +44,7 @@ class Loader:
     def __init__(self, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
-        self.shape = Architecture(
+        self.arch = Architecture(
             dataset.groups,
             self._data.image_size,
             self._data.channels,
@@ -53,13 +53,13 @@ class Loader:
             settings.custom.networks,
             parse_direction(self._data.direction, dataset.groups),
         )
-        self._transforms = own_functions(
+        self._transforms = custom_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = (PartnerSampler if self.shape.is_photo and not self.shape.direction else Sampler)(
-            dataset.train.labels, settings.train.seed, settings.model.latent_dim, self.shape.direction
+        self._sampler = (PartnerSampler if self.arch.is_photo and not self.arch.direction else Sampler)(
+            dataset.train.labels, settings.train.seed, settings.model.latent_dim, self.arch.direction
         )
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
@@ -109,8 +109,8 @@ class Loader:
         seen, pair = photos, {}
         if sent.masks is not None:
             moved = apply_to_masks(sent.masks, sent.windows, self._mirrored)
-            masks = self._by_sample(one_hot(moved, len(self.shape.classes), hardware.dtype))
-            seen = masks if self.shape.model.edits_masks else photos
+            masks = self._by_sample(one_hot(moved, len(self.arch.classes), hardware.dtype))
+            seen = masks if self.arch.model.edits_masks else photos
             pair = {"photo": photos[:, 0], "mask": masks[:, 0]}
         own, wanted = sent.labels[:, 0], sent.labels[:, 1]
         target = wanted if sent.edited is None else wanted.where(sent.edited, own)
@@ -134,7 +134,8 @@ class Loader:
         return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
 
 
-def get_loader(settings: Settings, hardware: Hardware) -> Loader:
-    """The loader's own `settings` also hold the defaults that depend on the images."""
-    dataset = open_dataset(settings)
-    return Loader(dataset, data_defaults(settings, dataset), hardware)
+def get_loader(settings: Settings, hardware: Hardware, dataset: Dataset | None = None) -> Loader:
+    """Takes what `resolve_run` gives. Without a `dataset`, it resolves `settings` as a new run would."""
+    if dataset is None:
+        settings, dataset = resolve_run(settings, open_dataset, hardware.device.type)
+    return Loader(dataset, settings, hardware)

@@ -1,24 +1,22 @@
 """`--mode demo`: translate the user's own files, or serve a page that does."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
-from ganshift.config import DemoSettings, Settings
+from ganshift.config import DemoSettings
 from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
-from ganshift.inference.styles import Stylist
+from ganshift.inference.styles import StyleFactory
 from ganshift.inference.translator import Style
 from ganshift.inference.web import serve
 from ganshift.media.images import write_image
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
+from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import results_folder
@@ -26,12 +24,7 @@ from ganshift.storage.results import results_folder
 DECIDING = {"strength", "native", "crop_face", "label"}
 
 
-@dataclass
-class Demo:
-    settings: Settings
-    hardware: Hardware
-    group: ProcessGroup
-
+class Demo(Mode):
     def run(self) -> int:
         demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
         translator = photo_translator(model.networks, self.hardware)
@@ -46,7 +39,7 @@ class Demo:
     def _translate_files(self, model: Model, applier: Applier) -> None:
         demo, output, groups = self.settings.demo, self.settings.output, applier.translator.groups
         folder = results_folder(output, model.path, "demo")
-        names = [*target_folders(groups, []).values(), "sheet.png", *[GLIDE_FOLDER] * demo.glide]
+        names = [*target_folders(groups, []).values(), "sheet.png", *([GLIDE_FOLDER] if demo.glide else [])]
         styles = self._styles(model, applier, [folder / name for name in names])
         origin = {"model": model.identity, "seed": self.settings.train.seed}
         outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
@@ -57,14 +50,14 @@ class Demo:
         sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
         share = stems[self.group.rank :: self.group.size]
         tally = Job(applier, styles, inputs, outputs, sheet, replaces_any).run(
-            share, MOST_ROWS if self.group.leads else 0
+            share, MOST_ROWS if self.group.is_leader else 0
         )
         _report(self.group.gather(tally), len(stems), folder)
         self.group.from_leader(lambda: write_image(folder / "sheet.png", sheet.draw()))
 
     def _styles(self, model: Model, applier: Applier, outputs: list[Path]) -> list[Style]:
         demo = self.settings.demo
-        styles = Stylist(applier, self.settings.train.seed).styles(
+        styles = StyleFactory(applier, self.settings.train.seed).styles(
             demo.target,
             read_references(demo.reference, model, demo.crop_face, outputs) if demo.reference else None,
             {
@@ -84,7 +77,7 @@ class Demo:
 
 
 def _advise_on_targets(styles: list[Style], model: Model, applier: Applier, demo: DemoSettings) -> None:
-    groups, direction = model.shape.groups, model.shape.direction
+    groups, direction = model.arch.groups, model.arch.direction
     learnt_one_way = model.data.direction is not None
     if direction and learnt_one_way and any(style.target != {0: direction.target} for style in styles):
         source, target = (groups.names[each] for each in direction)
@@ -107,4 +100,5 @@ def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:
     earlier = f"; {done} were there already" if done else ""
     if replaced := sum(tally.replaced for tally in tallies):
         earlier += f"; {replaced} replaced results of other inputs or options"
-    log.info(f"Wrote {written} file(s) to {shown(folder)}{earlier}. Overview: {shown(folder / 'sheet.png')}")
+    place = short_path(folder)
+    log.info(f"Wrote {written} file(s) to {place}{earlier}. Overview: {short_path(folder / 'sheet.png')}")

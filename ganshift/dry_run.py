@@ -1,28 +1,27 @@
 """`--mode pass`: what `train` would understand and need. It leaves no file behind."""
 
+import json
 import math
 import tempfile
 import time
-from dataclasses import dataclass
 from datetime import timedelta
 
 import torch.nn.functional as F
 
 from ganshift.config import Settings
-from ganshift.data_loader import Loader
+from ganshift.data_loader import Loader, get_loader
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
 from ganshift.learning.learner import Learner
-from ganshift.misc.console import log
+from ganshift.misc.console import columns, log
 from ganshift.misc.errors import listing
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.sizes import spell
+from ganshift.misc.sizes import format_size
 from ganshift.models.inspection import count_weights, show_networks
-from ganshift.runtime.distributed import Alone, ProcessGroup
-from ganshift.runtime.hardware import Hardware
-from ganshift.settings.presets import data_defaults
-from ganshift.training import plan
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.mode import Mode
+from ganshift.settings.resolve import resolve_run
 from ganshift.training.announcing import describe_plan
 from ganshift.training.first_weights import set_first_weights
 from ganshift.training.origin import from_another_model
@@ -33,12 +32,7 @@ SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
 TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
 
 
-@dataclass
-class DryRun:
-    settings: Settings
-    hardware: Hardware
-    group: ProcessGroup
-
+class DryRun(Mode):
     def run(self) -> int:
         self.group.from_leader(self._report)
         return 0
@@ -47,17 +41,18 @@ class DryRun:
         with tempfile.TemporaryDirectory() as cache:
             asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
             origin = with_recipe(from_another_model(asked), asked, RunPaths(asked.run_dir).backbone)
-            on_gpu = self.hardware.device.type != "cpu"
-            settings = plan.resolve(asked, origin.settings, self.group.size, on_gpu)
+            settings, dataset = resolve_run(
+                asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
+            )
             self.hardware = self.hardware.suited_to(settings)
-            dataset = open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
-            loader = Loader(dataset, data_defaults(settings, dataset), self.hardware)
+            loader = get_loader(settings, self.hardware, dataset)
+            _report_sources(settings)
             for line in describe_plan(loader, self.hardware.describe()):
                 log.info(line)
             self._report_data(dataset, settings)
-            learner = Learner(loader.shape, loader.settings, self.hardware, Alone())
+            learner = Learner(loader.arch, settings, self.hardware, ProcessGroup())
             set_first_weights(
-                TrainState(loader.settings, learner, {}), origin, dataset, self.hardware, Alone()
+                TrainState(settings, learner, {}), origin, dataset, self.hardware, ProcessGroup()
             )
             self._report_needs(loader, learner)
 
@@ -93,8 +88,23 @@ class DryRun:
         state = sum(each.nbytes for each in learner.tensors().values())
         log.info(f"Memory:   about {hardware.peak_memory() / 1e6:,.0f} MB at the peak")
         log.info(
-            f"Disk:     {cache / 1e6:,.0f} MB of cache at {spell(size)}, and "
+            f"Disk:     {cache / 1e6:,.0f} MB of cache at {format_size(size)}, and "
             f"{settings.run.keep_checkpoints} checkpoints of {state / 1e6:,.0f} MB"
         )
         total = timedelta(seconds=round(step * settings.train.steps))
         log.info(f"Time:     about {total} at {step:.3g} s a step, without evaluations")
+
+
+def _open_small(settings: Settings) -> Dataset:
+    return open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
+
+
+def _report_sources(settings: Settings) -> None:
+    """Of each value that is not the plain default. The cache is a temporary one here."""
+    plain = Settings().flat()
+    rows = [
+        (key, settings.sources[key], json.dumps(value, ensure_ascii=False))
+        for key, value in settings.flat().items()
+        if value != plain[key] and key != "run.cache_dir"
+    ]
+    log.info(columns([("setting", "from", "value"), *rows]))

@@ -1,7 +1,7 @@
 """`--mode eval`: scores of a model, or of one folder against another."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,17 @@ from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.diagnosis import FLATTERING, diagnose, diagnose_gap
-from ganshift.metrics.evaluators import Judge, make_judge
+from ganshift.metrics.evaluators import Evaluators, make_evaluators
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.folder_scores import score_folders
 from ganshift.metrics.gap import FULL, gap_scorer
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
 from ganshift.metrics.tables import print_gap, print_groups, print_side_by_side, print_tables
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, write_text
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
+from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
@@ -32,12 +31,7 @@ from ganshift.storage.results import claim_results, results_folder
 SCORES_VERSION = 1
 
 
-@dataclass
-class Eval:
-    settings: Settings
-    hardware: Hardware
-    group: ProcessGroup
-
+class Eval(Mode):
     def run(self) -> int:
         real, fake = self.settings.eval.real, self.settings.eval.fake
         if real and fake:
@@ -56,7 +50,7 @@ class Eval:
     def _compare(self) -> None:
         first, out = self.settings.train.pretrained_model or self.settings.run_dir, self.settings.output.dir
         each = {
-            shown(path): self.settings.replace({"train.pretrained_model": path})
+            short_path(path): self.settings.replace({"train.pretrained_model": path})
             for path in (first, *self.settings.eval.rivals)
         }
         # All are found first, so that a mistyped path costs no scoring.
@@ -76,11 +70,11 @@ class Eval:
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, seed = model.own_data(with_custom_dataset(self.settings)), self.settings.train.seed
-        shape, dataset = model.shape, open_dataset(settings)
-        dataset.require(shape.groups, shape.classes)
-        judge = self._judge(model, settings) if "editor" in shape.model.parts else None
+        arch, dataset = model.arch, open_dataset(settings)
+        dataset.require(arch.groups, arch.classes)
+        evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None
         folder = results_folder(settings.output, model.path, "eval")
-        features = judge.extractor.weights if judge else None
+        features = evaluators.extractor.weights if evaluators else None
         self._claim(
             folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}
         )
@@ -90,19 +84,21 @@ class Eval:
             "step": model.stored.header["step"],
             "data": settings.data.name,
         }
-        if judge:
+        if evaluators:
             translator = Translator(model.networks, self.hardware)
             judged = self.group.from_leader(lambda: self._score_gap(translator, dataset, settings))
-            seen = dataset.of_masks() if shape.through_masks else dataset
-            report |= self._score_editor(translator, seen, judge, settings, judged=isinstance(judged, dict))
-            _add_verdict(report, judged, judge)
-        if judge and shape.through_masks and shape.model.parts == PARTS:
+            seen = dataset.of_masks() if arch.through_masks else dataset
+            report |= self._score_editor(
+                translator, seen, evaluators, settings, judged=isinstance(judged, dict)
+            )
+            _add_verdict(report, judged, evaluators)
+        if evaluators and arch.through_masks and arch.model.parts == PARTS:
             log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")
             classifier = self.group.from_leader(lambda: dataset_classifier(settings))
-            of_photos = make_judge(classifier, settings, self.hardware.device)
+            of_photos = make_evaluators(classifier, settings, self.hardware.device)
             pipeline = MaskTranslator(model.networks, self.hardware)
             report["photos"] = self._score_editor(pipeline, dataset, of_photos, settings)
-        sources = _protocol(settings).most_sources(shape.image_size)
+        sources = _protocol(settings).most_sources(arch.image_size)
         if masks := mask_scores(model.networks, dataset, sources, self.hardware, self.group):
             report["masks"] = masks
             log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
@@ -117,32 +113,36 @@ class Eval:
         scorer = gap_scorer(dataset, settings, protocol, self.hardware)
         return scorer if isinstance(scorer, str) else scorer.score(translator)
 
-    def _judge(self, model: Model, settings: Settings) -> Judge:
-        of_masks = model.shape.through_masks
+    def _evaluators(self, model: Model, settings: Settings) -> Evaluators:
+        of_masks = model.arch.through_masks
         classifier = model.classifier or self.group.from_leader(
             lambda: dataset_classifier(settings, of_masks=of_masks)
         )
-        return make_judge(classifier, settings, self.hardware.device)
+        return make_evaluators(classifier, settings, self.hardware.device)
 
     def _score_editor(
         self,
         translator: Translator,
         dataset: Dataset,
-        judge: Judge,
+        evaluators: Evaluators,
         settings: Settings,
         *,
         judged: bool = False,
     ) -> Report:
-        scorer = Scorer(dataset, judge, _protocol(settings), cache_folder(settings.run.cache_dir), self.group)
+        scorer = Scorer(
+            dataset, evaluators, _protocol(settings), cache_folder(settings.run.cache_dir), self.group
+        )
         report = scorer.score(translator)
         report["warnings"] += [
             f"With {kind} styles: {text}"
             for kind in KINDS
             for text in diagnose(report[kind]["mean"], judged=judged)
         ]
-        report = _for_reading(report, judge.extractor)
+        report = _for_reading(report, evaluators.extractor)
         for kind in KINDS:
-            print_tables(kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]}, list(judge.metrics))
+            print_tables(
+                kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]}, list(evaluators.metrics)
+            )
             if "groups" in report[kind]:
                 print_groups(kind, report[kind]["groups"])
         log.info(
@@ -172,17 +172,17 @@ class Eval:
         text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
         self.group.from_leader(lambda: write_text(folder / "scores.json", text))
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
-        log.info(f"{features}Wrote {shown(folder / 'scores.json')}")
+        log.info(f"{features}Wrote {short_path(folder / 'scores.json')}")
 
 
-def _add_verdict(report: Report, judged: Report | str, judge: Judge) -> None:
+def _add_verdict(report: Report, judged: Report | str, evaluators: Evaluators) -> None:
     """Printed last, since it says the most."""
     if isinstance(judged, dict):
         report["judge"] = judged
         report["warnings"] += diagnose_gap(judged)
         log.info("The classifier can flatter. These scores are by DINOv2, which training never saw:")
         print_gap(judged)
-    elif judge.own_features:
+    elif evaluators.own_features:
         report["caveat"] = f"{FLATTERING} {judged}"
         log.info(report["caveat"])
 

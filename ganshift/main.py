@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from ganshift.config import Settings
-from ganshift.misc.console import Progress, log, speak
+from ganshift.misc.console import Progress, log, start_logging
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.runtime.gpus import claim_gpu
 from ganshift.runtime.launchers import Placement, detect, meeting_point
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         placement = detect(os.environ)
-        speak(placement.rank == 0)
+        start_logging(placement.rank == 0)
         command = parser.parse(words)
         placement = detect(os.environ, command.local_rank)
         log.debug(f"Command: {shlex.join([sys.argv[0], *words])}")

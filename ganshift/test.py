@@ -1,28 +1,19 @@
 """`--mode test`: sheets of held-out images, with random styles and with references."""
 
-from dataclasses import dataclass
-
-from ganshift.config import Settings
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.media.images import write_image
-from ganshift.misc.console import log, shown, suggest
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
+from ganshift.misc.console import log, short_path, suggest
+from ganshift.runtime.mode import Mode
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
 
 
-@dataclass
-class Test:
-    settings: Settings
-    hardware: Hardware
-    group: ProcessGroup
-
+class Test(Mode):
     def run(self) -> int:
         self.group.from_leader(self._write_sheets)
         return 0
@@ -34,7 +25,7 @@ class Test:
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
         dataset = open_dataset(model.own_data(with_custom_dataset(self.settings)))
-        dataset.require(translator.groups, translator.shape.classes)
+        dataset.require(translator.groups, translator.arch.classes)
         folder = results_folder(output, model.path, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
 
@@ -43,10 +34,9 @@ class Test:
                 translator, dataset.held_out, seed, latent=latent, reference=reference, only=only
             )
             write_image(folder / name, sheet)
-            log.info(f"Wrote {shown(folder / name)}")
+            log.info(f"Wrote {short_path(folder / name)}")
 
         example = (dataset.root / dataset.held_out.paths[0]).parent
         demo = suggest("--mode", "demo", "--pretrained_model", model.path, "--rgb_demo", example)
-        log.info(
-            f"Next, translate a folder{', with the same --config' * bool(model.custom_networks)}:\n  {demo}"
-        )
+        config = ", with the same --config" if model.custom_networks else ""
+        log.info(f"Next, translate a folder{config}:\n  {demo}")

@@ -3,26 +3,21 @@
 import time
 from dataclasses import dataclass, field
 
-from ganshift.config import Settings
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.misc.console import Progress
 from ganshift.misc.files import write_text
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
+from ganshift.runtime.mode import Mode
 from ganshift.training.announcing import announce_end
 from ganshift.training.profiling import Profiler, detecting_anomalies
 from ganshift.training.reporter import Reporter
 from ganshift.training.run import Run
 from ganshift.training.saving import report_divergence, rescuing, save, write_model
 from ganshift.training.start import open_run
-from ganshift.training.stopping import Ballot, Verdict
+from ganshift.training.stopping import StopVote, Verdict
 
 
 @dataclass
-class Train:
-    settings: Settings
-    hardware: Hardware
-    group: ProcessGroup
+class Train(Mode):
     started: float = field(default_factory=time.monotonic)
 
     def run(self) -> int:
@@ -41,14 +36,14 @@ class Train:
         with (
             Progress("Step", settings.train.steps, state.step) as progress,
             Reporter(run, progress) as reporter,
-            Ballot(settings.run, learner.updater, self.started) as ballot,
+            StopVote(settings.run, learner.updater, self.started) as vote,
             Profiler(run, steps) as profiler,
             detecting_anomalies(run),
         ):
             for step, batch in zip(steps, profiler.watch(batches), strict=True):
                 losses = learner.step(batch, step)
                 state.advance(losses)
-                verdict = ballot.count(losses)
+                verdict = vote.count(losses)
                 if verdict.diverged:
                     report_divergence(run)
                 if verdict.out_of_memory:
@@ -59,7 +54,7 @@ class Train:
                 ending = verdict.stop or state.finished or step == steps[-1]
                 if ending or verdict.save_due or step % settings.run.save_every == 0:
                     save(run)
-                    ballot.note_save()
+                    vote.note_save()
                 if ending:
                     break
                 reporter.restart_clock()

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from ganshift.models.architecture import Architecture
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
-from ganshift.training.plan import resolve
+from ganshift.settings.resolve import resolve_run
 
 CHECKOUT = Path(__file__).parents[1]
 MAIN = [sys.executable, str(CHECKOUT / "main.py")]
@@ -69,7 +70,7 @@ def few_portraits():
 
 def loader_of(*words):
     asked = gather_settings(parse(["--mode", "train", "--image_size", "16", *map(str, words)]))
-    return get_loader(resolve(asked, {}, 1, on_gpu=False), Hardware())
+    return get_loader(asked, Hardware())
 
 
 def dataset_of(*words):
@@ -115,16 +116,16 @@ def small_setup(values=None, groups=None, size=(16, 16)):
     return Architecture(Groups.of(groups or {"domain": "abc"}), size, 3, settings.model), settings
 
 
-def random_batch(shape, step, count=5, dtype=torch.float64):
+def random_batch(arch, step, count=5, dtype=torch.float64):
     random = torch.Generator().manual_seed(step)
 
     def normal(*sizes):
         return torch.randn(count, *sizes, generator=random, dtype=torch.float64).to(dtype)
 
     def labels():
-        return torch.stack([torch.randint(n, (count,), generator=random) for n in shape.groups.sizes], 1)
+        return torch.stack([torch.randint(n, (count,), generator=random) for n in arch.groups.sizes], 1)
 
-    image = (shape.channels, *shape.image_size)
+    image = (arch.channels, *arch.image_size)
     source, references = normal(*image).tanh(), normal(2, *image).tanh()
     return Batch(0, source, labels(), labels(), references, normal(2, 16), normal(2, 12).sigmoid())
 
@@ -149,3 +150,9 @@ def need_module(name):
     """Without importing it: some patch other libraries when they load."""
     if not importlib.util.find_spec(name):
         _missing(name)
+
+
+def resolved(asked, **machine):
+    """With a stand-in for the images."""
+    survey = SimpleNamespace(training_images=100, grey=False, likeness=1)
+    return resolve_run(asked, lambda _: survey, **machine)[0]

@@ -15,7 +15,7 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.media.conversion import as_picture
 from ganshift.misc.console import Progress
-from ganshift.misc.custom_code import TARGET, Part, blaming, build
+from ganshift.misc.custom_code import TARGET, Part, build, user_code_errors
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, replacing, safe_name, write_text
 from ganshift.runtime.hardware import Hardware
@@ -37,7 +37,7 @@ def with_custom_dataset(settings: Settings) -> Settings:
         if any(labels.values()):
             write_text(folder / "labels.csv", _table(labels))
             places["data.labels"] = folder / "labels.csv"
-    return settings.replace(places)
+    return settings.replace(places, "custom.dataset")
 
 
 def _write_images(part: Part, folder: Path) -> dict[str, dict[str, str]]:
@@ -48,7 +48,7 @@ def _write_images(part: Part, folder: Path) -> dict[str, dict[str, str]]:
     index.unlink(missing_ok=True)  # if this is cut short, the next start trusts no file
     labels, digests = {}, {}
     with (
-        blaming(f"The data set {part[TARGET]} failed", ITEMS),
+        user_code_errors(f"The data set {part[TARGET]} failed", ITEMS),
         Progress("Reading items", len(items)) as progress,
     ):
         for number in progress.track(range(len(items))):

@@ -12,7 +12,7 @@ from ganshift.datasets import builtin, folders
 from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
 from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache
 from ganshift.datasets.labelling import Labelling
-from ganshift.datasets.splitting import lots, split
+from ganshift.datasets.splitting import hash_uniform, split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
 from ganshift.media.images import find_images
@@ -20,6 +20,8 @@ from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size
+
+COMPARED = 16  # images and domains, for their likeness
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,6 @@ class Images:
     def having(self, target: Target) -> np.ndarray:
         return np.flatnonzero((self.labels[:, list(target)] == list(target.values())).all(1))
 
-    @property
-    def grey(self) -> bool:
-        return all(self.cache.rows[row].grey for row in self.rows)
-
     def contents(self, rows: np.ndarray) -> list[object]:
         """Changes whenever the pictures of these rows of the cache would."""
         return [
@@ -75,6 +73,26 @@ class Dataset:
     classes: Classes = field(default_factory=Classes)
     """Empty unless the masks were read."""
     skipped: list[str] = field(default_factory=list)
+
+    @property
+    def training_images(self) -> int:
+        return len(self.train)
+
+    @property
+    def grey(self) -> bool:
+        return all(self.train.cache.rows[row].grey for row in self.train.rows)
+
+    @property
+    def likeness(self) -> float:
+        """The distance in pixels between images of one domain, as a share of that between two domains."""
+        samples = [
+            self.train.pixels(self.train.having({0: value})[:COMPARED])[:, ::4, ::4].flatten(1).double()
+            for value in range(min(self.groups.sizes[0], COMPARED))
+        ]
+        within = sum(float((each - each.roll(1, 0)).abs().mean()) for each in samples)
+        neighbours = zip(samples, [*samples[1:], samples[0]], strict=True)
+        between = sum(float(torch.cdist(a, b, p=1).mean()) / a.shape[1] for a, b in neighbours)
+        return within / (between or 1)
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
         if classes and self.classes and classes != self.classes:
@@ -156,7 +174,7 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     if not paths:
         raise UserError(f"{root} is not a folder with images in it. Check the path.")
     cache = open_cache(root, paths, size, settings)
-    order = np.argsort(lots("sample", paths))
+    order = np.argsort(hash_uniform("sample", paths))
     rows = order[_readable(root, paths, cache, quietly=False)[order]]
     return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
 

@@ -52,7 +52,7 @@ def scan(root: Path) -> list[Entry]:
 def scan_without_domains(root: Path) -> list[Entry]:
     """For images whose labels come from elsewhere. Folders say only what is held out."""
     names = _subfolders(root)
-    training, held_out = _playing(TRAINING_NAMES, names), _playing(HELD_OUT_NAMES, names)
+    training, held_out = _with_role(TRAINING_NAMES, names), _with_role(HELD_OUT_NAMES, names)
     sides = {f"{training}/": False, f"{held_out}/": True} if training and held_out else {"": False}
     entries = [
         Entry(folder + name, "", held)
@@ -67,8 +67,8 @@ def scan_without_domains(root: Path) -> list[Entry]:
 def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each domain's folder for training, and for holding out."""
     names = _subfolders(root)
-    if training := _playing(TRAINING_NAMES, names):
-        held_out = _playing(HELD_OUT_NAMES, names)
+    if training := _with_role(TRAINING_NAMES, names):
+        held_out = _with_role(HELD_OUT_NAMES, names)
         return _inside(root, training), _inside(root, held_out) if held_out else {}
     if len(lettered := _lettered(names, "train")) > 1:
         return lettered, next(filter(None, (_lettered(names, role) for role in HELD_OUT_NAMES)), {})
@@ -78,11 +78,11 @@ def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
         for name in names
         if name.lower() in HELD_OUT_NAMES and set(_subfolders(root / name)) & set(names)
     ]
-    held_out = _playing(HELD_OUT_NAMES, splits)
+    held_out = _with_role(HELD_OUT_NAMES, splits)
     return {name: name for name in names if name not in splits}, _inside(root, held_out) if held_out else {}
 
 
-def _playing(roles: tuple[str, ...], names: list[str]) -> str | None:
+def _with_role(roles: tuple[str, ...], names: list[str]) -> str | None:
     return next((name for role in roles for name in names if name.lower() == role), None)
 
 

@@ -12,7 +12,7 @@ from ganshift.misc.errors import UserError
 FEWEST_HELD_OUT = 2
 
 
-def lots(purpose: str, paths: list[str]) -> np.ndarray:
+def hash_uniform(purpose: str, paths: list[str]) -> np.ndarray:
     """A number in [0, 1) for each."""
     keys = (
         f"{purpose} {unicodedata.normalize('NFC', path)}".encode(errors="backslashreplace") for path in paths
@@ -24,7 +24,7 @@ def split(
     paths: list[str], labels: np.ndarray, groups: Groups, given: np.ndarray, data: DataSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train on and to hold out, in a random but stable order. `given` are held out already."""
-    holding, sampling = lots("hold out", paths), lots("sample", paths)
+    holding, sampling = hash_uniform("hold out", paths), hash_uniform("sample", paths)
     order = np.argsort(holding)
     values = {
         groups.name({group: value}): order[labels[order, group] == value]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from posixpath import splitext
-from statistics import median_low
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ganshift.datasets.dataset import Dataset, Images
 from ganshift.media.images import SUFFIXES, opened
 from ganshift.misc.errors import listing
 from ganshift.misc.files import digest, walk
-from ganshift.misc.sizes import Size, spell
+from ganshift.misc.sizes import Size, format_size
 
 MOST_MEASURED = 2000
 
@@ -25,10 +24,9 @@ def describe_sizes(dataset: Dataset, wanted: Size) -> str:
             kinds[f"{image.format} {image.mode}"] += 1
     by_area = sorted(sizes, key=lambda size: size[0] * size[1])
     small = sum(min(size) < min(wanted) for size in sizes) / len(sizes)
-    middle = by_area[median_low(range(len(by_area)))]
-    return (
-        f"{spell(by_area[0])} to {spell(by_area[-1])}, median {spell(middle)}; {small:.0%} will be enlarged. "
-        + listing([f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6)
+    smallest, middle, largest = (format_size(by_area[at]) for at in (0, (len(sizes) - 1) // 2, -1))
+    return f"{smallest} to {largest}, median {middle}; {small:.0%} will be enlarged. " + listing(
+        [f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6
     )
 
 

@@ -33,13 +33,13 @@ class Applier:
     @property
     def usual_target(self) -> Target:
         """That of the direction, unless the sources are said to show something else than its start."""
-        direction = self.translator.shape.direction
+        direction = self.translator.arch.direction
         return {0: direction.target} if direction and self.label in (None, {0: direction.source}) else {}
 
     @property
     def can_weaken(self) -> bool:
-        shape = self.translator.shape
-        return bool(shape.is_photo or shape.direction or self.classifier or self.label)
+        arch = self.translator.arch
+        return bool(arch.is_photo or arch.direction or self.classifier or self.label)
 
     def apply(
         self, sources: Sequence[Source], vectors: Sequence[Tensor]
@@ -54,7 +54,7 @@ class Applier:
         """Each is `strength` of the way from the source's own style to its target."""
         if self.strength == 1:
             return torch.stack([style.vector for style in styles])
-        if self.translator.shape.is_photo:  # its styles begin with their strength
+        if self.translator.arch.is_photo:  # its styles begin with their strength
             vectors = torch.stack([style.vector for style in styles])
             return torch.cat([self.strength * vectors[:, :1], vectors[:, 1:]], 1)
         label = self.label_of(source, {group for style in styles for group in style.target})
@@ -66,7 +66,7 @@ class Applier:
         return torch.stack([own(style).lerp(style.vector, self.strength) for style in styles])
 
     def label_of(self, source: Source, groups: set[int]) -> Target:
-        direction = self.translator.shape.direction
+        direction = self.translator.arch.direction
         label = self.label or ({0: direction.source} if direction else {})
         if groups <= label.keys():
             return label
@@ -75,13 +75,13 @@ class Applier:
                 "--strength starts from the input's own style, and this model has no classifier to tell "
                 f"what it shows. Say it with --rgb_label: {listing(self.translator.groups.names)}."
             )
-        return by_sight(source, self.translator, self.classifier) | label
+        return classified(source, self.translator, self.classifier) | label
 
     def excess(self, source: Source) -> str | None:
         """Why the source is too large, if it is."""
-        shape = self.translator.shape
-        classes = len(shape.classes) if shape.takes_masks else 0
-        most = NATIVE_NUMBERS // max(shape.model.base_width * (2 if shape.is_photo else 1), 2 * classes)
+        arch = self.translator.arch
+        classes = len(arch.classes) if arch.takes_masks else 0
+        most = NATIVE_NUMBERS // max(arch.model.base_width * (2 if arch.is_photo else 1), 2 * classes)
         if self.native and source.picture.width * source.picture.height > most:
             return f"--native takes up to {most:,} pixels with this model; shrink it or drop the flag"
         return None
@@ -102,11 +102,11 @@ class Applier:
         yield from waiting.values()
 
 
-def by_sight(
+def classified(
     source: Source, translator: Translator, classifier: Classifier, but: int | None = None
 ) -> Target:
     """`but` is a value of the first group that is ruled out."""
-    chances = classifier.read(translator.editors_view(source.picture, source.mask))[1].clone()
+    probabilities = classifier.read(translator.editors_view(source.picture, source.mask))[1].clone()
     if but is not None:
-        chances[:, but] = -1
-    return dict(enumerate(classifier.labels(chances)[0].tolist()))
+        probabilities[:, but] = -1
+    return dict(enumerate(classifier.labels(probabilities)[0].tolist()))

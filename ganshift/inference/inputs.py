@@ -23,13 +23,13 @@ class Inputs:
     """Places that hold no inputs."""
 
     def __post_init__(self) -> None:
-        demo, shape = self.demo, self.model.shape
-        if demo.mask and not shape.takes_masks:
+        demo, arch = self.demo, self.model.arch
+        if demo.mask and not arch.takes_masks:
             raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
         masks = find_files(demo.mask, "--sem_demo", self.outputs) if demo.mask else {}
-        if demo.input is None and not (masks and shape.through_masks):
+        if demo.input is None and not (masks and arch.through_masks):
             raise UserError("Name the image, video or folder to translate with --rgb_demo.")
-        if shape.needs_given_masks and not masks:
+        if arch.needs_given_masks and not masks:
             raise UserError("This model has no segmenter. Give the inputs' masks with --sem_demo.")
         self.files = (
             find_files(demo.input, "--rgb_demo", self.outputs, SUFFIXES | video.SUFFIXES)
@@ -39,7 +39,7 @@ class Inputs:
         self.masks = self._paired(demo.mask) if demo.mask and demo.input else {}
 
     def read(self, path: Path) -> Source:
-        classes = self.model.shape.classes
+        classes = self.model.arch.classes
         if self.demo.input is None:
             return read_lone_mask(path, classes)
         return read_photo(path, classes, self.demo.crop_face, self.masks.get(path))
@@ -52,19 +52,19 @@ class Inputs:
                     "--sem_demo is one mask, but there are several inputs. Give a folder of masks."
                 )
             return {path: [(place, None)] for path in paths}
-        names, classes = [path.as_posix() for path in paths], self.model.shape.classes
+        names, classes = [path.as_posix() for path in paths], self.model.arch.classes
         return dict(
             zip(paths, pair_masks(place, names, classes, data.image_ending, data.mask_ending), strict=True)
         )
 
 
 def read_references(place: Path, model: Model, crop_face: bool, outputs: list[Path]) -> Iterator[Reference]:
-    files, shape = find_files(place, "--ref_demo", outputs), model.shape
+    files, arch = find_files(place, "--ref_demo", outputs), model.arch
 
     def read(path: Path) -> Source:
-        if shape.needs_given_masks:
-            return read_lone_mask(path, shape.classes)
-        return read_photo(path, shape.classes, crop_face)
+        if arch.needs_given_masks:
+            return read_lone_mask(path, arch.classes)
+        return read_photo(path, arch.classes, crop_face)
 
     for stem, source in read_each(files, "Reading references", read):
         folders = files[stem].parents[: len(PurePath(stem).parts)]

@@ -18,7 +18,7 @@ BLANK = (1, 2, 3)  # no real photo is this colour all over, as some are black
 
 def photo_translator(networks: TranslatorNetworks, hardware: Hardware) -> Translator:
     """The one that takes photos, whatever the editor works on."""
-    return (MaskTranslator if networks.shape.through_masks else Translator)(networks, hardware)
+    return (MaskTranslator if networks.arch.through_masks else Translator)(networks, hardware)
 
 
 class MaskTranslator(Translator):
@@ -40,13 +40,13 @@ class MaskTranslator(Translator):
     @torch.no_grad()
     def reference_vectors(self, pixels: Tensor, target: Target, masks: Tensor | None = None) -> Tensor:
         masks = self.segment(pixels) if masks is None else masks
-        codes = self._photos(pixels).new_zeros(len(pixels), self.shape.model.latent_dim)
+        codes = self._photos(pixels).new_zeros(len(pixels), self.arch.model.latent_dim)
         vectors = [
             super().reference_vectors(self._coloured(masks), target) if self._has("editor") else codes[:, :0]
         ]
         if self._has("painter"):
             styles, present = self._read_styles(pixels, masks)
-            classes = self.shape.classes
+            classes = self.arch.classes
             edited = {each for group in target for each in classes.edited_by(self.groups.members[group])}
             wanted = torch.tensor([each in edited or not target for each in range(len(classes))])
             vectors += [
@@ -57,7 +57,7 @@ class MaskTranslator(Translator):
 
     @torch.no_grad()
     def edit(self, pixels: Tensor, vectors: Sequence[Tensor], masks: Tensor | None = None) -> Iterator[Edit]:
-        before, length = self.segment(pixels) if masks is None else masks.long(), self.shape.style_dim
+        before, length = self.segment(pixels) if masks is None else masks.long(), self.arch.style_dim
         coloured = self._coloured(before)
         edits = super().edit(coloured, [vector[:, :length] for vector in vectors])
         own = self._read_styles(pixels, before) if self._has("painter") else None
@@ -76,12 +76,12 @@ class MaskTranslator(Translator):
         return self._coloured(self.segment(pixels) if masks is None else masks)
 
     def as_seen(self, pixels: Tensor) -> Tensor:
-        return images.to_pixels(images.to_tensor(pixels, self.shape.channels))
+        return images.to_pixels(images.to_tensor(pixels, self.arch.channels))
 
     def _paint(
         self, pixels: Tensor, own: tuple[Tensor, Tensor], before: Tensor, after: Tensor, vectors: Tensor
     ) -> Edit:
-        given, spare = vectors.unflatten(1, (2, len(self.shape.classes), -1)).unbind(1)
+        given, spare = vectors.unflatten(1, (2, len(self.arch.classes), -1)).unbind(1)
         styles, present = own
         is_given = given[..., :1] > 0
         styles = styles.where(present, spare[..., 1:] / spare[..., :1])
@@ -103,19 +103,19 @@ class MaskTranslator(Translator):
 
     def _painted(self, masks: Tensor, styles: Tensor) -> Tensor:
         with self.hardware.autocast():
-            photos = self._networks.painter(padded(self._one_hot(masks), self.shape.trunk_halvings), styles)
+            photos = self._networks.painter(padded(self._one_hot(masks), self.arch.trunk_halvings), styles)
         return images.to_pixels(photos[:, :, : masks.shape[1], : masks.shape[2]])
 
     def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
         if self._has("painter"):
             return super()._full_size(edit, index, picture, small)
         assert edit.masks
-        return self.shape.classes.picture(edit.masks[1][index].numpy()).resize(
+        return self.arch.classes.picture(edit.masks[1][index].numpy()).resize(
             picture.size, Image.Resampling.NEAREST
         )
 
     def _has(self, part: str) -> bool:
-        return part in self.shape.model.parts
+        return part in self.arch.model.parts
 
 
 def _is_blank(pixels: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Exporter:
         import_extra("onnx", "export")
         runtime = import_extra("onnxruntime", "export")
         network = getattr(self.networks, name)
-        network = network if name == "generator" else _Keeping(network, self.networks.shape.style_dims)
+        network = network if name == "generator" else _Keeping(network, self.networks.arch.style_dims)
         traced, tried = self._inputs(name, 1), self._inputs(name, 2)
         output = "translated" if name == "generator" else "style"
         free = {0: "batch", 2: "height", 3: "width"} if name == "generator" else {0: "batch"}
@@ -68,28 +68,28 @@ class Exporter:
         return difference
 
     def _inputs(self, name: str, batch: int) -> dict[str, Tensor]:
-        shape, random = self.networks.shape, torch.Generator().manual_seed(batch)
-        height, width = shape.image_size
+        arch, random = self.networks.arch, torch.Generator().manual_seed(batch)
+        height, width = arch.image_size
         if name == "generator":
             height, width = (
                 (max(side // self.multiple, 2) + batch) * self.multiple for side in (height, width)
             )
-        photo = torch.randn(batch, shape.channels, height, width, generator=random).tanh()
+        photo = torch.randn(batch, arch.channels, height, width, generator=random).tanh()
         mask = one_hot(
-            torch.randint(len(shape.classes) or 1, (batch, height, width), generator=random),
-            len(shape.classes),
+            torch.randint(len(arch.classes) or 1, (batch, height, width), generator=random),
+            len(arch.classes),
             photo.dtype,
         )
         image, code = (
-            mask if shape.model.edits_masks else photo,
-            torch.randn(batch, shape.model.latent_dim, generator=random),
+            mask if arch.model.edits_masks else photo,
+            torch.randn(batch, arch.model.latent_dim, generator=random),
         )
-        label = torch.tensor([[(size - 1, 0)[row] for size in shape.groups.sizes] for row in range(batch)])
+        label = torch.tensor([[(size - 1, 0)[row] for size in arch.groups.sizes] for row in range(batch)])
         if name != "generator":
             return {"code": code, "label": label} if name == "mapping" else {"image": image, "label": label}
-        guide = {"mask": mask} if shape.model.guided and not shape.model.edits_masks else {}
+        guide = {"mask": mask} if arch.model.guided and not arch.model.edits_masks else {}
         return {"image": image, "style": self.networks.mapping(code, label), **guide}
 
     @property
     def multiple(self) -> int:
-        return 2**self.networks.shape.generator_halvings
+        return 2**self.networks.arch.generator_halvings

@@ -10,7 +10,7 @@ from ganshift.inference.mask_translator import BLANK
 from ganshift.labels.classes import Classes
 from ganshift.media.images import UnreadableImage, read_image
 from ganshift.media.masks import MaskFiles, read_mask
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def read_photo(path: Path, classes: Classes, crop_face: bool, mask: MaskFiles | 
     source = Source(read_image(path), read_mask(mask, classes, path) if mask else None)
     box = faces.find_face(source.picture) if crop_face else None
     if crop_face and not box:
-        log.warning(f"Found no face in {shown(path)}, so all of it is used.")
+        log.warning(f"Found no face in {short_path(path)}, so all of it is used.")
     return source.cut_to(box)
 
 

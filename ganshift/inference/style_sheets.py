@@ -17,8 +17,8 @@ class StyleSheet:
     """Shows the first sources in an even sample of the styles, and keeps only thumbnails."""
 
     def __init__(self, translator: Translator, styles: Sequence[Style]) -> None:
-        self._groups, self._cell = translator.groups, cell_size(translator.shape.image_size)
-        model = translator.shape.model
+        self._groups, self._cell = translator.groups, cell_size(translator.arch.image_size)
+        model = translator.arch.model
         self._shows_edited_masks = model.edits_masks and {"editor", "painter"} <= set(model.parts)
         self._chosen = range(0, len(styles), -(-len(styles) // most_styles(translator)))
         self._styles = [styles[index] for index in self._chosen]
@@ -35,18 +35,19 @@ class StyleSheet:
             return
         self._added[key] += 1
         if self._added[key] - 1 in self._chosen:
-            self._rows[key][1].extend(
-                self._small([*result.masks[1:] * self._shows_edited_masks, result.picture])
-            )
+            masks = result.masks[1:] if self._shows_edited_masks else ()
+            self._rows[key][1].extend(self._small([*masks, result.picture]))
 
     def draw(self, corner: str = "") -> Image.Image:
-        columns = ["source", *["mask"] * self._shows_masks]
+        columns = ["source", "mask"] if self._shows_masks else ["source"]
         references: list[Image.Image | None] = [None] * len(columns)
         for style in self._styles:
             target = f"→ {self._groups.name(style.target)}"
-            columns += [f"{target}\nedited mask"] * self._shows_edited_masks
+            if self._shows_edited_masks:
+                columns.append(f"{target}\nedited mask")
+                references.append(None)
             columns.append(f"{target}\n{style.name if style.reference else f'style {style.name}'}")
-            references += [*[None] * self._shows_edited_masks, style.reference]
+            references.append(style.reference)
         header = [("reference", references)] if any(references) else []
         return draw_sheet(columns, [*header, *self._rows.values()], self._cell, corner)
 
@@ -55,7 +56,7 @@ class StyleSheet:
 
 
 def most_styles(translator: Translator) -> int:
-    return MOST_COLUMNS // 2 if translator.shape.model.edits_masks else MOST_COLUMNS
+    return MOST_COLUMNS // 2 if translator.arch.model.edits_masks else MOST_COLUMNS
 
 
 def held_out_sheet(
@@ -71,7 +72,7 @@ def held_out_sheet(
     """With up to `latent` random styles and `reference` references per target, as room allows."""
     targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
     wanted = targets
-    if direction := translator.shape.direction:
+    if direction := translator.arch.direction:
         targets, wanted = [{0: direction.source}], [{0: direction.target}]
     wanted = [only] if only else wanted
     room = most_styles(translator) // len(wanted)
@@ -99,6 +100,6 @@ def _examples(
     """Photos, each with its true mask if the model cannot find one itself."""
     indices = images.having(target)[: 8 * (len(translator.groups.members) or 1)]
     pictures = pictures_of(images.pixels(indices))
-    if images.mask_cache and "segmenter" not in translator.shape.model.parts:
+    if images.mask_cache and "segmenter" not in translator.arch.model.parts:
         return list(zip(pictures, pictures_of(images.masks(indices)), strict=True))
     return [(picture, None) for picture in pictures]

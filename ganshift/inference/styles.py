@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
-from ganshift.inference.applier import Applier, by_sight
+from ganshift.inference.applier import Applier, classified
 from ganshift.inference.sources import Source
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Target
@@ -30,7 +30,7 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stylist:
+class StyleFactory:
     applier: Applier
     seed: int
 
@@ -97,7 +97,7 @@ class Stylist:
                 f"{listing(translator.groups.names)}."
             )
         inputs = self.applier.label[0] if self.applier.label and len(translator.groups.members) == 1 else None
-        target = _among(by_sight(reference.source, translator, classifier, but=inputs), groups)
+        target = _among(classified(reference.source, translator, classifier, but=inputs), groups)
         log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
 

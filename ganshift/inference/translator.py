@@ -56,10 +56,10 @@ class Translator:
 
     def __init__(self, networks: TranslatorNetworks, hardware: Hardware) -> None:
         self._networks, self.hardware = hardware.place(networks), hardware
-        self.shape, self.groups = networks.shape, networks.shape.groups
+        self.arch, self.groups = networks.arch, networks.arch.groups
 
     def random_style(self, target: Target, seed: int, number: int) -> Style:
-        code = np.random.default_rng([seed, number]).standard_normal((1, self.shape.model.latent_dim))
+        code = np.random.default_rng([seed, number]).standard_normal((1, self.arch.model.latent_dim))
         return Style(target, self.latent_vectors(torch.from_numpy(code), target)[0], str(number))
 
     def reference_style(
@@ -102,12 +102,12 @@ class Translator:
         )
         for style, edit in enumerate(edits):
             for index, (picture, small) in enumerate(zip(pictures, smalls, strict=True)):
-                shown = tuple(self.shape.classes.picture(each[index].numpy()) for each in edit.masks or ())
+                shown = tuple(self.arch.classes.picture(each[index].numpy()) for each in edit.masks or ())
                 yield index, style, Result(self._full_size(edit, index, picture, small), shown)
 
     def working_size(self, picture: Image.Image, native: bool) -> Size:
         size = picture.height, picture.width
-        return size if native else working_size(size, self.shape.image_size)
+        return size if native else working_size(size, self.arch.image_size)
 
     @torch.no_grad()
     def latent_vectors(self, codes: Tensor, target: Target) -> Tensor:
@@ -127,17 +127,17 @@ class Translator:
 
     @torch.no_grad()
     def edit(self, pixels: Tensor, vectors: Sequence[Tensor], masks: Tensor | None = None) -> Iterator[Edit]:
-        generator, shape, (height, width) = self._networks.generator, self.shape, pixels.shape[1:3]
+        generator, arch, (height, width) = self._networks.generator, self.arch, pixels.shape[1:3]
         inputs = [self.editors_input(pixels)]
-        if shape.model.guided and not shape.model.edits_masks:
+        if arch.model.guided and not arch.model.edits_masks:
             inputs.append(self._one_hot(self.segment(pixels) if masks is None else masks))
         with self.hardware.autocast():
-            content = generator.encode(*(padded(each, shape.generator_halvings) for each in inputs))
+            content = generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
         for vector in vectors:
             with self.hardware.autocast():
                 image, gate = generator.draw(content, vector)
             image = image[:, :, :height, :width]
-            if shape.model.edits_masks:
+            if arch.model.edits_masks:
                 before, after = (each.argmax(1).cpu() for each in (inputs[0], image))
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
@@ -147,22 +147,22 @@ class Translator:
     @torch.no_grad()
     def segment(self, pixels: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self._networks.segmenter(padded(self._photos(pixels), self.shape.trunk_halvings))
+            logits = self._networks.segmenter(padded(self._photos(pixels), self.arch.trunk_halvings))
         return logits[:, :, : pixels.shape[1], : pixels.shape[2]].argmax(1).cpu()
 
     def as_seen(self, pixels: Tensor) -> Tensor:
         """The bytes that the networks get: grey, for a grey model."""
         return images.to_pixels(
-            images.to_tensor(pixels, 3 if self.shape.model.edits_masks else self.shape.channels)
+            images.to_tensor(pixels, 3 if self.arch.model.edits_masks else self.arch.channels)
         )
 
     def editors_input(self, pixels: Tensor) -> Tensor:
-        if self.shape.model.edits_masks:
-            return self._one_hot(torch.from_numpy(self.shape.classes.nearest(pixels.numpy())[0]))
+        if self.arch.model.edits_masks:
+            return self._one_hot(torch.from_numpy(self.arch.classes.nearest(pixels.numpy())[0]))
         return self._photos(pixels)
 
     def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
-        mode, size = "RGB" if self.shape.channels == 3 else "L", (picture.height, picture.width)
+        mode, size = "RGB" if self.arch.channels == 3 else "L", (picture.height, picture.width)
         result = images.resize(Image.fromarray(edit.pixels[index].numpy()).convert(mode), size)
         if edit.kept is not None and small.size != picture.size:
             kept = Image.fromarray((255 * edit.kept[index]).round().byte().numpy())
@@ -172,25 +172,25 @@ class Translator:
         return result
 
     def _fitted(self, picture: Image.Image, mask: Image.Image | None) -> tuple[Tensor, Tensor | None]:
-        size = self.shape.image_size
+        size = self.arch.image_size
         masks = torch.tensor(fit_mask(mask, size))[None] if mask else None
         return images.pixels_of(images.fit(picture, size)), masks
 
     def _photos(self, pixels: Tensor) -> Tensor:
-        return images.to_tensor(self.hardware.upload(pixels), self.shape.channels, self.hardware.dtype)
+        return images.to_tensor(self.hardware.upload(pixels), self.arch.channels, self.hardware.dtype)
 
     def _one_hot(self, masks: Tensor) -> Tensor:
-        return one_hot(self.hardware.upload(masks), len(self.shape.classes), self.hardware.dtype)
+        return one_hot(self.hardware.upload(masks), len(self.arch.classes), self.hardware.dtype)
 
     def _coloured(self, masks: Tensor) -> Tensor:
-        return torch.from_numpy(self.shape.classes.coloured(masks.numpy()))
+        return torch.from_numpy(self.arch.classes.coloured(masks.numpy()))
 
     def _labels(self, target: Target, count: int) -> Tensor:
         label = [target.get(group, 0) for group in range(len(self.groups.members))]
         return self.hardware.upload(torch.tensor([label] * count))
 
     def _only(self, target: Target, vectors: Tensor) -> Tensor:
-        parts = vectors.split(self.shape.style_dims, 1)
+        parts = vectors.split(self.arch.style_dims, 1)
         return torch.cat([part * (group in target) for group, part in enumerate(parts)], 1)
 
 

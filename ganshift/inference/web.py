@@ -17,7 +17,7 @@ from ganshift.config import Settings
 from ganshift.datasets import builtin
 from ganshift.inference.applier import Applier
 from ganshift.inference.sources import read_photo
-from ganshift.inference.styles import Reference, Stylist
+from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.labels.groups import Group
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
@@ -44,19 +44,19 @@ class Page:
         """`values` holds a value's index, or `KEEP`, for each group."""
         if not photo:
             raise UserError("Add a picture first.")
-        applier, shape = replace(self.applier, strength=strength), self.applier.translator.shape
+        applier, arch = replace(self.applier, strength=strength), self.applier.translator.arch
         target = {group: value for group, value in enumerate(values) if value != KEEP}
         if values and not target and not reference:
             raise UserError("Choose a target, or add a reference.")
         source, *others = (
-            read_photo(Path(path), shape.classes, self.settings.demo.crop_face)
+            read_photo(Path(path), arch.classes, self.settings.demo.crop_face)
             for path in (photo, reference)
             if path
         )
         if excess := applier.excess(source):
             raise UserError(f"The picture is too large: {excess}.")
-        styles = Stylist(applier, self.settings.train.seed).styles(
-            shape.groups.name(target) if target else None,
+        styles = StyleFactory(applier, self.settings.train.seed).styles(
+            arch.groups.name(target) if target else None,
             [Reference("reference", each) for each in others] or None,
             {},
             range(number or 1, (number or 1) + 1),
@@ -67,7 +67,7 @@ class Page:
 
 def serve(model: Model, applier: Applier, settings: Settings) -> None:
     """Until the process is stopped."""
-    if applier.translator.shape.needs_given_masks:
+    if applier.translator.arch.needs_given_masks:
         raise UserError("The page takes plain photos, and this model has no segmenter. Add one with --parts.")
     with tempfile.TemporaryDirectory(prefix="ganshift-") as uploads:
         # Gradio serves what lies in its temporary folder, so it gets one that holds nothing else.

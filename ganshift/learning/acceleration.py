@@ -16,11 +16,11 @@ def accelerate(networks: Networks, settings: HardwareSettings) -> None:
     for module in networks.modules():
         if isinstance(module, ResidualBlock):
             module.recompute = settings.recompute
-    if settings.compile and "editor" in networks.shape.model.parts:
+    if settings.compile and "editor" in networks.arch.model.parts:
         torch._dynamo.config.recompile_limit = MOST_COMPILED_FORMS
         generator = networks.generator
         passes = [(generator, "encode"), (networks.discriminator, "all_heads")]
-        if networks.shape.is_photo:
+        if networks.arch.is_photo:
             passes += [(generator, "paint"), (generator.backbone, "forward")]
         else:
             passes += [(generator, "draw"), (networks.style_encoder, "all_heads")]

@@ -30,6 +30,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.source)
 
+    def photo_and_mask(self) -> tuple[Tensor, Tensor]:
+        assert self.photo is not None
+        assert self.mask is not None
+        return self.photo, self.mask
+
     def split(self, most: int) -> list["Batch"]:
         """Parts of at most `most` samples. A batch that fits is its own only part."""
         if len(self) <= most:

@@ -41,19 +41,19 @@ def describe_domains(
     So do the `known` mean styles of domains, by name, which a restored generator has learnt to read,
     and the subject finder's `probes`.
     """
-    shape, encoder, mapping = networks.shape, networks.style_encoder, networks.mapping
+    arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
     appearances = _measure(networks, [whole_cells(own) for own in examples], probes or {})
     deviations = [own - own.mean(0) for own in appearances]
-    look = look_of(shape)
+    look = look_of(arch)
     if not encoder.projection.any():
         axes, spreads = _principal(torch.cat(deviations), look.stop - look.start)
         encoder.projection[:, look] = axes.T * LOOK_SPREAD / spreads.norm().clamp(min=1e-6)
     for domain, (own, deviation) in enumerate(zip(appearances, deviations, strict=True)):
-        new = _mean_style(shape, domain, look)
-        old = known.get(shape.groups.names[domain], new)
+        new = _mean_style(arch, domain, look)
+        old = known.get(arch.groups.names[domain], new)
         mapping.means[domain] = old if old.shape == new.shape else new
         encoder.offsets[domain] = mapping.means[domain] - own.mean(0) @ encoder.projection
-        axes, spreads = _principal(deviation @ encoder.projection[:, look], shape.model.latent_dim)
+        axes, spreads = _principal(deviation @ encoder.projection[:, look], arch.model.latent_dim)
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
 
 
@@ -69,7 +69,7 @@ def _measure(networks: Networks, examples: Sequence[Tensor], probes: Probes) -> 
     domains = torch.repeat_interleave(torch.tensor(counts)).to(examples[0].device)
     if encoder.finder:
         fit_finder(encoder.finder, features, domains)
-        for domain, name in enumerate(networks.shape.groups.names):
+        for domain, name in enumerate(networks.arch.groups.names):
             if name in probes:
                 encoder.finder.weight[domain], encoder.finder.bias[domain] = probes[name]
     return list(map(pooled, patches, encoder.weights(features, domains[:, None]).split(counts)))
@@ -97,8 +97,8 @@ def _principal(deviations: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return axes.to(deviations), spreads.to(deviations)
 
 
-def _mean_style(shape: Architecture, domain: int, look: slice) -> Tensor:
+def _mean_style(arch: Architecture, domain: int, look: slice) -> Tensor:
     """The code follows from the domain's name, so that one which is added later gets no other's."""
-    random = torch.Generator().manual_seed(zlib.crc32(ascii(shape.groups.names[domain]).encode()))
-    code = F.normalize(torch.randn(shape.style_dim - look.stop, generator=random), dim=0)
+    random = torch.Generator().manual_seed(zlib.crc32(ascii(arch.groups.names[domain]).encode()))
+    code = F.normalize(torch.randn(arch.style_dim - look.stop, generator=random), dim=0)
     return torch.cat([torch.ones(1), torch.zeros(look.stop - look.start), code])

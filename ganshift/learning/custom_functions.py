@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganshift.learning.batch import Batch
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET, WEIGHT, Part, as_function, open_parameters
 from ganshift.misc.errors import UserError
 
 
-class OwnFunction:
+class CustomFunction:
     def __init__(self, part: Part, device: torch.device, dtype: torch.dtype, training: bool) -> None:
         self.weight: float = part.get(WEIGHT, 1)
         self._target, self._function = part[TARGET], as_function(part)
@@ -39,28 +38,15 @@ class OwnFunction:
         return result.reshape(len(first), -1).mean(1) if result.ndim else result.expand(len(first))
 
 
-def own_functions(
+def custom_functions(
     parts: Mapping[str, Part],
     taken: Collection[str],
     device: torch.device,
     dtype: torch.dtype,
     *,
     training: bool = False,
-) -> dict[str, OwnFunction]:
+) -> dict[str, CustomFunction]:
     """`training` is the mode of those that are modules, and `taken` the names that they may not have."""
     if clashes := sorted(parts.keys() & set(taken)):
         raise UserError(f"ganshift already records something as '{clashes[0]}'. Give your part another name.")
-    return {name: OwnFunction(part, device, dtype, training) for name, part in parts.items()}
-
-
-def own_losses(
-    losses: Mapping[str, OwnFunction], batch: Batch, output: Tensor, source: Tensor, style: Tensor, step: int
-) -> dict[str, Tensor]:
-    offered = {
-        "reference": batch.references[:, 0],
-        "style": style,
-        "source_label": batch.source_label,
-        "target_label": batch.target_label,
-        "step": step,
-    }
-    return {name: loss.per_sample(output, source, **offered).mean() for name, loss in losses.items()}
+    return {name: CustomFunction(part, device, dtype, training) for name, part in parts.items()}

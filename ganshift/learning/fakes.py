@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ganshift.learning.batch import Batch
-from ganshift.models.generator import decided
+from ganshift.models.generator import straight_through
 from ganshift.models.networks import Networks
 
 Styler = Callable[[Networks, Batch, int], Tensor]
@@ -43,17 +43,17 @@ def only_edited(style: Tensor, networks: Networks, batch: Batch) -> Tensor:
     """Zeros are the style of a group that stays as it is."""
     if batch.edited is None:
         return style
-    parts = style.split(networks.shape.style_dims, 1)
+    parts = style.split(networks.arch.style_dims, 1)
     return torch.cat([part * batch.edited[:, group, None] for group, part in enumerate(parts)], 1)
 
 
-class Translation:
+class Fake:
     def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
         self._networks, self._batch, self.styler = networks, batch, styler
         self._content = networks.generator.encode(batch.source, batch.mask)
         self.style = only_edited(styler(networks, batch, 0), networks, batch)
-        self.drawing = networks.generator.draw(self._content, self.style)
-        self.image = self._finished(self.drawing.image)
+        image, self.gate = networks.generator.draw(self._content, self.style)
+        self.image = self._finished(image)
 
     @torch.no_grad()
     def restyled(self, styler: Styler, which: int) -> Tensor:
@@ -61,14 +61,14 @@ class Translation:
         return self._finished(self._networks.generator.decode(self._content, style))
 
     def _finished(self, image: Tensor) -> Tensor:
-        return decided(image) if self._networks.shape.model.edits_masks else image
+        return straight_through(image) if self._networks.arch.model.edits_masks else image
 
 
 Made = TypeVar("Made")
 
 
-class SharedTranslation(Generic[Made]):
-    """One translation for the discriminator's updates and then the generator's.
+class SharedFake(Generic[Made]):
+    """One fake for the discriminator's updates and then the generator's.
 
     It is kept only if the batch is in one part: keeping each part's graph would take
     the memory that splitting is meant to save.
@@ -81,9 +81,9 @@ class SharedTranslation(Generic[Made]):
     def peek(self, part: Batch) -> Made:
         whole = part is self._batch
         with torch.set_grad_enabled(whole):
-            translation = self.take(part)
-        self._kept = translation if whole else None
-        return translation
+            fake = self.take(part)
+        self._kept = fake if whole else None
+        return fake
 
     def take(self, part: Batch) -> Made:
         """For a backward pass, which uses the graph up."""

@@ -7,7 +7,7 @@ import torch
 
 from ganshift.config import Settings, TrainSettings
 from ganshift.learning.adam import Adam
-from ganshift.misc.custom_code import TARGET, Part, arguments, blaming, build
+from ganshift.misc.custom_code import TARGET, Part, arguments, build, user_code_errors
 from ganshift.misc.errors import UserError
 from ganshift.settings.lengths import EPOCHS
 
@@ -47,7 +47,9 @@ class _Replay:
         self._optimiser.step()  # torch warns if the scheduler steps first
 
     def share(self, done: int) -> float:
-        with blaming(f"The scheduler {self._name} failed", "It must follow from the number of steps alone."):
+        with user_code_errors(
+            f"The scheduler {self._name} failed", "It must follow from the number of steps alone."
+        ):
             while self._done < done:
                 self._scheduler.step()
                 self._done += 1

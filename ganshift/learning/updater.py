@@ -19,7 +19,7 @@ from ganshift.runtime.phases import phase
 Losses = dict[str, Tensor]
 Outcome = tuple[Tensor, Losses]
 """The total to minimise and its unweighted terms, each a mean over the samples."""
-Objective = Callable[[Batch], Outcome]
+Evaluate = Callable[[Batch], Outcome]
 
 
 class Updater:
@@ -44,7 +44,7 @@ class Updater:
         self.votes = torch.zeros(0)
         """The votes of all workers, summed in the latest update."""
 
-    def update(self, names: Sequence[str], batch: Batch, objective: Objective) -> Losses:
+    def update(self, names: Sequence[str], batch: Batch, objective: Evaluate) -> Losses:
         """Moves the named networks one step, and gives the losses over the global batch."""
         parameters = [each for name in names for each in self._learning[name]]
         # A compiled backward pass computes every gradient that could be asked for, wanted or not.
@@ -71,7 +71,7 @@ class Updater:
             return self.scaler.scale(self.votes.new_ones(())) < 1
         return ~torch.stack(list(losses.values())).isfinite().all()
 
-    def slope(self, output: Tensor, image: Tensor) -> Tensor:
+    def input_gradient(self, output: Tensor, image: Tensor) -> Tensor:
         """The gradient of `output` by `image`, ready to be differentiated again.
 
         In fp16 this pass takes the square root of the loss scale, which leaves the other root
@@ -79,8 +79,8 @@ class Updater:
         """
         scale = self.scaler.scale(image.new_ones(())).sqrt()
         with torch.autocast(image.device.type, enabled=False):
-            (slope,) = torch.autograd.grad(output.to(image.dtype).sum() * scale, image, create_graph=True)
-        return slope / scale
+            (gradient,) = torch.autograd.grad(output.to(image.dtype).sum() * scale, image, create_graph=True)
+        return gradient / scale
 
     def agree_on_memory_limit(self) -> None:
         """All take the lowest, so that one number in a checkpoint holds for every worker."""
@@ -97,7 +97,7 @@ class Updater:
     def _parts(self, batch: Batch) -> list[Batch]:
         return batch.split(min(self._asked_part, self.memory_limit or self._asked_part))
 
-    def _backward_within_memory(self, parameters: list[Tensor], batch: Batch, objective: Objective) -> Losses:
+    def _backward_within_memory(self, parameters: list[Tensor], batch: Batch, objective: Evaluate) -> Losses:
         while True:
             try:
                 return self._backward(parameters, batch, objective)
@@ -115,7 +115,7 @@ class Updater:
             self.memory_limit, self.ran_out_of_memory = math.ceil(tried / 2), True
             log.warning(f"Out of memory: going on with {self.memory_limit} sample(s) at a time.")
 
-    def _backward(self, parameters: list[Tensor], batch: Batch, objective: Objective) -> Losses:
+    def _backward(self, parameters: list[Tensor], batch: Batch, objective: Evaluate) -> Losses:
         sums: Losses = {}
         for part in self._parts(batch):
             share = len(part) / self._batch_size

@@ -5,7 +5,7 @@ from ganshift.misc.custom_code import TARGET, Part, build
 from ganshift.misc.errors import UserError
 
 
-class OwnLogger:
+class CustomLogger:
     def __init__(self, part: Part, run: RunInfo) -> None:
         self._own = build(part, folder=run.folder, settings=run.settings.flat(), identity=run.identity)
         if not callable(getattr(self._own, "write", None)):

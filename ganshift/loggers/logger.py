@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from ganshift.config import Settings
-from ganshift.loggers.custom import OwnLogger
+from ganshift.loggers.custom import CustomLogger
 from ganshift.loggers.hosted import Comet, WeightsAndBiases
 from ganshift.loggers.jsonl import append_record, rewind_records
 from ganshift.loggers.plots import animate_sheets, plot_curves
@@ -49,7 +49,7 @@ class Logger:
                         f"--{name.upper()} cannot start: {error} Set it up, or drop the flag."
                     ) from error
         for name, part in settings.custom.loggers.items():
-            self._sinks[f"the logger '{name}'"] = OwnLogger(part, run)
+            self._sinks[f"the logger '{name}'"] = CustomLogger(part, run)
 
     def write(self, step: int, values: Record, sheet: Image.Image | None) -> None:
         entry = Entry(step, values, self._paths.sheet(step) if sheet else None)

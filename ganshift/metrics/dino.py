@@ -17,10 +17,10 @@ REPOSITORY, NAME = "facebook/dinov2-small", "dinov2-small"
 SIDE, IMAGES_AT_ONCE = 224, 8
 
 
-class Reading(NamedTuple):
-    summaries: Tensor
+class Features(NamedTuple):
+    class_tokens: Tensor
     """(images, features): the class tokens."""
-    layouts: Tensor
+    self_similarities: Tensor
     """(images, patches, patches): the cosine between each two patches."""
 
 
@@ -39,11 +39,11 @@ class Dino:
         self._network, self._hardware = network.float().eval().to(hardware.device), hardware
 
     @torch.no_grad()
-    def read(self, pixels: Tensor) -> Reading:
+    def read(self, pixels: Tensor) -> Features:
         """Of (n, height, width, 3) bytes."""
         tokens = torch.cat([self._tokens(part) for part in pixels.split(IMAGES_AT_ONCE)])
         patches = F.normalize(tokens[:, 1:], dim=2)
-        return Reading(tokens[:, 0].cpu(), (patches @ patches.mT).cpu())
+        return Features(tokens[:, 0].cpu(), (patches @ patches.mT).cpu())
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         squares = [images.fit(each, (SIDE, SIDE)) for each in images.pictures_of(pixels)]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Images
-from ganshift.learning.custom_functions import OwnFunction, own_functions
+from ganshift.learning.custom_functions import CustomFunction, custom_functions
 from ganshift.metrics.features import (
     IMAGES_AT_ONCE,
     Extractor,
@@ -29,17 +29,17 @@ SCORES = (
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluators:
     classifier: Classifier
     extractor: Extractor
     lpips: Callable[[Tensor, Tensor], Tensor] | None
     own_features: bool
-    metrics: Mapping[str, OwnFunction]
+    metrics: Mapping[str, CustomFunction]
 
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and the classifier's probabilities."""
-        features, chances = self.classifier.read(pixels)
-        return (features if self.own_features else self.extractor(pixels)), chances
+        features, probabilities = self.classifier.read(pixels)
+        return (features if self.own_features else self.extractor(pixels)), probabilities
 
     def accuracy(self, images: Images) -> float:
         """Averaged over values, so that a rare one counts as much as a common one."""
@@ -48,8 +48,10 @@ class Judge:
             for value in range(size):
                 indices = images.having({group: value})[:MOST_CHECKED]
                 chunks = in_parts(indices, IMAGES_AT_ONCE)
-                chances = torch.cat([self.classifier.read(images.pixels(each))[1] for each in chunks])
-                shares.append(float((self.classifier.labels(chances)[:, group] == value).double().mean()))
+                probabilities = torch.cat([self.classifier.read(images.pixels(each))[1] for each in chunks])
+                shares.append(
+                    float((self.classifier.labels(probabilities)[:, group] == value).double().mean())
+                )
         return float(np.mean(shares))
 
 
@@ -57,11 +59,13 @@ def wants_own_features(settings: Settings) -> bool:
     return settings.eval.features.lower() == "classifier"
 
 
-def make_judge(classifier: Classifier, settings: Settings, device: torch.device) -> Judge:
+def make_evaluators(classifier: Classifier, settings: Settings, device: torch.device) -> Evaluators:
     classifier = classifier.to(device)
     own = wants_own_features(settings)
     extractor = (
         classifier_extractor(classifier) if own else pretrained_extractor(settings.eval.features, device)
     )
-    metrics = own_functions(settings.custom.metrics, SCORES, device, torch.float32)
-    return Judge(classifier, extractor, lpips_distance(device) if settings.eval.lpips else None, own, metrics)
+    metrics = custom_functions(settings.custom.metrics, SCORES, device, torch.float32)
+    return Evaluators(
+        classifier, extractor, lpips_distance(device) if settings.eval.lpips else None, own, metrics
+    )

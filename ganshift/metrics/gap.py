@@ -19,7 +19,7 @@ from ganshift.metrics.distances import FEWEST_FOR_KID, kernel_distance
 from ganshift.metrics.features import Extractor, cached_features
 from ganshift.metrics.scoring import Protocol, Report, pairs_to_score
 from ganshift.misc.files import cache_folder, typed_path
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.hub import DownloadFailed
 
@@ -32,14 +32,14 @@ class Closeness(NamedTuple):
     structure_lost: float
 
 
-def closeness(reals: Tensor, sources: dino.Reading, outputs: dino.Reading) -> Closeness:
-    """`reals` are the summaries of the target's images."""
+def closeness(reals: Tensor, sources: dino.Features, outputs: dino.Features) -> Closeness:
+    """`reals` are the class tokens of the target's images."""
     before, after = (
-        kernel_distance(reals.double(), each.summaries.double())[0] for each in (sources, outputs)
+        kernel_distance(reals.double(), each.class_tokens.double())[0] for each in (sources, outputs)
     )
     changed, unrelated = (
-        float((sources.layouts - other).abs().mean())
-        for other in (outputs.layouts, sources.layouts.roll(1, 0))
+        float((sources.self_similarities - other).abs().mean())
+        for other in (outputs.self_similarities, sources.self_similarities.roll(1, 0))
     )
     # Domains that look alike have no gap, and sources that are all one picture have no structure.
     return Closeness(1 - after / before if before > 0 else 0.0, changed / unrelated if unrelated else 0.0)
@@ -58,10 +58,10 @@ class GapScorer:
     network: dino.Dino
     protocol: Protocol
     cache: Path
-    _sources: dict[int, dino.Reading] = field(default_factory=dict)
+    _sources: dict[int, dino.Features] = field(default_factory=dict)
 
     def score(self, translator: Translator) -> Report:
-        groups, direction = self.dataset.groups, translator.shape.direction
+        groups, direction = self.dataset.groups, translator.arch.direction
         both_ways = [
             Direction(*way) for _, a, b in pairs_to_score(groups, self.protocol) for way in ((a, b), (b, a))
         ]
@@ -73,11 +73,11 @@ class GapScorer:
         return {"name": dino.NAME, "weights": self.network.weights, "mean": mean, "pairs": pairs}
 
     def _score_way(self, translator: Translator, way: Direction) -> Report:
-        held_out, size = self.dataset.held_out, translator.shape.image_size
+        held_out, size = self.dataset.held_out, translator.arch.image_size
         most = max(FEWEST_FOR_KID, self.protocol.most_sources(size))
         pixels = translator.as_seen(held_out.pixels(held_out.having({0: way.source})[:most]))
         random = np.random.default_rng(self.protocol.seed)
-        codes = torch.from_numpy(random.standard_normal((len(pixels), translator.shape.model.latent_dim)))
+        codes = torch.from_numpy(random.standard_normal((len(pixels), translator.arch.model.latent_dim)))
         styles, at_once = translator.latent_vectors(codes, {0: way.target}), self.protocol.at_once(size)
         parts = zip(pixels.split(at_once), styles.split(at_once), strict=True)
         outputs = torch.cat([next(translator.translate_pixels(part, [own])) for part, own in parts])
@@ -94,10 +94,10 @@ class GapScorer:
             dino.NAME,
             f"{network.weights} in {network.precision}",
             dino.SIDE,
-            lambda pixels: network.read(pixels).summaries,
+            lambda pixels: network.read(pixels).class_tokens,
         )
         indices = train.having({0: domain})[: max(FEWEST_FOR_KID, self.protocol.reals)]
-        return cached_features(extractor, train, indices, self.cache, Alone())
+        return cached_features(extractor, train, indices, self.cache, ProcessGroup())
 
 
 def gap_scorer(

@@ -19,7 +19,7 @@ def mask_scores(
     networks: TranslatorNetworks, dataset: Dataset, most: int, hardware: Hardware, group: ProcessGroup
 ) -> dict[str, float]:
     """On up to `most` held-out images. Every worker must call it."""
-    images, parts = dataset.held_out, networks.shape.model.parts
+    images, parts = dataset.held_out, networks.arch.model.parts
     if not images.mask_cache:
         return {}
     editor, pipeline = Translator(networks, hardware), MaskTranslator(networks, hardware)
@@ -36,7 +36,7 @@ def mask_scores(
             )
             if "segmenter" in parts:
                 found["painter_miou"] = pipeline.segment(painted)
-        if "editor" in parts and networks.shape.model.edits_masks:
+        if "editor" in parts and networks.arch.model.edits_masks:
             found["editor_miou"] = torch.cat(
                 [_round_trip(editor, dataset.of_masks().held_out, at) for at in chunk]
             )

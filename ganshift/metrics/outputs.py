@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from ganshift.inference.translator import Translator
-from ganshift.learning.custom_functions import OwnFunction
+from ganshift.learning.custom_functions import CustomFunction
 from ganshift.media.images import to_tensor
-from ganshift.metrics.evaluators import Judge
+from ganshift.metrics.evaluators import Evaluators
 
 
 @dataclass(frozen=True)
 class Outputs:
     features: np.ndarray
     """(sources, styles, features)."""
-    chances: np.ndarray
+    probabilities: np.ndarray
     """(sources, styles, heads)."""
     measures: dict[str, np.ndarray]
     """A number per source."""
@@ -29,7 +29,7 @@ class Outputs:
     def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
         return cls(
             np.concatenate([part.features for part in parts]),
-            np.concatenate([part.chances for part in parts]),
+            np.concatenate([part.probabilities for part in parts]),
             {name: np.concatenate([part.measures[name] for part in parts]) for name in parts[0].measures},
             np.concatenate([part.agreement for part in parts]),
         )
@@ -43,18 +43,23 @@ class Outputs:
 
 
 def measure_outputs(
-    translator: Translator, judge: Judge, sources: Tensor, vectors: Tensor, circles: list[int], at_once: int
+    translator: Translator,
+    evaluators: Evaluators,
+    sources: Tensor,
+    vectors: Tensor,
+    rings: list[int],
+    at_once: int,
 ) -> Outputs:
-    """`sources` are bytes of one value, in `circles` of these sizes. `vectors` are (sources, styles, n)."""
+    """`sources` are bytes of one value, in `rings` of these sizes. `vectors` are (sources, styles, n)."""
     batches = zip(sources.split(at_once), vectors.split(at_once), strict=True)
     by_batch = [list(translator.translate_pixels(pixels, own.unbind(1))) for pixels, own in batches]
     outputs = [torch.cat(style) for style in zip(*by_batch, strict=True)]
-    features, chances = zip(*map(judge.read, outputs), strict=True)
+    features, probabilities = zip(*map(evaluators.read, outputs), strict=True)
     sources = translator.as_seen(sources)
-    label = judge.classifier.labels(judge.classifier.read(sources)[1])
+    label = evaluators.classifier.labels(evaluators.classifier.read(sources)[1])
     measures = {"to_own_source": [_l1(output, sources) for output in outputs]}
     if len(sources) > 1:
-        neighbours = torch.cat([each.roll(1) for each in torch.arange(len(sources)).split(circles)])
+        neighbours = torch.cat([each.roll(1) for each in torch.arange(len(sources)).split(rings)])
         others = sources[neighbours]
         measures["to_other_source"] = [_l1(output, others) for output in outputs]
         measures["between_outputs"] = [_l1(output, output[neighbours]) for output in outputs]
@@ -62,21 +67,26 @@ def measure_outputs(
     if len(outputs) > 1:
         measures["diversity"] = [(a - b).square().mean(1).sqrt() for a, b in combinations(features, 2)]
         measures["diversity_l1"] = [_l1(*pair) for pair in combinations(outputs, 2)]
-        if judge.lpips:
-            measures["lpips"] = [judge.lpips(*pair) for pair in combinations(outputs, 2)]
-    for name, metric in judge.metrics.items():
-        measures[f"custom {name}"] = [_own_score(metric, translator, output, sources) for output in outputs]
+        if evaluators.lpips:
+            measures["lpips"] = [evaluators.lpips(*pair) for pair in combinations(outputs, 2)]
+    for name, metric in evaluators.metrics.items():
+        measures[f"custom {name}"] = [
+            _custom_score(metric, translator, output, sources) for output in outputs
+        ]
     return Outputs(
         torch.stack(features, 1).numpy(),
-        torch.stack(chances, 1).numpy(),
+        torch.stack(probabilities, 1).numpy(),
         {name: torch.stack(values).mean(0).numpy() for name, values in measures.items()},
-        torch.stack([judge.classifier.labels(each) == label for each in chances]).double().mean(0).numpy(),
+        torch.stack([evaluators.classifier.labels(each) == label for each in probabilities])
+        .double()
+        .mean(0)
+        .numpy(),
     )
 
 
 @torch.no_grad()
-def _own_score(metric: OwnFunction, translator: Translator, output: Tensor, source: Tensor) -> Tensor:
-    channels = 3 if translator.shape.model.edits_masks else translator.shape.channels
+def _custom_score(metric: CustomFunction, translator: Translator, output: Tensor, source: Tensor) -> Tensor:
+    channels = 3 if translator.arch.model.edits_masks else translator.arch.channels
     images = (to_tensor(translator.hardware.upload(each), channels) for each in (output, source))
     return metric.per_sample(*images).float().cpu()
 

@@ -18,7 +18,7 @@ from ganshift.inference.translator import Translator
 from ganshift.labels.groups import Groups, Target
 from ganshift.metrics.detection import average_precision, f1_score
 from ganshift.metrics.distances import FEWEST, Scores, compare
-from ganshift.metrics.evaluators import Judge
+from ganshift.metrics.evaluators import Evaluators
 from ganshift.metrics.features import cached_features
 from ganshift.metrics.outputs import Outputs, measure_outputs
 from ganshift.misc.console import Progress
@@ -51,7 +51,7 @@ class Protocol:
         return replace(self, batch_size=settings.batch_size, most_batches=settings.steps)
 
     def at_once(self, size: Size) -> int:
-        return self.batch_size or _circle_size(size)
+        return self.batch_size or _ring_size(size)
 
     def most_sources(self, size: Size) -> int:
         return (
@@ -64,7 +64,7 @@ class Scorer:
     """Every worker must call `score`, and each gets the same report."""
 
     dataset: Dataset
-    judge: Judge
+    evaluators: Evaluators
     protocol: Protocol
     cache: Path
     group: ProcessGroup
@@ -72,7 +72,7 @@ class Scorer:
 
     def score(self, translator: Translator, *, quietly: bool = False) -> Report:
         self._notes = {}
-        direction, kinds = translator.shape.direction, self.protocol.kinds
+        direction, kinds = translator.arch.direction, self.protocol.kinds
         pairs = [(0, *direction)] if direction else pairs_to_score(self.dataset.groups, self.protocol)
         by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in kinds}
         with Progress("Scoring", 2 * len(kinds) * len(pairs), quiet=quietly) as progress:
@@ -103,11 +103,11 @@ class Scorer:
 
     @cached_property
     def _classifier_accuracy(self) -> float:
-        return self.judge.accuracy(self.dataset.held_out)
+        return self.evaluators.accuracy(self.dataset.held_out)
 
     def _real_features(self, target: Target) -> Tensor:
         indices = self.dataset.train.having(target)[: self.protocol.reals]
-        return cached_features(self.judge.extractor, self.dataset.train, indices, self.cache, self.group)
+        return cached_features(self.evaluators.extractor, self.dataset.train, indices, self.cache, self.group)
 
     def _note(self, text: str) -> None:
         self._notes[text] = None
@@ -116,16 +116,16 @@ class Scorer:
         self, translator: Translator, kind: str, group: int, reals: dict[int, Tensor]
     ) -> dict[str, Scores]:
         """`reals` holds the real images' features for two values of the group."""
-        groups, direction = self.dataset.groups, translator.shape.direction
+        groups, direction = self.dataset.groups, translator.arch.direction
         ways = [direction] if direction else list(permutations(reals))
         outputs = {(a, b): self._translate(translator, kind, {group: a}, {group: b}) for a, b in ways}
-        if not self.group.leads:
+        if not self.group.is_leader:
             return {}
         return {
             f"{groups.name({group: a})} → {groups.name({group: b})}": {
                 **self._describe(outputs[a, b], reals[b]),
-                **self._reach(outputs[a, b], outputs.get((b, a)), group, b),
-                **self._survival(outputs[a, b], group),
+                **self._target_scores(outputs[a, b], outputs.get((b, a)), group, b),
+                **self._kept_scores(outputs[a, b], group),
             }
             for a, b in ways
         }
@@ -139,23 +139,25 @@ class Scorer:
             random = np.random.default_rng([self.protocol.seed, index])
             if references is not None:
                 return references[np.resize(random.permutation(len(references)), styles)]
-            codes = random.standard_normal((styles, translator.shape.model.latent_dim))
+            codes = random.standard_normal((styles, translator.arch.model.latent_dim))
             return translator.latent_vectors(torch.from_numpy(codes), target)
 
-        def measure(circles: list[np.ndarray]) -> Outputs:
-            chunk = np.concatenate(circles)
-            chosen, sizes = torch.stack([vectors(index) for index in chunk]), list(map(len, circles))
-            return measure_outputs(translator, self.judge, held_out.pixels(chunk), chosen, sizes, at_once)
+        def measure(rings: list[np.ndarray]) -> Outputs:
+            chunk = np.concatenate(rings)
+            chosen, sizes = torch.stack([vectors(index) for index in chunk]), list(map(len, rings))
+            return measure_outputs(
+                translator, self.evaluators, held_out.pixels(chunk), chosen, sizes, at_once
+            )
 
-        size = translator.shape.image_size
+        size = translator.arch.image_size
         at_once = self.protocol.at_once(size)
-        circles = in_parts(held_out.having(source)[: self.protocol.most_sources(size)], _circle_size(size))
-        together = math.ceil(at_once / _circle_size(size))
-        chunks = [circles[first : first + together] for first in range(0, len(circles), together)]
+        rings = in_parts(held_out.having(source)[: self.protocol.most_sources(size)], _ring_size(size))
+        together = math.ceil(at_once / _ring_size(size))
+        chunks = [rings[first : first + together] for first in range(0, len(rings), together)]
         return Outputs.join(self.group.map(measure, chunks))
 
     def _reference_vectors(self, translator: Translator, target: Target) -> Tensor:
-        held_out, size = self.dataset.held_out, translator.shape.image_size
+        held_out, size = self.dataset.held_out, translator.arch.image_size
         indices = held_out.having(target)[: min(MOST_REFERENCES, self.protocol.most_sources(size))]
         chunks = in_parts(indices, self.protocol.at_once(size))
         return torch.cat([translator.reference_vectors(held_out.pixels(chunk), target) for chunk in chunks])
@@ -169,28 +171,30 @@ class Scorer:
             **compare(real, torch.from_numpy(outputs.features).flatten(0, 1), styles, self._note),
             "diversity": outputs.mean("diversity"),
             "diversity_l1": outputs.mean("diversity_l1"),
-            **({"lpips": outputs.mean("lpips")} if self.judge.lpips else {}),
+            **({"lpips": outputs.mean("lpips")} if self.evaluators.lpips else {}),
             "content_l1": outputs.mean("to_own_source"),
             "content_ratio": outputs.ratio("to_own_source", "to_other_source"),
             "spread": outputs.ratio("between_outputs", "between_sources"),
-            **{name: outputs.mean(f"custom {name}") for name in self.judge.metrics},
+            **{name: outputs.mean(f"custom {name}") for name in self.evaluators.metrics},
         }
 
-    def _reach(self, outputs: Outputs, opposite: Outputs | None, group: int, value: int) -> Scores:
+    def _target_scores(self, outputs: Outputs, opposite: Outputs | None, group: int, value: int) -> Scores:
         """The outputs of the opposite direction are the negatives: they should have left `value`."""
-        positives = self._chances(outputs, group)
+        positives = self._probabilities(outputs, group)
         reached = positives.argmax(1) == value
         scores: Scores = {"accuracy": float(reached.double().mean()), "f1": None, "average_precision": None}
         if opposite is not None:
-            negatives = self._chances(opposite, group)
+            negatives = self._probabilities(opposite, group)
             scores["f1"] = f1_score(reached, negatives.argmax(1) == value)
             scores["average_precision"] = average_precision(positives[:, value], negatives[:, value])
         return scores
 
-    def _chances(self, outputs: Outputs, group: int) -> Tensor:
-        return torch.from_numpy(outputs.chances).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
+    def _probabilities(self, outputs: Outputs, group: int) -> Tensor:
+        return (
+            torch.from_numpy(outputs.probabilities).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
+        )
 
-    def _survival(self, outputs: Outputs, edited: int) -> Report:
+    def _kept_scores(self, outputs: Outputs, edited: int) -> Report:
         names = list(self.dataset.groups.as_dict())
         kept = dict(zip(names, outputs.agreement.mean(0).tolist(), strict=True))
         del kept[names[edited]]
@@ -219,8 +223,8 @@ def _by_group(pairs: list[Report]) -> Report:
     return {"groups": groups} if groups else {}
 
 
-def _circle_size(size: Size) -> int:
-    """Each source is compared with its neighbour in a circle, which is the same at any batch size."""
+def _ring_size(size: Size) -> int:
+    """Each source is compared with its neighbour in a ring, which is the same at any batch size."""
     return min(MOST_AT_ONCE, max(3, PIXELS_AT_ONCE // math.prod(size)))
 
 

@@ -38,7 +38,7 @@ class _FileHandler(logging.FileHandler):
         """A full disk is reported once, by the next save, and not with a traceback per line."""
 
 
-def shown(path: Path) -> str:
+def short_path(path: Path) -> str:
     """The path as the user would type it."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
@@ -47,7 +47,7 @@ def suggest(*words: str | Path) -> str:
     """A command to paste, spelt as the user started this one."""
     started = Path(sys.argv[0])
     names = {"main.py": ["python", sys.argv[0]], "__main__.py": ["python", "-m", "ganshift"]}
-    spelt = [shown(word) if isinstance(word, Path) else word for word in words]
+    spelt = [short_path(word) if isinstance(word, Path) else word for word in words]
     return shlex.join([*names.get(started.name, ["ganshift"]), *spelt])
 
 
@@ -56,13 +56,13 @@ def printable(text: str) -> str:
     return text.encode(terminal.encoding, "backslashreplace").decode(terminal.encoding)
 
 
-def speak(aloud: bool) -> None:
+def start_logging(to_terminal: bool) -> None:
     """Starts logging. Only one worker speaks; the others would repeat it."""
     log.setLevel(logging.DEBUG)
     log.propagate = False
     _backlog.flush()
-    log.handlers = [_backlog, _TerminalHandler(logging.INFO)] if aloud else [_backlog]
-    terminal.quiet = not aloud
+    log.handlers = [_backlog, _TerminalHandler(logging.INFO)] if to_terminal else [_backlog]
+    terminal.quiet = not to_terminal
 
 
 @contextmanager
@@ -141,3 +141,9 @@ class Progress:
         speed = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
         left = timedelta(seconds=round((self.total - self.done) / speed)) if speed else "?"
         return f"{self.title} {self.done}/{self.total}, {speed:.3g}/s, {left} left{self._note}"
+
+
+def columns(rows: list[tuple[str, str, str]], align: str = "<") -> str:
+    """Plain lines, which the log keeps and `grep` can search."""
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "".join(f"{name:{first}}  {middle:{align}{second}}  {rest}\n" for name, middle, rest in rows)

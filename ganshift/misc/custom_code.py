@@ -29,11 +29,11 @@ def arguments(part: Part) -> dict[str, Any]:
     return {name: value for name, value in part.items() if name not in RESERVED}
 
 
-def placeless(value: Any) -> Any:
+def without_folders(value: Any) -> Any:
     """Without the folders that code lies in, which may differ between machines."""
     if isinstance(value, Mapping):
-        return {name: placeless(each) for name, each in value.items() if name != FOLDER}
-    return list(map(placeless, value)) if isinstance(value, list | tuple) else value
+        return {name: without_folders(each) for name, each in value.items() if name != FOLDER}
+    return list(map(without_folders, value)) if isinstance(value, list | tuple) else value
 
 
 def top_module(target: str) -> str:
@@ -45,7 +45,9 @@ def find(part: Part) -> Callable[..., Any]:
     if folder:
         search_in(folder)
         _require_free_name(top_module(target), folder)
-    with blaming(f"Cannot import {target}", "Put its module beside the settings file, or install it."):
+    with user_code_errors(
+        f"Cannot import {target}", "Put its module beside the settings file, or install it."
+    ):
         found = pkgutil.resolve_name(target)
     if not callable(found):
         raise UserError(f"{TARGET} must name a class or a function, and {target} is neither.")
@@ -55,7 +57,7 @@ def find(part: Part) -> Callable[..., Any]:
 def build(part: Part, *given: Any, **offered: Any) -> Any:
     """Calls the part with `given`, its own arguments, and those of `offered` that it has parameters for."""
     maker = find(part)
-    with blaming(f"Cannot make {part[TARGET]}", "Check its arguments in the settings file."):
+    with user_code_errors(f"Cannot make {part[TARGET]}", "Check its arguments in the settings file."):
         wanted = open_parameters(maker)
         return maker(*given, **{name: v for name, v in offered.items() if name in wanted} | arguments(part))
 
@@ -85,7 +87,7 @@ def open_parameters(function: Callable[..., Any]) -> set[str]:
 
 
 @contextmanager
-def blaming(what: str, remedy: str) -> Iterator[None]:
+def user_code_errors(what: str, remedy: str) -> Iterator[None]:
     """Turns a failure in the user's code into a message that says where it was."""
     try:
         yield

@@ -13,5 +13,5 @@ def round_to(size: tuple[float, float], multiple: int) -> Size:
     return height, width
 
 
-def spell(size: Size) -> str:
+def format_size(size: Size) -> str:
     return f"{size[0]}x{size[1]}"

@@ -1,8 +1,9 @@
 """Reading a text file in the encodings that editors and spreadsheets save."""
 
-import codecs
 import re
 from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
 
 from ganshift.misc.errors import UserError
 
@@ -13,18 +14,11 @@ def read_text(path: Path, kind: str, most_megabytes: int) -> str:
         raise UserError(f"There is no {kind} {path}. Check the path.")
     if path.stat().st_size > most_megabytes * 10**6:
         raise UserError(f"{path} is larger than the limit for a {kind}, {most_megabytes} MB.")
-    text = _decoded(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
+    # A byte order mark decides, and else the first of these that fits. Guessing misreads short UTF-8.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = (decoded or "").replace("\r\n", "\n").replace("\r", "\n")
     if re.match(r"\s*<(!doctype|html|head|\?xml)", text, re.IGNORECASE):
         raise UserError(f"{path}, line 1: this is a web page, not a {kind}. Download the file again.")
     if "\0" in text:
         raise UserError(f"{path}, line 1: this is not text. Save the {kind} as plain text or CSV, in UTF-8.")
     return text
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")

@@ -9,7 +9,7 @@ from ganshift.labels.direction import Direction
 from ganshift.labels.groups import Groups
 from ganshift.misc.custom_code import Part
 from ganshift.misc.errors import UserError
-from ganshift.misc.sizes import nominal_size, spell
+from ganshift.misc.sizes import format_size, nominal_size
 
 BACKBONE_HALVINGS = 5
 
@@ -40,7 +40,7 @@ class Architecture:
             raise UserError("--FAN and --MOD vary ganshift's own generator. Drop them, or custom.generator.")
         if not self.is_photo and self.model.downsamples > self.trunk_halvings:
             raise UserError(
-                f"Images of {spell(self.image_size)} can be halved {self.trunk_halvings} times, not "
+                f"Images of {format_size(self.image_size)} can be halved {self.trunk_halvings} times, not "
                 f"{self.model.downsamples}. Lower model.downsamples, or raise --image_size."
             )
 

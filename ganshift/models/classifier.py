@@ -52,8 +52,8 @@ class Classifier(nn.Module):
         features, logits = self(square(to_tensor(pixels.to(self.centre.device), 3), SIDE))
         return features.cpu(), torch.cat([each.softmax(1) for each in logits.split(self.sizes, 1)], 1).cpu()
 
-    def labels(self, chances: Tensor) -> Tensor:
-        return torch.stack([each.argmax(1) for each in chances.split(self.sizes, 1)], 1)
+    def labels(self, probabilities: Tensor) -> Tensor:
+        return torch.stack([each.argmax(1) for each in probabilities.split(self.sizes, 1)], 1)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.state_dict(prefix=PREFIX)

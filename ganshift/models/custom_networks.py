@@ -10,23 +10,23 @@ from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET, build
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
-from ganshift.models.generator import ClassChances, Content, Drawing
+from ganshift.models.generator import ClassSoftmax, Content, Decoded
 from ganshift.models.heads import PickHeads, PickStyle
 
 
-class OwnNetwork(nn.Module):
+class CustomNetwork(nn.Module):
     """Its weights and inputs keep torch's usual layout in memory, on which `view` relies."""
 
-    def __init__(self, name: str, shape: Architecture, style_dim: int) -> None:
+    def __init__(self, name: str, arch: Architecture, style_dim: int) -> None:
         super().__init__()
-        part = shape.custom[name]
+        part = arch.custom[name]
         self.title = f"The {name} {part[TARGET]}"
         self.own = build(
             part,
-            channels=shape.planes,
-            image_size=shape.image_size,
-            heads=shape.heads,
-            latent_dim=shape.model.latent_dim,
+            channels=arch.planes,
+            image_size=arch.image_size,
+            heads=arch.heads,
+            latent_dim=arch.model.latent_dim,
             style_dim=style_dim,
         )
         if not isinstance(self.own, nn.Module) or not any(
@@ -38,30 +38,32 @@ class OwnNetwork(nn.Module):
                 f"{self.title} has a lazy layer. Give it its sizes, which follow from image_size."
             )
 
-    def run(self, shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
+    def run(self, expected: tuple[int, ...], *inputs: Tensor) -> Tensor:
         output = self.own(*map(_usual_layout, inputs))
         # The tracer of an export turns sizes into tensors.
-        if not torch.jit.is_tracing() and getattr(output, "shape", None) != shape:
+        if not torch.jit.is_tracing() and getattr(output, "shape", None) != expected:
             found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-            raise UserError(f"{self.title} must give a tensor of the shape {shape} here, and gave {found}.")
+            raise UserError(
+                f"{self.title} must give a tensor of the shape {expected} here, and gave {found}."
+            )
         return output
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *more: Any, **named: Any) -> Self:
         return super()._apply(lambda tensor: _usual_layout(fn(tensor)), *more, **named)
 
 
-class OwnGenerator(OwnNetwork):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__("generator", shape, shape.style_dim)
-        self.chances = ClassChances(shape) if shape.model.edits_masks else None
+class CustomGenerator(CustomNetwork):
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__("generator", arch, arch.style_dim)
+        self.softmax = ClassSoftmax(arch) if arch.model.edits_masks else None
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         return Content(image, image, {})
 
-    def draw(self, content: Content, style: Tensor) -> Drawing:
+    def draw(self, content: Content, style: Tensor) -> Decoded:
         source = content.source
         output = self.run(tuple(source.shape), source, style)
-        return Drawing(self.chances(output, source, style) if self.chances else output)
+        return Decoded(self.softmax(output, source, style) if self.softmax else output)
 
     def decode(self, content: Content, style: Tensor) -> Tensor:
         return self.draw(content, style).image
@@ -70,13 +72,13 @@ class OwnGenerator(OwnNetwork):
         return self.decode(self.encode(image), style)
 
 
-class OwnHeads(OwnNetwork):
+class CustomHeads(CustomNetwork):
     """A mapping network, a style encoder or a discriminator."""
 
-    def __init__(self, name: str, shape: Architecture) -> None:
-        super().__init__(name, shape, shape.model.style_dim)
-        self.sizes = (shape.heads,) if name == "discriminator" else (shape.heads, shape.model.style_dim)
-        self.pick = PickHeads(shape) if name == "discriminator" else PickStyle(shape)
+    def __init__(self, name: str, arch: Architecture) -> None:
+        super().__init__(name, arch, arch.model.style_dim)
+        self.sizes = (arch.heads,) if name == "discriminator" else (arch.heads, arch.model.style_dim)
+        self.pick = PickHeads(arch) if name == "discriminator" else PickStyle(arch)
 
     def all_heads(self, x: Tensor) -> Tensor:
         output = self.run((x.shape[0], *self.sizes), x)

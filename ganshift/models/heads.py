@@ -17,9 +17,9 @@ class PickHeads(nn.Module):
 
     first_heads: Tensor
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        first_heads = [0, *accumulate(shape.groups.sizes[:-1])]
+        first_heads = [0, *accumulate(arch.groups.sizes[:-1])]
         self.register_buffer("first_heads", torch.tensor(first_heads), persistent=False)
 
     def by_group(self, outputs: Tensor, label: Tensor) -> Tensor:
@@ -35,9 +35,9 @@ class PickHeads(nn.Module):
 class PickStyle(PickHeads):
     """Joins the selected heads to a style: (batch, heads, n) to (batch, numbers)."""
 
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape)
-        self.lengths, self.even = shape.style_dims, shape.model.even_styles
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__(arch)
+        self.lengths, self.even = arch.style_dims, arch.model.even_styles
 
     def forward(self, outputs: Tensor, label: Tensor) -> Tensor:
         picked = self.by_group(outputs, label)

@@ -3,14 +3,14 @@
 from torch import nn
 
 from ganshift.config import InspectSettings
-from ganshift.misc.console import log
+from ganshift.misc.console import columns, log
 
 
 def show_networks(networks: nn.Module, wanted: InspectSettings) -> None:
     if wanted.modules:
-        log.info(_columns([("module", "weights", "kind"), *_modules(networks)]))
+        log.info(columns([("module", "weights", "kind"), *_modules(networks)], ">"))
     if wanted.tensors:
-        log.info(_columns([("tensor", "shape", "type, mean and spread"), *_tensors(networks)]))
+        log.info(columns([("tensor", "shape", "type, mean and spread"), *_tensors(networks)], ">"))
 
 
 def count_weights(module: nn.Module) -> int:
@@ -36,9 +36,3 @@ def _tensors(networks: nn.Module) -> list[tuple[str, str, str]]:
         facts = f"{kind} {numbers.mean():+.3g} ± {numbers.std(correction=0):.3g}"
         rows.append((name, "x".join(map(str, tensor.shape)) or "()", facts))
     return rows
-
-
-def _columns(rows: list[tuple[str, str, str]]) -> str:
-    """Plain lines, which the log keeps and `grep` can search."""
-    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return "".join(f"{name:{first}}  {size:>{second}}  {rest}\n" for name, size, rest in rows)

@@ -38,30 +38,30 @@ class UNet(nn.Module):
 class Segmenter(UNet):
     """A photo to a logit for each class and pixel."""
 
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape.channels, len(shape.classes), shape.widths(shape.trunk_halvings))
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__(arch.channels, len(arch.classes), arch.widths(arch.trunk_halvings))
 
 
 class Painter(nn.Module):
     """Paints a photo from a one-hot mask and a style for each class: its mean colour and its texture."""
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.channels, self.style_shape = shape.channels, (len(shape.classes), shape.channels + TEXTURE_DIM)
-        widths, hidden = shape.widths(shape.trunk_halvings), shape.model.mapping_width
+        self.channels, self.style_shape = arch.channels, (len(arch.classes), arch.channels + TEXTURE_DIM)
+        widths, hidden = arch.widths(arch.trunk_halvings), arch.model.mapping_width
         self.texture = nn.Sequential(
-            HalvingConv(shape.channels, widths[0], bias=True),
+            HalvingConv(arch.channels, widths[0], bias=True),
             nn.LeakyReLU(0.2),
             Conv(widths[0], TEXTURE_DIM, bias=True),
             nn.Tanh(),
         )
         self.mapping = nn.Sequential(
-            nn.Linear(shape.model.latent_dim, hidden),
+            nn.Linear(arch.model.latent_dim, hidden),
             nn.ReLU(),
             nn.Linear(hidden, self.style_shape[0] * self.style_shape[1]),
             nn.Unflatten(-1, self.style_shape),
         )
-        self.body = UNet(sum(self.style_shape), shape.channels, widths)
+        self.body = UNet(sum(self.style_shape), arch.channels, widths)
 
     def read_styles(self, photo: Tensor, mask: Tensor) -> Tensor:
         """(n, classes, numbers): the mean over each class's region, and zero where it has none."""
@@ -78,9 +78,9 @@ class Painter(nn.Module):
 class PaintCritic(nn.Module):
     """Judges patches of a photo beside its mask. Gives each layer's features, and last the logits."""
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        widths = [shape.channels + len(shape.classes), *shape.widths(CRITIC_HALVINGS - 1)]
+        widths = [arch.channels + len(arch.classes), *arch.widths(CRITIC_HALVINGS - 1)]
         self.layers = nn.ModuleList(HalvingConv(*pair, bias=True) for pair in pairwise(widths))
         self.verdict = Conv(widths[-1], 1, bias=True)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ganshift.config import EDITORS_NETWORKS
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
-from ganshift.models.custom_networks import OwnGenerator, OwnHeads, OwnNetwork
+from ganshift.models.custom_networks import CustomGenerator, CustomHeads, CustomNetwork
 from ganshift.models.generator import Generator
 from ganshift.models.heads import PickHeads, PickStyle
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
@@ -31,14 +31,14 @@ PART_OF = {
 
 
 class Mapping(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        width = shape.model.mapping_width
-        shared = [shape.model.latent_dim, width, width, width, width]
+        width = arch.model.mapping_width
+        shared = [arch.model.latent_dim, width, width, width, width]
         self.shared = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(shared))
-        self.hidden = nn.ModuleList(HeadLinear(shape.heads, width, width) for _ in range(3))
-        self.heads = HeadLinear(shape.heads, width, shape.model.style_dim)
-        self.pick = PickStyle(shape)
+        self.hidden = nn.ModuleList(HeadLinear(arch.heads, width, width) for _ in range(3))
+        self.heads = HeadLinear(arch.heads, width, arch.model.style_dim)
+        self.pick = PickStyle(arch)
 
     def forward(self, code: Tensor, label: Tensor) -> Tensor:
         x = code[:, None]
@@ -50,10 +50,10 @@ class Mapping(nn.Module):
 class LinearMapping(nn.Module):
     """One layer for each head. It learns a spread of styles far sooner than `Mapping` does."""
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.heads = HeadLinear(shape.heads, shape.model.latent_dim, shape.model.style_dim)
-        self.pick = PickStyle(shape)
+        self.heads = HeadLinear(arch.heads, arch.model.latent_dim, arch.model.style_dim)
+        self.pick = PickStyle(arch)
 
     def forward(self, code: Tensor, label: Tensor) -> Tensor:
         return self.pick(self.heads(code[:, None]), label)
@@ -62,15 +62,15 @@ class LinearMapping(nn.Module):
 class ImageReader(nn.Module):
     """Reads `outputs` numbers per head from an image."""
 
-    def __init__(self, shape: Architecture, outputs: int, pick: PickHeads) -> None:
+    def __init__(self, arch: Architecture, outputs: int, pick: PickHeads) -> None:
         super().__init__()
-        widths = shape.widths(shape.trunk_halvings)
-        self.stem = Conv(shape.planes, widths[0], bias=True)
+        widths = arch.widths(arch.trunk_halvings)
+        self.stem = Conv(arch.planes, widths[0], bias=True)
         self.blocks = nn.Sequential(
             *(PlainBlock(*pair, halve=True, normalise=False) for pair in pairwise(widths))
         )
         self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
-        self.heads = HeadLinear(shape.heads, widths[-1], outputs)
+        self.heads = HeadLinear(arch.heads, widths[-1], outputs)
         self.pick = pick
 
     def all_heads(self, image: Tensor) -> Tensor:
@@ -86,10 +86,10 @@ class ImageReader(nn.Module):
 class PatchDiscriminator(ImageReader):
     """After each head's logit for the whole image come its logits for the image's patches."""
 
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape, 1, PickHeads(shape))
-        self.depth = min(PATCH_DEPTH, shape.trunk_halvings)
-        self.patch_heads = HeadLinear(shape.heads, shape.widths(self.depth)[-1], 1)
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__(arch, 1, PickHeads(arch))
+        self.depth = min(PATCH_DEPTH, arch.trunk_halvings)
+        self.patch_heads = HeadLinear(arch.heads, arch.widths(self.depth)[-1], 1)
 
     def all_heads(self, image: Tensor) -> Tensor:
         blocks, features = list(self.blocks), self.stem(image)
@@ -102,28 +102,28 @@ class PatchDiscriminator(ImageReader):
 
 
 class TranslatorNetworks(nn.Module):
-    """What a model file holds. Only the parts that `shape` names exist."""
+    """What a model file holds. Only the parts that `arch` names exist."""
 
     # Their classes depend on the recipe, and on the user's code.
     generator: Any
     mapping: Any
     style_encoder: Any
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.shape = shape
-        if shape.is_photo:
-            self.generator = PhotoGenerator(shape)
-            self.mapping = PhotoMapping(shape)
-            self.style_encoder = PhotoStyleEncoder(shape, self.generator.backbone)
-        elif "editor" in shape.model.parts:
-            self.generator = OwnGenerator(shape) if "generator" in shape.custom else Generator(shape)
-            self.mapping = _mapping(shape)
-            self.style_encoder = _style_encoder(shape)
-        if "painter" in shape.model.parts:
-            self.painter = Painter(shape)
-        if "segmenter" in shape.model.parts:
-            self.segmenter = Segmenter(shape)
+        self.arch = arch
+        if arch.is_photo:
+            self.generator = PhotoGenerator(arch)
+            self.mapping = PhotoMapping(arch)
+            self.style_encoder = PhotoStyleEncoder(arch, self.generator.backbone)
+        elif "editor" in arch.model.parts:
+            self.generator = CustomGenerator(arch) if "generator" in arch.custom else Generator(arch)
+            self.mapping = _mapping(arch)
+            self.style_encoder = _style_encoder(arch)
+        if "painter" in arch.model.parts:
+            self.painter = Painter(arch)
+        if "segmenter" in arch.model.parts:
+            self.segmenter = Segmenter(arch)
 
 
 class Networks(TranslatorNetworks):
@@ -131,36 +131,38 @@ class Networks(TranslatorNetworks):
 
     discriminator: Any
 
-    def __init__(self, shape: Architecture, seed: int) -> None:
+    def __init__(self, arch: Architecture, seed: int) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
-            super().__init__(shape)
-            if shape.is_photo:
-                self.discriminator = PhotoDiscriminator(shape, self.generator.backbone)
+            super().__init__(arch)
+            if arch.is_photo:
+                self.discriminator = PhotoDiscriminator(arch, self.generator.backbone)
                 return  # these networks choose their own weights too
-            if "editor" in shape.model.parts:
-                self.discriminator = _discriminator(shape)
-            if "painter" in shape.model.parts:
-                self.paint_critic = PaintCritic(shape)
-        initialise(nn.ModuleList(each for each in self.children() if not isinstance(each, OwnNetwork)), seed)
+            if "editor" in arch.model.parts:
+                self.discriminator = _discriminator(arch)
+            if "painter" in arch.model.parts:
+                self.paint_critic = PaintCritic(arch)
+        initialise(
+            nn.ModuleList(each for each in self.children() if not isinstance(each, CustomNetwork)), seed
+        )
 
 
-def _mapping(shape: Architecture) -> Mapping | LinearMapping | OwnHeads:
-    if "mapping" in shape.custom:
-        return OwnHeads("mapping", shape)
-    return LinearMapping(shape) if shape.model.linear_mapping else Mapping(shape)
+def _mapping(arch: Architecture) -> Mapping | LinearMapping | CustomHeads:
+    if "mapping" in arch.custom:
+        return CustomHeads("mapping", arch)
+    return LinearMapping(arch) if arch.model.linear_mapping else Mapping(arch)
 
 
-def _style_encoder(shape: Architecture) -> ImageReader | OwnHeads:
-    if "style_encoder" in shape.custom:
-        return OwnHeads("style_encoder", shape)
-    return ImageReader(shape, shape.model.style_dim, PickStyle(shape))
+def _style_encoder(arch: Architecture) -> ImageReader | CustomHeads:
+    if "style_encoder" in arch.custom:
+        return CustomHeads("style_encoder", arch)
+    return ImageReader(arch, arch.model.style_dim, PickStyle(arch))
 
 
-def _discriminator(shape: Architecture) -> ImageReader | OwnHeads:
-    if "discriminator" in shape.custom:
-        return OwnHeads("discriminator", shape)
-    return PatchDiscriminator(shape) if shape.model.patch_heads else ImageReader(shape, 1, PickHeads(shape))
+def _discriminator(arch: Architecture) -> ImageReader | CustomHeads:
+    if "discriminator" in arch.custom:
+        return CustomHeads("discriminator", arch)
+    return PatchDiscriminator(arch) if arch.model.patch_heads else ImageReader(arch, 1, PickHeads(arch))
 
 
 def fan_in(weight: Tensor) -> int:

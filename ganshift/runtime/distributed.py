@@ -2,7 +2,6 @@
 
 import pickle
 import socket
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -28,7 +27,7 @@ class WorkerLost(GanshiftError):
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _communicating() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -39,68 +38,12 @@ def _talking() -> Iterator[None]:
         ) from error
 
 
-class ProcessGroup(ABC):
-    """Every worker must make the same calls in the same order."""
+class ProcessGroup:
+    """Every worker must make the same calls in the same order. By itself, it is a group of one."""
 
     rank = 0
     size = 1
     backend = "one process"
-
-    @abstractmethod
-    def _all_reduce(self, flat: Tensor) -> None: ...
-
-    @abstractmethod
-    def _all_gather(self, value: T) -> list[T]: ...
-
-    @abstractmethod
-    def _broadcast(self, value: T) -> T: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @property
-    def leads(self) -> bool:
-        return self.rank == 0
-
-    def share(self, count: int) -> range:
-        return even_shares(count, self.size)[self.rank]
-
-    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
-        """One all-reduce for them all, because each costs milliseconds however small."""
-        flat = torch.cat([each.reshape(-1) for each in tensors])
-        with _talking():
-            self._all_reduce(flat)
-        sums = flat.split([each.numel() for each in tensors])
-        torch._foreach_copy_(list(tensors), [s.view(t.shape) for s, t in zip(sums, tensors, strict=True)])
-
-    def gather(self, value: T) -> list[T]:
-        """Every worker's value, by rank."""
-        with _talking():
-            return self._all_gather(value)
-
-    def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """Each worker does its share of the items, and gets all results in order."""
-        shares = self.gather([work(items[index]) for index in self.share(len(items))])
-        return [result for share in shares for result in share]
-
-    def from_leader(self, work: Callable[[], T]) -> T:
-        """Rank 0 does the work. Every worker gets its result, or its error."""
-        outcome: Any = None
-        if self.leads:
-            try:
-                outcome = work()
-            except GanshiftError as error:
-                outcome = error
-        with _talking():
-            outcome = self._broadcast(outcome)
-        if isinstance(outcome, GanshiftError):
-            raise outcome
-        return outcome
-
-
-class Alone(ProcessGroup):
-    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
-        pass
 
     def _all_reduce(self, flat: Tensor) -> None:
         pass
@@ -113,6 +56,47 @@ class Alone(ProcessGroup):
 
     def close(self) -> None:
         pass
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int) -> range:
+        return even_shares(count, self.size)[self.rank]
+
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
+        """One all-reduce for them all, because each costs milliseconds however small."""
+        if type(self) is ProcessGroup:
+            return
+        flat = torch.cat([each.reshape(-1) for each in tensors])
+        with _communicating():
+            self._all_reduce(flat)
+        sums = flat.split([each.numel() for each in tensors])
+        torch._foreach_copy_(list(tensors), [s.view(t.shape) for s, t in zip(sums, tensors, strict=True)])
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, by rank."""
+        with _communicating():
+            return self._all_gather(value)
+
+    def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Each worker does its share of the items, and gets all results in order."""
+        shares = self.gather([work(items[index]) for index in self.share(len(items))])
+        return [result for share in shares for result in share]
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work. Every worker gets its result, or its error."""
+        outcome: Any = None
+        if self.is_leader:
+            try:
+                outcome = work()
+            except GanshiftError as error:
+                outcome = error
+        with _communicating():
+            outcome = self._broadcast(outcome)
+        if isinstance(outcome, GanshiftError):
+            raise outcome
+        return outcome
 
 
 class TorchGroup(ProcessGroup):
@@ -195,4 +179,4 @@ def join(placement: Placement, backend: str, gpu: str | None) -> ProcessGroup:
         return HorovodGroup(placement)
     if placement.size > 1 or (placement.launcher and backend == "nccl"):
         return TorchGroup(placement, backend, gpu)
-    return Alone()
+    return ProcessGroup()

@@ -14,9 +14,9 @@ SPELLINGS = {"optimizer": "optimiser"}
 class CustomParts:
     def __init__(self) -> None:
         self._parts: dict[str, Any] = {}
-        self._origins: dict[str, str] = {}
+        self._sources: dict[str, str] = {}
 
-    def add(self, key: str, value: Any, origin: str, folder: Path | None) -> None:
+    def add(self, key: str, value: Any, source: str, folder: Path | None) -> None:
         """`key` may reach into a part: `custom.losses.edges._weight_`. Only a file has a `folder`."""
         _, kind, *inner = key.split(".")
         kind, value = SPELLINGS.get(kind, kind), typed(value)
@@ -27,7 +27,7 @@ class CustomParts:
             if not isinstance(new, dict):
                 return new
             if not folder and (TARGET in new or FOLDER in new):
-                raise UserError(f"{origin} cannot name code. Put {key} in a file, and pass it with --config.")
+                raise UserError(f"{source} cannot name code. Put {key} in a file, and pass it with --config.")
             new = _located(new, folder) if folder and TARGET in new else new
             same = isinstance(old, dict) and new.get(TARGET, old.get(TARGET)) == old.get(TARGET)
             return old | new if same else new
@@ -35,17 +35,17 @@ class CustomParts:
         old = self._parts.get(kind)
         if kind in BY_NAME and isinstance(value, dict):
             if TARGET in value:
-                raise UserError(f"{origin}: each of custom.{kind} needs a name, with {TARGET} under that.")
+                raise UserError(f"{source}: each of custom.{kind} needs a name, with {TARGET} under that.")
             old = old if isinstance(old, dict) else {}
             named = old | {name: over(old.get(name), each) for name, each in value.items()}
             self._parts[kind] = {name: each for name, each in named.items() if each is not None}
         else:
             self._parts[kind] = {} if kind in BY_NAME and value is None else over(old, value)
-        self._origins[kind] = origin
+        self._sources[kind] = source
 
     def merged(self) -> dict[str, tuple[Any, str]]:
         """Each key's value, and the last layer that spoke of it."""
-        return {f"custom.{kind}": (value, self._origins[kind]) for kind, value in self._parts.items()}
+        return {f"custom.{kind}": (value, self._sources[kind]) for kind, value in self._parts.items()}
 
 
 def _located(part: dict[str, Any], folder: Path) -> dict[str, Any]:

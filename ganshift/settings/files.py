@@ -8,7 +8,7 @@ from typing import Any
 
 from ganshift.config import LOCK_VERSION, SECTIONS
 from ganshift.misc.console import log
-from ganshift.misc.custom_code import blaming, search_in
+from ganshift.misc.custom_code import search_in, user_code_errors
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
 from ganshift.settings.yaml_file import read_yaml
@@ -97,7 +97,7 @@ def _run_python(path: Path) -> Any:
     if not path.is_file():
         raise UserError(f"There is no settings file {path}. Check the path.")
     search_in(str(path.resolve().parent))
-    with blaming(f"{path} failed", "Mend it."):
+    with user_code_errors(f"{path} failed", "Mend it."):
         variables = runpy.run_path(str(path), run_name=path.stem)
     sections = {name: variables[name] for name in SECTIONS if isinstance(variables.get(name), dict)}
     for name in variables.keys() - {*SECTIONS, "config"}:

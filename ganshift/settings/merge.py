@@ -26,24 +26,26 @@ START_OF_A_RUN = ("train.pretrained_model", "restore.")
 
 
 class Merge:
-    """Takes layers of values by `section.key`, and checks each while its origin is known."""
+    """Takes layers of values by `section.key`, and checks each while its source is known."""
 
     def __init__(self, *, training: bool = False) -> None:
         self._training = training
         self._values: dict[str, Any] = {}
+        self._sources: dict[str, str] = {}
         self._custom = CustomParts()
 
-    def add(self, values: Mapping[str, Any], origin: str, folder: Path | None = None) -> None:
+    def add(self, values: Mapping[str, Any], source: str, folder: Path | None = None) -> None:
         """`folder` is that of a settings file: paths start there, and only such a layer may name code."""
         if values.get("data.root") or values.get("data.builtin"):
-            self._custom.add("custom.dataset", None, origin, folder)
+            self._custom.add("custom.dataset", None, source, folder)
             self._values.pop("data.builtin", None)  # and with it go the defaults that suit only that set
         for key, value in values.items():
             if key.startswith("custom."):
-                self._custom.add(key, value, origin, folder)
+                self._custom.add(key, value, source, folder)
         plain = {key: value for key, value in values.items() if not key.startswith("custom.")}
         in_epochs = {key: value for key, value in plain.items() if is_in_epochs(key, value)}
-        self._values |= checked(plain, origin, folder) | in_epochs
+        self._values |= checked(plain, source, folder) | in_epochs
+        self._sources |= dict.fromkeys(plain, source)
 
     def add_file(self, path: Path, *, passed: bool = True) -> None:
         for file in read_settings(path, passed=passed):
@@ -58,9 +60,10 @@ class Merge:
     def settings(self) -> Settings:
         in_epochs = {key: value for key, value in self._values.items() if is_in_epochs(key, value)}
         values = {key: value for key, value in self._values.items() if key not in in_epochs}
-        for key, (value, origin) in self._custom.merged().items():
-            values |= checked({key: value}, origin)
-        return Settings.model_validate({**nest(values), "in_epochs": in_epochs})
+        for key, (value, source) in self._custom.merged().items():
+            values |= checked({key: value}, source)
+            self._sources[key] = source
+        return Settings.model_validate({**nest(values), "in_epochs": in_epochs, "sources": self._sources})
 
 
 def gather_settings(command: Command) -> Settings:
@@ -72,21 +75,22 @@ def gather_settings(command: Command) -> Settings:
         raise UserError("Only --mode eval takes several models. Name one, in quotes if its path has a space.")
     if command.added_attributes:
         added = [*settings.data.attributes, *command.added_attributes]
-        settings = settings.replace({"data.attributes": added})
+        settings = settings.replace({"data.attributes": added}, "flags that add a group")
     if command.world_size:
-        settings = settings.fill({"hardware.nproc": max(1, command.world_size // settings.hardware.nnodes)})
+        per_machine = max(1, command.world_size // settings.hardware.nnodes)
+        settings = settings.fill({"hardware.nproc": per_machine}, "--world_size")
     if command.mode in ("eval", "test") and settings.eval.num_workers is not None:
         settings = settings.replace({"hardware.num_workers": settings.eval.num_workers})
     return settings
 
 
-def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) -> dict[str, Any]:
+def checked(values: Mapping[str, Any], source: str, folder: Path | None = None) -> dict[str, Any]:
     """`folder` is what relative paths start from."""
     for key in values:
         if key not in KEYS:
             elsewhere = [each for each in KEYS if each.partition(".")[2] == key.rpartition(".")[2]]
             hint = f" Did you mean '{elsewhere[0]}'?" if elsewhere else did_you_mean(key, KEYS)
-            raise UserError(f"{origin}: unknown key '{key}'.{hint or ' docs/settings.md lists the keys.'}")
+            raise UserError(f"{source}: unknown key '{key}'.{hint or ' docs/settings.md lists the keys.'}")
     tried = {key: in_steps(v, ANY_EPOCH) if is_in_epochs(key, v) else v for key, v in values.items()}
     try:
         return Settings.model_validate(nest(tried), context=folder).flat(only_set=True)
@@ -94,7 +98,7 @@ def checked(values: Mapping[str, Any], origin: str, folder: Path | None = None) 
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         rule = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
-        raise UserError(f"{origin}: {key} cannot be {values[key]!r}: {rule}.") from error
+        raise UserError(f"{source}: {key} cannot be {values[key]!r}: {rule}.") from error
 
 
 def _merged(command: Command) -> Settings:
@@ -118,12 +122,12 @@ def _with_data(settings: Settings, *, by_default: bool) -> Settings:
     data, own = settings.data, settings.custom.dataset
     name = re.split("[.:]", own[TARGET])[-1] if own else data.root.name if data.root else data.builtin
     if name is not None:
-        return settings.fill({"data.name": name})
+        return settings.fill({"data.name": name}, "the data")
     if not by_default:
         return settings
     shoes = Merge(training=True)
     shoes.add_file(_dataset_file("shoes") or PACKAGED["shoes"], passed=False)
-    return settings.fill({"data.name": "shoes", **shoes.settings().flat(only_set=True)})
+    return settings.fill({"data.name": "shoes", **shoes.settings().flat(only_set=True)}, "shoes.yaml")
 
 
 def _dataset_file(name: str) -> Path | None:

@@ -1,27 +1,107 @@
-"""The settings that the user leaves open, chosen from the recipe, the device and the images."""
+"""The defaults that depend on the recipe, the task, the device and the data.
+
+A setting that the user leaves open takes its value from the first preset that applies and has one.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
-import torch
-from pydantic import ValidationError
-
-from ganshift.config import ModelSettings, Settings
+from ganshift.config import Settings
 from ganshift.config_types import PARTS
-from ganshift.datasets.dataset import Dataset
-from ganshift.misc.errors import UserError
-from ganshift.misc.sizes import Size, nominal_size
-from ganshift.settings.lengths import in_steps
+from ganshift.misc.sizes import nominal_size
 
-# In `config`, these have the published values, which `stargan2` keeps.
-FAST = {
-    "train.layer_rates": True,
-    "train.beta1": 0.5,
-    "train.ema_ramp": 0.1,
-    "train.recolour": False,
-    "loss.style": 0.1,
-}
-PHOTO = {
+FAR_BELOW = 0.4  # of the domains' likeness
+
+
+class Survey(Protocol):
+    """What presets need to know of the training images."""
+
+    @property
+    def training_images(self) -> int: ...
+
+    @property
+    def grey(self) -> bool: ...
+
+    @property
+    def likeness(self) -> float: ...
+
+
+class Facts(NamedTuple):
+    """What a preset's conditions and rules read. `settings` holds the values of the presets above it."""
+
+    settings: Settings
+    device: str
+    survey: Survey | None = None
+
+    @property
+    def data(self) -> Survey:
+        assert self.survey, "only DATA_PRESETS may read the data"
+        return self.survey
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.settings.data.image_size)
+
+    @property
+    def side(self) -> int:
+        return nominal_size(self.settings.data.image_size)
+
+
+class Rule(NamedTuple):
+    """A value or a condition that is computed. The docs show `text`."""
+
+    text: str
+    compute: Callable[[Facts], Any]
+
+
+class Preset(NamedTuple):
+    name: str
+    conditions: tuple[Rule, ...]
+    values: dict[str, Any]
+
+
+def _is(key: str, value: object) -> Rule:
+    return Rule(f"`{key}` is `{str(value).lower()}`", lambda facts: facts.settings.get(key) == value)
+
+
+def _needed_parts(facts: Facts) -> tuple[str, ...]:
+    model = facts.settings.model
+    return PARTS if model.edits_masks else ("editor", "segmenter") if model.guided else ("editor",)
+
+
+def _cannot_imitate(facts: Facts) -> bool:
+    settings = facts.settings
+    return bool(
+        not settings.model.linear_mapping or settings.custom.mapping or "imitation" in settings.custom.losses
+    )
+
+
+def _cpu_steps(facts: Facts) -> int:
+    """About half an hour on two cores at 64 px."""
+    steps = 6000 * 64**2 * (1 if facts.side <= 64 else 2) // facts.pixels
+    return max(100, min(10_000, round(steps, -2)))
+
+
+def _report_period(facts: Facts) -> int:
+    train = facts.settings.train
+    return 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
+
+
+PHOTO, FAST, STARGAN2 = (_is("train.recipe", name) for name in ("photo", "fast", "stargan2"))
+NOT_PHOTO = Rule("not `photo`", lambda facts: facts.settings.train.recipe != "photo")
+CPU = Rule("on a CPU", lambda facts: facts.device == "cpu")
+GPU = Rule("on a GPU", lambda facts: facts.device != "cpu")
+DOMAINS = Rule("domains", lambda facts: facts.settings.task == "domains")
+ATTRIBUTES = Rule("attributes or masks", lambda facts: facts.settings.task != "domains")
+MASKS = Rule("masks", lambda facts: facts.settings.task == "masks")
+BUILT_IN = Rule("a built-in set", lambda facts: bool(facts.settings.data.builtin))
+EDITOR = Rule("with an editor", lambda facts: "editor" in facts.settings.model.parts)
+SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
+FAR = Rule("domains far apart in colour", lambda facts: facts.data.likeness < FAR_BELOW)
+
+PHOTO_STEPS = 5000  # at 128 px or less: under half an hour on two cores with bfloat16
+PHOTO_METHOD = {
     "model.base_width": 16,
     "model.full_size_width": 1,
     "model.sub_pixel": True,
@@ -36,16 +116,14 @@ PHOTO = {
     "loss.smoothing": 0.05,
     "loss.cycle_crop": 0.5,
 }
-PHOTO_FOR_NEAR_DOMAINS = {"model.subjects": True, "loss.clip_inward": True}
-# The whole frame must change, and with either of these on, the generator settles on its source's brightness.
-PHOTO_FOR_FAR_DOMAINS = {"model.subjects": False, "loss.clip_inward": False}
-PHOTO_WITH_SUBJECTS = {"loss.content": 5, "loss.style": 4, "loss.cycle": 12}
-PHOTO_WITHOUT_SUBJECTS = {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}  # or backgrounds are tinted
-BY_PHOTO = (*PHOTO, *PHOTO_FOR_NEAR_DOMAINS, *PHOTO_WITH_SUBJECTS)
-FAR_BELOW = 0.4  # of `_likeness`
-PHOTO_ON_CPU = {"data.image_size": 128, "train.batch_size": 4}
-PHOTO_ON_GPU = {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32}
-PHOTO_CPU_STEPS = 5000  # at 128 px or less; under half an hour on two cores with bfloat16
+# In `config`, these have the published values, which `stargan2` keeps.
+FAST_METHOD = {
+    "train.layer_rates": True,
+    "train.beta1": 0.5,
+    "train.ema_ramp": 0.1,
+    "train.recolour": False,
+    "loss.style": 0.1,
+}
 DOMAIN_NETWORKS = {
     "model.styled_end": True,
     "model.skips": True,
@@ -69,7 +147,7 @@ DOMAIN_TRAINING = {
     "loss.classify": 0.5,
 }
 # An attribute's edit is small and local, unlike a change of domain.
-ATTRIBUTES = {
+ATTRIBUTE_EDITS = {
     "model.blend": True,
     "loss.cycle": 3,
     "loss.content": 2,
@@ -77,134 +155,83 @@ ATTRIBUTES = {
     "loss.diversity": 1,
     "loss.classify": 1.5,
 }
-MASKS = ATTRIBUTES | {"loss.cycle": 5, "loss.content": 0, "loss.diversity": 5, "loss.classify": 1}
-PUBLISHED_MASKS = {"loss.diversity": 20}
-# Not in their YAML files, whose values would contradict a run that an earlier release began.
-BUILT_IN_STEPS, BUILT_IN_LR = {"shoes": 1400, "portraits": 1800}, 2e-3
-USUAL_SLACK, COMPARED = 0.6, 16
-BY_RECIPE = (*FAST, *DOMAIN_TRAINING, "loss.content_slack", "train.augment", "train.lr", "train.f_lr")
-CPU_PIXEL_STEPS = 6000 * 64 * 64  # about half an hour on two cores
-RECOMPUTE_FROM = 512
+MASK_EDITS = {"loss.cycle": 5, "loss.content": 0, "loss.diversity": 5, "loss.classify": 1}
+GPU_SIZES = {
+    "model.base_width": Rule("8,192 / side, from 16 to 64", lambda f: min(64, max(16, 2**13 // f.side))),
+    "model.max_width": 256,
+    "model.bottlenecks": 2,
+    "model.mapping_width": 512,
+    "train.steps": 100_000,
+}
+# Many cheap steps teach more than a few thorough ones.
+CPU_SIZES = {
+    "model.base_width": 8,
+    "model.max_width": 64,
+    "train.batch_size": 4,
+    "train.steps": Rule("6,000 at 64 px, 3,000 at 128 px, 800 at 256 px; 100 to 10,000", _cpu_steps),
+}
+DERIVED = {
+    "train.parts": Rule("all that editing a plain photo needs", _needed_parts),
+    "model.downsamples": Rule("down to 16 px, and 2 at least", lambda f: max(2, f.side.bit_length() - 5)),
+    "train.f_lr": Rule("`train.lr` / 100", lambda f: f.settings.train.lr / 100),
+    "hardware.recompute": Rule("true from 512 px", lambda f: f.pixels >= 512**2),
+}
+PHOTO_LENGTH = Rule(
+    f"{PHOTO_STEPS:,} up to 128 px, then inversely with the area; 1,000 at least",
+    lambda facts: max(1000, round(PHOTO_STEPS * min(1, 128**2 / facts.pixels), -2)),
+)
+SLACK = Rule(
+    "0.6, and up to 1 for domains far apart in colour",
+    lambda facts: round(min(1, max(0.6, 1.2 - facts.data.likeness)), 1),
+)
+PERIOD = Rule("500, or 1,000 in `photo`; 2,000 in a run of over 20,000 steps", _report_period)
+CUSTOM_PATCHES = Rule("a custom loss is named `patches`", lambda f: "patches" in f.settings.custom.losses)
+NO_IMITATION = Rule("the mapping is not linear, or a custom loss has that name", _cannot_imitate)
 
-
-def device_defaults(settings: Settings, on_gpu: bool) -> Settings:
-    """Hours on a GPU, and under an hour on a CPU."""
-    if settings.train.recipe == "photo":
-        return _for_photo(settings, on_gpu)
-    settings = settings.fill({"data.image_size": 256 if on_gpu else 64})
-    size, fast = settings.data.image_size, settings.train.recipe == "fast"
-    data, model = settings.data, settings.model
-    if data.builtin:
-        settings = settings.fill({"train.steps": BUILT_IN_STEPS[data.builtin]})
-        settings = settings.fill({"train.lr": BUILT_IN_LR} if fast else {})
-    settings = settings.fill({"train.parts": _needed_parts(model)})
-    settings = settings.replace({"model.parts": _held_parts(settings)})
-    if model.edits_masks:
-        settings = settings.fill(MASKS if fast else PUBLISHED_MASKS)
-    elif fast and (data.labels or data.mask_groups or data.builtin == "portraits"):
-        settings = settings.fill(ATTRIBUTES)
-    elif fast:
-        settings = _for_domains(settings)
-    if fast:
-        settings = settings.fill({**FAST, "train.lr": 3e-4 if on_gpu else 1e-3})
-    settings = settings.fill(_for_gpu(size) if on_gpu else _for_cpu(size))
-    return settings.fill(
-        {
-            "model.downsamples": max(2, nominal_size(size).bit_length() - 5),
-            "train.f_lr": settings.train.lr / 100,
-            "hardware.recompute": math.prod(size) >= RECOMPUTE_FROM**2,
-        }
-    )
-
-
-def _for_photo(settings: Settings, on_gpu: bool) -> Settings:
-    settings = settings.fill(PHOTO | (PHOTO_ON_GPU if on_gpu else PHOTO_ON_CPU))
-    share = min(1, 128**2 / math.prod(settings.data.image_size))
-    return settings.fill({"train.steps": max(1000, round(PHOTO_CPU_STEPS * share, -2))})
-
-
-def _for_domains(settings: Settings) -> Settings:
-    own_losses = settings.custom.losses  # one of which may have the name of ours
-    unless_in_the_way = {
-        "model.skips": not settings.model.guided,  # --FAN chooses what passes the bottleneck
-        "model.patch_heads": "patches" not in own_losses,
-    }
-    settings = settings.fill(DOMAIN_NETWORKS | unless_in_the_way)
-    if not settings.model.linear_mapping or settings.custom.mapping or "imitation" in own_losses:
-        settings = settings.fill({"loss.imitation": 0})
-    return settings.fill(DOMAIN_TRAINING)
-
-
-def _needed_parts(model: ModelSettings) -> tuple[str, ...]:
-    """To edit a plain photo."""
-    return PARTS if model.edits_masks else ("editor", "segmenter") if model.guided else ("editor",)
-
-
-def _held_parts(settings: Settings) -> tuple[str, ...]:
-    """A part that came with the starting model stays in the model, whether or not it learns."""
-    inherited = settings.model.parts if settings.has("model.parts") else ()
-    return (*inherited, *settings.train.parts)
-
-
-def _for_gpu(size: Size) -> dict[str, Any]:
-    return {
-        "model.base_width": min(64, max(16, 2**13 // nominal_size(size))),
-        "model.max_width": 256,
-        "model.bottlenecks": 2,
-        "model.mapping_width": 512,
-        "train.steps": 100_000,
-    }
-
-
-def _for_cpu(size: Size) -> dict[str, Any]:
-    """Many cheap steps teach more than a few thorough ones."""
-    small = nominal_size(size) <= 64
-    steps = CPU_PIXEL_STEPS * (1 if small else 2) // math.prod(size)
-    return {
-        "model.base_width": 16 if small else 8,
-        "model.max_width": 32 if small else 64,
-        "train.batch_size": 4,
-        "train.steps": max(100, min(10_000, round(steps, -2))),
-    }
-
-
-def data_defaults(settings: Settings, dataset: Dataset) -> Settings:
-    """What had to wait for the images: their colours, their number, and with that the run's length."""
-    if settings.in_epochs:
-        epoch = settings.run.steps_per_epoch or math.ceil(len(dataset.train) / settings.train.batch_size)
-        lengths = {key: in_steps(value, epoch) for key, value in settings.in_epochs.items()}
-        try:
-            settings = settings.replace({**lengths, "run.steps_per_epoch": epoch})
-        except ValidationError as error:
-            raise UserError(f"With {epoch} steps in an epoch, train.milestones are out of order.") from error
-    train = settings.train
-    if (train.schedule != "constant" or settings.custom.scheduler) and not train.schedule_steps:
-        settings = settings.replace({"train.schedule_steps": train.steps})
-    if train.recipe == "fast" and dataset.groups.members and not settings.has("loss.content_slack"):
-        settings = settings.fill({"loss.content_slack": _slack(dataset)})
-    if train.recipe == "photo":
-        if not all(map(settings.has, PHOTO_FOR_FAR_DOMAINS)):
-            far = _likeness(dataset) < FAR_BELOW
-            settings = settings.fill(PHOTO_FOR_FAR_DOMAINS if far else PHOTO_FOR_NEAR_DOMAINS)
-        settings = settings.fill(PHOTO_WITH_SUBJECTS if settings.model.subjects else PHOTO_WITHOUT_SUBJECTS)
-    period = 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
-    return settings.fill(
-        {"data.channels": 1 if dataset.train.grey else 3, "eval.every": period, "log.sample_every": period}
-    )
-
-
-def _slack(dataset: Dataset) -> float:
-    """More where domains lie far apart in pixels, as day and night do: a translation must go all that way."""
-    return round(min(1, max(USUAL_SLACK, 1.2 - _likeness(dataset))), 1)
-
-
-def _likeness(dataset: Dataset) -> float:
-    """The distance in pixels between images of one domain, as a share of that between two domains."""
-    samples = [
-        dataset.train.pixels(dataset.train.having({0: value})[:COMPARED])[:, ::4, ::4].flatten(1).double()
-        for value in range(min(dataset.groups.sizes[0], COMPARED))
-    ]
-    within = sum(float((each - each.roll(1, 0)).abs().mean()) for each in samples)
-    neighbours = zip(samples, [*samples[1:], samples[0]], strict=True)
-    between = sum(float(torch.cdist(a, b, p=1).mean()) / a.shape[1] for a, b in neighbours)
-    return within / (between or 1)
+PRESETS = (
+    Preset(
+        "photo on a GPU",
+        (PHOTO, GPU),
+        {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32},
+    ),
+    Preset("photo on a CPU", (PHOTO, CPU), {"data.image_size": 128, "train.batch_size": 4}),
+    Preset("photo", (PHOTO,), PHOTO_METHOD | {"train.steps": PHOTO_LENGTH}),
+    # Not in their YAML files, whose values would contradict a run that an earlier release began.
+    Preset("shoes", (_is("data.builtin", "shoes"),), {"train.steps": 1400}),
+    Preset("portraits", (_is("data.builtin", "portraits"),), {"train.steps": 1800}),
+    Preset("fast on built-in data", (FAST, BUILT_IN), {"train.lr": 2e-3}),
+    Preset("stargan2 on masks", (STARGAN2, MASKS), {"loss.diversity": 20}),
+    Preset("fast on masks", (FAST, MASKS), MASK_EDITS),
+    Preset("fast on attributes", (FAST, ATTRIBUTES), ATTRIBUTE_EDITS),
+    # --FAN chooses what passes the bottleneck.
+    Preset("guided", (FAST, DOMAINS, _is("model.guided", True)), {"model.skips": False}),
+    Preset("no patch heads", (FAST, DOMAINS, CUSTOM_PATCHES), {"model.patch_heads": False}),
+    Preset("networks for domains", (FAST, DOMAINS), DOMAIN_NETWORKS),
+    Preset("no imitation", (FAST, DOMAINS, NO_IMITATION), {"loss.imitation": 0}),
+    Preset("fast on domains", (FAST, DOMAINS), DOMAIN_TRAINING),
+    Preset("fast on a GPU", (FAST, GPU), {"train.lr": 3e-4}),
+    Preset("fast", (FAST,), FAST_METHOD | {"train.lr": 1e-3}),
+    Preset("images on a GPU", (NOT_PHOTO, GPU), {"data.image_size": 256}),
+    Preset("networks on a GPU", (NOT_PHOTO, GPU), GPU_SIZES),
+    Preset("images on a CPU", (NOT_PHOTO, CPU), {"data.image_size": 64}),
+    Preset("small images on a CPU", (NOT_PHOTO, CPU, SMALL), {"model.base_width": 16, "model.max_width": 32}),
+    Preset("networks on a CPU", (NOT_PHOTO, CPU), CPU_SIZES),
+    Preset("derived", (NOT_PHOTO,), DERIVED),
+)
+# These wait for the images, which are read at the size that `PRESETS` choose.
+DATA_PRESETS = (
+    # The whole frame must change. With either of these on, the generator keeps its source's brightness.
+    Preset("far domains", (PHOTO, FAR), {"model.subjects": False, "loss.clip_inward": False}),
+    Preset("near domains", (PHOTO,), {"model.subjects": True, "loss.clip_inward": True}),
+    Preset(
+        "subjects",
+        (PHOTO, _is("model.subjects", True)),
+        {"loss.content": 5, "loss.style": 4, "loss.cycle": 12},
+    ),
+    # A heavier style loss would tint the backgrounds.
+    Preset("whole frame", (PHOTO,), {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}),
+    Preset("slack", (FAST, EDITOR), {"loss.content_slack": SLACK}),
+    Preset("grey", (Rule("all images are grey", lambda facts: facts.data.grey),), {"data.channels": 1}),
+    Preset("colour", (), {"data.channels": 3}),
+    Preset("reports", (), {"eval.every": PERIOD, "log.sample_every": PERIOD}),
+)

@@ -56,14 +56,14 @@ class _Loader(yaml.SafeLoader):
         is_alias = self.check_event(yaml.AliasEvent)
         self._depth += 1
         if self._depth > MOST_DEPTH:
-            raise _fault(f"it is nested more than {MOST_DEPTH} deep", mark)
+            raise _yaml_error(f"it is nested more than {MOST_DEPTH} deep", mark)
         node = super().compose_node(parent, index)
         self._depth -= 1
         # An alias inside its own anchor has no size yet, and no end.
         self._values += self._sizes.get(id(node), MOST_VALUES) if is_alias else 1
         self._sizes.setdefault(id(node), self._values - before)
         if self._values > MOST_VALUES:
-            raise _fault(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", mark)
+            raise _yaml_error(f"with its aliases expanded, it has more than {MOST_VALUES:,} values", mark)
         return node
 
     def construct_scalar(self, node: Any) -> Any:
@@ -75,7 +75,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise _fault(f"the key '{key.value}' stands twice", key.start_mark)
+                    raise _yaml_error(f"the key '{key.value}' stands twice", key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -101,11 +101,11 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+def _yaml_error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def parse_yaml(text: str, origin: str) -> Any:
+def parse_yaml(text: str, source: str) -> Any:
     """A tab, which YAML forbids as indentation, counts as one level. Web pages add hard spaces."""
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
@@ -115,10 +115,10 @@ def parse_yaml(text: str, origin: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " Indent with tabs or with spaces, not both." if "\t" in text else ""
-        raise UserError(f"{origin}{line}: not valid YAML: {problem}.{hint}") from error
+        raise UserError(f"{source}{line}: not valid YAML: {problem}.{hint}") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # such as `!!int x`
         raise UserError(
-            f"{origin} cannot be read as YAML ({error}). Save it as plain text in UTF-8."
+            f"{source} cannot be read as YAML ({error}). Save it as plain text in UTF-8."
         ) from error
 
 

@@ -14,10 +14,10 @@ from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.misc.console import log
-from ganshift.misc.custom_code import TARGET, Part, arguments, placeless
+from ganshift.misc.custom_code import TARGET, Part, arguments, without_folders
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.sizes import spell
+from ganshift.misc.sizes import format_size
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
@@ -28,13 +28,13 @@ UNSTORED = {"source", "sampled", "crop", "flip", "image_size", "channels"}
 LAYOUT = (*DATA_PLACES, "image_ending", "mask_ending")
 
 
-def model_header(shape: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
+def model_header(arch: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
     return {
-        "groups": shape.groups.as_dict(),
-        "architecture": shape.model.model_dump(mode="json"),
-        "preprocessing": {"image_size": shape.image_size, "channels": shape.channels, "range": [-1, 1]},
+        "groups": arch.groups.as_dict(),
+        "architecture": arch.model.model_dump(mode="json"),
+        "preprocessing": {"image_size": arch.image_size, "channels": arch.channels, "range": [-1, 1]},
         "data": data.model_dump(mode="json", exclude=UNSTORED),
-        "custom": placeless(shape.custom_to_translate),
+        "custom": without_folders(arch.custom_to_translate),
         "step": step,
     }
 
@@ -43,7 +43,7 @@ def model_file(
     networks: TranslatorNetworks, classifier: Classifier | None, data: DataSettings, step: int
 ) -> Stored:
     tensors = networks.state_dict() | (classifier.tensors() if classifier else {})
-    return Stored(model_header(networks.shape, data, step), tensors)
+    return Stored(model_header(networks.arch, data, step), tensors)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Model:
     path: Path
     stored: Stored
     data: DataSettings
-    shape: Architecture
+    arch: Architecture
     classifier: Classifier | None
     nameless: bool = False
     """Its domains are only numbered."""
@@ -70,8 +70,8 @@ class Model:
         return self.build()
 
     def build(self) -> TranslatorNetworks:
-        self.require_code(self.custom_networks.keys() - self.shape.custom.keys())
-        networks, tensors = TranslatorNetworks(self.shape), self.stored.tensors
+        self.require_code(self.custom_networks.keys() - self.arch.custom.keys())
+        networks, tensors = TranslatorNetworks(self.arch), self.stored.tensors
         wanted = networks.state_dict()
         unfit = [name for name, each in wanted.items() if not _fits(each, tensors.get(name))]
         unfit += [
@@ -89,9 +89,9 @@ class Model:
         """With the user's word for each network that needs it."""
         given = {name: part for name, part in custom.networks.items() if name in self.custom_networks}
         self.require_code(
-            name for name, part in self.custom_networks.items() if placeless(given.get(name)) != part
+            name for name, part in self.custom_networks.items() if without_folders(given.get(name)) != part
         )
-        return replace(self, shape=replace(self.shape, custom=given))
+        return replace(self, arch=replace(self.arch, custom=given))
 
     def require_code(self, lacking: Iterable[str]) -> None:
         for name in lacking:
@@ -103,41 +103,41 @@ class Model:
                 )
 
     def with_domains(self, domains: Sequence[str]) -> "Model":
-        shape = self.shape
-        if not self.nameless or len(set(domains)) != shape.heads or len(domains) != shape.heads:
+        arch = self.arch
+        if not self.nameless or len(set(domains)) != arch.heads or len(domains) != arch.heads:
             raise UserError(
-                f"{self.path} has the domains {listing(shape.groups.names)}, which cannot be named "
+                f"{self.path} has the domains {listing(arch.groups.names)}, which cannot be named "
                 f"{listing(domains)}. Only a StarGAN v2 checkpoint takes names, one for each of its domains."
             )
-        return replace(self, shape=replace(shape, groups=Groups.of({DOMAIN: domains})), nameless=False)
+        return replace(self, arch=replace(arch, groups=Groups.of({DOMAIN: domains})), nameless=False)
 
     def as_asked(self, asked: DataSettings) -> "Model":
         """With the names and the direction that a command gives."""
-        groups = self.shape.groups.renamed(asked.names)
-        direction = parse_direction(asked.direction, groups) or self.shape.direction
-        if self.shape.direction not in (None, direction):
+        groups = self.arch.groups.renamed(asked.names)
+        direction = parse_direction(asked.direction, groups) or self.arch.direction
+        if self.arch.direction not in (None, direction):
             log.warning(f"This model learnt only {self.data.direction}, so {asked.direction} will look poor.")
-        return replace(self, shape=replace(self.shape, groups=groups, direction=direction))
+        return replace(self, arch=replace(self.arch, groups=groups, direction=direction))
 
     def own_data(self, settings: Settings) -> Settings:
         """`settings` for reading images as this model does: its own, unless others are named."""
         own = self.data.model_dump(mode="json", exclude_unset=True)
         if settings.data.root or settings.data.builtin:
             own = {key: value for key, value in own.items() if key not in LAYOUT}
-        shape = self.shape
-        if settings.has("data.image_size") and settings.data.image_size != shape.image_size:
-            log.warning(f"Images are read at the model's own size, {spell(shape.image_size)}.")
+        arch = self.arch
+        if settings.has("data.image_size") and settings.data.image_size != arch.image_size:
+            log.warning(f"Images are read at the model's own size, {format_size(arch.image_size)}.")
         settings = settings.fill({f"data.{key}": value for key, value in own.items()})
-        reads_masks = shape.through_masks or settings.data.masks or settings.data.builtin
+        reads_masks = arch.through_masks or settings.data.masks or settings.data.builtin
         return settings.replace(
             {
-                "data.image_size": shape.image_size,
-                "data.channels": shape.channels,
-                "data.attributes": list(shape.groups.as_dict()),
+                "data.image_size": arch.image_size,
+                "data.channels": arch.channels,
+                "data.attributes": list(arch.groups.as_dict()),
                 "data.all_attributes": False,
-                "model.parts": shape.model.parts,
-                "model.edits_masks": shape.model.edits_masks,
-                "train.parts": shape.model.parts if reads_masks else ["editor"],
+                "model.parts": arch.model.parts,
+                "model.edits_masks": arch.model.edits_masks,
+                "train.parts": arch.model.parts if reads_masks else ["editor"],
             }
         )
 
@@ -166,18 +166,18 @@ def load_model(path: Path) -> Model:
     nameless = path.suffix.lower() == stargan2_file.SUFFIX
     stored = _from_stargan2(path) if nameless else read_tensor_file(path)
     try:
-        data, shape = described_by(stored.header)
-        _check_tensors(shape, stored)
-        classifier = stored_classifier(stored.tensors, shape.groups.sizes)
+        data, arch = described_by(stored.header)
+        _check_tensors(arch, stored)
+        classifier = stored_classifier(stored.tensors, arch.groups.sizes)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UserError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
-    return Model(path, stored, data, shape, classifier, nameless)
+    return Model(path, stored, data, arch, classifier, nameless)
 
 
-def _check_tensors(shape: Architecture, stored: Stored) -> None:
+def _check_tensors(arch: Architecture, stored: Stored) -> None:
     custom = CustomSettings(**stored.header.get("custom", {})).networks
     with torch.device("meta"):  # takes no memory, whatever sizes the header claims
-        wanted = TranslatorNetworks(shape).state_dict()
+        wanted = TranslatorNetworks(arch).state_dict()
     for name, each in wanted.items():
         if name.partition(".")[0] not in custom and not _fits(each, stored.tensors.get(name)):
             raise ValueError
@@ -188,6 +188,6 @@ def _fits(wanted: Tensor, stored: Tensor | None) -> bool:
 
 
 def _from_stargan2(path: Path) -> Stored:
-    shape, tensors = stargan2_file.read_stargan2(path)
-    header = model_header(shape, DataSettings(name=path.stem), step=0)
+    arch, tensors = stargan2_file.read_stargan2(path)
+    header = model_header(arch, DataSettings(name=path.stem), step=0)
     return Stored(header | {"checksum": checksum({}, tensors)}, tensors)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ganshift.config import RestoreSettings, Settings
 from ganshift.datasets.dataset import domains_of
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths, step_of
 from ganshift.models.inspection import show_networks
@@ -19,7 +19,9 @@ def find_model(settings: Settings) -> Model:
     """The one that --pretrained_model names, or else the run's own. A data set can name nameless domains."""
     named, run = settings.train.pretrained_model, settings.run.dir
     if named and run and not named.is_relative_to(run) and RunPaths(run).model.exists():
-        log.warning(f"Using {shown(named)}. For the run's own model, pass --pretrained_model {shown(run)}.")
+        log.warning(
+            f"Using {short_path(named)}. For the run's own model, pass --pretrained_model {short_path(run)}."
+        )
     model = chosen_state(named or settings.run_dir, settings.restore)
     model = model.with_code(settings.custom)
     if model.nameless and (settings.data.root or settings.data.builtin):
@@ -91,5 +93,5 @@ def _mean(paths: list[Path]) -> Model:
         sums = {name: total + earlier[name] for name, total in sums.items()}
     tensors = tensors | {name: (total / len(paths)).to(tensors[name].dtype) for name, total in sums.items()}
     steps = ", ".join(str(step_of(each)) for each in paths[::-1])
-    log.info(f"Averaged steps {steps} of {shown(paths[0].parents[1])}.")
+    log.info(f"Averaged steps {steps} of {short_path(paths[0].parents[1])}.")
     return replace(model, stored=Stored(model.stored.header | {"checksum": checksum({}, tensors)}, tensors))

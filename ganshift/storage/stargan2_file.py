@@ -28,8 +28,8 @@ def read_stargan2(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
             for network in NETWORKS
             for key, tensor in networks.get(network, {}).items()
         }
-        shape = _architecture(published, path)
-        return shape, renamed(published, shape)
+        arch = _architecture(published, path)
+        return arch, renamed(published, arch)
     except UserError:
         raise
     except pickle.UnpicklingError as error:
@@ -42,14 +42,14 @@ def read_stargan2(path: Path) -> tuple[Architecture, dict[str, Tensor]]:
         ) from error
 
 
-def renamed(published: Mapping[str, Tensor], shape: Architecture) -> dict[str, Tensor]:
+def renamed(published: Mapping[str, Tensor], arch: Architecture) -> dict[str, Tensor]:
     """Each head's tensor becomes a row of ours."""
     rows: dict[str, list[Tensor]] = {}
     for name in sorted(published, key=lambda name: [each.zfill(6) for each in name.split(".")]):
-        rows.setdefault(_our_name(name, shape.trunk_halvings), []).append(published[name])
+        rows.setdefault(_our_name(name, arch.trunk_halvings), []).append(published[name])
     tensors = {name: torch.stack(each) if PER_HEAD.match(name) else each[0] for name, each in rows.items()}
     if (weight := tensors.get("discriminator.heads.weight")) is not None:
-        tensors["discriminator.heads.weight"] = weight.view(shape.heads, 1, -1)
+        tensors["discriminator.heads.weight"] = weight.view(arch.heads, 1, -1)
         tensors["discriminator.heads.bias"] = tensors["discriminator.heads.bias"][:, None]
     return tensors
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ganshift.data_loader import Loader
-from ganshift.misc.console import log, shown, suggest
-from ganshift.misc.sizes import spell
+from ganshift.misc.console import log, short_path, suggest
+from ganshift.misc.sizes import format_size
 from ganshift.models.inspection import show_networks
 from ganshift.runtime import provenance
 from ganshift.settings.yaml_file import as_yaml
@@ -14,7 +14,7 @@ from ganshift.training.state import Best
 
 
 def announce_start(run: Run) -> None:
-    group, step, folder = run.group, run.state.step, shown(run.folder.path)
+    group, step, folder = run.group, run.state.step, short_path(run.folder.path)
     log.debug(f"Settings:\n{as_yaml(run.settings)}")
     log.debug(f"Versions: {provenance.versions()}")
     here = provenance.commit_of(Path.cwd()) or "none"
@@ -32,8 +32,8 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     settings = loader.settings
     data, train, model, epoch = settings.data, settings.train, settings.model, settings.run.steps_per_epoch
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
-    yield f"Images:   {spell(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
-    if loader.shape.is_photo:
+    yield f"Images:   {format_size(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
+    if loader.arch.is_photo:
         changed = "each domain's subject" if model.subjects else "the whole frame"
         yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt, to change {changed}"
     else:
@@ -46,7 +46,7 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     yield f"Training: {train.recipe}, {length}, batch {train.batch_size}, lr {train.lr:g}"
     if end := train.schedule_steps:
         name = "your scheduler" if settings.custom.scheduler else train.schedule
-        yield f"Rates:    {name}, until step {end}" + ", and level from there" * (end < train.steps)
+        yield f"Rates:    {name}, until step {end}" + (", and level from there" if end < train.steps else "")
     yield f"Device:   {device}"
 
 
@@ -60,15 +60,15 @@ def announce_end(run: Run, *, trained: bool) -> None:
         )
         log.info(f"{'Finished' if trained else 'Already finished'} at step {state.step}. {why}")
     else:
-        where = f", and with --run_dir {shown(folder.path)}" if run.settings.run.dated else ""
+        where = f", and with --run_dir {short_path(folder.path)}" if run.settings.run.dated else ""
         log.info(
             f"Stopped at step {state.step} and saved. To go on, repeat the command with no stop limit{where}."
         )
-    log.info(f"Model:    {shown(folder.model)}")
+    log.info(f"Model:    {short_path(folder.model)}")
     if state.best:
-        log.info(f"Best:     {shown(folder.best)}, from step {state.best.step}")
-    log.info(f"Samples:  {shown(folder.samples)}")
-    code = ("--config", folder.lock) if state.learner.average.shape.custom_to_translate else ()
+        log.info(f"Best:     {short_path(folder.best)}, from step {state.best.step}")
+    log.info(f"Samples:  {short_path(folder.samples)}")
+    code = ("--config", folder.lock) if state.learner.ema.arch.custom_to_translate else ()
     command = suggest("--mode", "test", "--pretrained_model", folder.path, *code)
     log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")
     if state.best:

@@ -8,10 +8,10 @@ from ganshift.config import Settings
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, listing
+from ganshift.storage.lock import PLACES, recorded
 from ganshift.storage.model_file import described_by
 from ganshift.storage.pretrained import chosen_state
 from ganshift.storage.tensor_file import Stored
-from ganshift.training.plan import PLACES, recorded
 from ganshift.training.state import TrainState, saved_files, saved_settings
 
 
@@ -31,9 +31,9 @@ def require_code(earlier: Mapping[str, Any], asked: Settings) -> None:
 
 
 def check_resume(checkpoint: Stored, state: TrainState) -> None:
-    settings, shape, earlier = state.settings, state.learner.networks.shape, saved_settings(checkpoint)
+    settings, arch, earlier = state.settings, state.learner.networks.arch, saved_settings(checkpoint)
     _, saved = described_by(checkpoint.header)
-    if saved.direction == shape.direction:  # AtoB and horse:zebra are one direction
+    if saved.direction == arch.direction:  # AtoB and horse:zebra are one direction
         earlier |= {"data.direction": settings.data.direction}
     changes = changed_settings(earlier, settings) + changed_files(saved_files(checkpoint), state.files)
     origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
@@ -41,9 +41,9 @@ def check_resume(checkpoint: Stored, state: TrainState) -> None:
         start = chosen_state(origin, settings.restore, to_train=True)
         if start.identity != checkpoint.header["training"]["started_from"]:
             changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
-    if saved.groups != shape.groups:
-        changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(shape.groups.names)}")
-    fits = replace(saved, classes=shape.classes) == shape and saved.classes.names == shape.classes.names
+    if saved.groups != arch.groups:
+        changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(arch.groups.names)}")
+    fits = replace(saved, classes=arch.classes) == arch and saved.classes.names == arch.classes.names
     _accept(changes, settings, fits and _has_the_same_tensors(checkpoint, state))
 
 
@@ -51,7 +51,7 @@ def changed_settings(earlier: Mapping[str, Any], settings: Settings) -> list[str
     now = recorded(settings)
     extended = ("train.steps",) if now["train.steps"] > earlier["train.steps"] else ()
     return [
-        f"{key}: {value} → {now[key]}" + " (it serves only a new run)" * key.startswith("restore.")
+        f"{key}: {value} → {now[key]}" + (" (it serves only a new run)" if key.startswith("restore.") else "")
         for key, value in earlier.items()
         if key not in (*PLACES, *extended) and value != now[key]
     ]
@@ -77,7 +77,7 @@ def _has_the_same_tensors(checkpoint: Stored, state: TrainState) -> bool:
 
 def _accept(changes: list[str], settings: Settings, fits: bool) -> None:
     """`fits` says whether the saved networks have the shape that the new settings need."""
-    lines = "".join(f"\n  {change}" for change in changes or ["the code of a custom network"] * (not fits))
+    lines = "".join(f"\n  {change}" for change in changes or ["the code of a custom network"])
     ways_out = "--restart to move the old run aside and start anew, or choose another --run_dir."
     if not fits:
         remedy = "" if settings.restore.strict is False else ", but --no_strict takes what fits"

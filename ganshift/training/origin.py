@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ganshift.config import RestoreSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
+from ganshift.settings.resolve import Inherited
 from ganshift.storage.backbone_file import BackboneWeights
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import chosen_state
@@ -20,19 +21,41 @@ PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Origin:
+    name: ClassVar[str]
     settings: dict[str, Any] = field(default_factory=dict)
     """What it passes on where the command is silent."""
-    checkpoint: Stored | None = None
-    """To resume from."""
-    start: Model | None = None
-    """To begin a new run from."""
-    goes_back: bool = False
-    """The start is a state of the run in this folder, which must make way."""
-    best: Best | None = None
-    """Of such a run, where it came no later than that state."""
     backbone: BackboneWeights | None = None
+
+    @property
+    def inherited(self) -> Inherited:
+        return Inherited(self.name, self.settings)
+
+
+class Fresh(Origin):
+    name = "the choice of recipe"
+
+
+@dataclass(frozen=True)
+class Resume(Origin):
+    name = "the run's checkpoint"
+    checkpoint: Stored
+
+
+@dataclass(frozen=True)
+class WarmStart(Origin):
+    name = "--pretrained_model"
+    model: Model
+
+
+@dataclass(frozen=True)
+class Rewind(WarmStart):
+    """The model is an earlier state of the run in this folder, which must make way."""
+
+    name = "--restore"
+    best: Best | None = None
+    """Of that run, if it came no later than that state."""
 
 
 def find_origin(folder: RunFolder, asked: Settings) -> Origin:
@@ -55,7 +78,7 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
     is_granted = all(saved[key] == value for key, value in wish.items())
     if in_place and (asked.run.restart or not is_granted):
         source = saved["train.pretrained_model"]
-        return _going_back(folder, Path(source) if is_granted and source else None, asked.restore, passed_on)
+        return _rewind(folder, Path(source) if is_granted and source else None, asked.restore, passed_on)
     if not is_granted and saved["restore.checksum"]:
         raise UserError(
             f"The run in {folder.path} began from {asked.train.pretrained_model} in another way. "
@@ -63,12 +86,10 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
         )
     if in_place:
         log.info("This run was restored that way already. To restore it again, add --restart.")
-    return Origin(passed_on, checkpoint)
+    return Resume(checkpoint, settings=passed_on)
 
 
-def _going_back(
-    folder: RunFolder, again: Path | None, restore: RestoreSettings, saved: dict[str, Any]
-) -> Origin:
+def _rewind(folder: RunFolder, again: Path | None, restore: RestoreSettings, saved: dict[str, Any]) -> Origin:
     """`again` is the run that the same wish was granted from before."""
     source = again or folder.path
     start = chosen_state(source, restore, to_train=True)
@@ -78,37 +99,37 @@ def _going_back(
         "restore.checksum": start.identity,
     }
     if "step" in (restore.reset or ()):
-        return Origin(settings | {"train.schedule_steps": None}, start=start, goes_back=True)
+        return Rewind(start, settings=settings | {"train.schedule_steps": None})
     best, file = start.stored.header.get("training", {}).get("best"), RunPaths(source).best
     is_whole = not restore.networks and restore.strict is not False
     stands = best and is_whole and file.exists() and read_tensor_file(file).header["step"] == best[0]
-    return Origin(settings, start=start, goes_back=True, best=Best(*best) if stands else None)
+    return Rewind(start, Best(*best) if stands else None, settings=settings)
 
 
 def from_another_model(asked: Settings) -> Origin:
     """With the sizes under which the most weights fit."""
     if not (path := asked.train.pretrained_model):
-        return Origin()
+        return Fresh()
     start = chosen_state(path, asked.restore, to_train=True)
     if asked.restore.checksum not in (None, start.identity):
         raise UserError(
             f"{path} no longer holds the weights that the locked run began from. Give --pretrained_model "
             "those weights, or pass --set restore.checksum=null to begin from these."
         )
-    shape = start.shape
-    of_editor = set() if "editor" in shape.model.parts else OF_EDITOR
-    sizes = {f"model.{key}": value for key, value in shape.model.model_dump(exclude=of_editor).items()}
+    arch = start.arch
+    of_editor = set() if "editor" in arch.model.parts else OF_EDITOR
+    sizes = {f"model.{key}": value for key, value in arch.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,
         "restore.reset": ("optimisers", "step"),
         "restore.checksum": start.identity,
     }
     recipe = _recipe_of(start)
-    return Origin({"data.image_size": shape.image_size, **recipe, **sizes, **restore}, start=start)
+    return WarmStart(start, settings={"data.image_size": arch.image_size, **recipe, **sizes, **restore})
 
 
 def _recipe_of(model: Model) -> dict[str, str]:
     """A checkpoint names it. In a model file, `fast` and `stargan2` look alike."""
     if "training" in model.stored.header:
         return {"train.recipe": saved_settings(model.stored)["train.recipe"]}
-    return {"train.recipe": "photo"} if model.shape.is_photo else {}
+    return {"train.recipe": "photo"} if model.arch.is_photo else {}

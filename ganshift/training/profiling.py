@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch.profiler import profile
 
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import Diverged
 from ganshift.misc.files import replacing, write_text
 from ganshift.training.run import Run
@@ -38,7 +38,8 @@ class Profiler:
     def __init__(self, run: Run, steps: range) -> None:
         wanted = run.settings.inspect
         first = min(WARM_UP_STEPS, len(steps) - 1)
-        self._traced = steps[first : first + wanted.profile_steps * (wanted.profile and run.group.leads)]
+        count = wanted.profile_steps if wanted.profile and run.group.is_leader else 0
+        self._traced = steps[first : first + count]
         self._run = run
         self._profile: profile | None = None
 
@@ -79,7 +80,7 @@ class Profiler:
             f"and the peak is {run.hardware.peak_memory() / 1e6:,.0f} MB.\n"
         )
         write_text(trace.with_name("summary.txt"), text)
-        log.info(f"{text}Trace:  {shown(trace)}, for Perfetto or chrome://tracing")
+        log.info(f"{text}Trace:  {short_path(trace)}, for Perfetto or chrome://tracing")
 
 
 def _costs(events: Iterable[Any], *, on_gpu: bool) -> str:

@@ -1,14 +1,15 @@
 """Which recipe a run follows, and where the backbone of `photo` comes from."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import Settings
-from ganshift.learning.photo_step import TERMS
+from ganshift.learning.terms import term_names
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.presets import BY_PHOTO
+from ganshift.settings.presets import DATA_PRESETS, PHOTO, PRESETS
 from ganshift.storage.backbone_file import (
     FILE,
     IN_A_MODEL,
@@ -18,84 +19,92 @@ from ganshift.storage.backbone_file import (
     read_backbone,
 )
 from ganshift.storage.hub import DownloadFailed
-from ganshift.training.origin import Origin
+from ganshift.training.origin import Fresh, Origin, Resume, WarmStart
 
 DEFAULT_FROM = 64  # pixels
-OF_PHOTO = {*BY_PHOTO, "model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"}
-OF_PHOTO_ALONE = (
-    "train.backbone",
-    "model.subjects",
-    "model.full_size_width",
-    "model.sub_pixel",
-    "loss.small_subject",
-    "loss.structure",
-    "loss.neighbours",
-    "loss.cycle_crop",
-    "loss.smoothing",
-    "loss.clip_inward",
-)
+OF_PHOTO = {
+    *(key for preset in (*PRESETS, *DATA_PRESETS) if PHOTO in preset.conditions for key in preset.values),
+    *(f"loss.{name}" for name in term_names(photo=True)),
+    *("model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"),
+}
+OF_PHOTO_ALONE = {
+    *(f"loss.{name}" for name in term_names(photo=True) - term_names(photo=False)),
+    *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel"),
+    *("loss.small_subject", "loss.cycle_crop", "loss.smoothing", "loss.clip_inward"),
+}
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 
 
 def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
     """Adds the recipe to what `origin` passes on, and the backbone. `copy` is where the run keeps that."""
-    stored = origin.checkpoint or (origin.start.stored if origin.start else None)
-    recipe = asked.train.recipe if asked.has("train.recipe") else origin.settings.get("train.recipe")
-    layouts = [origin.settings.get("model.backbone_layout")] if stored else []
-    layouts += [asked.model.backbone_layout] if asked.has("model.backbone_layout") else []
-    if any(bool(layout) != (recipe == "photo") for layout in layouts):
-        raise UserError(
-            "A model or a lock cannot change to or from --recipe photo, which has networks of its own. Drop "
-            "--recipe, or start anew with --restart and without --pretrained_model or the lock."
-        )
-    if not (recipe or stored) and _suits_photo(asked) and (foreign := _foreign(asked)):
-        log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
-        recipe = "fast"
-    if recipe != "photo" and (recipe or stored or not _suits_photo(asked)):
-        advice = " A run keeps its recipe; --restart begins anew." if origin.checkpoint else ""
+    named = asked.train.recipe if asked.has("train.recipe") else origin.settings.get("train.recipe")
+    _require_same_networks(origin, asked, named == "photo")
+    if not (named == "photo" or (not named and isinstance(origin, Fresh) and _defaults_to_photo(asked))):
+        advice = " A run keeps its recipe; --restart begins anew." if isinstance(origin, Resume) else ""
         _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses", advice)
         return origin
     if obstacle := _obstacle(asked):
         raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
     _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
     try:
-        backbone = BackboneWeights.among(stored.tensors, IN_A_MODEL) if stored else _find(asked, copy)
+        backbone = _backbone(origin, asked, copy)
     except DownloadFailed as error:
-        if recipe:
+        if named:
             raise UserError(f"The recipe photo needs its backbone. {error} {REMEDY}") from error
         log.warning(
             f"{error} Using the recipe fast, which does much worse on photos. {REMEDY} "
             "Add --restart too, since a run keeps its recipe."
         )
         return origin
-    named = asked.train.backbone
-    if stored and named and named.exists() and read_backbone(named).checksum != backbone.checksum:
+    found = {"model.backbone_layout": backbone.layout, "train.backbone_checksum": backbone.checksum}
+    return replace(origin, settings=origin.settings | {"train.recipe": "photo"} | found, backbone=backbone)
+
+
+def _require_same_networks(origin: Origin, asked: Settings, photo: bool) -> None:
+    layouts = [] if isinstance(origin, Fresh) else [origin.settings.get("model.backbone_layout")]
+    layouts += [asked.model.backbone_layout] if asked.has("model.backbone_layout") else []
+    if any(bool(layout) != photo for layout in layouts):
         raise UserError(
-            f"A model keeps the backbone that it learnt with, and {named} is another. Drop --backbone."
+            "A model or a lock cannot change to or from --recipe photo, which has networks of its own. Drop "
+            "--recipe, or start anew with --restart and without --pretrained_model or the lock."
         )
+
+
+def _backbone(origin: Origin, asked: Settings, copy: Path) -> BackboneWeights:
+    if isinstance(origin, Resume | WarmStart):
+        stored = origin.checkpoint if isinstance(origin, Resume) else origin.model.stored
+        backbone, named = BackboneWeights.among(stored.tensors, IN_A_MODEL), asked.train.backbone
+        if named and named.exists() and read_backbone(named).checksum != backbone.checksum:
+            raise UserError(
+                f"A model keeps the backbone that it learnt with, and {named} is another. Drop --backbone."
+            )
+    else:
+        backbone = _find(asked, copy)
     if asked.train.backbone_checksum not in (None, backbone.checksum):
         raise UserError(
             "The backbone is not the one that the locked run had. Give --backbone that run's "
             f"{copy.name}, or pass --set train.backbone_checksum=null to use this one."
         )
-    found = {"model.backbone_layout": backbone.layout, "train.backbone_checksum": backbone.checksum}
-    return replace(origin, settings=origin.settings | {"train.recipe": "photo"} | found, backbone=backbone)
+    return backbone
 
 
-def _suits_photo(asked: Settings) -> bool:
+def _defaults_to_photo(asked: Settings) -> bool:
     too_small = asked.has("data.image_size") and min(asked.data.image_size) < DEFAULT_FROM
-    return not (asked.data.builtin or too_small or _obstacle(asked))
+    if asked.data.builtin or too_small or _obstacle(asked):
+        return False
+    if foreign := _foreign(asked):
+        log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
+    return not foreign
 
 
 def _obstacle(asked: Settings) -> str | None:
-    data = asked.data
-    if data.labels or data.mask_groups or data.builtin == "portraits" or asked.needs_masks:
+    if asked.task != "domains" or asked.needs_masks:
         return "learns domains, and not yet attributes or masks"
     if asked.custom.networks:
         return "takes no custom networks"
-    if clashes := sorted(asked.custom.losses.keys() & set(TERMS)):
+    if clashes := sorted(asked.custom.losses.keys() & term_names(photo=True)):
         return f"has a loss called {clashes[0]} already"
-    if min(data.image_size) < 32 or asked.model.style_dim < 8:
+    if min(asked.data.image_size) < 32 or asked.model.style_dim < 8:
         return "needs images of 32 px or more, and a model.style_dim of 8 or more"
     return None
 
@@ -106,10 +115,10 @@ def _foreign(asked: Settings) -> list[str]:
     return [key for key in keys if asked.has(key) and key not in OF_PHOTO]
 
 
-def _given(asked: Settings, keys: list[str] | tuple[str, ...]) -> list[str]:
+def _given(asked: Settings, keys: Collection[str]) -> list[str]:
     """A lock names every setting, so one at its plain default does not count."""
     values, plain = asked.flat(), Settings().flat()
-    return [key for key in keys if values[key] != plain[key]]
+    return [key for key in values if key in keys and values[key] != plain[key]]
 
 
 def _warn_of_idle(keys: list[str], start: str, advice: str = "") -> None:

@@ -10,14 +10,14 @@ from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
 from ganshift.runtime.phases import phase
 from ganshift.training.run import Run
-from ganshift.training.validation import Watcher
+from ganshift.training.validation import Validator
 
 
 class Reporter:
     def __init__(self, run: Run, progress: Progress) -> None:
         self._run, self._progress = run, progress
-        self._translator = photo_translator(run.state.learner.average, run.hardware.without_autocast())
-        self._watcher = Watcher(run) if run.settings.eval.every else None
+        self._translator = photo_translator(run.state.learner.ema, run.hardware.without_autocast())
+        self._validator = Validator(run) if run.settings.eval.every else None
         self._logger: Logger | None = None
         self._seconds, self._steps = 0.0, 0
 
@@ -52,8 +52,8 @@ class Reporter:
     @phase("report")
     def _report(self, values: dict[str, float]) -> None:
         settings = self._run.settings
-        if self._watcher and self._due(settings.eval.every):
-            values |= self._watcher.evaluate()
+        if self._validator and self._due(settings.eval.every):
+            values |= self._validator.evaluate()
         if self._logger:
             sheet = self._sheet() if self._due(settings.log.sample_every) else None
             if values or sheet:

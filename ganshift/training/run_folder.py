@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import remove_partial_files, replacing
 from ganshift.misc.run_paths import RunPaths
@@ -45,12 +45,13 @@ class RunFolder(RunPaths):
         aside.mkdir()
         for entry in entries:
             entry.rename(aside / entry.name)
-        log.info(f"Moved the old run to {shown(aside)}.")
+        log.info(f"Moved the old run to {short_path(aside)}.")
 
     def take_over(self, earlier: RunPaths, *, with_best: bool) -> None:
         """Copies its records, of which the logger keeps those that still hold."""
         files = [(earlier.metrics, self.metrics)]
-        files += [(earlier.best, self.best), (earlier.best_checkpoint, self.best_checkpoint)] * with_best
+        if with_best:
+            files += [(earlier.best, self.best), (earlier.best_checkpoint, self.best_checkpoint)]
         for old, new in files:
             if old.exists():
                 with replacing(new) as partial:
@@ -70,7 +71,7 @@ class RunFolder(RunPaths):
             try:
                 return read_tensor_file(path)
             except DamagedFile as error:
-                log.warning(f"Passing over the damaged checkpoint {shown(path)} ({error.reason}).")
+                log.warning(f"Passing over the damaged checkpoint {short_path(path)} ({error.reason}).")
         if saved or self.model.exists() or (self.metrics.exists() and not self.lock.exists()):
             raise UserError(
                 f"{self.path} holds a run, but no whole checkpoint to go on from. Pass --restart to move "

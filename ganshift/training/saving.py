@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import Diverged, GanshiftError
 from ganshift.runtime.phases import phase
 from ganshift.storage.tensor_file import checksum, write_tensor_file
@@ -23,7 +23,7 @@ def rescuing(run: Run) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if run.group.leads and run.state.is_finite():  # alone: the others may be gone or out of step
+        if run.group.is_leader and run.state.is_finite():  # alone: the others may be gone or out of step
             write_state(run)
         raise
 
@@ -51,7 +51,7 @@ def require_finite(run: Run) -> None:
 
 def report_divergence(run: Run) -> NoReturn:
     saved = run.folder.saved_checkpoints()
-    standing = f"The last good checkpoint stands: {shown(saved[0])}." if saved else "Nothing was saved."
+    standing = f"The last good checkpoint stands: {short_path(saved[0])}." if saved else "Nothing was saved."
     consent = "--allow_changes and " if saved else ""
     precision = ", or with --precision fp32" if run.hardware.precision in ("fp16", "bf16") else ""
     raise Diverged(

@@ -5,18 +5,21 @@ from contextlib import ExitStack, contextmanager
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
+from ganshift.datasets.dataset import open_dataset
 from ganshift.learning.learner import Learner
 from ganshift.misc.console import log_to
-from ganshift.misc.custom_code import placeless
+from ganshift.misc.custom_code import without_folders
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import digest, write_text
 from ganshift.misc.run_paths import RunPaths, dated_folder
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
-from ganshift.training import changes, plan
+from ganshift.settings.resolve import resolve_run
+from ganshift.storage import lock
+from ganshift.training import changes
 from ganshift.training.announcing import announce_start
 from ganshift.training.first_weights import set_first_weights
-from ganshift.training.origin import Origin, find_origin
+from ganshift.training.origin import Origin, Resume, Rewind, WarmStart, find_origin
 from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.run import Run
 from ganshift.training.run_folder import RunFolder
@@ -37,7 +40,7 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
     with ExitStack() as stack:
         stack.callback(folder.release)
         run = _begin(folder, asked, hardware, group)
-        if group.leads:
+        if group.is_leader:
             stack.enter_context(log_to(folder.log))
         if asked.log.per_rank:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -49,27 +52,30 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
 def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
     group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
     origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
-    planned = plan.resolve(asked, origin.settings, group.size, hardware.device.type != "cpu")
-    hardware = hardware.suited_to(planned)
-    loader = get_loader(planned, hardware)
-    learner = Learner(loader.shape, loader.settings, hardware, group)
-    state = TrainState(loader.settings, learner, loader.dataset.training_files())
+    settings, dataset = resolve_run(asked, open_dataset, hardware.device.type, group.size, origin.inherited)
+    hardware = hardware.suited_to(settings)
+    loader = get_loader(settings, hardware, dataset)
+    learner = Learner(loader.arch, settings, hardware, group)
+    state = TrainState(settings, learner, dataset.training_files())
     _require_agreement(state, group)
-    if checkpoint := origin.checkpoint:
+    if isinstance(origin, Resume):
+        checkpoint = origin.checkpoint
         group.from_leader(lambda: changes.check_resume(checkpoint, state))
         state.restore(checkpoint)
     else:
-        set_first_weights(state, origin, loader.dataset, hardware, group)
-        if origin.goes_back and origin.start and origin.start.shape.groups == loader.shape.groups:
-            state.classifier, state.best = origin.start.classifier, origin.best
+        set_first_weights(state, origin, dataset, hardware, group)
+    if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
+        state.classifier, state.best = origin.model.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)
-    group.from_leader(lambda: _move_in(run, origin))
+    group.from_leader(lambda: _set_up_folder(run, origin))
     return run
 
 
 def _require_agreement(state: TrainState, group: ProcessGroup) -> None:
     """Each machine has its own command line and its own copy of the data."""
-    mine = {key: placeless(value) for key, value in state.settings.flat().items() if plan.must_agree(key)}
+    mine = {
+        key: without_folders(value) for key, value in state.settings.flat().items() if lock.must_agree(key)
+    }
     mine["the training files"] = digest(state.files)
     first, *others = group.gather(mine)
     for rank, theirs in enumerate(others, 1):
@@ -80,16 +86,16 @@ def _require_agreement(state: TrainState, group: ProcessGroup) -> None:
             )
 
 
-def _move_in(run: Run, origin: Origin) -> None:
-    folder, settings = run.folder, run.settings
+def _set_up_folder(run: Run, origin: Origin) -> None:
+    folder, settings, rewinds = run.folder, run.settings, isinstance(origin, Rewind)
     folder.claim()
-    if settings.run.restart or origin.goes_back:
+    if settings.run.restart or rewinds:
         folder.move_aside()
-    if origin.goes_back and settings.train.pretrained_model and run.state.step:
+    if rewinds and settings.train.pretrained_model and run.state.step:
         folder.take_over(RunPaths(settings.train.pretrained_model), with_best=bool(run.state.best))
     if origin.backbone:
         origin.backbone.write(folder.backbone)
-    write_text(folder.lock, plan.lock_text(settings))
+    write_text(folder.lock, lock.lock_text(settings))
     write_text(folder.held_out, "".join(f"{path}\n" for path in sorted(run.loader.dataset.held_out.paths)))
-    if origin.start and (origin.goes_back or run.state.step):  # so that the same command goes on from here
-        write_state(run)
+    if rewinds or (isinstance(origin, WarmStart) and run.state.step):
+        write_state(run)  # so that the same command goes on from here

@@ -14,10 +14,10 @@ from ganshift.learning.learner import Learner
 from ganshift.learning.updater import Losses
 from ganshift.misc.console import log
 from ganshift.models.classifier import Classifier, stored_classifier
+from ganshift.storage.lock import recorded
 from ganshift.storage.model_file import model_file
 from ganshift.storage.tensor_file import Stored
 from ganshift.storage.tensor_trees import as_bytes, as_tensor
-from ganshift.training.plan import recorded
 
 OF_OPTIMISERS = ("adam.", "optimiser.")
 
@@ -71,7 +71,7 @@ class TrainState:
         return bool(torch.stack([each.to(checks[0].device) for each in checks]).all())
 
     def as_model(self) -> Stored:
-        return model_file(self.learner.average, self.classifier, self.settings.data, self.step)
+        return model_file(self.learner.ema, self.classifier, self.settings.data, self.step)
 
     def as_checkpoint(self) -> Stored:
         """A model file with more in it, so that it serves as one."""
@@ -104,7 +104,7 @@ class TrainState:
         self.learner.load(weights | optimisers)
         self.take_progress(checkpoint)
         self.started_from = training["started_from"]
-        self.classifier = stored_classifier(tensors, self.learner.average.shape.groups.sizes)
+        self.classifier = stored_classifier(tensors, self.learner.ema.arch.groups.sizes)
         self.best = Best(*training["best"]) if training["best"] else None
 
     def take_progress(self, stored: Stored) -> None:
@@ -126,7 +126,7 @@ class TrainState:
         if "training" not in stored.header:
             return {}
         earlier, now = saved_settings(stored), recorded(self.settings)
-        deciding = ("custom.optimiser", *["train.layer_rates"] * bool(self.settings.custom.optimiser))
+        deciding = ["custom.optimiser", *(["train.layer_rates"] if self.settings.custom.optimiser else [])]
         same = all(earlier[key] == now[key] for key in deciding)
         return {
             name: each for name, each in stored.tensors.items() if same and name.startswith(OF_OPTIMISERS)

@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
         return 128 + signal.SIGINT if self.interrupted else 128 + signal.SIGTERM if self.terminated else 0
 
 
-class Ballot:
+class StopVote:
     """While open, it turns stop signals and clocks into votes that ride with the gradients."""
 
     def __init__(self, settings: RunSettings, updater: Updater, started: float) -> None:
@@ -38,7 +38,7 @@ class Ballot:
         self.note_save()
         updater.cast_votes = self._votes
 
-    def __enter__(self) -> "Ballot":
+    def __enter__(self) -> "StopVote":
         self._handlers = {number: signal.signal(number, self._signals.note) for number in STOP_SIGNALS}
         return self
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from ganshift.inference.translator import Translator
 from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.evaluators import make_judge, wants_own_features
+from ganshift.metrics.evaluators import make_evaluators, wants_own_features
 from ganshift.metrics.gap import GapScorer, gap_scorer, merit
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.overfit import overfit_share
@@ -24,7 +24,7 @@ BY_JUDGE = "gap closed and structure lost"
 SETTLING_STEPS = 500  # before this, every model looks broken
 
 
-class Watcher:
+class Validator:
     def __init__(self, run: Run) -> None:
         self._run, self._hardware = run, run.hardware.without_autocast()
         self._said: set[str] = set()
@@ -37,10 +37,8 @@ class Watcher:
         """Every worker takes part."""
         run = self._run
         require_finite(run)
-        sources = QUICK.within(run.settings.eval).most_sources(run.loader.shape.image_size)
-        of_masks = mask_scores(
-            run.state.learner.average, run.loader.dataset, sources, self._hardware, run.group
-        )
+        sources = QUICK.within(run.settings.eval).most_sources(run.loader.arch.image_size)
+        of_masks = mask_scores(run.state.learner.ema, run.loader.dataset, sources, self._hardware, run.group)
         scores = {f"eval/{name}": value for name, value in of_masks.items()}
         if self._scorer:
             scores |= self._score_editor(self._scorer)
@@ -62,7 +60,7 @@ class Watcher:
 
     def _score_gap(self) -> dict[str, float]:
         assert self._gap_scorer
-        judged = self._gap_scorer.score(Translator(self._run.state.learner.average, self._hardware))
+        judged = self._gap_scorer.score(Translator(self._run.state.learner.ema, self._hardware))
         if self._run.state.step >= SETTLING_STEPS:
             self._warn(diagnosis.diagnose_gap(judged))
         scores = {**judged["mean"], "merit": fmean(map(merit, judged["pairs"].values()))}
@@ -74,14 +72,14 @@ class Watcher:
         state.classifier = state.classifier or run.group.from_leader(
             lambda: dataset_classifier(settings, of_masks=of_masks)
         )
-        judge = make_judge(state.classifier, settings, run.hardware.device)
+        evaluators = make_evaluators(state.classifier, settings, run.hardware.device)
         dataset = run.loader.dataset.of_masks() if of_masks else run.loader.dataset
         protocol = (BRIEF if self._judged else QUICK).within(settings.eval)
-        return Scorer(dataset, judge, protocol, cache_folder(settings.run.cache_dir), run.group)
+        return Scorer(dataset, evaluators, protocol, cache_folder(settings.run.cache_dir), run.group)
 
     def _score_editor(self, scorer: Scorer) -> dict[str, float]:
         run = self._run
-        translator = Translator(run.state.learner.average, self._hardware)
+        translator = Translator(run.state.learner.ema, self._hardware)
         report = scorer.score(translator, quietly=True)
         scores = {
             f"eval_{kind}/{name}": value
@@ -114,7 +112,7 @@ class Watcher:
             return -scores["eval/merit"], BY_JUDGE
         name, sign = ("kid", 1) if "eval_latent/kid" in scores else ("accuracy", -1)
         cost = sign * sum(scores[f"eval_{kind}/{name}"] for kind in KINDS) / len(KINDS)
-        return cost, f"{name} in {self._scorer.judge.extractor.weights}"
+        return cost, f"{name} in {self._scorer.evaluators.extractor.weights}"
 
     def _keep_if_best(self, cost: float, measure: str) -> None:
         run, best = self._run, self._run.state.best

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from ganshift.misc.console import log, shown
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import HeadLinear
@@ -45,30 +45,30 @@ def warm_start(state: TrainState, model: Model) -> None:
     chosen: Collection[str] = restore.networks or present
     if strangers := [name for name in chosen if name not in present]:
         raise UserError(f"This run has no {strangers[0]} to restore. It has: {listing(list(present))}.")
-    model.require_code([name for name in chosen if name not in learner.networks.shape.custom])
-    _require_fitting_parts(learner.networks.shape, state.settings.train.parts, chosen, model)
+    model.require_code([name for name in chosen if name not in learner.networks.arch.custom])
+    _require_fitting_parts(learner.networks.arch, state.settings.train.parts, chosen, model)
 
-    goes_on = len(reset) < 2  # else the averaged weights are the better start
-    differences = _copy_weights(model, learner.networks, chosen, "raw." if goes_on else "")
+    continues = len(reset) < 2  # else the averaged weights are the better start
+    differences = _copy_weights(model, learner.networks, chosen, "raw." if continues else "")
     if restore.strict and differences.lines():
         raise UserError(
-            f"{shown(model.path)} does not fit this run:{differences.lines()}\n"
+            f"{short_path(model.path)} does not fit this run:{differences.lines()}\n"
             "Pass --no_strict to take what fits, or choose networks with --restore_only."
         )
-    learner.restart_average()
-    if goes_on:
-        _copy_weights(model, learner.average, chosen, "")
+    learner.restart_ema()
+    if continues:
+        _copy_weights(model, learner.ema, chosen, "")
     if "optimisers" not in reset:
         _copy_optimisers(model, state, chosen, differences)
     if "step" not in reset:
         state.take_progress(model.stored)
     if state.finished:
         raise UserError(
-            f"{shown(model.path)} is from step {state.step}, which leaves nothing to train. "
+            f"{short_path(model.path)} is from step {state.step}, which leaves nothing to train. "
             "Pass a larger --steps, or add step to --reset."
         )
     state.started_from = model.identity
-    log.info(f"Starting from {shown(model.path)}.{differences.lines()}")
+    log.info(f"Starting from {short_path(model.path)}.{differences.lines()}")
     if new := [*(name for name in present if name not in chosen), *(f"the {each}" for each in reset)]:
         log.info(f"  reset: {listing(new)}")
 
@@ -79,7 +79,7 @@ def _copy_weights(
 ) -> Differences:
     """Those under `prefix` where there are two kinds. Heads are matched by name, not by position."""
     tensors = model.stored.tensors
-    old_heads, new_heads = model.shape.groups.heads, networks.shape.groups.heads
+    old_heads, new_heads = model.arch.groups.heads, networks.arch.groups.heads
     if model.nameless and len(old_heads) == len(new_heads):  # both sort their folders by name
         old_heads = new_heads
     pairs = [(new, old_heads.index(name)) for new, name in enumerate(new_heads) if name in old_heads]
@@ -103,8 +103,8 @@ def _copy_weights(
     if model.nameless:  # StarGAN v2's generator has biases that its norms cancel
         found.unused = [name for name in found.unused if not name.endswith(".bias")]
     found.unused += [f"the heads of {name}" for name in old_heads if name not in new_heads]
-    if "generator" in chosen and "editor" in model.shape.model.parts:
-        then, now = model.shape.model, networks.shape.model
+    if "generator" in chosen and "editor" in model.arch.model.parts:
+        then, now = model.arch.model, networks.arch.model
         found.rewired = [f"model.{key}" for key in WEIGHTLESS if getattr(then, key) != getattr(now, key)]
     return found
 
@@ -116,11 +116,11 @@ def _copy_optimisers(
     usable = state.optimiser_tensors(model.stored)
     if not usable:
         raise UserError(
-            f"{shown(model.path)} holds no state of this run's optimiser. Add optimisers to --reset, "
+            f"{short_path(model.path)} holds no state of this run's optimiser. Add optimisers to --reset, "
             "or restore from a checkpoint."
         )
     broken = set(map(_network, (*differences.missing, *differences.reshaped, *differences.unused)))
-    if model.shape.groups != state.learner.networks.shape.groups:
+    if model.arch.groups != state.learner.networks.arch.groups:
         broken |= {"mapping", "style_encoder", "discriminator"}
     whole = set(chosen) - broken
     state.learner.updater.optimisers.load(
@@ -131,7 +131,7 @@ def _copy_optimisers(
 
 
 def _require_fitting_parts(
-    shape: Architecture, learning: Collection[str], chosen: Collection[str], model: Model
+    arch: Architecture, learning: Collection[str], chosen: Collection[str], model: Model
 ) -> None:
     """A part that will not learn must come whole, and mean what it meant."""
 
@@ -140,13 +140,13 @@ def _require_fitting_parts(
         sizes = of.channels, of.widths(of.trunk_halvings), of.model.mapping_width, of.model.latent_dim
         return part in of.model.parts, of.classes.names, sizes, editor
 
-    for part in sorted(set(shape.model.parts) - set(learning)):
+    for part in sorted(set(arch.model.parts) - set(learning)):
         if any(of == part and name not in chosen for name, of in PART_OF.items()):
             raise UserError(f"The {part} would be neither restored nor trained. Add it to --parts.")
-        if meaning(shape, part) != meaning(model.shape, part):
+        if meaning(arch, part) != meaning(model.arch, part):
             raise UserError(
-                f"The {part} of {shown(model.path)} was made for other classes, groups or sizes than this "
-                f"run's. Add {part} to --parts, so that it learns too."
+                f"The {part} of {short_path(model.path)} was made for other classes, groups or sizes than "
+                f"this run's. Add {part} to --parts, so that it learns too."
             )
 
 

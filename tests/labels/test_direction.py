@@ -60,7 +60,7 @@ def test_how_a_direction_is_written(domains, text, expected):
 
 def test_names_go_in_the_order_of_the_letters_and_training_keeps_to_the_direction(lettered):
     loader = loader_of("--dataset", lettered, "--names", "red,blue", "--direction", "blue:red")
-    assert loader.shape.groups.names == ["red", "blue"]
+    assert loader.arch.groups.names == ["red", "blue"]
     (batch,) = loader.batches(range(1, 2), range(30))
     assert (batch.source.mean((2, 3)).argmax(1) == 2).all()
     assert (batch.references.mean((3, 4)).argmax(2) == 0).all()

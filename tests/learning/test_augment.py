@@ -7,7 +7,7 @@ import torch
 
 from ganshift.learning.augment import augment
 from ganshift.learning.learner import Learner
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.support import loader_of, random_batch, small_setup, tiny
 
@@ -33,8 +33,10 @@ def test_a_run_that_began_with_it_goes_on_with_it(cli, photos):
 
 def test_only_the_discriminator_sees_it():
     def losses(chance):
-        shape, settings = small_setup({"train.augment": chance, "train.lr": 1e-30, "loss.content": 1})
-        return Learner(shape, settings, Hardware(precision="fp64"), Alone()).step(random_batch(shape, 1), 1)
+        arch, settings = small_setup({"train.augment": chance, "train.lr": 1e-30, "loss.content": 1})
+        return Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup()).step(
+            random_batch(arch, 1), 1
+        )
 
     with_it, without = losses(0.8), losses(0)
     changed = {name for name in without if with_it[name] != without[name]}
@@ -53,11 +55,11 @@ def test_some_images_pass_untouched_and_gradients_pass_through_the_rest():
 
 def test_by_default_colours_are_left_alone():
     def loss_on_plain_red(changes):
-        shape, settings = small_setup({"train.augment": 0.8, **changes})
-        batch = random_batch(shape, 1)
+        arch, settings = small_setup({"train.augment": 0.8, **changes})
+        batch = random_batch(arch, 1)
         batch.source[:] = torch.tensor([1, -1, -1])[:, None, None]
         batch.augments[:, :, 2] = 1  # no holes, and a shift of one colour changes nothing
-        return Learner(shape, settings, Hardware(precision="fp64"), Alone()).step(batch, 1)["d/real"]
+        return Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup()).step(batch, 1)["d/real"]
 
     assert not loader_of("--DATASET_SAMPLED", 10).settings.train.recolour
     untouched = loss_on_plain_red({"train.augment": 0})

@@ -7,18 +7,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ganshift.learning.fakes import Translation, latent_style, mixed_style, reference_style
+from ganshift.learning.fakes import Fake, latent_style, mixed_style, reference_style
 from ganshift.learning.learner import Learner
 from ganshift.learning.muon import Muon
 from ganshift.models.networks import Networks
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.support import largest_difference, last_state, loader_of, random_batch, records, small_setup, tiny
 
 
 def learner_with(values, **more):
-    shape, settings = small_setup(values, **more)
-    return shape, Learner(shape, settings, Hardware(precision="fp64"), Alone())
+    arch, settings = small_setup(values, **more)
+    return arch, Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup())
 
 
 def kernel_and_muon():
@@ -65,16 +65,16 @@ def test_a_run_goes_on_with_muon_switched_off_and_on(cli, photos):
 
 def test_both_kinds_of_style_have_one_length_in_each_group():
     values = {"model.even_styles": True, "model.split_style": True}
-    shape, _ = small_setup(values, groups={"hat": ["no", "yes"], "hair": "abc"})
-    networks, batch = Networks(shape, 0).double(), random_batch(shape, 1)
+    arch, _ = small_setup(values, groups={"hat": ["no", "yes"], "hair": "abc"})
+    networks, batch = Networks(arch, 0).double(), random_batch(arch, 1)
     for part in mixed_style(networks, batch, 0).split([8, 2], 1):
         assert part.square().mean(1).sqrt().tolist() == pytest.approx([0.25] * 5)
 
 
 def test_each_patch_is_judged_by_its_labels_head():
-    shape, learner = learner_with({"model.patch_heads": True})
-    networks, batch = learner.networks, random_batch(shape, 1)
-    critic, fake = networks.discriminator, Translation(networks, batch, mixed_style).image.detach()
+    arch, learner = learner_with({"model.patch_heads": True})
+    networks, batch = learner.networks, random_batch(arch, 1)
+    critic, fake = networks.discriminator, Fake(networks, batch, mixed_style).image.detach()
 
     @torch.no_grad()
     def logits(images, labels):
@@ -89,14 +89,14 @@ def test_each_patch_is_judged_by_its_labels_head():
 @pytest.mark.parametrize("several_groups", [False, True])
 def test_a_relativistic_fake_has_to_beat_a_real_image_with_its_true_label(several_groups):
     groups = {"hat": ["no", "yes"], "hair": "abc"} if several_groups else None
-    shape, learner = learner_with({"loss.relativistic": True, "train.lr": 1e-30}, groups=groups)
-    batch = random_batch(shape, 1)
+    arch, learner = learner_with({"loss.relativistic": True, "train.lr": 1e-30}, groups=groups)
+    batch = random_batch(arch, 1)
     real = batch.references[:, 0], batch.target_label
     if several_groups:
         batch = replace(batch, edited=torch.ones(5, 2, dtype=torch.bool))
         real = batch.source, batch.source_label
     with torch.no_grad():
-        fake, critic = Translation(learner.networks, batch, mixed_style).image, learner.networks.discriminator
+        fake, critic = Fake(learner.networks, batch, mixed_style).image, learner.networks.discriminator
         lead = critic(fake, batch.target_label) - critic(*real)
     losses = {name: float(loss) for name, loss in learner.step(batch, 1).items()}
     assert losses["d/real"] == losses["d/fake"] == pytest.approx(float(F.softplus(lead).mean()))
@@ -104,9 +104,9 @@ def test_a_relativistic_fake_has_to_beat_a_real_image_with_its_true_label(severa
 
 
 def test_coarse_diversity_is_the_distance_between_grids_of_means():
-    shape, learner = learner_with({"loss.coarse_diversity": True}, size=(16, 24))
-    batch = random_batch(shape, 1)
-    fake = Translation(learner.networks, batch, mixed_style)
+    arch, learner = learner_with({"loss.coarse_diversity": True}, size=(16, 24))
+    batch = random_batch(arch, 1)
+    fake = Fake(learner.networks, batch, mixed_style)
     grids = (
         F.adaptive_avg_pool2d(each.detach(), (8, 12)) for each in (fake.image, fake.restyled(mixed_style, 1))
     )
@@ -116,18 +116,18 @@ def test_coarse_diversity_is_the_distance_between_grids_of_means():
 
 @pytest.mark.parametrize(("cell", "grid"), [(1, (16, 16)), (4, (4, 4)), (99, (1, 1))])
 def test_the_cycle_compares_means_of_cells(cell, grid):
-    shape, learner = learner_with({"loss.cycle_cell": cell})
-    networks, batch = learner.networks, random_batch(shape, 1)
+    arch, learner = learner_with({"loss.cycle_cell": cell})
+    networks, batch = learner.networks, random_batch(arch, 1)
     with torch.no_grad():
-        fake = Translation(networks, batch, mixed_style).image
+        fake = Fake(networks, batch, mixed_style).image
         back = networks.generator(fake, networks.style_encoder(batch.source, batch.source_label))
     expected = F.l1_loss(*(F.adaptive_avg_pool2d(each, grid) for each in (back, batch.source)))
     assert float(learner.step(batch, 1)["g/cycle"]) == pytest.approx(float(expected))
 
 
 def test_imitation_is_the_energy_score_of_two_latent_styles():
-    shape, learner = learner_with({"loss.imitation": 1, "model.linear_mapping": True})
-    networks, batch = learner.networks, random_batch(shape, 1)
+    arch, learner = learner_with({"loss.imitation": 1, "model.linear_mapping": True})
+    networks, batch = learner.networks, random_batch(arch, 1)
     with torch.no_grad():
         read = networks.style_encoder(batch.references[:, 0], batch.target_label)
         drawn = batch.codes @ networks.mapping.heads.weight[batch.target_label[:, 0]].mT
@@ -139,10 +139,10 @@ def test_imitation_draws_latent_styles_to_those_of_references():
     gaps = []
     for weight in (0, 5):
         values = {"model.linear_mapping": True, "train.f_lr": 1e-4, "train.lr": 1e-30}
-        shape, learner = learner_with(values | {"loss.imitation": weight})
+        arch, learner = learner_with(values | {"loss.imitation": weight})
         for step in range(1, 21):
-            learner.step(random_batch(shape, step), step)
-        networks, unseen = learner.networks, random_batch(shape, 0, count=50)
+            learner.step(random_batch(arch, step), step)
+        networks, unseen = learner.networks, random_batch(arch, 0, count=50)
         apart = latent_style(networks, unseen, 0) - reference_style(networks, unseen, 0)
         gaps.append(sum(apart[unseen.target_label[:, 0] == value].mean(0).norm() for value in range(3)))
     assert gaps[1] < 0.7 * gaps[0]
@@ -152,17 +152,17 @@ def test_imitation_draws_latent_styles_to_those_of_references():
 def test_the_published_rate_suits_either_mapping_network(linear, rate, imitation):
     words = ["--f_lr", "1e-6", "--set", f"model.linear_mapping={linear}", "train.layer_rates=false"]
     loader = loader_of(*words)
-    learner = Learner(loader.shape, loader.settings, Hardware(), Alone())
+    learner = Learner(loader.arch, loader.settings, Hardware(), ProcessGroup())
     assert learner.updater.optimisers["mapping"].param_groups[0]["lr"] == pytest.approx(rate)
     assert loader.settings.loss.imitation == imitation
 
 
 def test_a_network_whose_losses_all_rest_stays_as_it_is():
-    shape, settings = small_setup({"loss.style_every": 2, "loss.cycle": 0, "train.muon": 15})
-    learner = Learner(shape, settings, Hardware(precision="fp16"), Alone())
+    arch, settings = small_setup({"loss.style_every": 2, "loss.cycle": 0, "train.muon": 15})
+    learner = Learner(arch, settings, Hardware(precision="fp16"), ProcessGroup())
     encoder = learner.networks.style_encoder
     before = {name: each.clone() for name, each in encoder.state_dict().items()}
-    assert "g/style" not in learner.step(random_batch(shape, 1, dtype=torch.float32), 1)
+    assert "g/style" not in learner.step(random_batch(arch, 1, dtype=torch.float32), 1)
     assert largest_difference(before, encoder.state_dict()) == 0
 
 

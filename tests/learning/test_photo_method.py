@@ -11,7 +11,7 @@ from ganshift.datasets.sampler import SAME_DOMAIN, PartnerSampler
 from ganshift.learning import photo_losses as losses
 from ganshift.learning.augment import shift
 from ganshift.learning.calibration import describe_domains, standardise
-from ganshift.learning.photo_step import clipped, confined, window
+from ganshift.learning.photo_fakes import clipped, confined, window
 from ganshift.learning.subject_probes import fit_finder
 from ganshift.media.images import for_imagenet
 from ganshift.models.networks import Networks
@@ -25,8 +25,8 @@ from tests.tiny_backbone import LAYOUT
 OWN, TARGET = torch.tensor([[0], [1]]), torch.tensor([[2], [1]])
 
 
-def normal(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+def normal(*sizes, seed=0):
+    return torch.randn(*sizes, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
 @pytest.fixture
@@ -38,10 +38,10 @@ def examples():
 
 @pytest.fixture
 def networks(backbone, examples):
-    shape, _ = small_setup(
+    arch, _ = small_setup(
         {"model.backbone_layout": LAYOUT, "model.style_dim": 64, "model.subjects": True}, size=(64, 64)
     )
-    networks = Networks(shape, 0).double()
+    networks = Networks(arch, 0).double()
     networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
     standardise(networks.generator.backbone, examples)
     describe_domains(networks, examples, {})
@@ -68,9 +68,9 @@ def test_the_real_backbone_computes_what_another_convnext_does():
 
 @pytest.mark.parametrize("sub_pixel", [False, True])
 def test_nothing_acts_beyond_the_stated_reach(sub_pixel):
-    shape, _ = small_setup({"model.backbone_layout": LAYOUT, "model.sub_pixel": sub_pixel}, size=(64, 64))
-    networks = Networks(shape, 0).double()
-    far, style = reach(shape.model), networks.mapping(normal(1, 16), OWN[:1])
+    arch, _ = small_setup({"model.backbone_layout": LAYOUT, "model.sub_pixel": sub_pixel}, size=(64, 64))
+    networks = Networks(arch, 0).double()
+    far, style = reach(arch.model), networks.mapping(normal(1, 16), OWN[:1])
     image = normal(1, 3, 32, 2 * far // 32 * 32 + 96).tanh()
     middle = image.shape[3] // 64 * 32
     images = image.repeat(32, 1, 1, 1)  # a copy for each place in a cell of the last stage

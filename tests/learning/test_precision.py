@@ -2,17 +2,17 @@ import pytest
 import torch
 
 from ganshift.learning.learner import Learner
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.support import largest_difference, last_state, random_batch, records, small_setup, tiny
 
 
 def learner_in(precision, scale=None):
-    shape, settings = small_setup()
-    learner = Learner(shape, settings, Hardware(precision=precision), Alone())
+    arch, settings = small_setup()
+    learner = Learner(arch, settings, Hardware(precision=precision), ProcessGroup())
     if scale:
         learner.updater.scaler = torch.GradScaler("cpu", init_scale=scale)
-    return learner, random_batch(shape, 1, dtype=torch.float32)
+    return learner, random_batch(arch, 1, dtype=torch.float32)
 
 
 def r1_and_gradient(precision, scale=None):
@@ -24,7 +24,7 @@ def r1_and_gradient(precision, scale=None):
 
     def penalty(part):
         image = part.source.clone().requires_grad_()
-        r1 = updater.slope(critic(image, part.source_label), image).square().sum()
+        r1 = updater.input_gradient(critic(image, part.source_label), image).square().sum()
         return r1 * 1e4, {"r1": r1}
 
     r1 = updater.update(["discriminator"], batch, penalty)["r1"]

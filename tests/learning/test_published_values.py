@@ -18,7 +18,7 @@ from ganshift.learning.batch import Batch
 from ganshift.learning.learner import Learner
 from ganshift.models.architecture import Architecture
 from ganshift.models.networks import Networks
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.stargan2_file import renamed
 from tests.support import shared_data
@@ -32,21 +32,19 @@ FULL = Architecture(
 )
 
 
-def draw(name, shape):
-    return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape))
+def draw(name, arch):
+    return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(arch))
 
 
-def published_weight(name, shape):
-    value = draw(name, shape)
-    return (
-        value / math.sqrt(math.prod(shape[1:])) if len(shape) > 1 else 0.1 * value + name.endswith("weight")
-    )
+def published_weight(name, arch):
+    value = draw(name, arch)
+    return value / math.sqrt(math.prod(arch[1:])) if len(arch) > 1 else 0.1 * value + name.endswith("weight")
 
 
 def published(shapes_file):
     shapes = json.loads((shared_data("stargan2") / shapes_file).read_text())
     return {
-        network: {key: published_weight(f"{network}.{key}", shape) for key, shape in own.items()}
+        network: {key: published_weight(f"{network}.{key}", arch) for key, arch in own.items()}
         for network, own in shapes.items()
     }
 
@@ -57,7 +55,7 @@ def load_published(networks, shapes_file):
         for network, own in published(shapes_file).items()
         for key, each in own.items()
     }
-    pieces = renamed(flat, networks.shape)
+    pieces = renamed(flat, networks.arch)
     state = networks.state_dict()
     networks.load_state_dict({name: pieces[name] for name in state})
     assert all(
@@ -100,8 +98,8 @@ def test_three_steps_give_the_published_losses():
             **{"loss.diversity": 2, "loss.diversity_steps": 10**18},
         }
     )
-    shape = Architecture(DOMAINS, (32, 32), 3, settings.model)
-    learner = Learner(shape, settings, Hardware(precision="fp64"), Alone())
+    arch = Architecture(DOMAINS, (32, 32), 3, settings.model)
+    learner = Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup())
     load_published(learner.networks, "small-shapes.json")
     for expected in json.loads((shared_data("stargan2") / "small-losses.json").read_text()):
         step = expected.pop("step")

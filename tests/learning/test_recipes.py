@@ -8,10 +8,9 @@ import torch.nn.functional as F
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
 from ganshift.learning.learner import Learner
-from ganshift.models import convolution
 from ganshift.models.networks import Networks
 from ganshift.models.norms import norm_act
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.presets import DOMAIN_NETWORKS
 from tests.support import largest_difference, random_batch, small_setup
@@ -20,9 +19,9 @@ EXACT = Hardware(precision="fp64")
 
 
 def pair(values, size=(16, 16)):
-    shape, settings = small_setup(values, size=size)
-    learner = Learner(shape, settings, EXACT, Alone())
-    return shape, learner, PlainTrainer(PlainNetworks(shape, learner.networks.state_dict()), settings)
+    arch, settings = small_setup(values, size=size)
+    learner = Learner(arch, settings, EXACT, ProcessGroup())
+    return arch, learner, PlainTrainer(PlainNetworks(arch, learner.networks.state_dict()), settings)
 
 
 def difference(ours, plain):
@@ -30,20 +29,17 @@ def difference(ours, plain):
     return largest_difference(ours.state_dict(), {name: state[name] for name in ours.state_dict()})
 
 
-@pytest.mark.parametrize(("size", "in_bands"), [((16, 16), False), ((16, 28), True)])
-def test_stargan2_is_the_plain_step(size, in_bands, monkeypatch):
-    limits = {"BANDS_PAY": in_bands, "FEWEST_CHANNELS": 0, "FEWEST_NUMBERS": 0, "BAND_POSITIONS": 150}
-    for name, value in limits.items():
-        monkeypatch.setattr(convolution, name, value)
-    shape, learner, plain = pair(
+@pytest.mark.parametrize("size", [(16, 16), (16, 28)])
+def test_stargan2_is_the_plain_step(size):
+    arch, learner, plain = pair(
         {"train.recipe": "stargan2", "train.ema_ramp": 0, "loss.diversity_steps": 3}, size
     )
     for step in range(1, 6):
-        batch = random_batch(shape, step)
+        batch = random_batch(arch, step)
         losses = {name: float(value) for name, value in learner.step(batch, step).items()}
         assert losses == pytest.approx(plain.step(batch, step), abs=1e-9, rel=0)
     assert difference(learner.networks, plain.networks) < 1e-9
-    assert difference(learner.average, plain.average) < 1e-9
+    assert difference(learner.ema, plain.ema) < 1e-9
 
 
 def plain_fast_step(plain, batch, step):
@@ -99,9 +95,9 @@ def test_fast_is_its_plain_description(for_domains):
         "diversity_steps": 10,
     }
     networks = {"model.styled_end": for_domains, "model.skips": for_domains}
-    shape, learner, plain = pair(networks | {f"loss.{key}": value for key, value in weights.items()})
+    arch, learner, plain = pair(networks | {f"loss.{key}": value for key, value in weights.items()})
     for step in range(1, 6):
-        batch = random_batch(shape, step)
+        batch = random_batch(arch, step)
         assert ("d/r1" in learner.step(batch, step)) == (step in (1, 4))
         plain_fast_step(plain, batch, step)
     assert difference(learner.networks, plain.networks) < 1e-9
@@ -118,17 +114,17 @@ def test_accumulation_changes_nothing_with_several_groups(recipe, accumulate):
             "loss.classify": 1,
             "train.augment": 0.5,
         }
-        shape, settings = small_setup(values, groups={"hat": ["no", "yes"], "hair": "abc"})
-        learner = Learner(shape, settings, EXACT, Alone())
+        arch, settings = small_setup(values, groups={"hat": ["no", "yes"], "hair": "abc"})
+        learner = Learner(arch, settings, EXACT, ProcessGroup())
         for step in (1, 2):
-            learner.step(random_batch(shape, step), step)
+            learner.step(random_batch(arch, step), step)
         states.append(learner.networks.state_dict())
     assert largest_difference(*states) < 1e-9
 
 
 def test_a_group_sets_only_its_own_part_of_the_style():
-    shape, _ = small_setup(groups={"hat": ["no", "yes"], "hair": "abc"})
-    styles = Networks(shape, 0).mapping(torch.ones(2, 16), torch.tensor([[1, 0], [1, 2]]))
+    arch, _ = small_setup(groups={"hat": ["no", "yes"], "hair": "abc"})
+    styles = Networks(arch, 0).mapping(torch.ones(2, 16), torch.tensor([[1, 0], [1, 2]]))
     assert torch.equal(styles[0, :8], styles[1, :8])
     assert not torch.allclose(styles[0, 8:], styles[1, 8:])
 
@@ -143,9 +139,9 @@ def test_the_fused_norm_has_the_right_gradients():
 
 
 def test_the_average_starts_short():
-    shape, learner, _ = pair({"train.ema_ramp": 0.05})
-    learner.step(random_batch(shape, 1), 1)
-    assert 0 < difference(learner.average, learner.networks) < 1e-9
+    arch, learner, _ = pair({"train.ema_ramp": 0.05})
+    learner.step(random_batch(arch, 1), 1)
+    assert 0 < difference(learner.ema, learner.networks) < 1e-9
 
 
 @pytest.mark.parametrize("switch", ["hardware.recompute", "hardware.compile"])
@@ -154,17 +150,17 @@ def test_trading_time_and_memory_changes_nothing(switch, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     states = []
     for value in (False, True):
-        shape, settings = small_setup({switch: value, "model.downsamples": 1, **DOMAIN_NETWORKS})
-        learner = Learner(shape, settings, EXACT, Alone())
-        learner.step(random_batch(shape, 1), 1)
+        arch, settings = small_setup({switch: value, "model.downsamples": 1, **DOMAIN_NETWORKS})
+        learner = Learner(arch, settings, EXACT, ProcessGroup())
+        learner.step(random_batch(arch, 1), 1)
         states.append(learner.networks.state_dict())
     assert largest_difference(*states) < 1e-9
 
 
 def test_a_layers_first_step_is_in_proportion_to_its_weights():
-    shape, learner, _ = pair({"train.layer_rates": True, "train.lr": 1e-3})
+    arch, learner, _ = pair({"train.layer_rates": True, "train.lr": 1e-3})
     before = {name: each.clone() for name, each in learner.networks.state_dict().items()}
-    learner.step(random_batch(shape, 1), 1)
+    learner.step(random_batch(arch, 1), 1)
     factors = {"to_image.weight": 8, "to_image.bias": 8, "encoder.2.conv1.weight": 16 / 72**0.5}
     for name, factor in factors.items():
         moved = learner.networks.generator.get_parameter(name).detach() - before[f"generator.{name}"]

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from ganshift.learning.learner import Learner
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings import lengths
 from tests.support import (
@@ -78,9 +78,9 @@ def test_a_new_run_from_an_old_one_gets_a_schedule_of_its_own_length(cli, photos
 
 def first_step(values, precision="fp64"):
     """Each network's change, and the losses."""
-    shape, settings = small_setup(values)
+    arch, settings = small_setup(values)
     hardware = Hardware(precision=precision)
-    learner = Learner(shape, settings, hardware, Alone())
+    learner = Learner(arch, settings, hardware, ProcessGroup())
 
     def weights():
         flat = torch.nn.utils.parameters_to_vector
@@ -89,7 +89,7 @@ def first_step(values, precision="fp64"):
             for name, each in learner.networks.named_children()
         }
 
-    before, losses = weights(), learner.step(random_batch(shape, 1, dtype=hardware.dtype), 1)
+    before, losses = weights(), learner.step(random_batch(arch, 1, dtype=hardware.dtype), 1)
     return {name: after - before[name] for name, after in weights().items()}, losses
 
 
@@ -111,10 +111,10 @@ def test_clipping_shortens_each_networks_gradient():
 
 def test_clipping_sees_through_the_loss_scale():
     _, exact = first_step({"train.clip_norm": 1, "loss.r1": 0}, "fp32")
-    shape, settings = small_setup({"train.clip_norm": 1, "loss.r1": 0})
-    learner = Learner(shape, settings, Hardware(precision="fp16"), Alone())
+    arch, settings = small_setup({"train.clip_norm": 1, "loss.r1": 0})
+    learner = Learner(arch, settings, Hardware(precision="fp16"), ProcessGroup())
     learner.updater.scaler.load_state_dict(learner.updater.scaler.state_dict() | {"scale": 64.0})
-    scaled = learner.step(random_batch(shape, 1, dtype=torch.float32), 1)
+    scaled = learner.step(random_batch(arch, 1, dtype=torch.float32), 1)
     name = "d/discriminator_gradient"
     assert float(scaled[name]) == pytest.approx(float(exact[name]), rel=0.05)
 

@@ -104,7 +104,7 @@ def test_a_batch_pairs_each_photo_with_its_mask():
     batch = loader.to_device(loader.read(1, range(16)), 0)
     assert torch.equal(batch.mask[:, 8].amax((1, 2)).long(), batch.source_label[:, 0])
     assert torch.equal(batch.target_label[~batch.edited], batch.source_label[~batch.edited])
-    painter = Networks(loader.shape, 0).painter
+    painter = Networks(loader.arch, 0).painter
     flat = torch.einsum("nchw,ncs->nshw", batch.mask, painter.read_styles(batch.photo, batch.mask))[:, :3]
     assert (flat - batch.photo).abs().mean() < (flat - batch.photo.flip(3)).abs().mean() * 0.8
 
@@ -113,9 +113,9 @@ def test_an_edit_changes_only_pixels_from_or_to_its_own_classes():
     loader = portrait_loader("--TRAIN_MASK", "--set", "model.blend=false")
     source, hat = loader.to_device(loader.read(1, range(8)), 0).source, 8
     style = F.pad(torch.ones(8, 8), (0, 16))
-    chances = Networks(loader.shape, 0).generator(source, style)
-    before, after = source.argmax(1), chances.argmax(1)
-    assert torch.allclose(chances.sum(1), torch.tensor(1.0))
+    probabilities = Networks(loader.arch, 0).generator(source, style)
+    before, after = source.argmax(1), probabilities.argmax(1)
+    assert torch.allclose(probabilities.sum(1), torch.tensor(1.0))
     assert (before != after).any()
     assert ((before == after) | (before == hat) | (after == hat)).all()
 
@@ -132,8 +132,8 @@ def test_modulation_equals_a_kernel_per_sample():
 
 
 def test_split_style_shortens_all_groups_but_the_first():
-    shape = portrait_loader("--SPLIT_STYLE", "--set", "model.style_dim=64").shape
-    assert Networks(shape, 0).mapping(torch.ones(1, 16), torch.ones(1, 3).long()).shape == (1, 64 + 16 + 16)
+    arch = portrait_loader("--SPLIT_STYLE", "--set", "model.style_dim=64").shape
+    assert Networks(arch, 0).mapping(torch.ones(1, 16), torch.ones(1, 3).long()).shape == (1, 64 + 16 + 16)
 
 
 def test_fan_passes_filtered_detail_only_where_the_kept_classes_are():

@@ -56,10 +56,12 @@ def test_too_few_images_give_a_warning_and_no_number():
 
 
 def test_detection_scores_agree_with_scikit_learn():
-    chances = np.random.default_rng(0).random(200).round(1)
-    truth = np.random.default_rng(1).random(200) < chances
-    positives, negatives = torch.from_numpy(chances[truth]), torch.from_numpy(chances[~truth])
+    probabilities = np.random.default_rng(0).random(200).round(1)
+    truth = np.random.default_rng(1).random(200) < probabilities
+    positives, negatives = torch.from_numpy(probabilities[truth]), torch.from_numpy(probabilities[~truth])
     assert average_precision(positives, negatives) == pytest.approx(
-        metrics.average_precision_score(truth, chances)
+        metrics.average_precision_score(truth, probabilities)
     )
-    assert f1_score(positives > 0.5, negatives > 0.5) == pytest.approx(metrics.f1_score(truth, chances > 0.5))
+    assert f1_score(positives > 0.5, negatives > 0.5) == pytest.approx(
+        metrics.f1_score(truth, probabilities > 0.5)
+    )

@@ -17,8 +17,8 @@ from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.distances import compare
 from ganshift.metrics.features import Extractor
-from ganshift.models.generator import Drawing, Generator
-from ganshift.training import validation as watching
+from ganshift.models.generator import Decoded, Generator
+from ganshift.training import validation
 from tests.support import (
     draw_photos,
     largest_difference,
@@ -95,7 +95,7 @@ def test_two_workers_agree_with_one(cli, shoes_run):
 )
 def test_a_model_that_does_not_translate_is_exposed(cli, shoes_run, monkeypatch, output, warning):
     monkeypatch.setattr(Generator, "encode", lambda _, image: image)
-    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Drawing(output(content)))
+    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Decoded(output(content)))
     assert warning in cli(*evaluate(shoes_run)).err
     mean = scores()["latent"]["mean"]
     assert mean["accuracy"] < 0.1
@@ -223,14 +223,14 @@ def test_a_broken_set_up_fails_before_the_first_step(refused, photos):
 
 def test_the_best_model_is_kept_and_patience_stops_the_run(cli, photos, monkeypatch):
     kids = iter([0.0, 5, 3, 4, 3.5, 1, 2])
-    score = watching.Scorer.score
+    score = validation.Scorer.score
 
     def scripted(*words, **named):
         report, kid = score(*words, **named), next(kids)
         report["latent"]["mean"]["kid"] = report["reference"]["mean"]["kid"] = kid
         return report
 
-    monkeypatch.setattr(watching.Scorer, "score", scripted)
+    monkeypatch.setattr(validation.Scorer, "score", scripted)
     words = tiny(photos, "run", "--eval_every", 1, "--patience", 2)
     cli(*words, "--stop_at", 2)
     at_step_2 = Path("run/model.safetensors").read_bytes()
@@ -248,7 +248,7 @@ def test_training_warns_once_when_the_discriminator_overfits(cli, monkeypatch):
         Path("d/train", name).mkdir(parents=True)
         for path in sorted(Path("d/val", name).iterdir())[:2]:
             path.rename(Path("d/train", name, path.name))
-    monkeypatch.setattr(watching, "SETTLING_STEPS", 1)
+    monkeypatch.setattr(validation, "SETTLING_STEPS", 1)
     flags = [
         "--steps",
         240,

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ganshift.metrics.diagnosis import diagnose_gap
-from ganshift.metrics.dino import Reading
+from ganshift.metrics.dino import Features
 from ganshift.metrics.gap import closeness, merit
 from ganshift.storage.tensor_file import read_tensor_file
 from ganshift.training.announcing import trend
@@ -28,11 +28,11 @@ def judged_photos():
 
 def reading(seed, centre):
     random = torch.Generator().manual_seed(seed)
-    return Reading(torch.randn(200, 8, generator=random) + centre, torch.rand(200, 9, 9, generator=random))
+    return Features(torch.randn(200, 8, generator=random) + centre, torch.rand(200, 9, 9, generator=random))
 
 
 def test_a_copy_scores_zero_and_a_real_target_one():
-    reals, sources = reading(0, 1).summaries, reading(1, -1)
+    reals, sources = reading(0, 1).class_tokens, reading(1, -1)
     assert closeness(reals, sources, sources) == (0, 0)
     assert closeness(reals, sources, reading(2, 1)) == pytest.approx((1, 1), abs=0.03)
 

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganshift.learning.learner import Learner
 from ganshift.runtime import hardware
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.pretend_gpu import DEVICE, PretendGpu
 from tests.support import portrait_loader, tiny
@@ -23,7 +23,7 @@ def test_no_gradient_passes_through_a_poolings_own_padding():
             return operation(*args, **(kwargs or {}))
 
     loader = portrait_loader("--FAN", "--parts", "editor,painter,segmenter")
-    learner = Learner(loader.shape, loader.settings, Hardware(), Alone())
+    learner = Learner(loader.arch, loader.settings, Hardware(), ProcessGroup())
     with Watch():
         learner.step(loader.to_device(loader.read(1, range(loader.settings.train.batch_size)), 0), 1)
     assert paddings == {0}

@@ -8,12 +8,12 @@ import torch
 
 from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.errors import UserError
-from ganshift.runtime.distributed import Alone
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.gpus import claim_gpu
 from ganshift.runtime.hardware import choose_hardware
 from ganshift.runtime.launchers import Placement, detect, first_host, meeting_point
 from ganshift.runtime.spawn import workers_to_start
-from ganshift.training.plan import resolve
+from tests.support import resolved
 
 STEP = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1"
 
@@ -92,7 +92,7 @@ def test_a_list_of_gpus_starts_a_worker_each(four_gpus):
 
 @pytest.mark.parametrize(("others", "threads"), [([range(8)] * 2, 2), ([range(8, 16)], 8)])
 def test_cpu_workers_divide_only_the_cores_that_they_share(monkeypatch, others, threads):
-    class Crowd(Alone):
+    class Crowd(ProcessGroup):
         def gather(self, value):
             return (
                 [value] if isinstance(value, str) else [value, *((value[0], set(cores)) for cores in others)]
@@ -109,5 +109,5 @@ def test_cpu_workers_divide_only_the_cores_that_they_share(monkeypatch, others, 
 @pytest.mark.parametrize(("scaling", "expected"), [("fixed", (8, 1)), ("linear", (32, 4)), ("sqrt", (32, 2))])
 def test_scaling(scaling, expected):
     asked = Settings().replace({"train.scaling": scaling, "train.batch_size": 8, "train.lr": 1})
-    train = resolve(asked, {}, workers=4, on_gpu=False).train
+    train = resolved(asked, workers=4).train
     assert (train.batch_size, train.lr, train.f_lr) == (*expected, expected[1] / 100)

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from ganshift.config import Settings
 from ganshift.settings.merge import KEYS, gather_settings
 from ganshift.settings.parser import EVERY_FLAG, parse
-from ganshift.training.plan import resolve
-from tests.support import CHECKOUT, run_process
+from tests.support import CHECKOUT, resolved, run_process
 
 
 def settings_of(*words):
@@ -95,7 +94,7 @@ def test_a_local_data_set_wins_over_the_packaged_one(tmp_path):
 
 
 def test_afhq_has_the_published_settings():
-    settings = resolve(settings_of("--dataset", "AFHQ", "--recipe", "stargan2"), {}, 1, on_gpu=False)
+    settings = resolved(settings_of("--dataset", "AFHQ", "--recipe", "stargan2"))
     train, loss, model = settings.train, settings.loss, settings.model
     assert (train.steps, train.batch_size, train.lr, train.ema_decay, train.ema_ramp) == (
         100_000,

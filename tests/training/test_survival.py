@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from ganshift.learning.learner import Learner
-from ganshift.learning.losses import Objectives
+from ganshift.learning.objective import Objective
+from ganshift.learning.passes import GeneratorPass
 from ganshift.main import main
 from ganshift.training.reporter import Reporter
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
@@ -90,15 +91,15 @@ def test_a_wild_learning_rate_is_status_3(cli, photos, precision):
 
 def limit_memory(monkeypatch, samples):
     """Fails late in the generator's update, after the discriminator's has been made."""
-    objective = Objectives.generator
+    evaluate = Objective.__call__
 
-    def tight(self, batch, *others, **named):
-        outcome = objective(self, batch, *others, **named)
-        if len(batch) > samples:
+    def tight(self, forward):
+        outcome = evaluate(self, forward)
+        if isinstance(forward, GeneratorPass) and len(forward.batch) > samples:
             torch.empty(2**50)
         return outcome
 
-    monkeypatch.setattr(Objectives, "generator", tight)
+    monkeypatch.setattr(Objective, "__call__", tight)
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])

@@ -20,8 +20,8 @@ PATCHES_PER_EXAMPLE = 32
 MATCHED_STAGES = (1, 2, 3)
 
 
-def examples_per_domain(shape: Architecture) -> int:
-    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, EXAMPLES_IN_ALL // shape.heads))
+def examples_per_domain(arch: Architecture) -> int:
+    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, EXAMPLES_IN_ALL // arch.heads))
 
 
 class PixelNorm(nn.Module):
@@ -42,19 +42,19 @@ class Critic(nn.Module):
         return F.conv2d(self.layers(x), kernels, self.heads.bias[:, 0], padding=1)
 
 
-def _on_pixels(shape: Architecture) -> Critic:
-    widths = [2 * shape.model.base_width * level for level in (1, 2, 3, 4)]
-    layers: list[nn.Module] = [nn.Conv2d(shape.channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
+def _on_pixels(arch: Architecture) -> Critic:
+    widths = [2 * arch.model.base_width * level for level in (1, 2, 3, 4)]
+    layers: list[nn.Module] = [nn.Conv2d(arch.channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
     for before, width in pairwise(widths):
         layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
-    return Critic(layers, widths[-1], shape.heads)
+    return Critic(layers, widths[-1], arch.heads)
 
 
-def _on_features(shape: Architecture, width_in: int, stride: int) -> Critic:
-    width = 4 * shape.model.base_width
+def _on_features(arch: Architecture, width_in: int, stride: int) -> Critic:
+    width = 4 * arch.model.base_width
     convs = nn.Conv2d(width_in, width, stride, stride), nn.Conv2d(width, width, 3, padding=1)
     layers = [each for conv in convs for each in (conv, PixelNorm(), nn.LeakyReLU(SLOPE))]
-    return Critic(layers, width, shape.heads)
+    return Critic(layers, width, arch.heads)
 
 
 class PatchBank(nn.Module):
@@ -62,12 +62,10 @@ class PatchBank(nn.Module):
 
     patches: Tensor
 
-    def __init__(self, shape: Architecture, width: int, stride: int) -> None:
+    def __init__(self, arch: Architecture, width: int, stride: int) -> None:
         super().__init__()
-        per_image = min(PATCHES_PER_EXAMPLE, math.prod(side // stride for side in shape.image_size))
-        self.register_buffer(
-            "patches", torch.zeros(shape.heads, examples_per_domain(shape) * per_image, width)
-        )
+        per_image = min(PATCHES_PER_EXAMPLE, math.prod(side // stride for side in arch.image_size))
+        self.register_buffer("patches", torch.zeros(arch.heads, examples_per_domain(arch) * per_image, width))
 
     @torch.no_grad()
     def nearest(self, patches: Tensor, domains: Tensor) -> Tensor:
@@ -81,14 +79,14 @@ class PatchBank(nn.Module):
 
 
 class PhotoDiscriminator(nn.Module):
-    def __init__(self, shape: Architecture, backbone: Backbone) -> None:
+    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
         super().__init__()
         self._features = backbone.forward  # not as a child, so that a checkpoint holds it once
         strides = (2, 1, 1, 1)  # the first stage has many patches
-        on_features = (_on_features(shape, *each) for each in zip(backbone.widths, strides, strict=True))
-        self.critics = nn.ModuleList([_on_pixels(shape), *on_features])
+        on_features = (_on_features(arch, *each) for each in zip(backbone.widths, strides, strict=True))
+        self.critics = nn.ModuleList([_on_pixels(arch), *on_features])
         self.banks = nn.ModuleList(
-            PatchBank(shape, backbone.widths[stage], STRIDES[stage]) for stage in MATCHED_STAGES
+            PatchBank(arch, backbone.widths[stage], STRIDES[stage]) for stage in MATCHED_STAGES
         )
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:

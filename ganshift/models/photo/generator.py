@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from ganshift.config import ModelSettings
 from ganshift.models.architecture import Architecture
-from ganshift.models.generator import Drawing
+from ganshift.models.generator import Decoded
 from ganshift.models.norms import SLOPE, act
 from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.styles import look_of
 
 WIDTHS = (2, 4, 4, 6, 6)  # times `model.base_width`, from half of the size down to a 32nd
 STYLE_WIDTH = 64
-GRAIN_PERIOD = 32  # at a quarter of the size
+NOISE_PERIOD = 32  # at a quarter of the size
 DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
 SUB_PIXEL_REACH = 6
 
@@ -41,7 +41,7 @@ def pixel_norm(x: Tensor, width: int) -> Tensor:
     return F.layer_norm(x.permute(0, 2, 3, 1), (width,)).permute(0, 3, 1, 2)
 
 
-def doubled(x: Tensor) -> Tensor:
+def upsampled(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 
@@ -65,7 +65,7 @@ class StyledConv(nn.Module):
         return act(torch.addcmul(shift, x, 1 + scale))
 
 
-class Grain(nn.Module):
+class FixedNoise(nn.Module):
     """A fixed random pattern, for stripes and strokes to grow from where the source is plain.
 
     Fresh noise does no better, and would flicker in a video.
@@ -75,11 +75,11 @@ class Grain(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.register_buffer("pattern", torch.randn(1, width, GRAIN_PERIOD, GRAIN_PERIOD))
+        self.register_buffer("pattern", torch.randn(1, width, NOISE_PERIOD, NOISE_PERIOD))
         self.amount = nn.Parameter(0.3 * torch.randn(width, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        rows, columns = (torch.arange(side, device=x.device) % GRAIN_PERIOD for side in x.shape[2:])
+        rows, columns = (torch.arange(side, device=x.device) % NOISE_PERIOD for side in x.shape[2:])
         return x + (self.amount * self.pattern[:, :, rows][:, :, :, columns]).to(x.dtype)
 
 
@@ -96,17 +96,17 @@ class SubPixelBlock(nn.Module):
 
 
 class PhotoGenerator(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.channels = shape.channels
-        full = shape.model.base_width * shape.model.full_size_width
-        half, *deep = (shape.model.base_width * each for each in WIDTHS)
+        self.channels = arch.channels
+        full = arch.model.base_width * arch.model.full_size_width
+        half, *deep = (arch.model.base_width * each for each in WIDTHS)
         quarter, eighth, sixteenth, _ = deep
-        self.backbone = Backbone(shape.model.backbone_layout)
-        self.from_style = nn.Linear(shape.style_dim - 1, STYLE_WIDTH)
+        self.backbone = Backbone(arch.model.backbone_layout)
+        self.from_style = nn.Linear(arch.style_dim - 1, STYLE_WIDTH)
         self.encoder = nn.ModuleList(
             [
-                StyledConv(shape.channels, full, normalise=False),
+                StyledConv(arch.channels, full, normalise=False),
                 StyledConv(full, half, 4, 2, normalise=False),
                 StyledConv(half, quarter, 4, 2),
             ]
@@ -117,18 +117,18 @@ class PhotoGenerator(nn.Module):
         # With 1x1 kernels, since wider ones at these sizes let a change spill over its subject's outline.
         self.at_sixteenth = StyledConv(sixteenth, eighth, 1)
         self.at_eighth = StyledConv(eighth, quarter, 1)
-        self.grain = Grain(quarter)
+        self.grain = FixedNoise(quarter)
         self.at_quarter = nn.ModuleList([StyledConv(quarter, quarter), StyledConv(quarter, half)])
-        fine = shape.model.sub_pixel
+        fine = arch.model.sub_pixel
         self.sub_pixel = SubPixelBlock(quarter, half) if fine else None
         self.at_half = StyledConv(half, full, normalise=False)
         self.to_sub_pixels = nn.Conv2d(half, 4 * full, 1) if fine else None
         self.residual = StyledConv(quarter, quarter) if fine else None
         self.at_full = StyledConv(full, full, normalise=False)
-        self.to_paint = nn.Conv2d(full, shape.channels + 1, 1)
+        self.to_paint = nn.Conv2d(full, arch.channels + 1, 1)
         nn.init.normal_(self.from_style.weight)
         # Looks start quieter than domains, and idle where they may describe the background.
-        self.from_style.weight.data[:, : look_of(shape).stop - 1] *= 0.5 if shape.model.subjects else 0
+        self.from_style.weight.data[:, : look_of(arch).stop - 1] *= 0.5 if arch.model.subjects else 0
         nn.init.normal_(self.to_paint.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
         nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
 
@@ -143,24 +143,24 @@ class PhotoGenerator(nn.Module):
         full = self.encoder[0](content.source, style)
         half = self.encoder[1](full, style)
         quarter = self.encoder[2](half, style)
-        x = self.at_sixteenth(doubled(taps[3]) + taps[2], style)
-        x = self.at_eighth(doubled(x) + taps[1], style)
-        x = self.grain((doubled(x) + taps[0]) * 0.5 + 2 * quarter)  # the source's own edges lead
+        x = self.at_sixteenth(upsampled(taps[3]) + taps[2], style)
+        x = self.at_eighth(upsampled(x) + taps[1], style)
+        x = self.grain((upsampled(x) + taps[0]) * 0.5 + 2 * quarter)  # the source's own edges lead
         coarse = self.at_quarter[0](x + self.residual(x, style) if self.residual else x, style)
-        x = doubled(self.at_quarter[1](coarse, style)) + half
+        x = upsampled(self.at_quarter[1](coarse, style)) + half
         if self.sub_pixel:
             x = self.sub_pixel(x, coarse, style)
-        full = doubled(self.at_half(x, style)) + full
+        full = upsampled(self.at_half(x, style)) + full
         if self.to_sub_pixels:
             full = full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
         x = self.at_full(full, style)
         paint, gain = self.to_paint(x).to(content.source.dtype).split(self.channels, 1)
         return content.source * (1 + gain / 2) + paint
 
-    def draw(self, content: Content, style: Tensor) -> Drawing:
+    def draw(self, content: Content, style: Tensor) -> Decoded:
         """A style's first number is its strength."""
         source, strength = content.source, style[:, :1, None, None]
-        return Drawing(source + strength * (self.paint(content, style).clamp(-1, 1) - source))
+        return Decoded(source + strength * (self.paint(content, style).clamp(-1, 1) - source))
 
     def forward(self, image: Tensor, style: Tensor) -> Tensor:
         return self.draw(self.encode(image), style).image

@@ -15,9 +15,9 @@ from ganshift.models.photo.subjects import SubjectFinder
 BRIGHTNESS, HUE = 6, 21  # weights that let a few colour numbers count beside a hundred of texture
 
 
-def look_of(shape: Architecture) -> slice:
+def look_of(arch: Architecture) -> slice:
     """Where the look stands in a style."""
-    return slice(1, 1 + min(shape.model.latent_dim, shape.style_dim // 2))
+    return slice(1, 1 + min(arch.model.latent_dim, arch.style_dim // 2))
 
 
 def appearance(image: Tensor, features: list[Tensor]) -> Tensor:
@@ -55,13 +55,13 @@ class PhotoStyleEncoder(nn.Module):
     projection: Tensor
     offsets: Tensor
 
-    def __init__(self, shape: Architecture, backbone: Backbone) -> None:
+    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
         super().__init__()
         self._features = backbone.forward  # not as a child, so that a model file holds it once
-        numbers = 1 + shape.channels + sum(backbone.widths[:2])
-        self.register_buffer("projection", torch.zeros(numbers, shape.style_dim))
-        self.register_buffer("offsets", torch.zeros(shape.heads, shape.style_dim))
-        self.finder = SubjectFinder(shape.heads, backbone.widths) if shape.model.subjects else None
+        numbers = 1 + arch.channels + sum(backbone.widths[:2])
+        self.register_buffer("projection", torch.zeros(numbers, arch.style_dim))
+        self.register_buffer("offsets", torch.zeros(arch.heads, arch.style_dim))
+        self.finder = SubjectFinder(arch.heads, backbone.widths) if arch.model.subjects else None
 
     def read(
         self, image: Tensor, features: list[Tensor], label: Tensor, within: Tensor | None = None
@@ -90,10 +90,10 @@ class PhotoMapping(nn.Module):
     spreads: Tensor
     means: Tensor
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.register_buffer("spreads", torch.zeros(shape.heads, shape.model.latent_dim, shape.style_dim))
-        self.register_buffer("means", torch.zeros(shape.heads, shape.style_dim))
+        self.register_buffer("spreads", torch.zeros(arch.heads, arch.model.latent_dim, arch.style_dim))
+        self.register_buffer("means", torch.zeros(arch.heads, arch.style_dim))
 
     def forward(self, code: Tensor, label: Tensor) -> Tensor:
         return (code[:, :, None] * self.spreads[label[:, 0]]).sum(1) + self.means[label[:, 0]]

@@ -1,0 +1,51 @@
+"""The lock: the settings that decide a run's result, which it keeps for life."""
+
+from typing import Any
+
+from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
+from ganshift.misc.custom_code import without_folders
+from ganshift.settings.yaml_file import to_yaml
+
+LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
+WATCHING = ("custom.metrics", "custom.loggers")
+# Places and names may change. What counts is the content, which is compared by itself.
+PLACES = (
+    *(f"data.{key}" for key in DATA_PLACES),
+    *("data.name", "data.source", "train.pretrained_model", "train.backbone"),
+)
+SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every", "custom.metrics")
+ROUNDING = (
+    "hardware.precision",
+    "hardware.accumulate",
+    "hardware.deterministic",
+    "hardware.tf32",
+    "hardware.compile",
+)
+EARLY_END = ("eval.patience", "eval.every", "eval.judge", "eval.features", "eval.steps", "eval.batch_size")
+
+
+def locked(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.flat().items() if _is_locked(key)}
+
+
+def recorded(settings: Settings) -> dict[str, Any]:
+    """What a checkpoint holds of them."""
+    return without_folders(locked(settings))
+
+
+def _is_locked(key: str) -> bool:
+    return key.startswith(LOCKED_SECTIONS) and key not in WATCHING
+
+
+def must_agree(key: str) -> bool:
+    """Whether workers that differ in this setting would compute or wait for different things."""
+    return (_is_locked(key) and key not in PLACES) or key in SCHEDULE
+
+
+def lock_text(settings: Settings) -> str:
+    asked = settings.flat(only_set=True)
+    deciding = (*ROUNDING, *(EARLY_END if settings.eval.patience else ()))
+    values = locked(settings) | {key: asked[key] for key in deciding if key in asked}
+    if settings.train.schedule_steps in (None, settings.train.steps):
+        del values["train.schedule_steps"]  # so that the schedule suits another --steps too
+    return to_yaml({"version": LOCK_VERSION, **nest(values)})
