@@ -94,7 +94,7 @@ class Trial:
         shapes = torch.tensor([portraits.HAT_SHAPES.index(str(each.hat)) for each in drawn])
         hat = portraits.CLASSES.index("hat")
         true = (self.held_out.masks(references) == hat).float()
-        outlines = torch.stack([true[shapes == arch].mean(0) for arch in range(3)])
+        outlines = torch.stack([true[shapes == shape].mean(0) for shape in range(3)])
         changed = (edit.pixels.float() - self.held_out.pixels(sources)).abs().amax(3) > 40
         found = (edit.masks[1] == hat if edit.masks else changed).float()
         return float(((found[:, None] - outlines).square().sum((2, 3)).argmin(1) == shapes).double().mean())

@@ -103,7 +103,7 @@ def _report_sources(settings: Settings) -> None:
     """Of each value that is not the plain default. The cache is a temporary one here."""
     plain = Settings().flat()
     rows = [
-        (key, settings.sources[key], json.dumps(value, ensure_ascii=False))
+        (key, settings.sources.get(key, ""), json.dumps(value, ensure_ascii=False))
         for key, value in settings.flat().items()
         if value != plain[key] and key != "run.cache_dir"
     ]

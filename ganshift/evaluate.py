@@ -182,7 +182,7 @@ def _add_verdict(report: Report, judged: Report | str, evaluators: Evaluators) -
         report["warnings"] += diagnose_gap(judged)
         log.info("The classifier can flatter. These scores are by DINOv2, which training never saw:")
         print_gap(judged)
-    elif evaluators.own_features:
+    elif evaluators.classifier_features:
         report["caveat"] = f"{FLATTERING} {judged}"
         log.info(report["caveat"])
 

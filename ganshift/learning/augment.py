@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 
-def augment(images: Tensor, draws: Tensor, chance: float, *, recolour: bool = True) -> Tensor:
+def augment(images: Tensor, draws: Tensor, probability: float, *, recolour: bool = True) -> Tensor:
     """`draws` holds twelve uniform numbers per image."""
-    if not chance:
+    if not probability:
         return images
-    hits = (draws[:, :3] < chance).to(draws.dtype)
+    hits = (draws[:, :3] < probability).to(draws.dtype)
     if recolour:
         images = _recolour(images, hits[:, :1] * (2 * draws[:, 3:6] - 1))
     images = shift(images, hits[:, 1:2] * (2 * draws[:, 6:8] - 1) / 8)

@@ -64,28 +64,28 @@ class Fake:
         return straight_through(image) if self._networks.arch.model.edits_masks else image
 
 
-Made = TypeVar("Made")
+AnyFake = TypeVar("AnyFake")
 
 
-class SharedFake(Generic[Made]):
+class SharedFake(Generic[AnyFake]):
     """One fake for the discriminator's updates and then the generator's.
 
     It is kept only if the batch is in one part: keeping each part's graph would take
     the memory that splitting is meant to save.
     """
 
-    def __init__(self, batch: Batch, translate: Callable[[Batch], Made]) -> None:
+    def __init__(self, batch: Batch, translate: Callable[[Batch], AnyFake]) -> None:
         self._batch, self._translate = batch, translate
-        self._kept: Made | None = None
+        self._kept: AnyFake | None = None
 
-    def peek(self, part: Batch) -> Made:
+    def peek(self, part: Batch) -> AnyFake:
         whole = part is self._batch
         with torch.set_grad_enabled(whole):
             fake = self.take(part)
         self._kept = fake if whole else None
         return fake
 
-    def take(self, part: Batch) -> Made:
+    def take(self, part: Batch) -> AnyFake:
         """For a backward pass, which uses the graph up."""
         kept = self._kept if part is self._batch else None
         self._kept = None

@@ -5,7 +5,7 @@ import torch
 from ganshift.config import Settings
 from ganshift.learning.custom_functions import custom_functions
 from ganshift.learning.passes import GeneratorPass, Pass, PhotoGeneratorPass
-from ganshift.learning.terms import TERMS, Term, editor_terms
+from ganshift.learning.terms import TERMS, names_in_use
 from ganshift.learning.updater import Outcome
 from ganshift.runtime.hardware import Hardware
 
@@ -13,15 +13,15 @@ from ganshift.runtime.hardware import Hardware
 class Objective:
     def __init__(self, settings: Settings, hardware: Hardware, *, photo: bool) -> None:
         self._settings = settings
-        # While a term is off, a user's loss may have its name.
-        taken = [term.name for term in editor_terms(photo=photo) if self._is_on(term)]
+        taken = names_in_use(settings, photo=photo)
         self._custom = custom_functions(settings.custom.losses, taken, hardware.device, hardware.dtype)
 
     def __call__(self, p: Pass) -> Outcome:
         settings, step, losses, weights = self._settings, p.context.step, {}, {}
-        for term in filter(self._is_on, TERMS[type(p)]):
+        for term in TERMS[type(p)]:
             period = term.period(settings)
-            if (step - term.first_step) % period == 0 and (loss := term.function(p)) is not None:
+            due = term.is_on(settings) and (step - term.first_step) % period == 0
+            if due and (loss := term.function(p)) is not None:
                 losses[term.name] = loss
                 weights[term.name] = term.weight_in(settings) * (term.ramp(settings, step) * period)
         if isinstance(p, GeneratorPass | PhotoGeneratorPass):
@@ -36,6 +36,3 @@ class Objective:
                 losses[name] = custom.per_sample(p.fake.image, p.source, **offered).mean()
                 weights[name] = custom.weight
         return torch.stack([weights[name] * loss for name, loss in losses.items()]).sum(), losses
-
-    def _is_on(self, term: Term) -> bool:
-        return term.always or bool(term.weight_in(self._settings))

@@ -43,15 +43,15 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
     """One for each network, by its name."""
 
     def __init__(self, networks: nn.Module, settings: Settings) -> None:
-        train, self._own = settings.train, settings.custom.optimiser
-        if self._own and "lr" in self._own:
+        train, self._custom = settings.train, settings.custom.optimiser
+        if self._custom and "lr" in self._custom:
             raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
         for name, network in networks.named_children():
             if isinstance(network, PhotoMapping | PhotoStyleEncoder):
                 continue  # they are measured, not learnt
             lr = (train.f_lr if name == "mapping" else train.lr) * PACES.get(type(network), 1)
-            if self._own:
-                self[name] = build(self._own, _groups(network.named_parameters(), lr, train), lr=lr)
+            if self._custom:
+                self[name] = build(self._custom, _groups(network.named_parameters(), lr, train), lr=lr)
             else:
                 self[name] = (muon if train.muon and name in EDITORS_NETWORKS else adam)(network, lr, train)
         self._weights = dict(networks.named_parameters())
@@ -63,7 +63,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
 
     def tensors(self) -> Packed:
         """Adam's and Muon's state stands under each weight's name. The user's may have any form."""
-        if self._own:
+        if self._custom:
             return {
                 k: v
                 for name, each in self.items()
@@ -77,7 +77,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
 
     def load(self, tensors: Packed) -> None:
         """The inverse of `tensors`, from any device and precision. What is not there starts anew."""
-        if self._own:
+        if self._custom:
             for name, optimiser in self.items():
                 if saved := unpack(tensors, f"optimiser.{name}"):
                     optimiser.load_state_dict(saved)

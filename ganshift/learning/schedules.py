@@ -14,9 +14,9 @@ from ganshift.settings.lengths import EPOCHS
 
 class Schedule:
     def __init__(self, settings: Settings) -> None:
-        self._train, own = settings.train, settings.custom.scheduler
+        self._train, custom = settings.train, settings.custom.scheduler
         self._length = self._train.schedule_steps or self._train.steps
-        self._own = _Replay(own, self._train, self._length) if own else None
+        self._custom = _Replay(custom, self._train, self._length) if custom else None
 
     def share(self, step: int) -> float:
         """Steps count from 1."""
@@ -29,7 +29,7 @@ class Schedule:
         if train.schedule != "constant":
             left = 1 - fallen if train.schedule == "linear" else (1 + math.cos(math.pi * fallen)) / 2
             share *= train.last_share + (1 - train.last_share) * left
-        return share * self._own.share(held - 1) if self._own else share
+        return share * self._custom.share(held - 1) if self._custom else share
 
 
 class _Replay:

@@ -48,6 +48,9 @@ class Term:
     always: bool = False
     """It is computed and recorded even at a weight of zero."""
 
+    def is_on(self, settings: Settings) -> bool:
+        return self.always or bool(self.weight_in(settings))
+
     def weight_in(self, settings: Settings) -> float:
         if self.weight is None:
             return settings.get(f"loss.{self.name}")
@@ -250,6 +253,11 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
 def editor_terms(*, photo: bool) -> list[Term]:
     passes = (PhotoDiscriminatorPass, PhotoGeneratorPass) if photo else (DiscriminatorPass, GeneratorPass)
     return [term for each in passes for term in TERMS[each]]
+
+
+def names_in_use(settings: Settings, *, photo: bool) -> set[str]:
+    """While a term is off, a user's loss may have its name."""
+    return {term.name for term in editor_terms(photo=photo) if term.is_on(settings)}
 
 
 def term_names(*, photo: bool) -> set[str]:

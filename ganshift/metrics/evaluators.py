@@ -33,13 +33,13 @@ class Evaluators:
     classifier: Classifier
     extractor: Extractor
     lpips: Callable[[Tensor, Tensor], Tensor] | None
-    own_features: bool
+    classifier_features: bool
     metrics: Mapping[str, CustomFunction]
 
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and the classifier's probabilities."""
         features, probabilities = self.classifier.read(pixels)
-        return (features if self.own_features else self.extractor(pixels)), probabilities
+        return (features if self.classifier_features else self.extractor(pixels)), probabilities
 
     def accuracy(self, images: Images) -> float:
         """Averaged over values, so that a rare one counts as much as a common one."""
@@ -55,13 +55,13 @@ class Evaluators:
         return float(np.mean(shares))
 
 
-def wants_own_features(settings: Settings) -> bool:
+def wants_classifier_features(settings: Settings) -> bool:
     return settings.eval.features.lower() == "classifier"
 
 
 def make_evaluators(classifier: Classifier, settings: Settings, device: torch.device) -> Evaluators:
     classifier = classifier.to(device)
-    own = wants_own_features(settings)
+    own = wants_classifier_features(settings)
     extractor = (
         classifier_extractor(classifier) if own else pretrained_extractor(settings.eval.features, device)
     )

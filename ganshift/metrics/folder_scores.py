@@ -9,7 +9,7 @@ from ganshift.config import Settings
 from ganshift.datasets.dataset import Images, open_unlabelled
 from ganshift.metrics.classifiers import dataset_classifier, rotation_classifier
 from ganshift.metrics.distances import compare
-from ganshift.metrics.evaluators import wants_own_features
+from ganshift.metrics.evaluators import wants_classifier_features
 from ganshift.metrics.features import Extractor, cached_features, classifier_extractor, pretrained_extractor
 from ganshift.metrics.scoring import Report
 from ganshift.misc.files import cache_folder
@@ -47,7 +47,7 @@ def score_folders(
 def _extractor(
     real: Path, model: Model | None, settings: Settings, hardware: Hardware, group: ProcessGroup
 ) -> Extractor:
-    if not wants_own_features(settings):
+    if not wants_classifier_features(settings):
         return pretrained_extractor(settings.eval.features, hardware.device)
     if model and model.classifier:
         return classifier_extractor(model.classifier)

@@ -15,7 +15,8 @@ def read_text(path: Path, kind: str, most_megabytes: int) -> str:
     if path.stat().st_size > most_megabytes * 10**6:
         raise UserError(f"{path} is larger than the limit for a {kind}, {most_megabytes} MB.")
     # A byte order mark decides, and else the first of these that fits. Guessing misreads short UTF-8.
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    content = path.read_bytes() or b"\n"  # the library warns of an empty file
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     text = (decoded or "").replace("\r\n", "\n").replace("\r", "\n")
     if re.match(r"\s*<(!doctype|html|head|\?xml)", text, re.IGNORECASE):
         raise UserError(f"{path}, line 1: this is a web page, not a {kind}. Download the file again.")

@@ -1,4 +1,4 @@
-"""The user's own networks, behind the faces that the losses and the translator know."""
+"""The user's own networks, behind the interfaces that the losses and the translator know."""
 
 from collections.abc import Callable
 from typing import Any, Self

@@ -235,3 +235,7 @@ DATA_PRESETS = (
     Preset("colour", (), {"data.channels": 3}),
     Preset("reports", (), {"eval.every": PERIOD, "log.sample_every": PERIOD}),
 )
+
+
+def keys_given_if(condition: Rule) -> set[str]:
+    return {key for each in (*PRESETS, *DATA_PRESETS) if condition in each.conditions for key in each.values}

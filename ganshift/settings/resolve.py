@@ -12,18 +12,22 @@ from ganshift.misc.errors import UserError
 from ganshift.settings.lengths import in_steps
 from ganshift.settings.presets import (
     DATA_PRESETS,
-    DOMAIN_TRAINING,
-    FAST_METHOD,
+    FAST,
     PRESETS,
     Facts,
     Preset,
     Rule,
     Survey,
+    keys_given_if,
 )
 
 Data = TypeVar("Data", bound=Survey)
-OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no wish changes
-BY_RECIPE = (*FAST_METHOD, *DOMAIN_TRAINING, "loss.content_slack", "train.augment", "train.lr", "train.f_lr")
+OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no flag changes
+# They begin anew when a run changes between `fast` and `stargan2`. Its networks stay.
+BY_RECIPE = {key for key in keys_given_if(FAST) if not key.startswith("model.")} | {
+    "train.augment",
+    "train.f_lr",
+}
 
 
 class Inherited(NamedTuple):
@@ -79,7 +83,8 @@ def _with_presets(presets: Iterable[Preset], facts: Facts) -> Settings:
 def _with_learning_parts(settings: Settings) -> Settings:
     """A part that came with the starting model stays in the model, whether or not it learns."""
     held = settings.model.parts if settings.has("model.parts") else ()
-    return settings.replace({"model.parts": (*held, *settings.train.parts)}, "train.parts")
+    source = settings.sources.get("model.parts", "train.parts")
+    return settings.replace({"model.parts": (*held, *settings.train.parts)}, source)
 
 
 def _scaled(settings: Settings, workers: int, unscaled: Collection[str]) -> Settings:

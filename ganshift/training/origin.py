@@ -59,12 +59,12 @@ class Rewind(WarmStart):
 
 
 def find_origin(folder: RunFolder, asked: Settings) -> Origin:
-    wish = {
+    requested = {
         f"restore.{name}": value
         for name, value in asked.restore.model_dump(mode="json", exclude={"checksum"}).items()
         if value not in (None, PLAIN_RESUME[name])
     }
-    in_place = bool(wish) and not asked.train.pretrained_model
+    in_place = bool(requested) and not asked.train.pretrained_model
     checkpoint = folder.read_checkpoint() if in_place or not asked.run.restart else None
     if not checkpoint:
         if in_place:
@@ -75,11 +75,11 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
     saved = saved_settings(checkpoint)
     changes.require_code(saved, asked)
     passed_on = saved | saved_epoch(checkpoint)
-    is_granted = all(saved[key] == value for key, value in wish.items())
-    if in_place and (asked.run.restart or not is_granted):
+    is_done = all(saved[key] == value for key, value in requested.items())
+    if in_place and (asked.run.restart or not is_done):
         source = saved["train.pretrained_model"]
-        return _rewind(folder, Path(source) if is_granted and source else None, asked.restore, passed_on)
-    if not is_granted and saved["restore.checksum"]:
+        return _rewind(folder, Path(source) if is_done and source else None, asked.restore, passed_on)
+    if not is_done and saved["restore.checksum"]:
         raise UserError(
             f"The run in {folder.path} began from {asked.train.pretrained_model} in another way. "
             "To begin anew, pass --restart. To go back within the run, add --set train.pretrained_model=null."
@@ -90,7 +90,7 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
 
 
 def _rewind(folder: RunFolder, again: Path | None, restore: RestoreSettings, saved: dict[str, Any]) -> Origin:
-    """`again` is the run that the same wish was granted from before."""
+    """`again` is the run that was restored from in the same way before."""
     source = again or folder.path
     start = chosen_state(source, restore, to_train=True)
     settings = saved | {f"restore.{name}": value for name, value in PLAIN_RESUME.items()}

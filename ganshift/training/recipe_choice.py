@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import Settings
-from ganshift.learning.terms import term_names
+from ganshift.learning.terms import names_in_use, term_names
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.presets import DATA_PRESETS, PHOTO, PRESETS
+from ganshift.settings.presets import PHOTO, keys_given_if
 from ganshift.storage.backbone_file import (
     FILE,
     IN_A_MODEL,
@@ -23,7 +23,7 @@ from ganshift.training.origin import Fresh, Origin, Resume, WarmStart
 
 DEFAULT_FROM = 64  # pixels
 OF_PHOTO = {
-    *(key for preset in (*PRESETS, *DATA_PRESETS) if PHOTO in preset.conditions for key in preset.values),
+    *keys_given_if(PHOTO),
     *(f"loss.{name}" for name in term_names(photo=True)),
     *("model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"),
 }
@@ -102,7 +102,7 @@ def _obstacle(asked: Settings) -> str | None:
         return "learns domains, and not yet attributes or masks"
     if asked.custom.networks:
         return "takes no custom networks"
-    if clashes := sorted(asked.custom.losses.keys() & term_names(photo=True)):
+    if clashes := sorted(asked.custom.losses.keys() & names_in_use(asked, photo=True)):
         return f"has a loss called {clashes[0]} already"
     if min(asked.data.image_size) < 32 or asked.model.style_dim < 8:
         return "needs images of 32 px or more, and a model.style_dim of 8 or more"

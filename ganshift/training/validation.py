@@ -5,7 +5,7 @@ from statistics import fmean
 from ganshift.inference.translator import Translator
 from ganshift.metrics import diagnosis
 from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.evaluators import make_evaluators, wants_own_features
+from ganshift.metrics.evaluators import make_evaluators, wants_classifier_features
 from ganshift.metrics.gap import GapScorer, gap_scorer, merit
 from ganshift.metrics.mask_scores import mask_scores
 from ganshift.metrics.overfit import overfit_share
@@ -54,7 +54,7 @@ class Validator:
         found = gap_scorer(run.loader.dataset, run.settings, protocol, run.hardware)
         if isinstance(found, GapScorer):
             self._gap_scorer = found
-        elif wants_own_features(run.settings):
+        elif wants_classifier_features(run.settings):
             log.info(f"{diagnosis.FLATTERING} {found}")
         return bool(self._gap_scorer)
 

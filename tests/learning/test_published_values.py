@@ -32,19 +32,21 @@ FULL = Architecture(
 )
 
 
-def draw(name, arch):
-    return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(arch))
+def draw(name, shape):
+    return torch.from_numpy(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape))
 
 
-def published_weight(name, arch):
-    value = draw(name, arch)
-    return value / math.sqrt(math.prod(arch[1:])) if len(arch) > 1 else 0.1 * value + name.endswith("weight")
+def published_weight(name, shape):
+    value = draw(name, shape)
+    return (
+        value / math.sqrt(math.prod(shape[1:])) if len(shape) > 1 else 0.1 * value + name.endswith("weight")
+    )
 
 
 def published(shapes_file):
     shapes = json.loads((shared_data("stargan2") / shapes_file).read_text())
     return {
-        network: {key: published_weight(f"{network}.{key}", arch) for key, arch in own.items()}
+        network: {key: published_weight(f"{network}.{key}", shape) for key, shape in own.items()}
         for network, own in shapes.items()
     }
 

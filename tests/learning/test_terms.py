@@ -4,12 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from ganshift.config import Settings
 from ganshift.learning import terms
 from ganshift.learning.fakes import Fake, mixed_style
 from ganshift.learning.learner import Learner
 from ganshift.learning.passes import GeneratorPass
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.storage.backbone_file import read_backbone
 from tests.support import portrait_loader, random_batch, small_setup
 from tests.tiny_backbone import LAYOUT
 
@@ -60,9 +62,10 @@ def test_each_patch_of_a_fake_should_pass_for_the_target():
     assert recorded(learner, batch)["g/patches"] == pytest.approx(float(expected))
 
 
-def test_range_and_cycle_of_a_generator_that_adds_a_constant():
+def test_range_and_cycle_of_a_generator_that_adds_a_constant(backbone):
     values = {"train.recipe": "photo", "model.backbone_layout": LAYOUT}
     learner, batch = still_learner(values, size=(32, 32))
+    learner.networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
     last = learner.networks.generator.to_paint
     with torch.no_grad():
         last.weight[:], last.bias[:3] = 0, 0.5
@@ -105,6 +108,10 @@ def test_the_terms_of_the_painter_and_the_segmenter():
     batch = next(loader.batches(range(1, 2), range(6)))
     expected = plain_mask_terms(learner.networks, batch.photo, batch.mask, batch.codes)
     assert recorded(learner, batch) == pytest.approx({k: float(v) for k, v in expected.items()}, rel=1e-4)
+
+
+def test_every_term_has_a_weight():
+    assert all(term.weight_in(Settings()) >= 0 for row in terms.TERMS.values() for term in row)
 
 
 def test_a_row_of_the_table_is_all_that_a_term_needs(monkeypatch):

@@ -91,7 +91,7 @@ def test_a_flip_swaps_left_and_right():
 
 
 def test_a_portraits_labels_are_true_of_its_mask():
-    assert portrait_loader().shape.classes.names == portraits.CLASSES
+    assert portrait_loader().arch.classes.names == portraits.CLASSES
     for portrait in map(portraits.draw_portrait, range(30)):
         mask, index = np.asarray(portrait.mask), portraits.CLASSES.index
         assert (index("hat") in mask) == bool(portrait.hat)
@@ -132,12 +132,12 @@ def test_modulation_equals_a_kernel_per_sample():
 
 
 def test_split_style_shortens_all_groups_but_the_first():
-    arch = portrait_loader("--SPLIT_STYLE", "--set", "model.style_dim=64").shape
+    arch = portrait_loader("--SPLIT_STYLE", "--set", "model.style_dim=64").arch
     assert Networks(arch, 0).mapping(torch.ones(1, 16), torch.ones(1, 3).long()).shape == (1, 64 + 16 + 16)
 
 
 def test_fan_passes_filtered_detail_only_where_the_kept_classes_are():
-    generator = Networks(portrait_loader("--FAN", "--image_size", 32).shape, 0).generator
+    generator = Networks(portrait_loader("--FAN", "--image_size", 32).arch, 0).generator
     photo, mask = torch.rand(1, 3, 32, 32), torch.zeros(1, 32, 32).long()
     mask[:, :8, :8] = portraits.CLASSES.index("mouth")
     content = generator.encode(photo, one_hot(mask, 9, photo.dtype))

@@ -10,8 +10,8 @@ import ganshift
 from tests.support import last_state, pixels, tiny
 
 
-def layer(name, *arch):
-    return {f"{name}.weight": torch.randn(*arch) / 4, f"{name}.bias": torch.randn(arch[0]) / 4}
+def layer(name, *shape):
+    return {f"{name}.weight": torch.randn(*shape) / 4, f"{name}.bias": torch.randn(shape[0]) / 4}
 
 
 def checkpoint(domains=3, extra_blocks=0):

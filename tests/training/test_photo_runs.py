@@ -235,8 +235,8 @@ def test_onnx_gives_the_same_pixels(cli, photos, backbone, words):
     cli(*tiny_photo(photos, "run", backbone, "--lr", 0.02, *words))
     assert "multiples of 32" in cli("--mode", "export", "--run_dir", "run").out
     model, code = ganshift.load("run"), torch.randn(1, 16, generator=torch.Generator().manual_seed(0))
-    arch = (1, 1 if words else 3, 160, 192)
-    image = torch.randint(256, arch, generator=torch.Generator().manual_seed(1)) / 127.5 - 1
+    shape = (1, 1 if words else 3, 160, 192)
+    image = torch.randint(256, shape, generator=torch.Generator().manual_seed(1)) / 127.5 - 1
     (style,) = InferenceSession("run/export/mapping.onnx").run(None, {"code": code.numpy(), "label": [[2]]})
     (found,) = InferenceSession("run/export/generator.onnx").run(
         None, {"image": image.numpy(), "style": style}
