@@ -42,7 +42,7 @@ REAL_RUNS = {
 
 def unseen_images(model: Model, everything: Dataset) -> Images:
     """The training images that --DATASET_SAMPLED kept from the run."""
-    seen = set(open_dataset(model.own_data(Settings()).replace({"data.sampled": 60})).train.paths)
+    seen = set(open_dataset(model.data_settings(Settings()).replace({"data.sampled": 60})).train.paths)
     images = everything.train
     others = [index for index, path in enumerate(images.paths) if path not in seen]
     paths = [images.paths[index] for index in others]
@@ -110,7 +110,7 @@ def portrait_labels(masks: torch.Tensor) -> torch.Tensor:
 def measure_run(name: str, words: list[str], hardware: Hardware) -> dict[str, Any]:
     model, seconds = train(name, words)
     dataset = open_dataset(
-        model.own_data(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
+        model.data_settings(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
     )
     result: dict[str, Any] = {"seconds": seconds, "step": model.stored.header["step"], "edits": {}}
     if model.arch.through_masks:

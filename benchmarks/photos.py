@@ -20,7 +20,7 @@ from ganshift.inference.translator import Translator
 from ganshift.media import images
 from ganshift.media.sheets import draw_sheet
 from ganshift.metrics.dino import Dino, Features, download_dino
-from ganshift.metrics.gap import FULL, closeness
+from ganshift.metrics.gap import FULL, gap_scores
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 
@@ -134,7 +134,7 @@ def score(run: Run) -> list[dict[str, Any]]:
                 "way": way,
                 "sources": len(chosen),
             }
-            rows.append(announced(way, facts | closeness(reals(run.data, "AB"[target]), *pair)._asdict()))
+            rows.append(announced(way, facts | gap_scores(reals(run.data, "AB"[target]), *pair)._asdict()))
     draw_sheet([""] * ON_SHEET, sheet, SIZE).save(run.folder / "test-sheet.png")
     note.write_text(json.dumps(rows))
     return rows
@@ -145,7 +145,7 @@ def score_cyclegan() -> dict[str, Any] | None:
     if not (files := [each for each in files_of("horse2zebra", "testA") if each.stem in outputs]):
         return None
     pair = (judge().read(read(each)) for each in (files, [outputs[file.stem] for file in files]))
-    return {"sources": len(files), **closeness(reals("horse2zebra", "B"), *pair)._asdict()}
+    return {"sources": len(files), **gap_scores(reals("horse2zebra", "B"), *pair)._asdict()}
 
 
 def measure(device: torch.device) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from benchmarks.photos import SHORT, judge
 from benchmarks.setup import loader_for, table, train
 from ganshift.inference.translator import Translator
-from ganshift.metrics.gap import closeness
+from ganshift.metrics.gap import gap_scores
 from ganshift.runtime.hardware import Hardware
 
 SOURCES, STYLES, REALS = 24, 4, 100
@@ -53,7 +53,7 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
             {
                 "way": " → ".join(dataset.groups.names[each] for each in (source, target)),
                 "step": model.stored.header["step"],
-                **closeness(reals[target].class_tokens, readings[source], judge().read(random[0]))._asdict(),
+                **gap_scores(reals[target].class_tokens, readings[source], judge().read(random[0]))._asdict(),
                 "diversity": fmean(float((a - b).abs().mean()) for a, b in combinations(random.float(), 2)),
                 "followed": followed(referred, references),
             }

@@ -69,7 +69,7 @@ class Eval(Mode):
 
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
-        settings, seed = model.own_data(with_custom_dataset(self.settings)), self.settings.train.seed
+        settings, seed = model.data_settings(with_custom_dataset(self.settings)), self.settings.train.seed
         arch, dataset = model.arch, open_dataset(settings)
         dataset.require(arch.groups, arch.classes)
         evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None

@@ -24,7 +24,7 @@ class Test(Mode):
         translator = photo_translator(model.networks, self.hardware)
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
-        dataset = open_dataset(model.own_data(with_custom_dataset(self.settings)))
+        dataset = open_dataset(model.data_settings(with_custom_dataset(self.settings)))
         dataset.require(translator.groups, translator.arch.classes)
         folder = results_folder(output, model.path, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)

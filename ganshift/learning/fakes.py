@@ -10,7 +10,7 @@ from ganshift.learning.batch import Batch
 from ganshift.models.generator import straight_through
 from ganshift.models.networks import Networks
 
-Styler = Callable[[Networks, Batch, int], Tensor]
+StyleSource = Callable[[Networks, Batch, int], Tensor]
 """Makes the first (0) or the second (1) target style of each sample."""
 
 
@@ -48,16 +48,16 @@ def only_edited(style: Tensor, networks: Networks, batch: Batch) -> Tensor:
 
 
 class Fake:
-    def __init__(self, networks: Networks, batch: Batch, styler: Styler) -> None:
-        self._networks, self._batch, self.styler = networks, batch, styler
+    def __init__(self, networks: Networks, batch: Batch, style_source: StyleSource) -> None:
+        self._networks, self._batch, self.style_source = networks, batch, style_source
         self._content = networks.generator.encode(batch.source, batch.mask)
-        self.style = only_edited(styler(networks, batch, 0), networks, batch)
+        self.style = only_edited(style_source(networks, batch, 0), networks, batch)
         image, self.gate = networks.generator.draw(self._content, self.style)
         self.image = self._finished(image)
 
     @torch.no_grad()
-    def restyled(self, styler: Styler, which: int) -> Tensor:
-        style = only_edited(styler(self._networks, self._batch, which), self._networks, self._batch)
+    def restyled(self, style_source: StyleSource, which: int) -> Tensor:
+        style = only_edited(style_source(self._networks, self._batch, which), self._networks, self._batch)
         return self._finished(self._networks.generator.decode(self._content, style))
 
     def _finished(self, image: Tensor) -> Tensor:

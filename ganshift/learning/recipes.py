@@ -37,8 +37,8 @@ def photo(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
 
 def fast(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
     """Two updates on one fake, with both kinds of style in the batch."""
-    styler = partial(mixed_style, passed_back=c.settings.loss.through_references)
-    fake = SharedFake(batch, lambda part: Fake(c.networks, part, styler))
+    style_source = partial(mixed_style, passed_back=c.settings.loss.through_references)
+    fake = SharedFake(batch, lambda part: Fake(c.networks, part, style_source))
     return {
         "d": update([D], lambda part: DiscriminatorPass(c, part, fake.peek(part).image)),
         "g": update([G, M, E], lambda part: GeneratorPass(c, part, fake.take(part))),

@@ -92,7 +92,7 @@ def style(p: GeneratorPass) -> Tensor:
 
 def diversity(p: GeneratorPass) -> Tensor:
     cell = min(p.source.shape[2:]) // COARSE_CELLS if p.loss.coarse_diversity else 1
-    return _pooled_l1(p.fake.image, p.fake.restyled(p.fake.styler, 1), cell)
+    return _pooled_l1(p.fake.image, p.fake.restyled(p.fake.style_source, 1), cell)
 
 
 def cycle(p: GeneratorPass) -> Tensor:

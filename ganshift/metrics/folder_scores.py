@@ -26,7 +26,7 @@ def score_folders(
     """With a model, its classifier and image size are used, as for its own scores."""
     home = cache_folder(settings.run.cache_dir)
     if model:
-        settings = model.own_data(settings)
+        settings = model.data_settings(settings)
     extractor = _extractor(real, model, settings, hardware, group)
     size: Size = (extractor.side, extractor.side)
     if settings.has("data.image_size"):

@@ -27,12 +27,12 @@ FULL = Protocol(styles=1, sources=120, reals=300, seed=0)
 SMALLEST_SIDE = 64  # DINOv2 sees little in smaller images
 
 
-class Closeness(NamedTuple):
+class GapScores(NamedTuple):
     gap_closed: float
     structure_lost: float
 
 
-def closeness(reals: Tensor, sources: dino.Features, outputs: dino.Features) -> Closeness:
+def gap_scores(reals: Tensor, sources: dino.Features, outputs: dino.Features) -> GapScores:
     """`reals` are the class tokens of the target's images."""
     before, after = (
         kernel_distance(reals.double(), each.class_tokens.double())[0] for each in (sources, outputs)
@@ -42,7 +42,7 @@ def closeness(reals: Tensor, sources: dino.Features, outputs: dino.Features) -> 
         for other in (outputs.self_similarities, sources.self_similarities.roll(1, 0))
     )
     # Domains that look alike have no gap, and sources that are all one picture have no structure.
-    return Closeness(1 - after / before if before > 0 else 0.0, changed / unrelated if unrelated else 0.0)
+    return GapScores(1 - after / before if before > 0 else 0.0, changed / unrelated if unrelated else 0.0)
 
 
 def merit(scores: Report) -> float:
@@ -69,7 +69,7 @@ class GapScorer:
             " → ".join(groups.names[each] for each in way): self._score_way(translator, way)
             for way in ([direction] if direction else both_ways)
         }
-        mean = {name: fmean(each[name] for each in pairs.values()) for name in Closeness._fields}
+        mean = {name: fmean(each[name] for each in pairs.values()) for name in GapScores._fields}
         return {"name": dino.NAME, "weights": self.network.weights, "mean": mean, "pairs": pairs}
 
     def _score_way(self, translator: Translator, way: Direction) -> Report:
@@ -84,7 +84,7 @@ class GapScorer:
         if way.source not in self._sources:
             self._sources[way.source] = self.network.read(pixels)
         reals = self._reals(way.target)
-        scores = closeness(reals, self._sources[way.source], self.network.read(outputs))
+        scores = gap_scores(reals, self._sources[way.source], self.network.read(outputs))
         change = float((outputs.float() - pixels.float()).abs().mean()) / 255
         return {**scores._asdict(), "change": change, "sources": len(pixels), "real": len(reals)}
 

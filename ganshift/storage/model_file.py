@@ -119,7 +119,7 @@ class Model:
             log.warning(f"This model learnt only {self.data.direction}, so {asked.direction} will look poor.")
         return replace(self, arch=replace(self.arch, groups=groups, direction=direction))
 
-    def own_data(self, settings: Settings) -> Settings:
+    def data_settings(self, settings: Settings) -> Settings:
         """`settings` for reading images as this model does: its own, unless others are named."""
         own = self.data.model_dump(mode="json", exclude_unset=True)
         if settings.data.root or settings.data.builtin:

@@ -8,7 +8,7 @@ import torch
 
 from ganshift.metrics.diagnosis import diagnose_gap
 from ganshift.metrics.dino import Features
-from ganshift.metrics.gap import closeness, merit
+from ganshift.metrics.gap import gap_scores, merit
 from ganshift.storage.tensor_file import read_tensor_file
 from ganshift.training.announcing import trend
 from ganshift.training.state import Best
@@ -33,8 +33,8 @@ def reading(seed, centre):
 
 def test_a_copy_scores_zero_and_a_real_target_one():
     reals, sources = reading(0, 1).class_tokens, reading(1, -1)
-    assert closeness(reals, sources, sources) == (0, 0)
-    assert closeness(reals, sources, reading(2, 1)) == pytest.approx((1, 1), abs=0.03)
+    assert gap_scores(reals, sources, sources) == (0, 0)
+    assert gap_scores(reals, sources, reading(2, 1)) == pytest.approx((1, 1), abs=0.03)
 
 
 def test_the_best_model_changes_the_domain_and_keeps_the_source():
