@@ -1,10 +1,11 @@
-"""The peak memory of `demo` on a huge photo, on long videos and on a large folder, with ffmpeg's included."""
+"""The peak memory of `demo` on a huge photo, on long videos and on a large folder."""
 
 import os
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, run
 from typing import Any
@@ -13,59 +14,63 @@ import psutil
 import torch
 from PIL import Image
 
-from benchmarks.setup import MAIN, loader_for, table
+from benchmarks.setup import MAIN, announced, loader_for, table
 from benchmarks.step_time import PUBLISHED
-from ganshift.inference.applier import NATIVE_NUMBERS
-from ganshift.media.video import probe
+from ganshift.media.video import video_frames
 from ganshift.misc.errors import import_extra
 from ganshift.models.networks import TranslatorNetworks
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import model_header
 from ganshift.storage.tensor_file import Stored, write_tensor_file
 
+PHOTO = {
+    "model.backbone_layout": [[40, 2], [80, 2], [160, 6], [320, 2]],
+    "model.base_width": 16,
+    "model.full_size_width": 1,
+    "model.sub_pixel": True,
+}
 SMALL = ["--dataset", "portraits", "--attributes", "hat"]
 
 
-def untrained(words: list[str], path: Path) -> Path:
+def untrained(words: list[str], path: Path, changes: dict[str, Any] | None = None) -> Path:
     loader = loader_for(words, Hardware())
-    header = model_header(loader.arch, loader.settings.data, 0)
-    write_tensor_file(path, "model", Stored(header, TranslatorNetworks(loader.arch).state_dict()))
+    arch = replace(loader.arch, model=loader.settings.replace(changes or {}).model)
+    header = model_header(arch, loader.settings.data, 0)
+    write_tensor_file(path, "model", Stored(header, TranslatorNetworks(arch).state_dict()))
     return path
 
 
 def demo(model: Path, source: Path, *flags: str) -> dict[str, Any]:
     words = ["--pretrained_model", model, "--rgb_demo", source, "--out", f"{source}-{model.stem}", *flags]
-    began, peak = time.time(), 0
+    peak, spent = 0, 0.0
     process = psutil.Popen([sys.executable, MAIN, "--mode", "demo", *words], stdout=DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            # Until a child has become ffmpeg, it shows its parent's memory as its own.
-            coders = [each for each in process.children() if "ffmpeg" in each.name()]
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *coders)))
+            peak, spent = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
         time.sleep(0.02)
     assert process.returncode == 0
-    return {"seconds": time.time() - began, "peak_mb": peak / 1e6}
+    return {"seconds": spent, "peak_mb": peak / 1e6}
 
 
 def measure(device: torch.device) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         folder, results, hat = Path(name), {}, ("--target", "yes")
-        small, large = (
-            untrained(SMALL, folder / "small.safetensors"),
-            untrained(PUBLISHED, folder / "large.safetensors"),
-        )
+        small = untrained(SMALL, folder / "small.safetensors")
+        large = untrained([*PUBLISHED, "--image_size", "128"], folder / "large.safetensors", PHOTO)
         picture = Image.effect_mandelbrot((800, 600), (-2, -1, 1, 1), 50).convert("RGB")
-        picture.resize((8165, 6124)).save(photo := folder / "photo.jpg")
-        results["50 megapixels, published networks"] = demo(large, photo, "--target", "boot")
-        results["50 megapixels, 32 px attribute model"] = demo(small, photo, *hat)
-        picture.resize((4096, NATIVE_NUMBERS // 16 // 4096)).save(photo := folder / "native.jpg")
-        results["`--native` at its limit, the same model"] = demo(small, photo, *hat, "--native")
+        for size, flags in (((4000, 3000), ()), ((12_640, 9480), ()), ((12_640, 9480), ("--native",))):
+            picture.resize(size).save(photo := folder / "photo.jpg")
+            title = " ".join(
+                [f"{size[0] * size[1] / 1e6:.0f} megapixels", *(f"with `{each}`" for each in flags)]
+            )
+            results[title] = announced(title, demo(large, photo, "--target", "boot", *flags))
         for frames in (300, 3000):
             clip = folder / f"{frames}.mp4"
             making = f"-v error -f lavfi -i testsrc=160x120:30 -frames:v {frames} -pix_fmt yuv420p".split()
             run([import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe(), *making, clip], check=True)
-            figures, made = demo(small, clip, *hat), probe(Path(f"{clip}-small", "yes", clip.name))
-            kept = f"{made.frames:,} in {made.frames / made.rate} s come out"
+            figures, made = demo(small, clip, *hat), Path(f"{clip}-small", "yes", clip.name)
+            ends = [each.start + each.duration for each in video_frames(made)]
+            kept = f"{len(ends):,} in {ends[-1]} s come out"
             results[f"{frames:,} frames of 160×120 in {frames // 30} s; {kept}"] = figures
         picture.resize((32, 32)).save(photo := folder / "tiny.png")
         for count in (500, 5000):
@@ -78,4 +83,4 @@ def measure(device: torch.device) -> dict[str, Any]:
 
 def report(results: dict[str, Any]) -> str:
     rows = [(name, f"{each['seconds']:.0f}", f"{each['peak_mb']:,.0f}") for name, each in results.items()]
-    return table(("input", "seconds", "peak MB"), rows)
+    return table(("input", "CPU seconds", "peak MB"), rows)

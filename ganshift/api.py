@@ -10,15 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ganshift.config_types import NATIVE, Scale
 from ganshift.inference.applier import Applier
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.sources import Source
 from ganshift.inference.styles import Reference, StyleFactory
+from ganshift.inference.tiles import Tiling
 from ganshift.inference.translator import Style
 from ganshift.media.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
+from ganshift.media.images import to_tensor
 from ganshift.media.masks import read_mask
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import typed_path
+from ganshift.misc.sizes import Size
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import Merge
 from ganshift.storage.model_file import load_model
@@ -83,7 +87,8 @@ class LoadedModel:
             {name: [self._reference(image)] for name, image in own.items()},
             range(1, count + 1),
         )
-        if shared is not None and not own and (exact := self._unrounded(shared, native=False)) is not None:
+        size = self._translator.arch.image_size
+        if shared is not None and not own and (exact := self._unrounded(shared, size)) is not None:
             return [replace(styles[0], vector=self._translator.reference_vectors(exact, styles[0].target)[0])]
         return styles
 
@@ -99,17 +104,22 @@ class LoadedModel:
         label: Label | None = None,
         mask: str | os.PathLike[str] | None = None,
         native: bool = False,
+        work_size: int | None = None,
+        detail: bool = True,
     ) -> AnyImage:
         """The result has the size and the form of `image`; for a path, it is a Pillow image."""
         if not 0 <= strength <= 1:
             raise UserError(f"strength must lie between 0 and 1, not {strength}.")
+        if work_size is not None and (native or not isinstance(work_size, int) or work_size < 1):
+            raise UserError("work_size is a whole number of pixels above zero, and does not go with native.")
         if style and (target is not None or reference is not None):
             raise UserError("A style holds its own target and reference. Give either it or those.")
         if style is not None and not self._fits(style):
             raise UserError("style takes one of the list that this model's styles() gives.")
         style = style or self.styles(target, seed=seed, reference=reference)[0]
         shown = self._translator.groups.parse(text) if (text := _spelt(label)) else None
-        applier = replace(self._applier, strength=strength, label=shown, native=native)
+        scale: Scale | None = NATIVE if native else work_size
+        applier = replace(self._applier, strength=strength, label=shown, work_size=scale, detail=detail)
         if isinstance(image, np.ndarray | Tensor) and is_batch(image):
             results: list[Any] = [self._translate_one(each, style, applier, mask) for each in image]
             return torch.stack(results) if isinstance(image, Tensor) else np.stack(results)
@@ -126,12 +136,16 @@ class LoadedModel:
         source = Source(as_picture(image), read_mask([(Path(mask), None)], arch.classes) if mask else None)
         if excess := applier.excess(source):
             raise UserError(f"The image is too large: {excess}.")
-        vectors = applier.vectors(source, [style])
-        if isinstance(image, Tensor) and (exact := self._unrounded(image, applier.native)) is not None:
-            (edit,) = self._translator.edit(exact, [vectors])
+        size = applier.working_size(source) if applier.work_size or arch.load_size else arch.image_size
+        if isinstance(image, Tensor) and (exact := self._unrounded(image, size)) is not None:
+            (edit,) = self._translator.edit(exact, [style.vector[None]])
             assert edit.unrounded is not None
-            return edit.unrounded[0].to(image)
-        ((_, _, result),) = applier.apply([source], [vectors])
+            return (
+                to_tensor(exact, arch.channels)[0]
+                .to(image)
+                .lerp(edit.unrounded[0].to(image), applier.strength)
+            )
+        ((_, _, result),) = applier.apply([source], [style.vector])
         return in_form_of(result.picture, image)
 
     def _fits(self, style: object) -> bool:
@@ -144,12 +158,13 @@ class LoadedModel:
         folders = [Path(image).resolve().parent.name] if isinstance(image, str | os.PathLike) else []
         return Reference("reference", Source(as_picture(_single(image))), folders)
 
-    def _unrounded(self, image: AnyImage, native: bool) -> Tensor | None:
-        """Floats that need no scaling go to the networks as they are."""
-        arch, exact = self._translator.arch, exact_pixels(image)
-        if exact is None or arch.takes_masks:
+    def _unrounded(self, image: AnyImage, size: Size) -> Tensor | None:
+        """Floats that need neither scaling to `size` nor tiles go to the networks as they are."""
+        arch = self._translator.arch
+        if arch.takes_masks or size[0] * size[1] > Tiling.of(arch).most_whole:
             return None
-        return exact if native or exact.shape[1:3] == arch.image_size else None
+        exact = exact_pixels(image)
+        return exact if exact is not None and exact.shape[1:3] == size else None
 
 
 def _spelt(label: Label | None) -> str | None:

@@ -13,6 +13,7 @@ from ganshift.config_types import (
     Count,
     CustomPart,
     Decay,
+    FileFormat,
     ImageSize,
     Milestones,
     Moment,
@@ -23,6 +24,7 @@ from ganshift.config_types import (
     Parts,
     Positive,
     Resets,
+    Scale,
     Share,
     Steps,
     StepsOrZero,
@@ -31,7 +33,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 8
+LOCK_VERSION = 9
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -61,6 +63,8 @@ class DataSettings(Section):
     """The only way to translate, such as `horse:zebra` or `AtoB`. Default: every way."""
     image_size: ImageSize = (64, 64)
     """`128`, or `96x160` with the height first."""
+    load_size: Scale | None = None
+    """Train on crops of images scaled to this shorter side, or of unscaled ones with `native`."""
     channels: Channels = 3
     """1 for grey, or 3 for colour."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
@@ -428,9 +432,15 @@ class DemoSettings(Section):
     samples: Annotated[int, Field(ge=1, le=1000)] = 1
     """Random styles per input where there is no reference."""
     strength: Share = 1.0
-    """How far to go from the input's own style (0) to the target's (1)."""
+    """How far to go from the input (0) to its translation (1)."""
+    work_size: Scale | None = None
+    """The shorter side at which the networks see an input. Default: the scale of training."""
     native: bool = False
     """Run the networks at the input's full resolution."""
+    detail: bool = True
+    """Carry the input's fine detail into the result."""
+    format: FileFormat = "png"
+    """Of still results: `png`, `jpg`, `webp`, `tif`, or the `same` as the input."""
     glide: bool = False
     """For each still image, write one GIF that glides through the styles."""
     web: bool = False
@@ -441,7 +451,7 @@ class DemoSettings(Section):
 
 class OutputSettings(Section):
     dir: AbsolutePath | None = None
-    """Where modes other than `train` write. Default: in the run folder, else `results`."""
+    """The folder for results, or the file for a single one. Default: in the run folder, else `results`."""
     overwrite: bool = False
     """Replace the results of another model or seed."""
 

@@ -5,7 +5,7 @@ import os
 import re
 from itertools import pairwise
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo
@@ -15,6 +15,7 @@ from ganshift.misc.custom_code import FOLDER, TARGET, WEIGHT
 from ganshift.misc.files import typed_path
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 4096
+NATIVE: Final = "native"
 PARTS = ("editor", "painter", "segmenter")
 NetworkName = Literal[
     "generator", "mapping", "style_encoder", "discriminator", "painter", "paint_critic", "segmenter"
@@ -36,6 +37,17 @@ def _check_size(size: sizes.Size) -> sizes.Size:
     if (nearest := sizes.round_to(size, multiple)) != size:
         raise ValueError(f"both sides must be multiples of {multiple}, such as {sizes.format_size(nearest)}")
     return size
+
+
+def _parse_scale(value: Any) -> Any:
+    if not re.fullmatch(rf"{NATIVE}|[1-9]\d{{0,5}}", word := str(value).strip().lower()):
+        raise ValueError(f"write the pixels of the shorter side, such as 512, or {NATIVE}")
+    return word if word == NATIVE else int(word)
+
+
+def _parse_format(value: Any) -> Any:
+    word = str(value).lower().removeprefix(".")
+    return {"jpeg": "jpg", "tiff": "tif"}.get(word, word)
 
 
 def _absolute(path: Path, info: ValidationInfo) -> Path:
@@ -110,6 +122,8 @@ def _parse_colour(value: Any) -> Any:
 ImageSize = Annotated[
     sizes.Size, BeforeValidator(_parse_size), AfterValidator(_check_size), PlainSerializer(sizes.format_size)
 ]
+Scale = Annotated[Literal["native"] | int, BeforeValidator(_parse_scale)]
+FileFormat = Annotated[Literal["png", "jpg", "webp", "tif", "same"], BeforeValidator(_parse_format)]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_power)]

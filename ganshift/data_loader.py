@@ -52,6 +52,7 @@ class Loader:
             Classes.of(self._data),
             settings.custom.networks,
             parse_direction(self._data.direction, dataset.groups),
+            self._data.load_size,
         )
         self._transforms = custom_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
@@ -89,7 +90,7 @@ class Loader:
         )
         return HostBatch(
             step,
-            images.pixels(draws.images.ravel()),
+            images.training_pixels(draws.images.ravel(), crops[:, -2:]),
             torch.from_numpy(images.labels[draws.images]),
             windows,
             codes,

@@ -4,15 +4,17 @@ import shlex
 from pathlib import Path
 
 from ganshift.config import DemoSettings
+from ganshift.config_types import NATIVE
 from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
+from ganshift.inference.lone_output import LoneOutput, names_a_file
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory
 from ganshift.inference.translator import Style
-from ganshift.inference.web import serve
+from ganshift.inference.web.server import serve
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
@@ -21,7 +23,7 @@ from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import results_folder
 
-DECIDING = {"strength", "native", "crop_face", "label"}
+DECIDING = {"strength", "work_size", "native", "detail", "crop_face", "label"}
 
 
 class Demo(Mode):
@@ -29,19 +31,40 @@ class Demo(Mode):
         demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
         translator = photo_translator(model.networks, self.hardware)
         label = translator.groups.parse(demo.label) if demo.label else None
-        applier = Applier(translator, model.classifier, demo.strength, label, demo.native)
+        if demo.native and demo.work_size not in (None, NATIVE):
+            raise UserError("--native and --work_size both say at what size the networks work. Drop one.")
+        work_size = NATIVE if demo.native else demo.work_size
+        applier = Applier(translator, model.classifier, demo.strength, label, work_size, demo.detail)
         if demo.web:
             self.group.from_leader(lambda: serve(model, applier, self.settings))
+        elif (place := self.settings.output.dir) and names_a_file(place):
+            self.group.from_leader(lambda: self._translate_one(model, applier, place))
         else:
             self._translate_files(model, applier)
         return 0
+
+    def _translate_one(self, model: Model, applier: Applier, path: Path) -> None:
+        demo, translator = self.settings.demo, applier.translator
+        styles, inputs = self._styles(model, applier, [path]), Inputs(demo, model, [path])
+        output = LoneOutput(
+            path, translator.groups, styles, self._origin(model), demo.model_dump(include=DECIDING)
+        )
+        output.check(list(inputs.files.values()), demo, self.settings.output)
+        job = Job(applier, styles, inputs, output, StyleSheet(translator, styles), replaces_any=True)
+        tally = job.run(list(inputs.files), sheet_rows=0)
+        if tally.skipped:
+            raise UserError(f"Cannot translate {tally.skipped[0]}.")
+        log.info(f"Wrote {short_path(path)}." if tally.written else f"{short_path(path)} is there already.")
+
+    def _origin(self, model: Model) -> dict[str, object]:
+        return {"model": model.identity, "seed": self.settings.train.seed}
 
     def _translate_files(self, model: Model, applier: Applier) -> None:
         demo, output, groups = self.settings.demo, self.settings.output, applier.translator.groups
         folder = results_folder(output, model.path, "demo")
         names = [*target_folders(groups, []).values(), "sheet.png", *([GLIDE_FOLDER] if demo.glide else [])]
         styles = self._styles(model, applier, [folder / name for name in names])
-        origin = {"model": model.identity, "seed": self.settings.train.seed}
+        origin = self._origin(model)
         outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
         names = list(dict.fromkeys([*names, *outputs.subfolders]))  # a reference may name several groups
         inputs = self.group.from_leader(lambda: Inputs(demo, model, [folder / name for name in names]))

@@ -96,7 +96,10 @@ class DryRun(Mode):
 
 
 def _open_small(settings: Settings) -> Dataset:
-    return open_dataset(settings.replace({"data.image_size": SURVEY_SIDE}))
+    """Where a run takes crops, their size decides how many there are."""
+    return open_dataset(
+        settings if settings.data.load_size else settings.replace({"data.image_size": SURVEY_SIDE})
+    )
 
 
 def _report_sources(settings: Settings) -> None:

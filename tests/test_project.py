@@ -73,7 +73,8 @@ def test_a_stored_run_opens_whole(cli, stored):
     lock = (
         ["--config", run / "config-lock.yaml"] if "_target_" in (run / "config-lock.yaml").read_text() else []
     )
-    cli("--mode", "demo", "--pretrained_model", run, "--rgb_demo", run / "input.png", "--out", "out", *lock)
+    plain = ["--rgb_demo", run / "input.png", "--detail", "off", "--out", "out"]
+    cli("--mode", "demo", "--pretrained_model", run, *plain, *lock)
     assert abs(pixels(f"out/{result.stem}/input.png") - pixels(result)).max() <= 1
     words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
     result = cli(*words, "--allow_changes")  # PNG bytes vary with Pillow's version

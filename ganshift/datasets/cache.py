@@ -8,20 +8,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from filelock import FileLock
 
 from ganshift.config import Settings
+from ganshift.config_types import NATIVE, Scale
 from ganshift.labels.classes import Classes
-from ganshift.media.images import UnreadableImage, fit, read_image
+from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
-from ganshift.misc.sizes import Size
+from ganshift.misc.sizes import Size, round_to
 
 CACHE_VERSION = 2  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
@@ -39,11 +41,35 @@ class Row(NamedTuple):
     problem: str = ""
     classes: int = 0
     """A bit for each class in the mask, before it was shrunk."""
+    size: Size = (0, 0)
+    """Of an image that keeps its own shape."""
+
+
+class Pixels(Protocol):
+    """An array, or what acts like one."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+class WholeImages:
+    """Images of their own shapes, one after another in a file."""
+
+    def __init__(self, file: Path, rows: list[Row]) -> None:
+        self.shape, self._sizes = (len(rows),), [row.size for row in rows]
+        self._starts = [0, *accumulate(3 * math.prod(size) for size in self._sizes)]
+        total = self._starts[-1]  # zero where no image can be read, and an empty file cannot be mapped
+        self._bytes = np.memmap(file, np.uint8, "r", shape=total) if total else np.zeros(0, np.uint8)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self._bytes[self._starts[row] : self._starts[row + 1]].reshape(*self._sizes[row], 3)
 
 
 @dataclass(frozen=True)
 class ImageCache:
-    pixels: np.ndarray
+    pixels: Pixels
     """(files, height, width, 3) bytes; of masks, (files, height, width) class numbers."""
     rows: list[Row]
 
@@ -56,10 +82,30 @@ def open_cache(root: Path, paths: list[str], size: Size, settings: Settings) -> 
     def decode(index: int, stamp: str) -> tuple[Row, np.ndarray]:
         file = root / paths[index]
         pixels = np.asarray(fit(read_image(file), size))
-        return Row(stamp, digest(file.read_bytes()), bool((pixels == pixels[..., :1]).all())), pixels
+        return Row(stamp, digest(file.read_bytes()), _is_grey(pixels)), pixels
 
     stamps = [_stamp(f"{root}/{path}", path) for path in paths]
     return _open("images", (str(root), size), (*size, 3), stamps, decode, settings)
+
+
+def open_whole_images(root: Path, paths: list[str], scale: Scale, settings: Settings) -> ImageCache:
+    """With `scale` pixels on the shorter side. One that is then smaller than a crop is enlarged."""
+    crop = settings.data.image_size
+
+    def decode(index: int, stamp: str) -> tuple[Row, np.ndarray]:
+        file = root / paths[index]
+        image = opaque(read_image(file))
+        factor = max(
+            1 if scale == NATIVE else scale / min(image.size), crop[0] / image.height, crop[1] / image.width
+        )
+        size = round_to((image.height * factor, image.width * factor), 1)
+        if math.prod(size) > MOST_PIXELS:
+            raise UnreadableImage(file, f"at this --load_size it has more than {MOST_PIXELS:,} pixels")
+        pixels = np.asarray(resize(image, size))
+        return Row(stamp, digest(file.read_bytes()), _is_grey(pixels), size=size), pixels
+
+    stamps = [_stamp(f"{root}/{path}", path) for path in paths]
+    return _open("images", (str(root), crop, scale), None, stamps, decode, settings)
 
 
 def open_mask_cache(
@@ -88,11 +134,12 @@ def open_mask_cache(
 def _open(
     kind: str,
     identity: tuple[object, ...],
-    size: Shape,
+    size: Shape | None,
     stamps: list[str],
     decode: Decoder,
     settings: Settings,
 ) -> ImageCache:
+    """Without a `size`, each image has its own."""
     home, threads = cache_folder(settings.run.cache_dir), settings.hardware.num_workers
     threads = (os.cpu_count() if threads is None else threads) or 1
     folder = home / kind / digest((CACHE_VERSION, *identity))
@@ -102,6 +149,10 @@ def _open(
         if cache is None or [row.stamp for row in cache.rows] != stamps:
             cache = _build(folder, decode, stamps, size, cache, threads)
     return cache
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return bool((pixels == pixels[..., :1]).all())
 
 
 def _stamp(file: str, path: str) -> str:
@@ -118,23 +169,27 @@ def _pixel_file(folder: Path, stamps: list[str]) -> Path:
     return folder / f"{digest(stamps)}.pixels"
 
 
-def _load(folder: Path, size: Shape) -> ImageCache | None:
+def _load(folder: Path, size: Shape | None) -> ImageCache | None:
     try:
-        rows = [Row(*row) for row in json.loads((folder / "index.json").read_bytes())]
+        rows = [
+            Row(*row[:5], *map(tuple, row[5:])) for row in json.loads((folder / "index.json").read_bytes())
+        ]
         return _map(_pixel_file(folder, [row.stamp for row in rows]), rows, size)
     except (OSError, ValueError, TypeError):
         return None
 
 
-def _map(file: Path, rows: list[Row], size: Shape) -> ImageCache:
-    return ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *size)), rows)
+def _map(file: Path, rows: list[Row], size: Shape | None) -> ImageCache:
+    return ImageCache(
+        np.memmap(file, np.uint8, "r", shape=(len(rows), *size)) if size else WholeImages(file, rows), rows
+    )
 
 
 def _build(
-    folder: Path, decode: Decoder, stamps: list[str], size: Shape, old: ImageCache | None, threads: int
+    folder: Path, decode: Decoder, stamps: list[str], size: Shape | None, old: ImageCache | None, threads: int
 ) -> ImageCache:
     remove_partial_files(folder)
-    _check_space(folder, len(stamps) * math.prod(size))
+    _check_space(folder, len(stamps) * math.prod(size or ()))
     known = {row.stamp: index for index, row in enumerate(old.rows)} if old else {}
 
     def fetch(index: int, stamp: str) -> tuple[Row, np.ndarray]:
@@ -143,7 +198,7 @@ def _build(
         try:
             return decode(index, stamp)
         except UnreadableImage as error:
-            return Row(stamp, problem=error.reason), np.zeros(size, np.uint8)
+            return Row(stamp, problem=error.reason), np.zeros(size or 0, np.uint8)
 
     rows = []
     pixel_file = _pixel_file(folder, stamps)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ganshift.config import Settings
+from ganshift.config import DataSettings, Settings
 from ganshift.datasets import builtin, folders
 from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
-from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache
+from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache, open_whole_images
 from ganshift.datasets.labelling import Labelling
+from ganshift.datasets.large_images import Cells, cut_up, regions_of
 from ganshift.datasets.splitting import hash_uniform, split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
@@ -19,7 +20,7 @@ from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import cache_folder
-from ganshift.misc.sizes import Size
+from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
 
@@ -40,9 +41,19 @@ class Images:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def only(self, indices: np.ndarray) -> "Images":
+        paths = [self.paths[each] for each in indices]
+        return replace(self, rows=self.rows[indices], paths=paths, labels=self.labels[indices])
+
     def pixels(self, indices: np.ndarray) -> Tensor:
         found = np.asarray(self.cache.pixels[self.rows[indices]])
         return torch.from_numpy(self.colouring.coloured(found) if self.colouring else found)
+
+    def training_pixels(self, indices: np.ndarray, draws: np.ndarray) -> Tensor:
+        """Two uniform numbers for each place its crop, where these are cells of large images."""
+        if isinstance(cells := self.cache.pixels, Cells):
+            return torch.from_numpy(cells.at_random(self.rows[indices], draws))
+        return self.pixels(indices)
 
     def masks(self, indices: np.ndarray) -> Tensor:
         """(n, height, width) class numbers."""
@@ -132,7 +143,8 @@ class Dataset:
             f"{self.groups.name(each)} {len(self.train.having(each))}" for each in self.groups.each_target()
         ]
         labels = listing(counts, 20) or "no labels"
-        return f"{len(self.train)} training images ({labels}), {len(self.held_out)} held out"
+        kind = "crops" if isinstance(self.train.cache.pixels, Cells) else "images"
+        return f"{len(self.train)} training {kind} ({labels}), {len(self.held_out)} held out"
 
 
 def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
@@ -142,8 +154,15 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
     paths, columns, splits = labelling.paths, labelling.columns(), labelling.splits()
     groups = Groups(tuple(column.group for column in columns)).renamed(settings.data.names)
     labels = np.array([column.values for column in columns], np.int64).reshape(-1, len(paths)).T
+    data = settings.data
+    if data.load_size:
+        _check_load_size(data, labelling.uses_masks)
     masks = labelling.masks if labelling.uses_masks else None
-    cache = open_cache(root, paths, settings.data.image_size, settings)
+    cache = (
+        open_whole_images(root, paths, data.load_size, settings)
+        if data.load_size
+        else open_cache(root, paths, data.image_size, settings)
+    )
 
     usable = _readable(root, paths, cache, quietly) & (splits != TEST)
     if masks:
@@ -152,12 +171,9 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
         usable &= _readable(root, paths, masks, quietly, "masks of images")
     _leave_out(usable, (labels == UNLABELLED).any(1), paths, "no row in the table", quietly)
     rows = np.flatnonzero(usable)
-    sides = split(
-        [paths[row] for row in rows], labels[rows], groups, splits[rows] == VALIDATION, settings.data
-    )
-    train, held_out = (
-        Images(cache, rows[side], [paths[row] for row in rows[side]], labels[rows[side]], masks)
-        for side in sides
+    everything, given = Images(cache, np.arange(len(paths)), paths, labels, masks), splits[rows] == VALIDATION
+    train, held_out = (_split_cells if data.load_size else _split_files)(
+        everything, rows, given, groups, data
     )
     skipped = [paths[row] for row in np.flatnonzero(~usable & (splits != TEST))]
     return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes(), skipped)
@@ -177,6 +193,37 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     order = np.argsort(hash_uniform("sample", paths))
     rows = order[_readable(root, paths, cache, quietly=False)[order]]
     return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
+
+
+def _split_files(
+    images: Images, usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+) -> list[Images]:
+    chosen = images.only(usable)
+    return list(map(chosen.only, split(chosen.paths, chosen.labels, groups, given, data)))
+
+
+def _split_cells(
+    images: Images, usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+) -> list[Images]:
+    regions = regions_of(images.cache, usable, images.labels[usable], given, data)
+    owners, held = images.only(np.array([each.file for each in regions])), [each.held_out for each in regions]
+    sides = []
+    for side in split(owners.paths, owners.labels, groups, np.array(held), data):
+        cells, files = cut_up(images.cache, [regions[at] for at in side], images.paths, data.image_size)
+        sides.append(replace(images.only(files), cache=cells, rows=np.arange(len(files))))
+    return sides
+
+
+def _check_load_size(data: DataSettings, uses_masks: bool) -> None:
+    if uses_masks:
+        raise UserError(
+            "--load_size does not work with masks. Drop it, or cut the images and masks up first."
+        )
+    if isinstance(data.load_size, int) and data.load_size < min(data.image_size):
+        raise UserError(
+            f"--load_size {data.load_size} is smaller than a crop of {format_size(data.image_size)}. "
+            "Raise it, or lower --image_size."
+        )
 
 
 def _locate(settings: Settings) -> tuple[Path, Settings]:

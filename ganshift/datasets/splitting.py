@@ -45,7 +45,8 @@ def split(
         if not len(free):
             raise UserError(
                 f"'{name}' has {len(members)} readable image(s), which leaves none to train on after "
-                f"{FEWEST_HELD_OUT} or more are held out. Add images, or leave it out."
+                f"{FEWEST_HELD_OUT} or more are held out. Add images, leave it out, or train on crops of "
+                "large images with --load_size."
             )
         sampled[free[np.argsort(sampling[free])][: max(1, round(len(free) * data.sampled / 100))]] = True
 

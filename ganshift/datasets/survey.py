@@ -42,4 +42,4 @@ def duplicates(dataset: Dataset) -> list[tuple[str, str]]:
 
 
 def _pixel_digests(images: Images) -> list[str]:
-    return [digest(np.asarray(images.cache.pixels[row]).tobytes()) for row in images.rows]
+    return [digest(images.pixels(each).numpy().tobytes()) for each in np.arange(len(images))[:, None]]

@@ -1,24 +1,30 @@
 """Styles applied to sources, as the command line, the page and the API all do it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
 from torch import Tensor
 
+from ganshift.config_types import Scale
+from ganshift.inference.draft import Draft
+from ganshift.inference.rescaling import working_size
 from ganshift.inference.sources import Source
-from ganshift.inference.translator import Result, Style, Translator
+from ganshift.inference.translator import Result, Translator
 from ganshift.labels.groups import Target
-from ganshift.misc.errors import UserError, listing
+from ganshift.media.images import MOST_PIXELS
 from ganshift.misc.sizes import Size
 from ganshift.models.classifier import Classifier
 
 MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, WHOLE_PIXELS_AT_ONCE = 2**19, 2**24
-NATIVE_NUMBERS = 2**27  # pixels times channels in the first layer; about 3 GB at the peak
 
 Tag = TypeVar("Tag")
+Reviser = Callable[[Draft], Draft]
+
+
+def unchanged(draft: Draft) -> Draft:
+    return draft
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,9 @@ class Applier:
     strength: float = 1
     label: Target | None = None
     """What the sources show, as far as the user has said."""
-    native: bool = False
+    work_size: Scale | None = None
+    """Without it, the scale of training."""
+    detail: bool = True
 
     @property
     def usual_target(self) -> Target:
@@ -36,54 +44,38 @@ class Applier:
         direction = self.translator.arch.direction
         return {0: direction.target} if direction and self.label in (None, {0: direction.source}) else {}
 
-    @property
-    def can_weaken(self) -> bool:
-        arch = self.translator.arch
-        return bool(arch.is_photo or arch.direction or self.classifier or self.label)
-
     def apply(
-        self, sources: Sequence[Source], vectors: Sequence[Tensor]
+        self, sources: Sequence[Source], vectors: Sequence[Tensor], revise: Reviser = unchanged
     ) -> Iterator[tuple[int, int, Result]]:
-        """One of `batches`, with `vectors` for each. Gives the source's index, the style's, the result."""
+        """One of `batches`, in each style. Gives the source's index, the style's, and the result."""
         pictures, masks = [each.picture for each in sources], [each.mask for each in sources]
-        return self.translator.render_batch(
-            pictures, torch.stack(list(vectors), 1).unbind(), masks, self.native
-        )
-
-    def vectors(self, source: Source, styles: Sequence[Style]) -> Tensor:
-        """Each is `strength` of the way from the source's own style to its target."""
-        if self.strength == 1:
-            return torch.stack([style.vector for style in styles])
-        if self.translator.arch.is_photo:  # its styles begin with their strength
-            vectors = torch.stack([style.vector for style in styles])
-            return torch.cat([self.strength * vectors[:, :1], vectors[:, 1:]], 1)
-        label = self.label_of(source, {group for style in styles for group in style.target})
-
-        def own(style: Style) -> Tensor:
-            shown = {group: label[group] for group in style.target}
-            return self.translator.reference_style(shown, source.picture, "", source.mask).vector
-
-        return torch.stack([own(style).lerp(style.vector, self.strength) for style in styles])
-
-    def label_of(self, source: Source, groups: set[int]) -> Target:
-        direction = self.translator.arch.direction
-        label = self.label or ({0: direction.source} if direction else {})
-        if groups <= label.keys():
-            return label
-        if self.classifier is None:
-            raise UserError(
-                "--strength starts from the input's own style, and this model has no classifier to tell "
-                f"what it shows. Say it with --rgb_label: {listing(self.translator.groups.names)}."
+        drafts = self.translator.drafts(pictures, vectors, masks, self.working_size(sources[0]))
+        for index, style, draft in drafts:
+            yield (
+                index,
+                style,
+                self.translator.finish(revise(draft), pictures[index], self.strength, self.detail),
             )
-        return classified(source, self.translator, self.classifier) | label
+
+    def working_size(self, source: Source) -> Size:
+        arch = self.translator.arch
+        return working_size(source.picture.size[::-1], arch.image_size, self.work_size or arch.load_size)
+
+    def as_in_training(self, source: Source) -> Source:
+        """A model that learnt from crops reads a reference from one too: the middle."""
+        arch, (width, height) = self.translator.arch, source.picture.size
+        if not arch.load_size:
+            return source
+        factor = height / working_size((height, width), arch.image_size, arch.load_size)[0]
+        rows, columns = (max(1, round(side * factor)) for side in arch.image_size)
+        left, top = max(0, width - columns) // 2, max(0, height - rows) // 2
+        return source.cut_to((left, top, min(width, left + columns), min(height, top + rows)))
 
     def excess(self, source: Source) -> str | None:
         """Why the source is too large, if it is."""
-        arch = self.translator.arch
-        classes = len(arch.classes) if arch.takes_masks else 0
-        most = NATIVE_NUMBERS // max(arch.model.base_width * (2 if arch.is_photo else 1), 2 * classes)
-        if self.native and source.picture.width * source.picture.height > most:
-            return f"--native takes up to {most:,} pixels with this model; shrink it or drop the flag"
+        height, width = self.working_size(source)
+        if height * width > MOST_PIXELS:
+            return f"the networks would see more than {MOST_PIXELS:,} pixels of it; give a lower --work_size"
         return None
 
     def batches(self, tagged: Iterable[tuple[Tag, Source]]) -> Iterator[list[tuple[Tag, Source]]]:
@@ -91,7 +83,7 @@ class Applier:
         waiting: dict[Size, list[tuple[Tag, Source]]] = {}
         held = 0
         for tag, source in tagged:
-            size = self.translator.working_size(source.picture, self.native)
+            size = self.working_size(source)
             batch = waiting.setdefault(size, [])
             batch.append((tag, source))
             held += max(source.pixel_count, WHOLE_PIXELS_AT_ONCE // MOST_WAITING)
@@ -101,12 +93,11 @@ class Applier:
                 waiting, held = {}, 0
         yield from waiting.values()
 
-
-def classified(
-    source: Source, translator: Translator, classifier: Classifier, but: int | None = None
-) -> Target:
-    """`but` is a value of the first group that is ruled out."""
-    probabilities = classifier.read(translator.editors_view(source.picture, source.mask))[1].clone()
-    if but is not None:
-        probabilities[:, but] = -1
-    return dict(enumerate(classifier.labels(probabilities)[0].tolist()))
+    def classified(self, source: Source, but: int | None = None) -> Target:
+        """`but` is a value of the first group that is ruled out."""
+        assert self.classifier
+        seen = self.as_in_training(source)
+        probabilities = self.classifier.read(self.translator.editors_view(seen.picture, seen.mask))[1].clone()
+        if but is not None:
+            probabilities[:, but] = -1
+        return dict(enumerate(self.classifier.labels(probabilities)[0].tolist()))

@@ -21,7 +21,7 @@ def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[
     """Earlier `outputs` inside the folder are no inputs."""
     if not path.exists():
         raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
-    if any(path.is_relative_to(place) or path == place.parent for place in outputs):
+    if any(path.is_relative_to(place) or (path == place.parent and len(outputs) > 1) for place in outputs):
         raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
     root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
     if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
 from ganshift.inference import clips
 from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs
-from ganshift.inference.outputs import Output, Outputs, content_of
+from ganshift.inference.outputs import Output, Outputs, content_of, output_suffix
 from ganshift.inference.sources import Source
 from ganshift.inference.style_sheets import StyleSheet
 from ganshift.inference.translator import Style
+from ganshift.media.encoding import FORMATS, JPEG, Format, Metadata, read_metadata
 from ganshift.media.images import UnreadableImage
-from ganshift.misc.console import Progress
+from ganshift.misc.console import Progress, log, short_path
 
 LONGEST_NAME = 255
 
@@ -24,6 +27,7 @@ class Task(NamedTuple):
     missing: dict[int, Output]
     """By the index of the style."""
     on_sheet: bool
+    metadata: Metadata = Metadata()
 
 
 @dataclass
@@ -45,14 +49,14 @@ class Job:
     tally: Tally = field(default_factory=Tally)
 
     def run(self, stems: list[str], sheet_rows: int) -> Tally:
+        vectors = [style.vector for style in self.styles]
         with Progress("Translating", len(stems)) as progress:
             for batch in self.applier.batches(self._stills(progress.track(stems), sheet_rows)):
                 tasks, sources = zip(*batch, strict=True)
-                vectors = [self.applier.vectors(source, self.styles) for source in sources]
                 for index, style, result in self.applier.apply(sources, vectors):
                     task, source = tasks[index], sources[index]
                     if style in task.missing:
-                        task.missing[style].write(source.made_whole(result.picture))
+                        task.missing[style].write(source.made_whole(result.picture), task.metadata)
                         self.tally.written += 1
                     if task.on_sheet:
                         self.sheet.add(task.stem, task.stem, source.picture, result)
@@ -71,8 +75,8 @@ class Job:
                 yield found
 
     def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
-        demo, suffix = self.inputs.demo, clips.output_suffix(path)
-        is_still = suffix == clips.STILL
+        demo, suffix = self.inputs.demo, output_suffix(path, self.inputs.demo.format)
+        is_still = suffix in FORMATS
         content = content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))])
         if demo.glide and is_still:
             missing = self._missing([self.outputs.glide(stem, content)], path)
@@ -86,7 +90,9 @@ class Job:
         if excess := self.applier.excess(source):
             raise UnreadableImage(path, excess)
         if is_still and not demo.glide:
-            return Task(stem, missing, on_sheet), source
+            for suffix in {output.path.suffix.lower() for output in missing.values()}:
+                _check_format(path, source.whole, FORMATS[suffix])
+            return Task(stem, missing, on_sheet, read_metadata(path)), source
         for index, output in missing.items():
             if is_still:
                 clips.glide(source, output, self.styles, self.applier)
@@ -108,3 +114,12 @@ class Job:
         self.tally.already_done += len(outputs) - len(missing)
         self.tally.replaced += sum(found[at] is not None for at in missing)
         return missing
+
+
+def _check_format(path: Path, picture: Image.Image, kind: Format) -> None:
+    if max(picture.size) > kind.longest_side:
+        raise UnreadableImage(
+            path, f"{kind.name} holds at most {kind.longest_side:,} px a side; use --format png"
+        )
+    if kind is JPEG and picture.mode == "RGBA" and picture.getchannel("A").getextrema() != (255, 255):
+        log.warning(f"JPEG has no transparency, so the result of {short_path(path)} is laid on white.")

@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ganshift.inference.translator import Edit, Translator, padded
+from ganshift.inference.draft import Draft
+from ganshift.inference.translator import Edit, Result, Translator, padded
 from ganshift.labels.groups import Target
 from ganshift.media import images
 from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.statistics import shared_statistics
 from ganshift.runtime.hardware import Hardware
 
 BLANK = (1, 2, 3)  # no real photo is this colour all over, as some are black
@@ -60,7 +62,7 @@ class MaskTranslator(Translator):
         before, length = self.segment(pixels) if masks is None else masks.long(), self.arch.style_dim
         coloured = self._coloured(before)
         edits = super().edit(coloured, [vector[:, :length] for vector in vectors])
-        own = self._read_styles(pixels, before) if self._has("painter") else None
+        own = self._own_styles(pixels, before) if self._has("painter") else None
         for vector in vectors:
             edit = next(edits) if self._has("editor") else Edit(coloured, masks=(before, before))
             assert edit.masks
@@ -78,6 +80,14 @@ class MaskTranslator(Translator):
     def as_seen(self, pixels: Tensor) -> Tensor:
         return images.to_pixels(images.to_tensor(pixels, self.arch.channels))
 
+    def finish(self, draft: Draft, picture: Image.Image, strength: float = 1, detail: bool = True) -> Result:
+        """A mask has no shades, and a lone mask has no photo to start from, so neither fades."""
+        if self._has("painter"):
+            is_blank = picture.getextrema() == tuple((each, each) for each in BLANK)
+            return super().finish(draft, picture, 1 if is_blank else strength, detail)
+        before, after = masks = self._mask_pictures(draft)
+        return Result((after if strength else before).resize(picture.size, Image.Resampling.NEAREST), masks)
+
     def _paint(
         self, pixels: Tensor, own: tuple[Tensor, Tensor], before: Tensor, after: Tensor, vectors: Tensor
     ) -> Edit:
@@ -93,6 +103,15 @@ class MaskTranslator(Translator):
         result = self._painted(after, styles).where(new[..., None], self.as_seen(pixels))
         return Edit(result, (~new).float(), (before, after))
 
+    def _own_styles(self, pixels: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Tiles take those of their whole picture."""
+        shared = shared_statistics()
+        return (
+            shared.first(lambda: self._read_styles(pixels, masks))
+            if shared
+            else self._read_styles(pixels, masks)
+        )
+
     def _read_styles(self, pixels: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's style, and whether the photo shows the class."""
         photos, layouts = (padded(each, 1) for each in (self._photos(pixels), self._one_hot(masks)))
@@ -105,14 +124,6 @@ class MaskTranslator(Translator):
         with self.hardware.autocast():
             photos = self._networks.painter(padded(self._one_hot(masks), self.arch.trunk_halvings), styles)
         return images.to_pixels(photos[:, :, : masks.shape[1], : masks.shape[2]])
-
-    def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
-        if self._has("painter"):
-            return super()._full_size(edit, index, picture, small)
-        assert edit.masks
-        return self.arch.classes.picture(edit.masks[1][index].numpy()).resize(
-            picture.size, Image.Resampling.NEAREST
-        )
 
     def _has(self, part: str) -> bool:
         return part in self.arch.model.parts

@@ -11,17 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 import psutil
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from ganshift.inference.naming import distinct
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
-from ganshift.media.images import UnreadableImage, opened
-from ganshift.media.video import video_comment
-from ganshift.misc.files import PARTIAL_SUFFIX, digest, replacing, safe_name
+from ganshift.media import video
+from ganshift.media.encoding import FORMATS, Metadata, read_signature, write_result
+from ganshift.media.images import UnreadableImage
+from ganshift.misc.files import PARTIAL_SUFFIX, digest, safe_name
 from ganshift.storage.results import ORIGIN_NAME, claim_results
 
 GLIDE_FOLDER = "glide"
+ANIMATION, VIDEO = ".gif", ".mp4"
 SIGNED_MARK = ".ganshift-signed"
 
 
@@ -34,21 +36,17 @@ class Output:
         """None where there is no file, and empty for a file that is not ganshift's."""
         if not self.path.exists():
             return None
-        comment: str | bytes = ""
         with suppress(UnreadableImage):
-            if self.path.suffix == ".mp4":
-                comment = video_comment(self.path)
-            else:
-                with opened(self.path) as image:
-                    comment = image.info.get("comment", "")
-        text = comment if isinstance(comment, str) else comment.decode(errors="replace")
-        return text if text.startswith("ganshift ") else ""
+            text = (
+                video.video_comment(self.path)
+                if self.path.suffix.lower() == VIDEO
+                else read_signature(self.path)
+            )
+            return text if text.startswith("ganshift ") else ""
+        return ""
 
-    def write(self, picture: Image.Image) -> None:
-        about = PngImagePlugin.PngInfo()
-        about.add_text("comment", self.signature)
-        with replacing(self.path, sync=False) as partial:
-            picture.save(partial, pnginfo=about)
+    def write(self, picture: Image.Image, metadata: Metadata) -> None:
+        write_result(self.path, picture, metadata, self.signature)
 
 
 class Outputs:
@@ -80,6 +78,15 @@ class Outputs:
         return Output(
             self._folder / GLIDE_FOLDER / f"{stem}.gif", f"ganshift {digest((self._styles, content))}"
         )
+
+
+def output_suffix(source: Path, format: str = "png") -> str:
+    suffix = source.suffix.lower()
+    if suffix == ANIMATION or suffix in video.SUFFIXES:
+        return ANIMATION if suffix == ANIMATION else VIDEO
+    if format == "same":
+        return suffix if suffix in FORMATS else ".png"
+    return f".{format}"
 
 
 def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:

@@ -20,9 +20,12 @@ class Source:
     cut_from: tuple[Image.Image, faces.Box] | None = None
 
     @property
+    def whole(self) -> Image.Image:
+        return self.cut_from[0] if self.cut_from else self.picture
+
+    @property
     def pixel_count(self) -> int:
-        whole = self.cut_from[0] if self.cut_from else self.picture
-        return whole.width * whole.height
+        return self.whole.width * self.whole.height
 
     def cut_to(self, box: faces.Box | None) -> "Source":
         if box is None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
-from ganshift.inference.applier import Applier, classified
+from ganshift.inference.applier import Applier
 from ganshift.inference.sources import Source
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Target
@@ -74,8 +74,8 @@ class StyleFactory:
             or self._named_by(reference.folders, groups)
             or self._seen(reference, groups)
         )
-        picture, mask = reference.source.picture, reference.source.mask
-        return self.applier.translator.reference_style(target, picture, reference.name, mask)
+        seen = self.applier.as_in_training(reference.source)
+        return self.applier.translator.reference_style(target, seen.picture, reference.name, seen.mask)
 
     def _named_by(self, folders: Sequence[str], groups: list[int]) -> Target:
         known = self.applier.translator.groups
@@ -97,7 +97,7 @@ class StyleFactory:
                 f"{listing(translator.groups.names)}."
             )
         inputs = self.applier.label[0] if self.applier.label and len(translator.groups.members) == 1 else None
-        target = _among(classified(reference.source, translator, classifier, but=inputs), groups)
+        target = _among(self.applier.classified(reference.source, but=inputs), groups)
         log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from ganshift.inference.rescaling import restore_detail, working_size
+from ganshift.inference.detail import full_size
+from ganshift.inference.draft import Draft
+from ganshift.inference.rescaling import working_size
+from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.labels.groups import Target
 from ganshift.media import images
 from ganshift.media.masks import fit_mask
@@ -31,7 +35,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Edit:
-    """Of a batch, at the scale of training."""
+    """Of a batch, at the working size."""
 
     pixels: Tensor
     kept: Tensor | None = None
@@ -40,6 +44,14 @@ class Edit:
     """Before and after."""
     unrounded: Tensor | None = None
     """Of an editor of photos: its output as it is."""
+
+    def draft(self, index: int, source: Image.Image) -> Draft:
+        def picture(values: Tensor) -> Image.Image:
+            return Image.fromarray(values.byte().numpy())
+
+        kept = None if self.kept is None else picture((255 * self.kept[index]).round())
+        masks = tuple(picture(each[index]) for each in self.masks or ())
+        return Draft(source, picture(self.pixels[index]), kept, masks)
 
 
 @dataclass(frozen=True)
@@ -79,35 +91,38 @@ class Translator:
     def render(
         self, picture: Image.Image, styles: Sequence[Style], mask: Image.Image | None = None
     ) -> Iterator[Result]:
-        vectors = [style.vector[None] for style in styles]
-        return (result for _, _, result in self.render_batch([picture], vectors, [mask]))
+        """For a picture that is framed as the training images were."""
+        size = working_size((picture.height, picture.width), self.arch.image_size)
+        drafts = self.drafts([picture], [style.vector for style in styles], [mask], size)
+        return (self.finish(draft, picture) for _, _, draft in drafts)
 
-    def render_batch(
+    def drafts(
         self,
         pictures: Sequence[Image.Image],
         vectors: Sequence[Tensor],
         masks: Sequence[Image.Image | None],
-        native: bool = False,
-    ) -> Iterator[tuple[int, int, Result]]:
-        """Pictures of one working size, each back at its own size, after its index and that of the style."""
-        size = self.working_size(pictures[0], native)
+        size: Size,
+    ) -> Iterator[tuple[int, int, Draft]]:
+        """Each picture in each style, at the working `size`, after its index and that of the style."""
         smalls = [images.resize(images.opaque(picture), size) for picture in pictures]
-        given = [
-            torch.tensor(np.asarray(mask.resize(size[::-1], Image.Resampling.NEAREST)))
-            for mask in masks
-            if mask
-        ]
-        edits = self.edit(
-            torch.cat(list(map(images.pixels_of, smalls))), vectors, torch.stack(given) if given else None
-        )
-        for style, edit in enumerate(edits):
-            for index, (picture, small) in enumerate(zip(pictures, smalls, strict=True)):
-                shown = tuple(self.arch.classes.picture(each[index].numpy()) for each in edit.masks or ())
-                yield index, style, Result(self._full_size(edit, index, picture, small), shown)
+        masks = [mask and mask.resize(size[::-1], Image.Resampling.NEAREST) for mask in masks]
+        tiling = Tiling.of(self.arch)
+        if size[0] * size[1] <= tiling.most_whole:
+            yield from self._whole(smalls, vectors, masks)
+            return
+        for style, vector in enumerate(vectors):
+            for index, (small, mask) in enumerate(zip(smalls, masks, strict=True)):
+                yield index, style, in_tiles(partial(self._tile, vector), small, mask, tiling)
 
-    def working_size(self, picture: Image.Image, native: bool) -> Size:
-        size = picture.height, picture.width
-        return size if native else working_size(size, self.arch.image_size)
+    def finish(self, draft: Draft, picture: Image.Image, strength: float = 1, detail: bool = True) -> Result:
+        """At the size of `picture`, and `strength` of the way from it."""
+        mode = "RGB" if self.arch.channels == 3 else "L"
+        result = full_size(draft, picture, mode, detail=detail)
+        if strength < 1:
+            result = Image.blend(images.in_mode(picture, mode), result, strength)
+        if picture.mode == "RGBA":
+            result.putalpha(picture.getchannel("A"))
+        return Result(result, self._mask_pictures(draft))
 
     @torch.no_grad()
     def latent_vectors(self, codes: Tensor, target: Target) -> Tensor:
@@ -161,15 +176,24 @@ class Translator:
             return self._one_hot(torch.from_numpy(self.arch.classes.nearest(pixels.numpy())[0]))
         return self._photos(pixels)
 
-    def _full_size(self, edit: Edit, index: int, picture: Image.Image, small: Image.Image) -> Image.Image:
-        mode, size = "RGB" if self.arch.channels == 3 else "L", (picture.height, picture.width)
-        result = images.resize(Image.fromarray(edit.pixels[index].numpy()).convert(mode), size)
-        if edit.kept is not None and small.size != picture.size:
-            kept = Image.fromarray((255 * edit.kept[index]).round().byte().numpy())
-            restore_detail(result, images.opaque(picture).convert(mode), small.convert(mode), kept)
-        if picture.mode == "RGBA":
-            result.putalpha(picture.getchannel("A"))
-        return result
+    def _whole(
+        self, smalls: Sequence[Image.Image], vectors: Sequence[Tensor], masks: Sequence[Image.Image | None]
+    ) -> Iterator[tuple[int, int, Draft]]:
+        pixels, given = (
+            torch.cat(list(map(images.pixels_of, smalls))),
+            [images.pixels_of(m) for m in masks if m],
+        )
+        repeated = [vector.expand(len(smalls), -1) for vector in vectors]
+        for style, edit in enumerate(self.edit(pixels, repeated, torch.cat(given) if given else None)):
+            for index, small in enumerate(smalls):
+                yield index, style, edit.draft(index, small)
+
+    def _tile(self, vector: Tensor, small: Image.Image, mask: Image.Image | None) -> Draft:
+        ((_, _, draft),) = self._whole([small], [vector], [mask])
+        return draft
+
+    def _mask_pictures(self, draft: Draft) -> tuple[Image.Image, ...]:
+        return tuple(self.arch.classes.picture(np.asarray(each)) for each in draft.masks)
 
     def _fitted(self, picture: Image.Image, mask: Image.Image | None) -> tuple[Tensor, Tensor | None]:
         size = self.arch.image_size

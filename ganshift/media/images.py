@@ -27,6 +27,7 @@ SUFFIXES = frozenset(
     [*HEIC, *(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)]
 )
 MOST_PIXELS = 120_000_000
+TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels"
 IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)
 
@@ -60,12 +61,14 @@ def opened(path: Path) -> Iterator[Image.Image]:
             Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image,
         ):
             if image.width * image.height > MOST_PIXELS:
-                raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
+                raise ValueError(TOO_LARGE)
             yield image
     except UnidentifiedImageError as error:
         if path.suffix.lower() in HEIC and "HEIF" not in Image.OPEN:
             raise UnreadableImage(path, "HEIC needs pip install pillow-heif") from error
         raise UnreadableImage(path, "it is not an image in a known format") from error
+    except Image.DecompressionBombError as error:  # Pillow's own limit lies above ours
+        raise UnreadableImage(path, TOO_LARGE) from error
     except (
         OSError,
         ValueError,
@@ -74,7 +77,6 @@ def opened(path: Path) -> Iterator[Image.Image]:
         RuntimeError,
         TypeError,
         struct.error,
-        Image.DecompressionBombError,
     ) as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
 
@@ -87,7 +89,13 @@ def opaque(image: Image.Image) -> Image.Image:
 
 
 def resize(image: Image.Image, size: Size) -> Image.Image:
-    return image.resize(size[::-1], Image.Resampling.BICUBIC)
+    """Pillow would copy an image that has the size already, and the largest take half a gigabyte."""
+    return image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC)
+
+
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Like `resize`, it makes no needless copy."""
+    return image if image.mode == mode else image.convert(mode)
 
 
 def fit(image: Image.Image, size: Size) -> Image.Image:

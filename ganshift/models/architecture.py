@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
+from ganshift.config_types import Scale
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import Direction
 from ganshift.labels.groups import Groups
@@ -26,6 +27,8 @@ class Architecture:
     """The user's own networks, by name. They come from settings, and never from a stored header."""
     direction: Direction | None = field(default=None, compare=False)
     """The only way in which it translates, if there is one."""
+    load_size: Scale | None = field(default=None, compare=False)
+    """The scale of the images whose crops it learnt from, if it did."""
 
     def __post_init__(self) -> None:
         if ("editor" in self.model.parts) != bool(self.groups.members):

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganshift.models.statistics import shared_statistics
+
 SLOPE = 0.2
 EPSILON = 1e-5
 POSITIONS = (2, 3)
@@ -46,7 +48,12 @@ def norm_act(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     if torch.jit.is_tracing():  # for ONNX, which has an instance norm of its own
         return act(F.instance_norm(x, eps=EPSILON) * scale[..., None, None] + shift[..., None, None])
     exact = torch.promote_types(x.dtype, torch.float32)
-    return _NormAct.apply(x, scale[..., None, None].to(exact), shift[..., None, None].to(exact))
+    scale, shift = (each[..., None, None].to(exact) for each in (scale, shift))
+    if not (shared := shared_statistics()):
+        return _NormAct.apply(x, scale, shift)
+    variance, mean = shared.first(lambda: torch.var_mean(x.to(exact), POSITIONS, correction=0, keepdim=True))
+    gain = scale * (variance + EPSILON).rsqrt()
+    return F.leaky_relu_(torch.addcmul(shift - mean * gain, x, gain), SLOPE).to(x.dtype)
 
 
 class NormAct(nn.Module):

@@ -17,6 +17,7 @@ ATTRIBUTE_FLAGS = {f"--{name.upper()}": name for name in NICKNAMES}
 FLAGS = {
     "data": (
         Flag("--image_size", "data.image_size", "SIZE", "128, or 96x160 with the height first"),
+        Flag("--load_size", "data.load_size", "N", "train on crops of images of N px, or native"),
         Flag("--names", "data.names", "A,B", "what to call trainA and trainB"),
         Flag("--direction", "data.direction", "A:B", "only this way, such as horse:zebra"),
         Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
@@ -71,12 +72,15 @@ FLAGS = {
         Flag("--target", "demo.target", "NAME", "dog, or hat=yes,bangs=no; default: each in turn"),
         Flag("--crop_face", "demo.crop_face", None, "translate the face alone, and paste it back"),
         Flag("--samples", "demo.samples", "N", "random styles per input"),
-        Flag("--strength", "demo.strength", "S", "from the input's own style (0) to the target's (1)"),
+        Flag("--strength", "demo.strength", "S", "from the input (0) to its translation (1)"),
+        Flag("--work_size", "demo.work_size", "N", "the networks see N px on the shorter side"),
+        Flag("--detail", "demo.detail", "on|off", "keep the input's fine detail (default)"),
+        Flag("--format", "demo.format", "NAME", "png (default), jpg, webp, tif or same"),
         Flag("--native", "demo.native", None, "translate at full resolution"),
         Flag("--glide", "demo.glide", None, "a GIF that glides from style to style"),
         Flag("--web", "demo.web", None, "serve a page on 127.0.0.1"),
         Flag("--port", "demo.port", "N", "the page's port"),
-        Flag("--out", "output.dir", "DIR", "default: inside the run folder"),
+        Flag("--out", "output.dir", "PATH", "a folder, or one result's file"),
         Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
     ),
     "scores and dashboards": (
@@ -130,6 +134,7 @@ USED_BY = {
     **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
     **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),
     **dict.fromkeys(("--strength", "--native", "--glide", "--web", "--port"), ("demo",)),
+    **dict.fromkeys(("--work_size", "--detail", "--format"), ("demo",)),
     **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval", "export")),
     **dict.fromkeys(("--real", "--fake"), ("eval",)),
     "--target": ("test", "demo"),

@@ -98,6 +98,7 @@ MASKS = Rule("masks", lambda facts: facts.settings.task == "masks")
 BUILT_IN = Rule("a built-in set", lambda facts: bool(facts.settings.data.builtin))
 EDITOR = Rule("with an editor", lambda facts: "editor" in facts.settings.model.parts)
 SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
+CROPS = Rule("with `data.load_size`", lambda facts: bool(facts.settings.data.load_size))
 FAR = Rule("domains far apart in colour", lambda facts: facts.data.likeness < FAR_BELOW)
 
 PHOTO_STEPS = 5000  # at 128 px or less: under half an hour on two cores with bfloat16
@@ -189,6 +190,7 @@ CUSTOM_PATCHES = Rule("a custom loss is named `patches`", lambda f: "patches" in
 NO_IMITATION = Rule("the mapping is not linear, or a custom loss has that name", _cannot_imitate)
 
 PRESETS = (
+    Preset("crops", (CROPS,), {"data.crop": 0}),
     Preset(
         "photo on a GPU",
         (PHOTO, GPU),

@@ -132,6 +132,7 @@ class Model:
         return settings.replace(
             {
                 "data.image_size": arch.image_size,
+                "data.load_size": arch.load_size,
                 "data.channels": arch.channels,
                 "data.attributes": list(arch.groups.as_dict()),
                 "data.all_attributes": False,
@@ -151,7 +152,13 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     groups = Groups.of(header["groups"])
     direction = parse_direction(data.direction, groups)
     return data, Architecture(
-        groups, data.image_size, data.channels, model, Classes.of(data), direction=direction
+        groups,
+        data.image_size,
+        data.channels,
+        model,
+        Classes.of(data),
+        direction=direction,
+        load_size=data.load_size,
     )
 
 

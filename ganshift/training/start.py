@@ -96,6 +96,8 @@ def _set_up_folder(run: Run, origin: Origin) -> None:
     if origin.backbone:
         origin.backbone.write(folder.backbone)
     write_text(folder.lock, lock.lock_text(settings))
-    write_text(folder.held_out, "".join(f"{path}\n" for path in sorted(run.loader.dataset.held_out.paths)))
+    write_text(
+        folder.held_out, "".join(f"{path}\n" for path in sorted(set(run.loader.dataset.held_out.paths)))
+    )
     if rewinds or (isinstance(origin, WarmStart) and run.state.step):
         write_state(run)  # so that the same command goes on from here

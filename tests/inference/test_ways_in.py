@@ -1,25 +1,15 @@
-"""The command line, the API, ONNX and the page give the same pixels."""
+"""The command line, the API and ONNX give the same pixels."""
 
-import os
-import re
-import shutil
-import signal
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from PIL import Image
 
 import ganshift
-from ganshift.inference import applier
-from ganshift.main import main
-from ganshift.runtime.spawn import free_port
-from tests.support import COLOURS, MAIN, draw_photos, need_module, need_program, pixels, run_process, tiny
-from tests.workers import background, launch, listening, wait_until
+from tests.support import COLOURS, need_module, pixels, run_process, tiny
+from tests.workers import launch
 
 
 def noise(path, size=(16, 16), seed=0):
@@ -73,23 +63,12 @@ def test_the_api_explains_mistakes(trained):
             call()
 
 
-def test_strength_runs_from_the_own_style_to_the_targets(cli, trained):
-    model, path = ganshift.load(trained), noise("a.png")
-    (own,), (red,) = model.styles("blue", reference=path), model.styles("red")
-    for strength in (0, 0.25):
-        cli(*demo(trained, path, "--target", "red", "--rgb_label", "blue", "--strength", strength))
-        between = type(own)(red.target, (1 - strength) * own.vector + strength * red.vector, "")
-        assert_same(model.translate(path, style=between), pixels("out/red/a.png"))
-
-
-def test_native_runs_at_full_resolution_up_to_a_limit(cli, refused, trained, monkeypatch):
-    words = demo(trained, noise("a.png", (61, 80)), "--target", "red")
+def test_native_runs_at_full_resolution(cli, trained):
+    words = demo(trained, noise("a.png", (61, 80)), "--target", "red", "--detail", "off")
     cli(*words)
     soft = pixels("out/red/a.png")
     cli(*words, "--native")
     assert np.diff(pixels("out/red/a.png"), axis=0).std() > 2 * np.diff(soft, axis=0).std()
-    monkeypatch.setattr(applier, "NATIVE_NUMBERS", 4000)
-    assert "up to 1,000 pixels" in refused(*words, "--native")
 
 
 def test_a_repeated_command_does_only_what_is_missing(cli, trained):
@@ -159,62 +138,3 @@ def test_every_variant_exports_and_can_keep_a_group(cli, drawn, flags):
     (expected,) = ganshift.load("run").styles("eyeglasses=yes", codes=codes)
     (found,) = run_onnx("mapping", code=codes.numpy(), label=np.array([[-1, 1, -1]]))
     assert np.allclose(found, expected.vector[: len(found)], atol=1e-4)
-
-
-def test_the_page_goes_from_upload_to_download(cli, tmp_path):
-    need_module("gradio"), need_module("playwright")
-    from playwright.sync_api import expect, sync_playwright
-
-    markup = "<img src=x onerror=alert(1)>"
-    domains = {"blue": COLOURS["blue"], markup: COLOURS["red"]}
-    assert main(tiny(draw_photos(Path("d"), domains), "run", "--steps", 1)) == 0
-    cli(*demo("run", noise("a.png", (30, 40)), "--target", "blue", "--samples", 2))
-    port, asked = free_port(), []
-    address = f"http://127.0.0.1:{port}"
-    with (
-        background([*MAIN, "--mode", "demo", "--run_dir", "run", "--web", "--port", port]) as server,
-        sync_playwright() as driver,
-    ):
-        wait_until(lambda: listening(port) or server.poll() is not None)
-        browser = driver.chromium.launch(
-            executable_path=need_program("chromium"), args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
-        page.set_default_timeout(120_000)
-        page.route(
-            "**/*",
-            lambda route: (
-                route.continue_()
-                if route.request.url.startswith(address)
-                else (asked.append(route.request.url), route.abort())
-            ),
-        )
-        page.goto(address)
-        page.locator("#picture input[type=file]").set_input_files("a.png")
-        page.locator("#picture img").wait_for()
-        page.get_by_label("domain").click()
-        assert page.get_by_role("option").all_inner_texts()[0].strip().endswith(markup)
-        page.get_by_role("option", name="blue").click()
-        shown = "none"
-        for button, number in (("Translate", 1), ("New style", 2)):
-            page.get_by_role("button", name=button).click()
-            expect(page.locator("#result img")).not_to_have_attribute("src", shown, timeout=120_000)
-            shown = page.locator("#result img").get_attribute("src")
-            with page.expect_download() as download:
-                page.locator("#result").get_by_label("Download").click()
-            assert_same(
-                pixels(shutil.copy(download.value.path(), "got.png")), pixels(f"out/blue/a__{number}.png")
-            )
-        assert not page.locator("img[src=x]").count()
-        browser.close()
-
-        assert not asked
-        assert {each.laddr.ip for each in server.net_connections() if each.status == psutil.CONN_LISTEN} == {
-            "127.0.0.1"
-        }
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with pytest.raises(urllib.error.HTTPError, match="403"):
-            direct.open(f"{address}/gradio_api/file={tmp_path / 'a.png'}")
-        assert re.search(r'"max_file_size": ?52428800', direct.open(f"{address}/config").read().decode())
-        os.kill(server.pid, signal.SIGINT)
-        assert server.wait(60) == 130

@@ -37,14 +37,15 @@ def checkpoint(domains=3, extra_blocks=0):
     return {"generator": generator, "mapping_network": mapping, "style_encoder": encoder}
 
 
-def test_domains_are_numbered_unless_the_data_set_names_them(cli, refused, photos):
+def test_domains_are_numbered_unless_the_data_set_names_them(cli, photos):
     torch.save(checkpoint(), "nets_ema.ckpt")
     words = ["--pretrained_model", "nets_ema.ckpt", "--mode", "demo", "--rgb_demo", photos / "red/00.png"]
     cli(*words, "--out", "numbered")
     cli(*words, "--out", "named", "--dataset", photos)
     assert (pixels("numbered/1/00.png") == pixels("named/green/00.png")).all()
     assert (pixels("numbered/1/00.png") != pixels("numbered/2/00.png")).any()
-    assert "--rgb_label" in refused(*words, "--strength", 0.5)
+    cli(*words, "--out", "weak", "--strength", 0)
+    assert (pixels("weak/1/00.png") == pixels(photos / "red/00.png")).all()
     cli(*words[:2], "--mode", "test", "--dataset", photos, "--out", "sheets")
     with pytest.raises(ganshift.UserError, match="one for each"):
         ganshift.load("nets_ema.ckpt", domains=["cat", "dog"])

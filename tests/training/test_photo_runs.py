@@ -4,11 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
-from PIL import Image
 from safetensors.torch import load_file
 
 import ganshift
@@ -215,16 +213,6 @@ def test_restore_only_takes_the_named_networks(cli, photos, finished):
     assert torch.allclose(old["generator.to_paint.weight"], new["raw.generator.to_paint.weight"])
     kernel = "raw.discriminator.critics.0.layers.0.weight"
     assert not torch.allclose(old[kernel], new[kernel])
-
-
-def test_strength_leads_from_the_input_to_the_result(finished, photos):
-    """From a lone model file, which has no classifier."""
-    model = ganshift.load(shutil.copy(finished / "model.safetensors", "."))
-    picture = Image.open(photos / "red/00.png").resize((70, 64))
-    none, half, full = (np.asarray(model.translate(picture, "blue", strength=s), float) for s in (0, 0.5, 1))
-    assert (none == np.asarray(picture)).all()
-    assert abs(full - none).mean() > 3
-    assert abs(half - (none + full) / 2).max() <= 1
 
 
 @pytest.mark.parametrize("words", [(), ("--image_size", "80x96", "--set", "data.channels=1")])

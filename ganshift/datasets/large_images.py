@@ -1,0 +1,111 @@
+"""Training on crops (`--load_size`): each large image is cut into cells, which then count as images."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ganshift.config import DataSettings
+from ganshift.datasets.cache import ImageCache, WholeImages
+from ganshift.datasets.splitting import FEWEST_HELD_OUT, hash_uniform
+from ganshift.misc.sizes import Size
+
+
+class Region(NamedTuple):
+    """Of a file, which is a row of the cache. It trains, or is held out, as a whole."""
+
+    file: int
+    corner: Size
+    size: Size
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Stands in for a cache's array. A cell's crop starts anywhere from its `first` corner to its `last`."""
+
+    whole: WholeImages
+    size: Size
+    files: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    usual: np.ndarray
+    """The corner for sheets and scores. These crops spread evenly over their region."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.files), *self.size, 3
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self._crops(rows, self.usual[rows])
+
+    def at_random(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """From two uniform numbers each."""
+        room = self.last[rows] - self.first[rows] + 1
+        return self._crops(rows, self.first[rows] + (draws * room).astype(int))
+
+    def _crops(self, rows: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        (height, width), crops = self.size, np.empty((len(rows), *self.shape[1:]), np.uint8)
+        for crop, file, (top, left) in zip(crops, self.files[rows], corners, strict=True):
+            crop[:] = self.whole[file][top : top + height, left : left + width]
+        return crops
+
+
+def regions_of(
+    cache: ImageCache, files: np.ndarray, labels: np.ndarray, given: np.ndarray, data: DataSettings
+) -> list[Region]:
+    """Each file whole. Where a value has too few to spare any, a strip at the end of each is held out."""
+    scarce = np.zeros(len(files), bool)
+    for column in labels.T:
+        for members in (column == value for value in np.unique(column)):
+            scarce |= members & (members.sum() * data.held_out < FEWEST_HELD_OUT and not given[members].any())
+    return [
+        region
+        for file, is_scarce, held_out in zip(files.tolist(), scarce, given, strict=True)
+        for whole in [Region(file, (0, 0), cache.rows[file].size, bool(held_out))]
+        for region in (_with_strip(whole, data) if is_scarce and not held_out else [whole])
+    ]
+
+
+def cut_up(
+    cache: ImageCache, regions: list[Region], paths: list[str], size: Size
+) -> tuple[ImageCache, np.ndarray]:
+    """The regions' cells in a random but stable order, and the file of each."""
+    assert isinstance(cache.pixels, WholeImages)
+    cells: list[tuple[Any, ...]] = [
+        (each.file, *zip(down, across, strict=True))
+        for each in regions
+        for down, across in product(*map(_spans, each.corner, each.size, size))
+    ]
+    order = np.argsort(hash_uniform("cell", [f"{paths[file]} {usual}" for file, *_, usual in cells]))
+    files, first, last, usual = (np.array(column)[order] for column in zip(*cells, strict=True))
+    rows = [
+        (row := cache.rows[file])._replace(digest=f"{row.digest} {row.size} {corner}")
+        for file, corner in zip(files, usual.tolist(), strict=True)
+    ]
+    return ImageCache(Cells(cache.pixels, size, files, first, last, usual), rows), files
+
+
+def _with_strip(whole: Region, data: DataSettings) -> list[Region]:
+    """Across the side that holds more crops, and a crop deep at least. An image without room stays whole."""
+    axis = int(np.argmax(np.divide(whole.size, data.image_size)))
+    depth = max(data.image_size[axis], round(data.held_out * whole.size[axis]))
+    if (rest := whole.size[axis] - depth) < data.image_size[axis]:
+        return [whole]
+
+    def along(length: int, across: Size) -> Size:
+        return (across[0], length) if axis else (length, across[1])
+
+    strip = Region(whole.file, along(rest, (0, 0)), along(depth, whole.size), held_out=True)
+    return [whole._replace(size=along(rest, whole.size)), strip]
+
+
+def _spans(start: int, length: int, side: int) -> list[tuple[int, int, int]]:
+    """Along one axis, each cell's first, last and usual start. The cells share all starts evenly."""
+    count, starts = round(length / side), length - side + 1
+    usual = np.linspace(0, starts - 1, count) if count > 1 else [starts // 2]
+    return [
+        (start + at * starts // count, start + (at + 1) * starts // count - 1, start + int(usual[at]))
+        for at in range(count)
+    ]

@@ -1,0 +1,93 @@
+"""Translating a picture in overlapping tiles, where it is too large to go through the networks whole."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ganshift.inference.draft import Draft
+from ganshift.misc.console import Progress
+from ganshift.models.architecture import Architecture
+from ganshift.models.statistics import SharedStatistics
+
+GRID = 128  # tiles start on it, so that strides and the fixed pattern of `photo` fall as in the whole
+WHOLE_NUMBERS, TILE_NUMBERS = 2**27, 2**25  # pixels times channels in the first layer; about 3 GB and 1 GB
+MARGIN, PHOTO_MARGIN = 128, 256  # a pixel of `photo` reaches further, but changes under 1 of 255 there
+FEATHER = 32
+SAMPLES = 4  # along each side
+
+Box = tuple[int, int, int, int]
+Translate = Callable[[Image.Image, Image.Image | None], Draft]
+"""Takes a picture, and its mask if one is given."""
+
+
+class Tiling(NamedTuple):
+    most_whole: int
+    """Pixels that go through the networks at once."""
+    side: int
+    margin: int
+    """Around a tile: what it sees, but leaves to its neighbours."""
+
+    @classmethod
+    def of(cls, arch: Architecture) -> "Tiling":
+        channels = max(arch.model.base_width, 2 * len(arch.classes) if arch.takes_masks else 0)
+        channels *= arch.model.full_size_width if arch.is_photo else 1
+        margin = PHOTO_MARGIN if arch.is_photo else MARGIN
+        grid = max(GRID, 2**arch.generator_halvings)
+        side = 2 * margin + max(1, (math.isqrt(TILE_NUMBERS // channels) - 2 * margin) // grid) * grid
+        # Instance norms make tiles differ a little from the whole, so those models stay whole for longer.
+        return cls(side**2 if arch.is_photo else WHOLE_NUMBERS // channels, side, margin)
+
+    def spans(self, length: int) -> Iterator[tuple[int, int]]:
+        starts = range(0, max(1, length - 2 * self.margin), self.side - 2 * self.margin)
+        return ((start, min(start + self.side, length)) for start in starts)
+
+
+def in_tiles(translate: Translate, picture: Image.Image, mask: Image.Image | None, tiling: Tiling) -> Draft:
+    """Every tile is normalised by the statistics of one sample of the whole picture, so their tones agree."""
+    statistics = SharedStatistics()
+    with statistics.in_use():
+        example = translate(_sample(picture, tiling.side), mask and _sample(mask, tiling.side))
+    layers = [Image.new(each.mode, picture.size) for each in _layers(example)]
+    places = list(product(tiling.spans(picture.height), tiling.spans(picture.width)))
+    with Progress("Tiles", len(places)) as progress:
+        for (top, bottom), (left, right) in progress.track(places):
+            box = left, top, right, bottom
+            with statistics.in_use():
+                tile = translate(picture.crop(box), mask and mask.crop(box))
+            share = _share(box, tiling.margin)
+            for layer, part in zip(layers, _layers(tile), strict=True):
+                is_mask = any(part is each for each in tile.masks)  # class numbers cannot be mixed
+                layer.paste(part, box, share.convert("1", dither=Image.Dither.NONE) if is_mask else share)
+    result, *others = layers
+    return Draft(picture, result, others.pop(0) if example.kept else None, tuple(others))
+
+
+def _layers(draft: Draft) -> list[Image.Image]:
+    return [draft.picture, *filter(None, [draft.kept]), *draft.masks]
+
+
+def _sample(picture: Image.Image, side: int) -> Image.Image:
+    """Evenly spread parts of it, side by side."""
+
+    def chosen(length: int) -> list[tuple[int, int]]:
+        part = min(length, side // SAMPLES)
+        starts = np.linspace(0, length - part, min(SAMPLES, length // part)).astype(int).tolist()
+        return [(start, start + part) for start in starts]
+
+    columns = chosen(picture.width)
+    rows = [[picture.crop((x0, y0, x1, y1)) for x0, x1 in columns] for y0, y1 in chosen(picture.height)]
+    return Image.fromarray(np.vstack([np.hstack(list(map(np.asarray, row))) for row in rows]))
+
+
+def _share(box: Box, margin: int) -> Image.Image:
+    """How much a tile covers those above it and to its left. It fades in across the middle of the overlap."""
+    left, top, right, bottom = box
+    across, down = (
+        ((np.arange(end - start) - margin) / FEATHER + 0.5).clip(0, 1) if start else np.ones(end)
+        for start, end in ((left, right), (top, bottom))
+    )
+    return Image.fromarray((255 * np.outer(down, across)).round().astype(np.uint8))

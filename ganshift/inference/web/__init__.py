@@ -1,0 +1,1 @@
+"""The demo page: its server, its layout, and the work behind it."""

@@ -1,0 +1,180 @@
+"""Videos. They are made by ffmpeg's own program, and not by the library that ganshift uses."""
+
+import re
+from fractions import Fraction
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+import ganshift
+from ganshift.inference.draft import Draft
+from ganshift.inference.steadying import Steadier
+from ganshift.media.video import video_frames
+from tests.support import need_module, pixels, run_process
+
+
+@pytest.fixture
+def ffmpeg():
+    need_module("imageio_ffmpeg"), need_module("av")
+    import imageio_ffmpeg
+
+    return lambda words, status=0: run_process([imageio_ffmpeg.get_ffmpeg_exe(), *words.split()], status).err
+
+
+@pytest.fixture
+def demo(trained):
+    return ["--mode", "demo", "--pretrained_model", trained, "--out", "out", "--target", "red", "--rgb_demo"]
+
+
+def probe(path):
+    import av
+
+    with av.open(path) as file:
+        stream = file.streams.video[0]
+        packets = [each for each in file.demux(stream) if each.size]
+        return SimpleNamespace(
+            times=sorted(each.pts * each.time_base for each in packets),
+            end=max((each.pts + each.duration) * each.time_base for each in packets),
+            rate=stream.average_rate,
+            sound=[each.codec_context.name for each in file.streams.audio],
+        )
+
+
+def pictures(path):
+    return [np.asarray(each.picture).astype(int) for each in video_frames(Path(path))]
+
+
+def test_a_turned_video_keeps_its_frames_rate_and_sound(cli, demo, trained, ffmpeg, photos):
+    Path("in").mkdir()
+    ffmpeg(
+        "-f lavfi -i testsrc=64x48:30000/1001 -f lavfi -i sine -frames:v 40 -t 1.33 -pix_fmt yuv420p flat.mp4"
+    )
+    ffmpeg("-display_rotation 90 -i flat.mp4 -c copy in/phone.MOV")
+    Image.open(photos / "red/00.png").save("in/still.jpg")
+    Path("in/broken.mp4").write_text("no")
+    assert "broken.mp4" in cli(*demo, "in").err
+    assert sorted(path.name for path in Path("out/red").iterdir()) == ["phone.mp4", "still.png"]
+    video = probe("out/red/phone.mp4")
+    assert (len(video.times), video.rate, video.sound) == (40, Fraction(30000, 1001), ["aac"])
+    assert re.search(
+        r"Duration: 00:00:01\.3\d.*48x64.*Audio", ffmpeg("-i out/red/phone.mp4", status=1), re.DOTALL
+    )
+    source, result = (pictures(each)[-1] for each in ("in/phone.MOV", "out/red/phone.mp4"))
+    expected = ganshift.load(trained).translate(source.astype(np.uint8), "red").astype(int)
+    assert np.abs(expected - result).mean() < np.abs(expected - source).mean() / 4
+    assert "Wrote 0 file(s)" in cli(*demo, "in").out
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+@pytest.mark.parametrize("flip", ["", "-display_hflip"])
+def test_frames_are_as_upright_as_ffmpeg_shows_them(ffmpeg, turn, flip):
+    ffmpeg("-f lavfi -i testsrc=32x24 -frames:v 1 -c:v png flat.mov")
+    ffmpeg(f"-display_rotation {turn} {flip} -i flat.mov -c copy turned.mov")
+    ffmpeg("-i turned.mov shown.png")
+    assert np.array_equal(pictures("turned.mov"), [pixels("shown.png")])
+
+
+def test_each_frame_keeps_its_time_and_odd_sides_play_anywhere(cli, demo, ffmpeg):
+    frames = r"-f lavfi -i testsrc=33x21:10:2 -f lavfi -i sine=d=2 -vf select=lt(n\,5)+gt(n\,12)"
+    ffmpeg(f"{frames} -fps_mode passthrough -c:v ffv1 -c:a pcm_s16le a.mkv")
+    cli(*demo, "a.mkv")
+    video = probe("out/red/a.mp4")
+    assert (video.times, video.end, video.sound) == (probe("a.mkv").times, 2, ["aac"])
+    assert re.search(
+        r"h264 \(High\).*yuv420p\(tv, bt709, progressive\), 34x22", ffmpeg("-i out/red/a.mp4", status=1)
+    )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-bf 2 a.mpg",
+        "-c:a libmp3lame a.avi",
+        "-c:v libx264 a.avi",
+        "-c:a libmp3lame -ar 11025 a.flv",
+        "-c:a aac a.mts",
+        "a.webm",
+    ],
+)
+def test_other_containers_keep_their_rate(cli, demo, ffmpeg, words):
+    ffmpeg(f"-f lavfi -i testsrc=32x32:25:1 -f lavfi -i sine=d=1 {words}")
+    assert not cli(*demo, words.split()[-1]).err
+    video = probe("out/red/a.mp4")
+    steps = np.diff(video.times[1:]).tolist()  # an AVI's first frame lasts longer, while its sound starts
+    assert (steps, video.sound) == ([Fraction(1, 25)] * 23, ["aac"])
+    assert video.times[1] < 0.15
+
+
+@pytest.mark.parametrize("words", ["-c:a aac a.mp4", "-c:a pcm_s16le -ar 96000 a.mkv", "-c:a ac3 a.mts"])
+def test_a_flash_and_a_beep_stay_together(cli, demo, ffmpeg, words):
+    flash = "-f lavfi -i color=black:32x32:25:2,drawbox=c=white:t=fill:enable=gte(t\\,1)"
+    ffmpeg(f"{flash} -f lavfi -i sine=d=1,adelay=1000 {words}")
+    cli(*demo, words.split()[-1], "--strength", 0)
+    said = ffmpeg("-i out/red/a.mp4 -vf blackdetect=0.1 -af silencedetect=-40dB:0.1 -f null -")
+    seen, heard = (float(re.search(rf"{each}_end: ?([\d.]+)", said)[1]) for each in ("black", "silence"))
+    assert (seen, heard) == pytest.approx((1, seen), abs=0.015)
+
+
+def test_a_late_picture_stays_late_and_a_cut_file_is_named(cli, demo, ffmpeg):
+    ffmpeg("-itsoffset 1 -f lavfi -i testsrc=32x32:25:1 -f lavfi -i sine=d=2 -fps_mode passthrough a.mkv")
+    cli(*demo, "a.mkv")
+    assert probe("out/red/a.mp4").times[0] == pytest.approx(1, abs=0.05)
+    Path("cut.mkv").write_bytes(Path("a.mkv").read_bytes()[:-1500])
+    assert "cut.mkv is damaged" in cli(*demo, "cut.mkv").err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-vf scale=out_color_matrix=bt601 -colorspace smpte170m -pix_fmt yuv420p",
+        "-vf scale=out_color_matrix=bt709:out_range=pc -colorspace bt709 -pix_fmt yuv444p10le",
+        "-vf setsar=2 -pix_fmt gbrp",
+    ],
+)
+def test_colours_survive_any_pixel_format(cli, demo, ffmpeg, words):
+    Image.new("RGB", (16, 16), (200, 60, 30)).save("a.png")
+    ffmpeg(f"-i a.png {words} -c:v ffv1 a.mkv")
+    cli(*demo, "a.mkv", "--strength", 0, "--out", "r.mp4")
+    ffmpeg("-i r.mp4 shown.png")
+    assert pixels("shown.png").shape == (16, 32 if "setsar" in words else 16, 3)
+    assert abs(pixels("shown.png") - (200, 60, 30)).max() <= 4
+
+
+@pytest.mark.parametrize("curve", ["arib-std-b67", "smpte2084"])
+def test_hdr_is_mapped_to_standard_range(ffmpeg, curve):
+    tags = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709"
+    ffmpeg(f"-f lavfi -i smptehdbars=96x96 -frames:v 1 -vf {tags} -c:v ffv1 sdr.mkv")
+    to_hdr = f"zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt2020:t={curve}:m=bt2020nc:npl=203"
+    ffmpeg(f"-i sdr.mkv -vf {to_hdr},format=yuv420p10le -c:v ffv1 hdr.mkv")
+    (sdr,), (hdr,) = pictures("sdr.mkv"), pictures("hdr.mkv")
+    assert np.ptp(hdr, axis=2).mean() > 0.85 * np.ptp(sdr, axis=2).mean()
+    assert hdr.mean() == pytest.approx(sdr.mean(), rel=0.15)
+
+
+def texture(seed):
+    noise = Image.fromarray(np.random.default_rng(seed).integers(0, 256, (16, 32, 3), np.uint8))
+    return np.asarray(noise.resize((160, 80)).filter(ImageFilter.GaussianBlur(1))) // 2 + 64
+
+
+def test_flicker_is_steadied_along_the_motion():
+    need_module("cv2")
+    scene, paint, steady = texture(0), texture(1).astype(int) - 128, Steadier()
+    random, changes = np.random.default_rng(0), []
+    for left in range(20):
+        source = scene[:, left : left + 80]
+        painted = (source + paint[:, left : left + 80] + random.normal(0, 6, source.shape)).round()
+        draft = steady(Draft(*map(Image.fromarray, (source, painted.clip(0, 255).astype(np.uint8)))))
+        changes.append((np.asarray(draft.picture).astype(int) - source)[:, 20 - left : 70 - left])
+    assert abs(changes[-1] - changes[-2]).mean() < 1.5  # 6.8 as painted
+    assert 4 < (changes[-1] - paint[:, 20:70]).std() < 6.5  # its texture is neither washed out nor displaced
+
+
+def test_nothing_is_carried_across_a_cut():
+    need_module("cv2")
+    steady, first, second = Steadier(), texture(0) // 2, texture(1)
+    steady(Draft(Image.fromarray(first), Image.fromarray(first + 60)))
+    draft = steady(Draft(Image.fromarray(second), Image.fromarray(second)))
+    assert abs(np.asarray(draft.picture).astype(int) - second).mean() < 1
