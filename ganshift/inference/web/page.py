@@ -33,7 +33,7 @@ class Page:
         self._groups = workshop.applier.translator.groups.members
         alone = len(self._groups) == 1
         self._first_targets = [self._applier.usual_target.get(0, 0)] if alone else [KEEP] * len(self._groups)
-        with gr.Blocks(title="ganshift", analytics_enabled=False) as self.blocks:
+        with gr.Blocks(title="ganshift", fill_width=True, analytics_enabled=False) as self.blocks:
             gr.Markdown(INTRODUCTION)
             with gr.Row():  # on a phone, the columns stand one below the other
                 with gr.Column(scale=2, min_width=280):
