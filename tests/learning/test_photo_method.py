@@ -232,6 +232,17 @@ def test_the_subject_fills_the_frame_only_where_every_domain_shows_all_over(fain
     assert rest > 0.75 if widened else rest < 0.25
 
 
+@pytest.mark.parametrize("subjects", [True, False])
+def test_a_generator_for_the_whole_frame_starts_from_paint_and_not_from_a_copy(subjects):
+    values = {"model.backbone_layout": LAYOUT, "model.style_dim": 64, "model.sub_pixel": True}
+    arch, _ = small_setup(values | {"model.subjects": subjects}, size=(64, 64))
+    generator = Networks(arch, seed=0).generator.double()
+    source = normal(1, 3, 64, 64).tanh()
+    output = generator.paint(generator.encode(source), normal(1, 64) / 8)
+    share = (output * source).sum() / source.square().sum()
+    assert share.item() == pytest.approx(subjects, abs=0.25)
+
+
 def test_a_references_style_is_that_of_its_subject(networks):
     def scenes(seed, domain):
         images = normal(20, 3, 1, 1, seed=seed).tanh().repeat(1, 1, 64, 64)

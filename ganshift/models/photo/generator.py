@@ -21,6 +21,7 @@ STYLE_WIDTH = 64
 NOISE_PERIOD = 32  # at a quarter of the size
 DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
 SUB_PIXEL_REACH = 6
+NO_SOURCE = -2  # the gain at which the output is paint alone
 
 
 class Content(NamedTuple):
@@ -131,6 +132,8 @@ class PhotoGenerator(nn.Module):
         self.from_style.weight.data[:, : look_of(arch).stop - 1] *= 0.5 if arch.model.subjects else 0
         nn.init.normal_(self.to_paint.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
         nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
+        if fine and not arch.model.subjects:  # from a copy, it would never get to turn the contrast round
+            self.to_paint.bias.data[-1] = NO_SOURCE  # type: ignore[union-attr]
 
     def encode(self, image: Tensor, deep: list[Tensor] | None = None) -> Content:
         """`deep` are the image's features, where the caller has them already."""
