@@ -63,6 +63,7 @@ class Eval(Mode):
             reports[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
         log.info("")
         print_side_by_side(reports)
+        log.info("By default, KID and accuracy are by each model's own classifier, and can flatter.")
         tasks = {(each["data"], *each.get("latent", {}).get("pairs", ())) for each in reports.values()}
         if len(tasks) > 1:
             log.warning("These models were scored on different data or directions, so they do not compare.")
@@ -106,7 +107,7 @@ class Eval(Mode):
         return report
 
     def _score_gap(self, translator: Translator, dataset: Dataset, settings: Settings) -> Report | str:
-        """Or why that cannot be done."""
+        """The judge's scores, or a sentence that says why there are none."""
         wanted = settings.eval
         sources, reals = min(FULL.sources, wanted.sources), min(FULL.reals, wanted.reals)
         protocol = replace(FULL, sources=sources, reals=reals, seed=settings.train.seed).within(wanted)

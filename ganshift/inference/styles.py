@@ -53,7 +53,8 @@ class StyleFactory:
                 "Each group of the target has a reference of its own, so the other one has no use."
             )
         if references is not None:
-            choices.append([self._read(each, chosen, rest) for each in references])
+            read = [self._read(each, chosen, rest) for each in references]
+            choices.append(read if chosen else self._of_other_domains(read))
         elif rest_needs_style:
             targets = [_among(chosen, rest)] if chosen else self._each_target()
             choices.append([translator.random_style(each, self.seed, n) for each in targets for n in numbers])
@@ -67,6 +68,14 @@ class StyleFactory:
         """But for what the inputs are said to show already."""
         targets, label = self.applier.translator.groups.each_target(), self.applier.label or {}
         return [each for each in targets if not each.items() <= label.items()] or [{}]
+
+    def _of_other_domains(self, styles: list[Style]) -> list[Style]:
+        """Than the inputs', unless the references show nothing else."""
+        label = self.applier.label if len(self.applier.translator.groups.members) == 1 else None
+        others = [style for style in styles if style.target != label] or styles
+        if skipped := len(styles) - len(others):
+            log.info(f"Left out {skipped} reference(s) of the inputs' own domain.")
+        return others
 
     def _read(self, reference: Reference, chosen: Target, groups: list[int]) -> Style:
         target = (

@@ -36,10 +36,9 @@ def standardise(backbone: Backbone, examples: Sequence[Tensor]) -> None:
 def describe_domains(
     networks: Networks, examples: Sequence[Tensor], known: Mapping[str, Tensor], probes: Probes | None = None
 ) -> None:
-    """Fills the patch banks, the style encoder and the mapping. A restored projection stays.
+    """Fills the patch banks, the style encoder and the mapping. What a restored generator relies on stays.
 
-    So do the `known` mean styles of domains, by name, which a restored generator has learnt to read,
-    and the subject finder's `probes`.
+    That is the style encoder's projection, the `known` mean styles by domain, and the finder's `probes`.
     """
     arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
     appearances = _measure(networks, [whole_cells(own) for own in examples], probes or {})

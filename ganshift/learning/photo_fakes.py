@@ -38,14 +38,14 @@ class PhotoFake:
         self.reference = self._references(batch, not (networks.arch.direction or settings.custom.transforms))
         self.style = encoder.read(*self.reference, batch.target_label)
         self.unclipped = generator.paint(generator.encode(*self.source), self.style)
-        self.image = judged = clipped(self.unclipped, inward=loss.clip_inward)
+        self.image = shown = clipped(self.unclipped, inward=loss.clip_inward)
         self.subject: Tensor | None = None
         """Each patch's share of the source's subject, if the model finds one."""
         if encoder.finder:
             self.subject = share_of_subject(encoder.finder(self.source.features, batch.source_label))
-            judged = confined(self.image, self.subject, loss.small_subject)
+            shown = confined(self.image, self.subject, loss.small_subject)
         self.shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
-        self.shifted = self._encode(shift(judged, self.shifts))
+        self.shifted = self._encode(shift(shown, self.shifts))
         """The output moved by `shifts`, so that a pattern on the backbone's grid earns nothing."""
 
     def cycled(self, label: Tensor, share: float, step: int) -> tuple[Tensor, Tensor]:
@@ -72,7 +72,7 @@ class PhotoFake:
 def clipped(image: Tensor, *, inward: bool) -> Tensor:
     """To [-1, 1]. A pixel outside still gets its gradient, or it could stick there.
 
-    With `inward`, only one that leads back. Following any other changes nothing, so it would never fade.
+    With `inward`, it gets only a gradient that leads back in. One that leads further out would never fade.
     """
     excess = (image - image.clamp(-1, 1)).detach()
     result = image - excess

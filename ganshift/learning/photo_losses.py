@@ -18,12 +18,12 @@ OTHER_DOMAIN = 0.25  # how much it counts that an image does not pass for the ot
 REPULSION = 0.4
 SMALL_CHANGE = 0.1
 SUBJECTS_FREEDOM = 0.7  # the share of `content` that a subject is spared
-SMALL_SUBJECT = 0.15  # of the image
+STYLE_FADES_BELOW = 0.15  # the share of the image that a subject fills
 STRUCTURE_STAGES = (1, 2)
 
 
 def real(logits: Sequence[Tensor], own: Tensor, smoothing: float = 0) -> Tensor:
-    return _passing(logits, own, 1, smoothing).sum(0).mean()
+    return _logistic(logits, own, 1, smoothing).sum(0).mean()
 
 
 def fake(
@@ -35,14 +35,16 @@ def fake(
     smoothing: float = 0,
 ) -> Tensor:
     """A real image of another domain counts as a fake too, which teaches what sets the domains apart."""
-    fakes = _passing(logits, target, -1, smoothing).sum(0)
-    strangers = _passing(of_reals, other, -1, smoothing).sum(0) * (own != other)[:, 0]
-    return (1 - OTHER_DOMAIN) * fakes.mean() + OTHER_DOMAIN * strangers.mean()
+    fakes = _logistic(logits, target, -1, smoothing).sum(0)
+    other_reals = _logistic(of_reals, other, -1, smoothing).sum(0) * (own != other)[:, 0]
+    return (1 - OTHER_DOMAIN) * fakes.mean() + OTHER_DOMAIN * other_reals.mean()
 
 
 def adversarial(logits: Sequence[Tensor], own: Tensor, target: Tensor) -> Tensor:
     """The output should pass for its target, and no longer for its source's domain."""
-    by_critic = _passing(logits, target, 1) + OTHER_DOMAIN * _passing(logits, own, -1) * (own != target)[:, 0]
+    by_critic = (
+        _logistic(logits, target, 1) + OTHER_DOMAIN * _logistic(logits, own, -1) * (own != target)[:, 0]
+    )
     return (
         torch.stack([weight * each for weight, each in zip(CRITIC_WEIGHTS, by_critic, strict=True)])
         .sum(0)
@@ -91,11 +93,11 @@ def structure(features: list[Tensor], of_source: list[Tensor], shifts: Tensor) -
 
 def style(found: Tensor, asked: Tensor, subject: Tensor | None = None) -> Tensor:
     """It fades as the subject shrinks. Otherwise an empty field would be painted to meet the style."""
-    presence = 1 if subject is None else (subject.mean((1, 2, 3)) / SMALL_SUBJECT).clamp(max=1) ** 2
+    presence = 1 if subject is None else (subject.mean((1, 2, 3)) / STYLE_FADES_BELOW).clamp(max=1) ** 2
     return (presence * (found - asked).square().sum(1)).mean()
 
 
-def _passing(logits: Sequence[Tensor], domain: Tensor, sign: int, smoothing: float = 0) -> Tensor:
+def _logistic(logits: Sequence[Tensor], domain: Tensor, sign: int, smoothing: float = 0) -> Tensor:
     """The logistic loss of passing for `domain`, or with -1 of failing to: (critics, samples)."""
     picked = (sign * each.take_along_dim(domain[:, :, None], 1) for each in logits)
     return torch.stack([(F.softplus(-each) + smoothing * each).mean((1, 2)) for each in picked])

@@ -5,7 +5,7 @@ from ganshift.misc.console import Progress, log
 
 LOSSES = ("D", "G", "cycle", "content", "painting", "segmentation")
 SCORES = {
-    "accuracy": "target reached {:.0%}",
+    "accuracy": "accuracy {:.0%}",
     "others_kept": "others kept {:.0%}",
     "frechet": "Fréchet ({features}) {:.4g}",
     "kid": "KID {:.3g}",
@@ -34,7 +34,8 @@ class Terminal:
                 if (key := f"eval_latent/{name}") in values
             ]
             real = values["eval/classifier_accuracy"]
-            log.info(f"Step {entry.step}: {', '.join(scores)} (real: {real:.0%} right)")
+            caveat = f"by the run's classifier, which gets {real:.0%} of real images right"
+            log.info(f"Step {entry.step}: {', '.join(scores)} ({caveat})")
         if overlaps := [f"{key[5:-5]} {value:.2f}" for key, value in values.items() if key.endswith("_miou")]:
             log.info(f"Step {entry.step}: mIoU of the {', '.join(overlaps)}")
 

@@ -103,7 +103,7 @@ class GapScorer:
 def gap_scorer(
     dataset: Dataset, settings: Settings, protocol: Protocol, hardware: Hardware
 ) -> GapScorer | str:
-    """Or why there is none."""
+    """The scorer, or a sentence that says why this data cannot be judged."""
     if obstacle := _obstacle(dataset, settings):
         return obstacle
     choice = settings.eval.judge

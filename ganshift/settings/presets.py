@@ -92,7 +92,7 @@ PHOTO, FAST, STARGAN2 = (_is("train.recipe", name) for name in ("photo", "fast",
 NOT_PHOTO = Rule("not `photo`", lambda facts: facts.settings.train.recipe != "photo")
 CPU = Rule("on a CPU", lambda facts: facts.device == "cpu")
 GPU = Rule("on a GPU", lambda facts: facts.device != "cpu")
-DOMAINS = Rule("domains", lambda facts: facts.settings.task == "domains")
+DOMAINS = Rule("domain folders", lambda facts: facts.settings.task == "domains")
 ATTRIBUTES = Rule("attributes or masks", lambda facts: facts.settings.task != "domains")
 MASKS = Rule("masks", lambda facts: facts.settings.task == "masks")
 BUILT_IN = Rule("a built-in set", lambda facts: bool(facts.settings.data.builtin))
@@ -172,7 +172,10 @@ CPU_SIZES = {
     "train.steps": Rule("6,000 at 64 px, 3,000 at 128 px, 800 at 256 px; 100 to 10,000", _cpu_steps),
 }
 DERIVED = {
-    "train.parts": Rule("all that editing a plain photo needs", _needed_parts),
+    "train.parts": Rule(
+        "`editor`, with `segmenter` for `--FAN` and `--TRAIN_MASK`, and `painter` for the latter",
+        _needed_parts,
+    ),
     "model.downsamples": Rule("down to 16 px, and 2 at least", lambda f: max(2, f.side.bit_length() - 5)),
     "train.f_lr": Rule("`train.lr` / 100", lambda f: f.settings.train.lr / 100),
     "hardware.recompute": Rule("true from 512 px", lambda f: f.pixels >= 512**2),
@@ -187,7 +190,7 @@ SLACK = Rule(
 )
 PERIOD = Rule("500, or 1,000 in `photo`; 2,000 in a run of over 20,000 steps", _report_period)
 CUSTOM_PATCHES = Rule("a custom loss is named `patches`", lambda f: "patches" in f.settings.custom.losses)
-NO_IMITATION = Rule("the mapping is not linear, or a custom loss has that name", _cannot_imitate)
+NO_IMITATION = Rule("the mapping is not linear, or a custom loss is named `imitation`", _cannot_imitate)
 
 PRESETS = (
     Preset("crops", (CROPS,), {"data.crop": 0}),

@@ -105,6 +105,14 @@ def test_a_reference_is_not_taken_for_the_inputs_own_domain(cli, trained, photos
     assert other != guess
 
 
+def test_references_of_the_inputs_own_domain_are_left_out(cli, trained, photos):
+    for name in ("red", "blue"):
+        Path("refs", name).mkdir(parents=True)
+        shutil.copy(photos / name / "00.png", Path("refs", name))
+    folders, said = written(cli, trained, photos, "--rgb_label", "red", "--ref_demo", "refs")
+    assert (folders, "Left out 1 reference" in said) == (["blue"], True)
+
+
 def test_a_lettered_folder_says_what_a_reference_shows(cli, lettered, photos):
     cli(*tiny(lettered, "run", "--steps", 1, "--eval_every", 0))
     for letter in "AB":
