@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,10 @@ class LoadedModel:
         """The result has the size and the form of `image`; for a path, it is a Pillow image."""
         if not 0 <= strength <= 1:
             raise UserError(f"strength must lie between 0 and 1, not {strength}.")
-        if work_size is not None and (native or not isinstance(work_size, int) or work_size < 1):
+        if work_size is not None and (native or not isinstance(work_size, Integral) or work_size < 1):
             raise UserError("work_size is a whole number of pixels above zero, and does not go with native.")
+        if detail not in (True, False):
+            raise UserError(f"detail is True or False, not {detail!r}.")
         if style and (target is not None or reference is not None):
             raise UserError("A style holds its own target and reference. Give either it or those.")
         if style is not None and not self._fits(style):

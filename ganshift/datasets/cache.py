@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from filelock import FileLock
+from PIL import Image
 
 from ganshift.config import Settings
 from ganshift.config_types import NATIVE, Scale
 from ganshift.labels.classes import Classes
-from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
+from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, opened, read_image, resize
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
@@ -30,6 +31,8 @@ FILES_AT_ONCE = 256
 NO_MASK = "it has no mask"
 
 Shape = tuple[int, ...]
+Layout = Shape | Callable[[int], int]
+"""The shape of every image; or, where each has its own, how many bytes the file of an index will take."""
 
 
 class Row(NamedTuple):
@@ -92,20 +95,27 @@ def open_whole_images(root: Path, paths: list[str], scale: Scale, settings: Sett
     """With `scale` pixels on the shorter side. One that is then smaller than a crop is enlarged."""
     crop = settings.data.image_size
 
+    def scaled(image: Image.Image) -> Size:
+        asked = 1 if scale == NATIVE else scale / min(image.size)
+        factor = max(asked, crop[0] / image.height, crop[1] / image.width)
+        return round_to((image.height * factor, image.width * factor), 1)
+
+    def bytes_of(index: int) -> int:
+        with suppress(UnreadableImage), opened(root / paths[index]) as image:
+            return 3 * min(MOST_PIXELS, math.prod(scaled(image)))
+        return 0
+
     def decode(index: int, stamp: str) -> tuple[Row, np.ndarray]:
         file = root / paths[index]
         image = opaque(read_image(file))
-        factor = max(
-            1 if scale == NATIVE else scale / min(image.size), crop[0] / image.height, crop[1] / image.width
-        )
-        size = round_to((image.height * factor, image.width * factor), 1)
+        size = scaled(image)
         if math.prod(size) > MOST_PIXELS:
             raise UnreadableImage(file, f"at this --load_size it has more than {MOST_PIXELS:,} pixels")
         pixels = np.asarray(resize(image, size))
         return Row(stamp, digest(file.read_bytes()), _is_grey(pixels), size=size), pixels
 
     stamps = [_stamp(f"{root}/{path}", path) for path in paths]
-    return _open("images", (str(root), crop, scale), None, stamps, decode, settings)
+    return _open("images", (str(root), crop, scale), bytes_of, stamps, decode, settings)
 
 
 def open_mask_cache(
@@ -134,12 +144,11 @@ def open_mask_cache(
 def _open(
     kind: str,
     identity: tuple[object, ...],
-    size: Shape | None,
+    size: Layout,
     stamps: list[str],
     decode: Decoder,
     settings: Settings,
 ) -> ImageCache:
-    """Without a `size`, each image has its own."""
     home, threads = cache_folder(settings.run.cache_dir), settings.hardware.num_workers
     threads = (os.cpu_count() if threads is None else threads) or 1
     folder = home / kind / digest((CACHE_VERSION, *identity))
@@ -169,27 +178,28 @@ def _pixel_file(folder: Path, stamps: list[str]) -> Path:
     return folder / f"{digest(stamps)}.pixels"
 
 
-def _load(folder: Path, size: Shape | None) -> ImageCache | None:
+def _load(folder: Path, size: Layout) -> ImageCache | None:
     try:
-        rows = [
-            Row(*row[:5], *map(tuple, row[5:])) for row in json.loads((folder / "index.json").read_bytes())
-        ]
+        rows = [Row(*row) for row in json.loads((folder / "index.json").read_bytes())]
+        rows = [row._replace(size=(row.size[0], row.size[1])) for row in rows]  # JSON has no tuples
         return _map(_pixel_file(folder, [row.stamp for row in rows]), rows, size)
     except (OSError, ValueError, TypeError):
         return None
 
 
-def _map(file: Path, rows: list[Row], size: Shape | None) -> ImageCache:
-    return ImageCache(
-        np.memmap(file, np.uint8, "r", shape=(len(rows), *size)) if size else WholeImages(file, rows), rows
-    )
+def _map(file: Path, rows: list[Row], size: Layout) -> ImageCache:
+    if callable(size):
+        return ImageCache(WholeImages(file, rows), rows)
+    return ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *size)), rows)
 
 
 def _build(
-    folder: Path, decode: Decoder, stamps: list[str], size: Shape | None, old: ImageCache | None, threads: int
+    folder: Path, decode: Decoder, stamps: list[str], size: Layout, old: ImageCache | None, threads: int
 ) -> ImageCache:
     remove_partial_files(folder)
-    _check_space(folder, len(stamps) * math.prod(size or ()))
+    _check_space(
+        folder, sum(map(size, range(len(stamps)))) if callable(size) else len(stamps) * math.prod(size)
+    )
     known = {row.stamp: index for index, row in enumerate(old.rows)} if old else {}
 
     def fetch(index: int, stamp: str) -> tuple[Row, np.ndarray]:
@@ -198,7 +208,7 @@ def _build(
         try:
             return decode(index, stamp)
         except UnreadableImage as error:
-            return Row(stamp, problem=error.reason), np.zeros(size or 0, np.uint8)
+            return Row(stamp, problem=error.reason), np.zeros(0 if callable(size) else size, np.uint8)
 
     rows = []
     pixel_file = _pixel_file(folder, stamps)
@@ -226,5 +236,5 @@ def _check_space(folder: Path, needed: int) -> None:
     if needed > free:
         raise UserError(
             f"The image cache needs {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB "
-            "free. Free some space, choose another --cache_dir, or lower --image_size."
+            "free. Free some space, choose another --cache_dir, or lower --image_size or --load_size."
         )

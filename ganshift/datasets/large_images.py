@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,19 @@ class Region(NamedTuple):
     held_out: bool
 
 
+class Cell(NamedTuple):
+    """Its crop starts anywhere from its `first` corner to its `last`."""
+
+    file: int
+    first: Size
+    last: Size
+    usual: Size
+    """The corner for sheets and scores. These crops spread evenly over their region."""
+
+
 @dataclass(frozen=True)
 class Cells:
-    """Stands in for a cache's array. A cell's crop starts anywhere from its `first` corner to its `last`."""
+    """Stands in for a cache's array. It holds each field of `Cell` as a column."""
 
     whole: WholeImages
     size: Size
@@ -31,7 +41,6 @@ class Cells:
     first: np.ndarray
     last: np.ndarray
     usual: np.ndarray
-    """The corner for sheets and scores. These crops spread evenly over their region."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,12 +69,11 @@ def regions_of(
     for column in labels.T:
         for members in (column == value for value in np.unique(column)):
             scarce |= members & (members.sum() * data.held_out < FEWEST_HELD_OUT and not given[members].any())
-    return [
-        region
-        for file, is_scarce, held_out in zip(files.tolist(), scarce, given, strict=True)
-        for whole in [Region(file, (0, 0), cache.rows[file].size, bool(held_out))]
-        for region in (_with_strip(whole, data) if is_scarce and not held_out else [whole])
-    ]
+    regions = []
+    for file, is_scarce, held_out in zip(files.tolist(), scarce, given.tolist(), strict=True):
+        whole = Region(file, (0, 0), cache.rows[file].size, held_out)
+        regions += _with_strip(whole, data) if is_scarce and not held_out else [whole]
+    return regions
 
 
 def cut_up(
@@ -73,18 +81,19 @@ def cut_up(
 ) -> tuple[ImageCache, np.ndarray]:
     """The regions' cells in a random but stable order, and the file of each."""
     assert isinstance(cache.pixels, WholeImages)
-    cells: list[tuple[Any, ...]] = [
-        (each.file, *zip(down, across, strict=True))
-        for each in regions
-        for down, across in product(*map(_spans, each.corner, each.size, size))
-    ]
-    order = np.argsort(hash_uniform("cell", [f"{paths[file]} {usual}" for file, *_, usual in cells]))
+    cells = [cell for region in regions for cell in _cells_of(region, size)]
+    order = np.argsort(hash_uniform("cell", [f"{paths[cell.file]} {cell.usual}" for cell in cells]))
     files, first, last, usual = (np.array(column)[order] for column in zip(*cells, strict=True))
     rows = [
         (row := cache.rows[file])._replace(digest=f"{row.digest} {row.size} {corner}")
         for file, corner in zip(files, usual.tolist(), strict=True)
     ]
     return ImageCache(Cells(cache.pixels, size, files, first, last, usual), rows), files
+
+
+def _cells_of(region: Region, size: Size) -> list[Cell]:
+    rows, columns = (_spans(region.corner[axis], region.size[axis], size[axis]) for axis in (0, 1))
+    return [Cell(region.file, *zip(row, column, strict=True)) for row, column in product(rows, columns)]
 
 
 def _with_strip(whole: Region, data: DataSettings) -> list[Region]:

@@ -43,10 +43,14 @@ def split(
     for name, members in values.items():  # by value, so that a rare one is not lost
         free = members[~held[members]]
         if not len(free):
+            remedy = (
+                "A held-out strip needs an image two crops long: raise --load_size or lower --image_size."
+                if data.load_size
+                else "For large images, train on crops with --load_size."
+            )
             raise UserError(
                 f"'{name}' has {len(members)} readable image(s), which leaves none to train on after "
-                f"{FEWEST_HELD_OUT} or more are held out. Add images, leave it out, or train on crops of "
-                "large images with --load_size."
+                f"{FEWEST_HELD_OUT} or more are held out. Add images, or leave it out. {remedy}"
             )
         sampled[free[np.argsort(sampling[free])][: max(1, round(len(free) * data.sampled / 100))]] = True
 

@@ -14,6 +14,7 @@ from ganshift.inference.steadying import Steadier
 from ganshift.inference.translator import Style
 from ganshift.media import video
 from ganshift.media.gif import gif_frames, write_gif
+from ganshift.media.video_writing import write_video
 from ganshift.misc.console import Progress
 
 GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
@@ -44,7 +45,7 @@ def translate_clip(path: Path, output: Output, style: Style, applier: Applier, c
     with Progress(f"Frames of {path.name}", video.count_frames(path)) as progress:
         pairs = translated(((each, each.picture) for each in video.video_frames(path)), Steadier())
         results = (frame._replace(picture=result) for frame, result in pairs)
-        video.write_video(output.path, progress.track(results), path, output.signature)
+        write_video(output.path, progress.track(results), path, output.signature)
 
 
 def glide(source: Source, output: Output, styles: Sequence[Style], applier: Applier) -> None:

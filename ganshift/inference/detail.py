@@ -26,14 +26,14 @@ Span = tuple[float, float]
 
 def full_size(draft: Draft, original: Image.Image, mode: str, *, detail: bool) -> Image.Image:
     """Without `detail`, only what the model left unchanged gets it back."""
-    estimates = detail and original.width > draft.source.width
-    if original.size == draft.source.size or not (estimates or draft.kept):
+    estimate_gain = detail and original.width > draft.source.width
+    if original.size == draft.source.size or not (estimate_gain or draft.kept):
         return resize(in_mode(draft.picture, mode), (original.height, original.width))
     result, rows = Image.new(mode, original.size), max(1, PIXELS_AT_ONCE // original.width)
     for top in range(0, original.height, rows):
         band = 0, top, original.width, min(top + rows, original.height)
         sharp = opaque(original.crop(band)).convert(mode)
-        result.paste(_sharpened(*_part_under(draft, band, original.height, mode), sharp, estimates), band)
+        result.paste(_sharpened(*_part_under(draft, band, original.height, mode), sharp, estimate_gain), band)
     return result
 
 
@@ -56,16 +56,16 @@ def _part_under(draft: Draft, band: Box, height: int, mode: str) -> tuple[Draft,
     return part, (top - box[1], bottom - box[1])
 
 
-def _sharpened(part: Draft, rows: Span, sharp: Image.Image, estimates: bool) -> Image.Image:
+def _sharpened(part: Draft, rows: Span, sharp: Image.Image, estimate_gain: bool) -> Image.Image:
     def enlarged(image: Image.Image, how: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
         """Across first, as Pillow enlarges a whole image, so that each band rounds alike."""
         wide = image.resize((sharp.width, image.height), how)
         return np.atleast_3d(np.asarray(wide.resize(sharp.size, how, (0, rows[0], sharp.width, rows[1]))))
 
     gain = enlarged(part.kept) / np.float32(255) if part.kept else np.float32(0)
-    if estimates:
-        estimate = Image.fromarray(detail_gain(part.source, part.picture))
-        gain = gain + (1 - gain) * enlarged(estimate, Image.Resampling.BILINEAR)
+    if estimate_gain:
+        gains = Image.fromarray(detail_gain(part.source, part.picture))
+        gain = gain + (1 - gain) * enlarged(gains, Image.Resampling.BILINEAR)
     values = np.subtract(np.atleast_3d(np.asarray(sharp)), enlarged(part.source), dtype=np.float32)
     values *= gain
     values += enlarged(part.picture)

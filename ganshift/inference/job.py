@@ -90,8 +90,8 @@ class Job:
         if excess := self.applier.excess(source):
             raise UnreadableImage(path, excess)
         if is_still and not demo.glide:
-            for suffix in {output.path.suffix.lower() for output in missing.values()}:
-                _check_format(path, source.whole, FORMATS[suffix])
+            for name in {output.path.suffix.lower() for output in missing.values()}:
+                _check_format(path, source.whole, FORMATS[name])
             return Task(stem, missing, on_sheet, read_metadata(path)), source
         for index, output in missing.items():
             if is_still:

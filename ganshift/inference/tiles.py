@@ -15,7 +15,7 @@ from ganshift.models.statistics import SharedStatistics
 
 GRID = 128  # tiles start on it, so that strides and the fixed pattern of `photo` fall as in the whole
 WHOLE_NUMBERS, TILE_NUMBERS = 2**27, 2**25  # pixels times channels in the first layer; about 3 GB and 1 GB
-MARGIN, PHOTO_MARGIN = 128, 256  # a pixel of `photo` reaches further, but changes under 1 of 255 there
+MARGIN, PHOTO_MARGIN = 128, 320  # a pixel of `photo` reaches further, but hardly acts there
 FEATHER = 32
 SAMPLES = 4  # along each side
 
@@ -51,23 +51,32 @@ def in_tiles(translate: Translate, picture: Image.Image, mask: Image.Image | Non
     statistics = SharedStatistics()
     with statistics.in_use():
         example = translate(_sample(picture, tiling.side), mask and _sample(mask, tiling.side))
-    layers = [Image.new(each.mode, picture.size) for each in _layers(example)]
+
+    def canvas(like: Image.Image) -> Image.Image:
+        return Image.new(like.mode, picture.size)
+
+    whole = Draft(
+        picture,
+        canvas(example.picture),
+        example.kept and canvas(example.kept),
+        tuple(map(canvas, example.masks)),
+    )
     places = list(product(tiling.spans(picture.height), tiling.spans(picture.width)))
     with Progress("Tiles", len(places)) as progress:
         for (top, bottom), (left, right) in progress.track(places):
             box = left, top, right, bottom
             with statistics.in_use():
                 tile = translate(picture.crop(box), mask and mask.crop(box))
-            share = _share(box, tiling.margin)
-            for layer, part in zip(layers, _layers(tile), strict=True):
-                is_mask = any(part is each for each in tile.masks)  # class numbers cannot be mixed
-                layer.paste(part, box, share.convert("1", dither=Image.Dither.NONE) if is_mask else share)
-    result, *others = layers
-    return Draft(picture, result, others.pop(0) if example.kept else None, tuple(others))
+            _paste(tile, whole, box, _share(box, tiling.margin))
+    return whole
 
 
-def _layers(draft: Draft) -> list[Image.Image]:
-    return [draft.picture, *filter(None, [draft.kept]), *draft.masks]
+def _paste(tile: Draft, whole: Draft, box: Box, share: Image.Image) -> None:
+    whole.picture.paste(tile.picture, box, share)
+    if whole.kept and tile.kept:
+        whole.kept.paste(tile.kept, box, share)
+    for mask, part in zip(whole.masks, tile.masks, strict=True):  # class numbers cannot be mixed
+        mask.paste(part, box, share.convert("1", dither=Image.Dither.NONE))
 
 
 def _sample(picture: Image.Image, side: int) -> Image.Image:

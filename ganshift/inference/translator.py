@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageChops
 from torch import Tensor
 
 from ganshift.inference.detail import full_size
@@ -118,6 +118,9 @@ class Translator:
         """At the size of `picture`, and `strength` of the way from it."""
         mode = "RGB" if self.arch.channels == 3 else "L"
         result = full_size(draft, picture, mode, detail=detail)
+        if detail and picture.mode == "RGBA":  # the white that it was laid on would make soft edges glow
+            white = ImageChops.subtract(images.opaque(picture).convert(mode), picture.convert(mode))
+            result = ImageChops.subtract(result, white)
         if strength < 1:
             result = Image.blend(images.in_mode(picture, mode), result, strength)
         if picture.mode == "RGBA":

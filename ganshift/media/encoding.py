@@ -86,8 +86,9 @@ def write_result(path: Path, picture: Image.Image, metadata: Metadata, signature
         chunks.add_text("comment", signature)
         if "icc_profile" not in options:
             chunks.add(b"sRGB", b"\0")
+    options |= {"tiffinfo": dict(exif)} if kind is TIFF else {"exif": exif}  # a TIFF's own tags are its EXIF
     with replacing(path, sync=False) as partial:
-        picture.save(partial, kind.name, exif=exif.tobytes(), **options)
+        picture.save(partial, kind.name, **options)
 
 
 def read_signature(path: Path) -> str:
@@ -114,9 +115,13 @@ def _writable(values: dict[int, Any], tags: list[Base]) -> dict[int, Any]:
     """Cameras mistype some tags, which Pillow reads but cannot write."""
     kept: dict[int, Any] = {}
     for tag in filter(values.__contains__, tags):
-        alone = Image.Exif()
-        alone.update({tag: values[tag]} if tag in MAIN_TAGS else {IFD.Exif: {tag: values[tag]}})
+        value, alone = values[tag], Image.Exif()
+        if (
+            isinstance(value, str) and not value.isascii()
+        ):  # Pillow read its bytes as Latin-1, and writes ASCII
+            value = value.encode("latin-1", "replace")
+        alone.update({tag: value} if tag in MAIN_TAGS else {IFD.Exif: {tag: value}})
         with suppress(*MISTYPED):
             if len(alone.tobytes()) <= LONGEST_TAG:
-                kept[tag] = values[tag]
+                kept[tag] = value
     return kept

@@ -130,6 +130,7 @@ FREQUENT = {  # --help shows only these, and so fits two screens
 USED_BY = {
     **dict.fromkeys(("--profile", "--detect_anomaly", "--dated"), ("train",)),
     **dict.fromkeys(("--restore_only", "--reset", "--strict", "--no_strict"), ("train", "pass")),
+    "--load_size": ("train", "pass"),
     "--num_workers_eval": ("eval", "test"),
     **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
     **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),

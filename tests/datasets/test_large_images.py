@@ -1,6 +1,8 @@
 """`--load_size`: training on crops of large images."""
 
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,8 +84,14 @@ def test_the_other_modes_and_references_use_crops_too(cli):
     assert whole.vector.equal(middle.vector)
 
 
+def test_free_space_is_checked_for_the_whole_images(refused, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2 * 3 * 50 * 200 - 1))
+    assert "The image cache needs" in refused(*tiny(maps(), "run", "--load_size", "native"))
+
+
 def test_mistakes_are_explained(refused, drawn):
-    assert "--load_size" in refused(*tiny(maps(), "run"))
+    assert "--load_size" in refused(*tiny(maps(size=(128, 200)), "run"))
     assert "smaller than a crop" in refused(*tiny("d", "run", "--load_size", 8))
+    assert "two crops long" in refused(*tiny("d", "run", "--load_size", "native", "--image_size", 128))
     assert "such as 512, or native" in refused(*tiny("d", "run", "--load_size", "big"))
     assert "masks" in refused(*tiny(drawn, "run", "--load_size", 32, "--TRAIN_MASK"))

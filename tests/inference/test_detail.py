@@ -13,7 +13,10 @@ from ganshift.inference import detail
 from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
 from ganshift.inference.rescaling import working_size
-from ganshift.media.images import resize
+from ganshift.inference.translator import Translator
+from ganshift.media.images import opaque, resize
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 from tests.support import CHECKOUT, pixels
 
 SMALL = (75, 64)
@@ -137,6 +140,13 @@ def test_strength_leads_evenly_from_the_input_to_the_result(path, sharp, photo):
     assert np.array_equal(none, picture)
     assert abs(full - none).mean() > 1
     assert abs(half - (none + full) / 2).max() <= 1
+
+
+def test_soft_transparency_keeps_its_colours(trained, photo):
+    translator, picture = Translator(load_model(trained).networks, Hardware()), photo.copy()
+    picture.putalpha(Image.linear_gradient("L").resize(picture.size))
+    small = resize(opaque(picture), SMALL)
+    assert np.array_equal(translator.finish(Draft(small, small), picture).picture, picture)
 
 
 def test_strength_fades_floats_too(trained):

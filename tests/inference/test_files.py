@@ -25,7 +25,14 @@ def picture(path, size=(40, 30), mode="RGB", **how):
 
 def from_a_phone(path):
     exif = Image.Exif()
-    exif.update({Base.Make: "Acme", Base.Orientation: 6, Base.ImageDescription: "secret street"})
+    exif.update(
+        {
+            Base.Make: "Acme",
+            Base.Orientation: 6,
+            Base.Copyright: "© Zoë".encode(),
+            Base.ImageDescription: "secret street",
+        }
+    )
     exif[IFD.Exif] = {
         Base.DateTimeOriginal: "2020:01:02 03:04:05",
         Base.ExposureTime: IFDRational(1, 250),
@@ -55,6 +62,7 @@ def test_each_format_keeps_capture_data_and_nothing_private(cli, demo, name, kin
             Base.ColorSpace: 1,
         }
         assert "sRGB" in ImageCms.getProfileName(io.BytesIO(result.info["icc_profile"]))
+    assert "© Zoë".encode() in path.read_bytes()
     assert b"secret" not in path.read_bytes()
     assert "Wrote 0 file(s)" in cli(*words).out
     cli(*demo, "a.jpg", "--out", "exact.png")

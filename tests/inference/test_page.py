@@ -124,8 +124,11 @@ def test_styles_can_be_picked_and_found_again_with_or_without_a_reference(browse
         visitor.reads("style 7,")
         visitor.click("Earlier styles")
         visitor.reads("style 1,")
-        visitor.click("Style 3")
+        visitor.click("Style 4")
+        visitor.reads("style 4,")
+        visitor.page.get_by_label("Random style", exact=True).fill("3")
         visitor.reads("style 3,")
+        visitor.expect(visitor.page.locator("#styles .selected")).to_have_text("Style 3")
         name, found = visitor.download()
         assert name == "cat-red-style3.png"
         assert np.array_equal(found, model.translate(photo, style=model.styles("red", 3)[2]))
@@ -182,6 +185,10 @@ def test_a_bad_upload_is_explained_and_any_good_one_is_shown(browser, address):
                 re.compile(f"^Cannot read {name}: [^/]*{cause}[^/]*Choose a JPEG[^/]*$")
             )
             visitor.expect(visitor.page.locator("#picture img")).to_have_count(0)
+        visitor.click("Example 1")
+        visitor.expect(visitor.page.get_by_role("alert").filter(has_text="huge")).to_have_count(0)
+        visitor.remove()
+        visitor.reads("Add a picture first.")
         for name in ("scan.tif", "phone.heic"):
             visitor.upload(noise(name))
             visitor.reads("style 1")
@@ -234,10 +241,14 @@ def test_the_command_serves_a_model_without_a_classifier_to_this_machine_alone(b
     assert main(tiny(draw_photos(Path("d"), domains), "run", "--steps", 1, "--eval_every", 0)) == 0
     port = free_port()
     address = f"http://127.0.0.1:{port}"
-    with background([*MAIN, "--mode", "demo", "--run_dir", "run", "--web", "--port", port]) as server:
+    with background(
+        [*MAIN, "--mode", "demo", "--run_dir", "run", "--web", "--port", port, "--target", "blue"]
+    ) as server:
         wait_until(lambda: listening(port) or server.poll() is not None)
         with Visitor(browser, address) as visitor:
             visitor.upload(noise("a.png"))
+            visitor.reads("blue, in style 1")
+            visitor.choose("domain", "onerror")
             visitor.reads(f"{MARKUP}, in style 1")
             assert not visitor.page.locator("img[src=x]").count()
             visitor.page.get_by_label("Random style", exact=True).fill("2")

@@ -38,7 +38,7 @@ def use_small_tiles(version, picture, monkeypatch):
 
 
 def test_a_photo_model_gives_the_same_pixels_in_tiles(monkeypatch):
-    whole = translated(8, picture := scene(800, 1001))
+    whole = translated(8, picture := scene(900, 1101))
     use_small_tiles(8, picture, monkeypatch)
     assert abs(whole - translated(8, picture)).max() <= 2
 

@@ -52,7 +52,7 @@ def test_a_turned_video_keeps_its_frames_rate_and_sound(cli, demo, trained, ffmp
     ffmpeg(
         "-f lavfi -i testsrc=64x48:30000/1001 -f lavfi -i sine -frames:v 40 -t 1.33 -pix_fmt yuv420p flat.mp4"
     )
-    ffmpeg("-display_rotation 90 -i flat.mp4 -c copy in/phone.MOV")
+    ffmpeg("-display_rotation 90 -i flat.mp4 -c copy -metadata creation_time=2020-01-02 in/phone.MOV")
     Image.open(photos / "red/00.png").save("in/still.jpg")
     Path("in/broken.mp4").write_text("no")
     assert "broken.mp4" in cli(*demo, "in").err
@@ -60,7 +60,9 @@ def test_a_turned_video_keeps_its_frames_rate_and_sound(cli, demo, trained, ffmp
     video = probe("out/red/phone.mp4")
     assert (len(video.times), video.rate, video.sound) == (40, Fraction(30000, 1001), ["aac"])
     assert re.search(
-        r"Duration: 00:00:01\.3\d.*48x64.*Audio", ffmpeg("-i out/red/phone.mp4", status=1), re.DOTALL
+        r"2020-01-0.*Duration: 00:00:01\.3\d.*48x64.*Audio",
+        ffmpeg("-i out/red/phone.mp4", status=1),
+        re.DOTALL,
     )
     source, result = (pictures(each)[-1] for each in ("in/phone.MOV", "out/red/phone.mp4"))
     expected = ganshift.load(trained).translate(source.astype(np.uint8), "red").astype(int)
@@ -116,6 +118,28 @@ def test_a_flash_and_a_beep_stay_together(cli, demo, ffmpeg, words):
     said = ffmpeg("-i out/red/a.mp4 -vf blackdetect=0.1 -af silencedetect=-40dB:0.1 -f null -")
     seen, heard = (float(re.search(rf"{each}_end: ?([\d.]+)", said)[1]) for each in ("black", "silence"))
     assert (seen, heard) == pytest.approx((1, seen), abs=0.015)
+
+
+def test_sound_whose_last_part_has_no_time_is_kept(cli, demo, ffmpeg):
+    ffmpeg("-f lavfi -i testsrc=32x32:25:1.5 -f lavfi -i sine=d=1.5 a.wmv")
+    cli(*demo, "a.wmv")
+    assert re.search(r"Duration: 00:00:01\.[56].*aac", ffmpeg("-i out/red/a.mp4", status=1), re.DOTALL)
+
+
+def test_interlaced_frames_lose_their_combs_and_keep_their_times(ffmpeg):
+    moving = "color=black:64x64:50:0.4,geq=lum=255*gt(X\\,3*N):cb=128:cr=128"
+    ffmpeg(f"-f lavfi -i {moving},tinterlace=interleave_top -flags +ildct -q:v 1 -c:v mpeg2video a.mts")
+    frames = list(video_frames(Path("a.mts")))
+    assert [(each.start, each.duration) for each in frames] == [
+        (Fraction(at, 25), Fraction(1, 25)) for at in range(10)
+    ]
+    assert abs(np.diff(pictures("a.mts")[5], axis=0)).mean() < 3  # 12 with combs
+
+
+def test_untagged_hd_has_the_colours_that_players_give_it(ffmpeg):
+    Image.new("RGB", (1280, 16), (0, 190, 0)).save("a.png")
+    ffmpeg("-i a.png -vf scale=out_color_matrix=bt709,format=yuv420p,setparams=colorspace=unknown a.mp4")
+    assert abs(pictures("a.mp4")[0] - (0, 190, 0)).max() <= 3
 
 
 def test_a_late_picture_stays_late_and_a_cut_file_is_named(cli, demo, ffmpeg):

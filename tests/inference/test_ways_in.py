@@ -58,6 +58,7 @@ def test_the_api_explains_mistakes(trained):
         (lambda: model.styles(reference=image, codes=np.zeros((1, 16))), "no reference"),
         (lambda: ganshift.load(trained, device="gpu"), "cannot use the device"),
         (lambda: model.translate(image, "red", strength=2), "between 0 and 1"),
+        (lambda: model.translate(image, "red", detail="off"), "True or False"),
     ):
         with pytest.raises(ganshift.UserError, match=message):
             call()

@@ -31,14 +31,15 @@ class Page:
     def __init__(self, workshop: Workshop, examples: list[str]) -> None:
         self._workshop, self._applier = workshop, workshop.applier
         self._groups = workshop.applier.translator.groups.members
-        alone = len(self._groups) == 1
-        self._first_targets = [self._applier.usual_target.get(0, 0)] if alone else [KEEP] * len(self._groups)
+        asked, unset = workshop.settings.demo.target, 0 if len(self._groups) == 1 else KEEP
+        target = self._applier.translator.groups.parse(asked) if asked else self._applier.usual_target
+        self._first_targets = [target.get(group, unset) for group in range(len(self._groups))]
         with gr.Blocks(title="ganshift", fill_width=True, analytics_enabled=False) as self.blocks:
             gr.Markdown(INTRODUCTION)
             with gr.Row():  # on a phone, the columns stand one below the other
                 with gr.Column(scale=2, min_width=280):
                     self.photo, self.photo_notice = _upload("Picture", 240)
-                    gr.Examples(
+                    self.examples = gr.Examples(
                         examples,
                         self.photo,
                         cache_examples=False,
@@ -106,6 +107,7 @@ class Page:
             [self.reference, self.reference_notice, self.origin],
             **LIVE,
         )
+        self.examples.load_input_event.then(lambda: "", None, self.photo_notice, **LIVE)
         style = [self.number, self.origin]
         self.styles.select(_pick, None, style, **LIVE)
         self.more.click(lambda at: (_page_of(at).stop, RANDOM), self.number, style, **LIVE)
@@ -138,11 +140,14 @@ class Page:
 
     def _show(self, request: gr.Request, *controls: Any) -> tuple[Any, ...]:
         try:
-            answer = self._workshop.answer(_choices(*controls), request.session_hash)
+            choices = _choices(*controls)
+            answer = self._workshop.answer(choices, request.session_hash)
         except UserError as error:
             return None, None, gr.update(value=None, interactive=False), _message(str(error))
         download = gr.update(value=str(answer.download), interactive=True)
-        return (answer.before, answer.after), answer.styles, download, _message(answer.caption)
+        picked = None if choices.reference else styles_beside(choices.number).index(choices.number)
+        styles = gr.update(value=answer.styles, selected_index=picked)
+        return (answer.before, answer.after), styles, download, _message(answer.caption)
 
     def _accept(self, upload: Upload) -> tuple[Any, str]:
         """The picture to show in its place, and a notice."""

@@ -80,4 +80,4 @@ def _examples(model: Model, settings: Settings, uploads: Path) -> list[str]:
     root = builtin.places(name, cache_folder(settings.run.cache_dir))["data.root"]
     paths = find_images(root)
     chosen = paths[:: len(paths) // EXAMPLES][:EXAMPLES]
-    return [str(shutil.copy(root / path, uploads / f"example-{at}.png")) for at, path in enumerate(chosen)]
+    return [str(shutil.copy(root / path, uploads / f"example-{at}.png")) for at, path in enumerate(chosen, 1)]

@@ -93,7 +93,7 @@ class Workshop:
             _preview(source.whole, folder / "before.webp"),
             _preview(result, folder / "after.webp"),
             download,
-            self._thumbnails(source, target, styles_beside(choices.number), folder),
+            self._thumbnails(applier, source, target, styles_beside(choices.number), folder),
             f"{name}, in {origin}, at strength {choices.strength:g}",
         )
 
@@ -126,7 +126,9 @@ class Workshop:
 
     def _target(self, values: tuple[int, ...], reference: Source | None) -> Target:
         if AS_REFERENCE in values and not reference:
-            raise UserError("A target is set to the reference's, but the style is random. Choose a target.")
+            raise UserError(
+                "With a random style there is no reference to take the target from. Choose a target."
+            )
         seen = self.applier.classified(reference) if reference and AS_REFERENCE in values else {}
         chosen = enumerate(values)
         target = {group: seen[group] if at == AS_REFERENCE else at for group, at in chosen if at != KEEP}
@@ -143,14 +145,15 @@ class Workshop:
         )
 
     def _thumbnails(
-        self, source: Source, target: Target, numbers: range, folder: Path
+        self, applier: Applier, source: Source, target: Target, numbers: range, folder: Path
     ) -> list[tuple[Path, str]]:
-        translator, picture = self.applier.translator, self.applier.as_in_training(source).picture
-        styles = self._styles(target, None, numbers)
-        results = translator.translate(_shrunk(picture, THUMBNAIL_SIDE), styles)
+        """At the scale of training, which is quick whatever the working size."""
+        small = Source(_shrunk(applier.as_in_training(source).picture, THUMBNAIL_SIDE))
+        quick = replace(applier, work_size=min(applier.translator.arch.image_size))
+        results = quick.apply([small], [style.vector for style in self._styles(target, None, numbers)])
         return [
-            (_preview(result, folder / f"{style.name}.webp"), f"Style {style.name}")
-            for style, result in zip(styles, results, strict=True)
+            (_preview(result.picture, folder / f"{numbers[at]}.webp"), f"Style {numbers[at]}")
+            for _, at, result in results
         ]
 
     def _home(self, page: str) -> Path:
