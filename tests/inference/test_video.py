@@ -52,7 +52,8 @@ def test_a_turned_video_keeps_its_frames_rate_and_sound(cli, demo, trained, ffmp
     ffmpeg(
         "-f lavfi -i testsrc=64x48:30000/1001 -f lavfi -i sine -frames:v 40 -t 1.33 -pix_fmt yuv420p flat.mp4"
     )
-    ffmpeg("-display_rotation 90 -i flat.mp4 -c copy -metadata creation_time=2020-01-02 in/phone.MOV")
+    dated = "-metadata creation_time=2020-01-02T03:04:05Z"
+    ffmpeg(f"-display_rotation 90 -i flat.mp4 -c copy {dated} in/phone.MOV")
     Image.open(photos / "red/00.png").save("in/still.jpg")
     Path("in/broken.mp4").write_text("no")
     assert "broken.mp4" in cli(*demo, "in").err
@@ -60,7 +61,7 @@ def test_a_turned_video_keeps_its_frames_rate_and_sound(cli, demo, trained, ffmp
     video = probe("out/red/phone.mp4")
     assert (len(video.times), video.rate, video.sound) == (40, Fraction(30000, 1001), ["aac"])
     assert re.search(
-        r"2020-01-0.*Duration: 00:00:01\.3\d.*48x64.*Audio",
+        r"2020-01-02T03:04:05.*Duration: 00:00:01\.3\d.*48x64.*Audio",
         ffmpeg("-i out/red/phone.mp4", status=1),
         re.DOTALL,
     )

@@ -240,7 +240,7 @@ def test_a_generator_for_the_whole_frame_starts_from_paint_and_not_from_a_copy(s
     source = normal(1, 3, 64, 64).tanh()
     output = generator.paint(generator.encode(source), normal(1, 64) / 8)
     share = (output * source).sum() / source.square().sum()
-    assert share.item() == pytest.approx(subjects, abs=0.25)
+    assert share.item() == pytest.approx(1 if subjects else 0, abs=0.25)
 
 
 def test_a_references_style_is_that_of_its_subject(networks):
