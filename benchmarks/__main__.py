@@ -13,6 +13,7 @@ from benchmarks import (
     all_reduce,
     attributes,
     large_inputs,
+    large_photos,
     larger_images,
     limits,
     loading,
@@ -33,6 +34,7 @@ PARTS: dict[str, Any] = {
     for module in (
         photos,
         styles,
+        large_photos,
         quick_start,
         time_to_quality,
         larger_images,
