@@ -61,9 +61,8 @@ class Eval(Mode):
             own = folder / str(number) if out or folders.count(folder) > 1 else folder
             log.info(f"\nScoring {name}")
             reports[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
-        log.info("")
+        log.info("\nBy default, KID and accuracy are by each model's own classifier, and can flatter.")
         print_side_by_side(reports)
-        log.info("By default, KID and accuracy are by each model's own classifier, and can flatter.")
         tasks = {(each["data"], *each.get("latent", {}).get("pairs", ())) for each in reports.values()}
         if len(tasks) > 1:
             log.warning("These models were scored on different data or directions, so they do not compare.")

@@ -91,7 +91,7 @@ def test_a_data_folder_is_not_taken_for_results(refused, demo, own_photos):
     before = (own_photos / "red/00.png").read_bytes()
     assert "blue, green, red" in refused(*demo, "--rgb_demo", picture("00.png"), "--out", own_photos)
     assert (own_photos / "red/00.png").read_bytes() == before
-    assert "is a file" in refused(*demo, "--rgb_demo", "00.png", "--out", picture("b.png"))
+    assert "is a file" in refused(*demo, "--rgb_demo", "00.png", "--out", shutil.copy("00.png", "notes"))
 
 
 def test_test_takes_a_target(cli, refused, trained):
