@@ -27,7 +27,7 @@ from ganshift.runtime.hardware import Hardware
 # The shoes only fill the tensors: their content does not change the work.
 PUBLISHED = ["--dataset", "AFHQ", "--set", "data.root=null", "data.builtin=shoes", "data.channels=3"]
 KINDS_OF_WORK = {
-    "convolutions": ("conv", "xmma", "cudnn", "gemm", "fprop", "dgrad", "wgrad", "fft", "complex"),
+    "convolutions": ("conv", "xmma", "cudnn", "gemm", "addmm_", "fprop", "dgrad", "wgrad", "fft", "complex"),
     "Adam and the average": ("adam", "foreach", "lerp"),
     "pooling and resizing": ("pool", "upsample"),
     "copies and fills": ("copy", "fill", "zero", "cat"),
@@ -41,7 +41,8 @@ class FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **(kwargs or {}))
-        if formula := flop_registry.get(operation.overloadpacket):
+        in_place = operation.overloadpacket is torch.ops.aten.addmm_  # the registry knows only the other form
+        if formula := flop_registry.get(torch.ops.aten.addmm if in_place else operation.overloadpacket):
             self.total += formula(*args, **(kwargs or {}), out_val=result)
         return result
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ganshift.models.convolution import convolve
 from ganshift.models.norms import SLOPE, NormAct, StyledNormAct, act
 
 UNIT_VARIANCE = 1 / math.sqrt(2)
@@ -33,12 +34,15 @@ class Conv(nn.Conv2d):
     def __init__(self, width_in: int, width_out: int, bias: bool = False) -> None:
         super().__init__(width_in, width_out, 3, padding=1, bias=bias)
 
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, self.weight, self.bias)
+
 
 class HalvingConv(Conv):
     """A 3x3 convolution and then 2x2 average pooling, for 4/9 of the work."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, _spread(self.weight), self.bias, stride=2, padding=1)
+        return convolve(x, _spread(self.weight), self.bias, stride=2)
 
 
 class DoublingConv(Conv):
@@ -46,7 +50,7 @@ class DoublingConv(Conv):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = _spread(4 * self.weight.flip(2, 3)).transpose(0, 1)
-        return F.conv_transpose2d(x, kernel, self.bias, stride=2, padding=1)
+        return convolve(x, kernel, self.bias, stride=2, transposed=True)
 
 
 def _shortcut(width_in: int, width_out: int) -> nn.Module:

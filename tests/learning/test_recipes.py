@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
 from ganshift.learning.learner import Learner
+from ganshift.models import convolution
 from ganshift.models.networks import Networks
 from ganshift.models.norms import norm_act
 from ganshift.runtime.distributed import ProcessGroup
@@ -29,8 +30,11 @@ def difference(ours, plain):
     return largest_difference(ours.state_dict(), {name: state[name] for name in ours.state_dict()})
 
 
-@pytest.mark.parametrize("size", [(16, 16), (16, 28)])
-def test_stargan2_is_the_plain_step(size):
+@pytest.mark.parametrize(("size", "in_bands"), [((16, 16), False), ((16, 28), True)])
+def test_stargan2_is_the_plain_step(size, in_bands, monkeypatch):
+    limits = {"BANDS_PAY": in_bands, "FEWEST_CHANNELS": 0, "FEWEST_NUMBERS": 0, "BAND_POSITIONS": 150}
+    for name, value in limits.items():
+        monkeypatch.setattr(convolution, name, value)
     arch, learner, plain = pair(
         {"train.recipe": "stargan2", "train.ema_ramp": 0, "loss.diversity_steps": 3}, size
     )

@@ -1,0 +1,89 @@
+"""Convolution with a padding of one, and a faster kernel gradient for large layers on a CPU.
+
+With AVX2, oneDNN takes two to six times as long for that gradient as for the convolution.
+As matrix products over bands of rows that fit the cache, it takes little longer.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BANDS_PAY = torch.backends.cpu.get_cpu_capability() == "AVX2"
+FEWEST_CHANNELS, FEWEST_NUMBERS = 64, 2**17  # below these, oneDNN is the faster one
+BAND_POSITIONS = 512
+
+
+def convolve(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int = 1, transposed: bool = False
+) -> Tensor:
+    if not _bands_pay(x, kernel):
+        return _stock(x, kernel, bias, stride, transposed)
+    # Two nodes, so that autograd can skip the kernel's where an update does not ask for it.
+    output = _ByInput.apply(x, kernel, stride, transposed)
+    output += _ByKernel.apply(kernel, x.detach(), stride, transposed, output.shape)
+    return output if bias is None else output.add_(bias[:, None, None])
+
+
+def _bands_pay(x: Tensor, kernel: Tensor) -> bool:
+    return (
+        BANDS_PAY
+        and x.is_cpu
+        and kernel.requires_grad
+        and torch.is_grad_enabled()
+        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+        and min(kernel.shape[:2]) >= FEWEST_CHANNELS
+        and x.numel() >= FEWEST_NUMBERS
+    )
+
+
+def _stock(x: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, transposed: bool) -> Tensor:
+    return (F.conv_transpose2d if transposed else F.conv2d)(x, kernel, bias, stride, 1)
+
+
+class _ByInput(torch.autograd.Function):
+    """The convolution, with its gradient by the input. R1 can differentiate that again."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, kernel: Tensor, stride: int, transposed: bool) -> Tensor:
+        context.save_for_backward(kernel)
+        context.adjoint = stride, not transposed
+        return _stock(x, kernel, None, stride, transposed)
+
+    @staticmethod
+    def backward(context: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
+        (kernel,) = context.saved_tensors
+        by_x = convolve(by_output, kernel, None, *context.adjoint) if context.needs_input_grad[0] else None
+        return by_x, None, None, None
+
+
+class _ByKernel(torch.autograd.Function):
+    """Zero, with the convolution's gradient by the kernel."""
+
+    @staticmethod
+    def forward(
+        context: Any, kernel: Tensor, x: Tensor, stride: int, transposed: bool, shape: torch.Size
+    ) -> Tensor:
+        context.save_for_backward(x)
+        context.side, context.stride, context.transposed = kernel.shape[2], stride, transposed
+        return x.new_zeros(()).expand(shape)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
+        (x,) = context.saved_tensors
+        fine, coarse = (by_output, x) if context.transposed else (x, by_output)
+        return _correlate(fine, coarse, context.side, context.stride), None, None, None, None
+
+
+def _correlate(fine: Tensor, coarse: Tensor, side: int, stride: int) -> Tensor:
+    """Each position of `coarse` times its window of `fine`, summed: (coarse, fine, side, side)."""
+    padded = F.pad(fine.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+    windows = padded.unfold(1, side, stride).unfold(2, side, stride).movedim(3, 5)
+    total = fine.new_zeros(coarse.shape[1], side * side * fine.shape[1])
+    rows = max(1, BAND_POSITIONS // coarse.shape[3])
+    for image_windows, image in zip(windows, coarse.permute(0, 2, 3, 1), strict=True):
+        for band_windows, band in zip(image_windows.split(rows), image.split(rows), strict=True):
+            total.addmm_(band.flatten(0, 1).T, band_windows.reshape(-1, total.shape[1]))
+    return total.unflatten(1, (side, side, -1)).permute(0, 3, 1, 2)
