@@ -1,5 +1,6 @@
 """The little that workers say to each other: alone, through torch.distributed, or through Horovod."""
 
+import atexit
 import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -106,18 +107,19 @@ class TorchGroup(ProcessGroup):
         self.rank, self.size = placement.rank, placement.size
         try:
             dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=TIME_OUT)
-            self._gloo = dist.new_group(backend="gloo", timeout=PATIENCE)
+            self._gloo: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
         except (ValueError, RuntimeError) as error:
             raise UserError(
                 f"The workers cannot meet: {str(error).splitlines()[0]}. "
                 "Check --master_addr, that --master_port is free, and that each machine starts equally many."
             ) from error
+        atexit.register(self._close_after_error)
         gpus = self.gather((socket.gethostname(), gpu) if gpu else None)
         own_gpus = None not in gpus and len(set(gpus)) == self.size and dist.is_nccl_available()
         if backend == "nccl" and not own_gpus:
             raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
         self.backend = "nccl" if own_gpus and backend != "gloo" else "gloo"
-        self._gradients = dist.new_group(backend=self.backend, timeout=TIME_OUT)
+        self._gradients: Any = dist.new_group(backend=self.backend, timeout=TIME_OUT)
 
     def _all_reduce(self, flat: Tensor) -> None:
         dist.all_reduce(flat, group=self._gradients)
@@ -134,8 +136,13 @@ class TorchGroup(ProcessGroup):
 
     def close(self) -> None:
         # A group's threads run while anything refers to it, and one that outlives Python aborts the process.
-        del self._gloo, self._gradients
+        self._gloo = self._gradients = None
         dist.destroy_process_group()
+
+    def _close_after_error(self) -> None:
+        """Only at the exit, so that the error is reported first. NCCL would wait for the other workers."""
+        if dist.is_initialized() and self.backend != "nccl":
+            self.close()
 
 
 class HorovodGroup(ProcessGroup):
