@@ -181,7 +181,6 @@ def _pixel_file(folder: Path, stamps: list[str]) -> Path:
 def _load(folder: Path, size: Layout) -> ImageCache | None:
     try:
         rows = [Row(*row) for row in json.loads((folder / "index.json").read_bytes())]
-        rows = [row._replace(size=(row.size[0], row.size[1])) for row in rows]  # JSON has no tuples
         return _map(_pixel_file(folder, [row.stamp for row in rows]), rows, size)
     except (OSError, ValueError, TypeError):
         return None
@@ -189,6 +188,7 @@ def _load(folder: Path, size: Layout) -> ImageCache | None:
 
 def _map(file: Path, rows: list[Row], size: Layout) -> ImageCache:
     if callable(size):
+        rows = [row._replace(size=(row.size[0], row.size[1])) for row in rows]  # JSON has no tuples
         return ImageCache(WholeImages(file, rows), rows)
     return ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *size)), rows)
 

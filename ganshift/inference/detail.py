@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ganshift.inference.draft import Draft
 from ganshift.media.images import in_mode, opaque, resize
+from ganshift.misc.sizes import Box
 
 PIXELS_AT_ONCE = 2**20
 BELL = (1, 4, 6, 4, 1)
@@ -20,7 +21,6 @@ FLAT = 1.0  # a source whose local variance is below this has no structure to lo
 # Under the first share of contrast, an edge counts as erased. A softened one gets most of its detail.
 CONTRASTS, GAINS = (0.15, 0.55, 1, 1.25), (0, 0.85, 1, 1.25)
 
-Box = tuple[int, int, int, int]
 Span = tuple[float, float]
 
 

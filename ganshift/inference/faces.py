@@ -7,13 +7,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from ganshift.misc.errors import import_extra
+from ganshift.misc.sizes import Box
 
 SEARCH_SIDE = 800
 # A CelebA-HQ picture against the detector's box: its side, and how far its centre lies above.
 FRAME, RISE = 1.55, 0.08
 SEAM = 0.03
-
-Box = tuple[int, int, int, int]
 
 
 @cache

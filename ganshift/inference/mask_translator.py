@@ -83,8 +83,9 @@ class MaskTranslator(Translator):
     def finish(self, draft: Draft, picture: Image.Image, strength: float = 1, detail: bool = True) -> Result:
         """A mask has no shades, and a lone mask has no photo to start from, so neither fades."""
         if self._has("painter"):
-            is_blank = picture.getextrema() == tuple((each, each) for each in BLANK)
-            return super().finish(draft, picture, 1 if is_blank else strength, detail)
+            if strength < 1 and picture.getextrema() == tuple((each, each) for each in BLANK):
+                strength = 1
+            return super().finish(draft, picture, strength, detail)
         before, after = masks = self._mask_pictures(draft)
         return Result((after if strength else before).resize(picture.size, Image.Resampling.NEAREST), masks)
 

@@ -11,13 +11,14 @@ from ganshift.labels.classes import Classes
 from ganshift.media.images import UnreadableImage, read_image
 from ganshift.media.masks import MaskFiles, read_mask
 from ganshift.misc.console import log, short_path
+from ganshift.misc.sizes import Box
 
 
 @dataclass(frozen=True)
 class Source:
     picture: Image.Image
     mask: Image.Image | None = None
-    cut_from: tuple[Image.Image, faces.Box] | None = None
+    cut_from: tuple[Image.Image, Box] | None = None
 
     @property
     def whole(self) -> Image.Image:
@@ -27,7 +28,7 @@ class Source:
     def pixel_count(self) -> int:
         return self.whole.width * self.whole.height
 
-    def cut_to(self, box: faces.Box | None) -> "Source":
+    def cut_to(self, box: Box | None) -> "Source":
         if box is None:
             return self
         mask = self.mask and self.mask.resize(self.picture.size, Image.Resampling.NEAREST).crop(box)

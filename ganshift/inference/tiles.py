@@ -10,6 +10,7 @@ from PIL import Image
 
 from ganshift.inference.draft import Draft
 from ganshift.misc.console import Progress
+from ganshift.misc.sizes import Box
 from ganshift.models.architecture import Architecture
 from ganshift.models.statistics import SharedStatistics
 
@@ -19,7 +20,6 @@ MARGIN, PHOTO_MARGIN = 128, 320  # a pixel of `photo` reaches further, but hardl
 FEATHER = 32
 SAMPLES = 4  # along each side
 
-Box = tuple[int, int, int, int]
 Translate = Callable[[Image.Image, Image.Image | None], Draft]
 """Takes a picture, and its mask if one is given."""
 

@@ -76,9 +76,10 @@ def write_result(path: Path, picture: Image.Image, metadata: Metadata, signature
         exif.update(
             {Base.XResolution: metadata.dpi[0], Base.YResolution: metadata.dpi[1], Base.ResolutionUnit: 2}
         )
-    if kind is WEBP or (kind is JPEG and picture.mode != "L"):
-        picture = opaque(picture) if kind is JPEG else picture
-        picture = picture.convert("RGB") if picture.mode in ("L", "P") else picture
+    if kind is JPEG:
+        picture = opaque(picture)
+    if (kind.name, picture.mode) in (("JPEG", "P"), ("WEBP", "P"), ("WEBP", "L")):  # modes that it lacks
+        picture = picture.convert("RGB")
     if picture.mode in ("RGB", "RGBA"):
         options["icc_profile"] = SRGB_PROFILE
     if kind is PNG:

@@ -1,6 +1,8 @@
 """Arithmetic on (height, width) pairs."""
 
 Size = tuple[int, int]
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, as Pillow has them."""
 
 
 def nominal_size(size: Size) -> int:
