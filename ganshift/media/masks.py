@@ -16,6 +16,7 @@ from ganshift.misc.sizes import Size
 
 VOID = 255
 COLOUR_TOLERANCE, PALETTE_TOLERANCE = 40, 8
+FLAT = 3  # between neighbours in an area of one colour, after JPEG
 
 MaskFiles = list[tuple[Path, int | None]]
 """One file of all classes, or a file for each of some, with its class."""
@@ -110,11 +111,19 @@ def _numbers(mask: Image.Image, classes: Classes) -> np.ndarray:
     if distances.any() and (pixels == pixels[..., :1]).all():
         return _checked(pixels[..., 0], classes)
     off_colour = distances > (COLOUR_TOLERANCE if classes.has_own_colours else 0)
-    # Lossy and scaled masks blur at their edges, but an unknown class fills an area.
-    areas = np.asarray(Image.fromarray(off_colour).convert("L").filter(ImageFilter.MinFilter(5))) > 0
+    # Lossy and scaled masks have fringes, whose colours vary. An unknown class fills an area with one.
+    areas = _all_around(off_colour)
+    if areas.any():
+        for axis in (0, 1):
+            steps = np.diff(pixels.astype(np.int16), axis=axis, prepend=pixels.take([0], axis))
+            areas &= _all_around(abs(steps).max(2) <= FLAT)
     if areas.any():
         raise ValueError(f"its colour {pixels[areas][0].tolist()} is not in data.class_colours")
     return by_colour
+
+
+def _all_around(truths: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(truths).convert("L").filter(ImageFilter.MinFilter(5))) > 0
 
 
 def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:

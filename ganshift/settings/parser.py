@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ MODES = {
 }
 TRAINING_MODES = ("train", "pass")
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
+TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 EXAMPLES = """examples:
   ganshift --mode train                      learn the built-in shoes
   ganshift --mode train --dataset photos/    a subfolder per domain
@@ -109,7 +110,10 @@ def base_parser(*, in_full: bool = False) -> argparse.ArgumentParser:
 def parse(words: Sequence[str]) -> Command:
     parser = base_parser()
     known = {name.lower(): name for name in parser._option_string_actions} | ALIASES
-    given = parser.parse_args([each for word in words for each in _respell(word, known)])
+    switches = {name for name, action in parser._option_string_actions.items() if action.nargs == 0}
+    given = parser.parse_args(
+        list(_without_truths([each for word in words for each in _respell(word, known)], switches))
+    )
     if given.EVAL:
         given.mode = "eval"
     if given.mode is None:
@@ -120,6 +124,18 @@ def parse(words: Sequence[str]) -> Command:
     return Command(
         mode, dataset, given.config, flags, given.set, given.local_rank, given.world_size, given.added
     )
+
+
+def _without_truths(words: list[str], switches: set[str]) -> Iterator[str]:
+    """`--ALL_ATTR=1` and `--ALL_ATTR 1` give that switch, and with 0 they leave it out."""
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in switches and equals and value.lower() not in TRUTHS:
+            raise UserError(f"{name} is on or off. Give it alone, or with 1 or 0, and not with '{value}'.")
+        if name in switches:
+            yield from [name] * TRUTHS.get((value or after).lower(), True)
+        elif not (before in switches and word.lower() in TRUTHS):
+            yield word
 
 
 def _mode(word: str) -> str:

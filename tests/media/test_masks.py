@@ -64,6 +64,20 @@ def test_a_mask_of_other_classes_is_refused(pixels, message):
         read_mask([(Path("mask.png"), None)], CLASSES)
 
 
+def test_the_fringes_of_a_busy_jpeg_go_to_the_nearest_class():
+    thin = np.random.default_rng(0).integers(3, size=(32, 32)).repeat(2, 0).repeat(2, 1)
+    Image.fromarray(CLASSES.coloured(thin)).save("mask.jpg", quality=50, subsampling=2)
+    nearest, distances = CLASSES.nearest(np.asarray(Image.open("mask.jpg")))
+    assert (distances > 40).mean() > 0.5
+    assert np.array_equal(read_mask([(Path("mask.jpg"), None)], CLASSES), nearest)
+
+
+def test_an_unknown_class_in_a_jpeg_is_refused():
+    Image.fromarray(255 - CLASSES.coloured(MASK)).save("mask.jpg")
+    with pytest.raises(UnreadableImage, match="class_colours"):
+        read_mask([(Path("mask.jpg"), None)], CLASSES)
+
+
 @pytest.mark.parametrize("colour", ["white", "black"])
 def test_a_layer_with_holes_is_read_by_its_alpha(colour):
     layer = Image.new("RGB", MASK.shape[::-1], colour)

@@ -186,3 +186,22 @@ def test_help_and_mistakes_answer_without_torch(word):
     imports = run_process([sys.executable, "-X", "importtime", CHECKOUT / "main.py", word], None).err
     assert "argparse" in imports
     assert "torch" not in imports
+
+
+@pytest.mark.parametrize(
+    ("words", "on"),
+    [
+        ("--ALL_ATTR=1", True),
+        ("--ALL_ATTR 1", True),
+        ("--all-attr=True", True),
+        ("--ALL_ATTR=0", False),
+        ("--ALL_ATTR 0", False),
+    ],
+)
+def test_a_switch_takes_smiles_one_or_zero(words, on):
+    asked = gather_settings(parse(["--mode", "train", *words.split(), "--seed", "1", "--HAT=1", "--BANGS=0"]))
+    assert (asked.data.all_attributes, asked.train.seed, asked.data.attributes) == (on, 1, ("hat",))
+
+
+def test_a_switch_with_another_value_is_refused(refused):
+    assert "on or off" in refused("--mode", "train", "--ALL_ATTR=hat")
