@@ -33,7 +33,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 9
+LOCK_VERSION = 10
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -137,11 +137,11 @@ class ModelSettings(Section):
     patch_heads: bool = False
     """The discriminator also judges each patch of an image."""
     modulated: bool = False
-    """Styles modulate the convolutions, in place of AdaIN."""
+    """Styles modulate the convolutions' kernels, in place of their normalised outputs."""
     split_style: bool = False
     """Every group but the first gets a quarter of `style_dim`."""
     guided: bool = False
-    """Carry the fine detail of `data.kept_classes` past a deeper bottleneck."""
+    """Keep the source's fine detail in `data.kept_classes`."""
     backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
     """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
     subjects: bool = False
@@ -150,11 +150,17 @@ class ModelSettings(Section):
     """In `photo`, the generator's channels at full size, in units of `base_width`."""
     sub_pixel: bool = False
     """In `photo`, further layers with sub-pixel convolutions draw finer texture."""
+    regions: bool = False
+    """`photo` edits attributes: each group changes only the region in which its values differ."""
+    aligned: bool = False
+    """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
+    demodulate: bool = False
+    """`photo` follows `modulated`, which it ignored before format version 10."""
 
 
 class TrainSettings(Section):
     recipe: Literal["photo", "fast", "stargan2"] = "fast"
-    """The method. Default: `photo` for domain folders at 64 px or more, else `fast`."""
+    """The method. Default: `photo` at 64 px or more, but `fast` for the built-in sets."""
     backbone: AbsolutePath | None = None
     """The pretrained ConvNeXt of `photo`, as a safetensors file. Default: downloaded once."""
     backbone_checksum: str | None = None
@@ -184,7 +190,7 @@ class TrainSettings(Section):
     layer_rates: bool = False
     """Scale each layer's rate by how few inputs it has: `lr` holds at 256."""
     muon: Weight = 0.0
-    """The editor's inner kernels learn by Muon at this times `lr`; 0 is off."""
+    """Inner kernels learn by Muon at this times `lr`; 0 is off. Outside `photo`, only the editor's do."""
     beta1: Decay = 0.0
     """The decay of the gradient's mean, in Adam and Muon."""
     beta2: Decay = 0.99
@@ -238,6 +244,10 @@ class LossSettings(Section):
     """In `photo`, the weight of keeping which patches resemble which."""
     neighbours: Weight = 0.0
     """In `photo`, the weight of each patch resembling a real one of the target."""
+    contrast: Weight = 0.0
+    """With `model.regions`, the weight of features moving from their value's mean to the target's."""
+    others_kept: Weight = 0.0
+    """With `model.regions`, the weight of the other groups' features not moving towards another value."""
     small_subject: Share = 0.0
     """In `photo`, beside a subject under this share of its image, little changes."""
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0

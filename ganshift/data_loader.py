@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.sampler import PartnerSampler, Sampler
+from ganshift.datasets.sampler import Draws, MatchedSampler, PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.learning.batch import Batch
@@ -24,6 +25,7 @@ from ganshift.runtime.hardware import Hardware
 from ganshift.runtime.phases import phase
 from ganshift.settings.resolve import resolve_run
 
+EXAMPLES_AT_ONCE = 8
 TRANSFORM_DRAWS = 1  # sets their keys apart from those of the networks
 
 
@@ -59,9 +61,7 @@ class Loader:
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = (PartnerSampler if self.arch.is_photo and not self.arch.direction else Sampler)(
-            dataset.train.labels, settings.train.seed, settings.model.latent_dim, self.arch.direction
-        )
+        self._sampler = _sampler(self.arch, dataset, settings.train.seed)
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
         """For each step, these samples of its global batch. A thread reads one step ahead."""
@@ -82,21 +82,39 @@ class Loader:
         return waited
 
     def read(self, step: int, samples: range) -> HostBatch:
-        draws, images = self._sampler.draw(step, samples), self.dataset.train
-        crops = draws.crops.reshape(3 * len(samples), -1)
+        return self._gather(self._sampler.draw(step, samples), step)
+
+    def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
+        """For measuring before the first step. With a `group`, pairs that differ in it alone."""
+        count = min(count, 4 * len(self.dataset.train))  # more would only repeat them
+        for first in range(0, count, EXAMPLES_AT_ONCE):
+            samples, sampler = range(first, min(count, first + EXAMPLES_AT_ONCE)), self._sampler
+            if group is not None and isinstance(sampler, MatchedSampler):
+                yield self.to_device(self._gather(sampler.contrasts(group, samples), 0), first)
+            else:
+                yield self.to_device(self.read(0, samples), first)
+
+    def _gather(self, draws: Draws, step: int) -> HostBatch:
+        images, size = self.dataset.train, self._data.image_size
+        crops = draws.crops.reshape(draws.images.size, -1)
+        pixels = images.training_pixels(draws.images.ravel(), crops[:, -2:])
+        masks = images.masks(draws.images.ravel()) if self.settings.needs_masks else None
+        if pixels.shape[1:3] != size:  # `--mode pass` reads only small copies
+            pixels = F.interpolate(pixels.movedim(3, 1), size).movedim(1, 3)
+            masks = None if masks is None else F.interpolate(masks[:, None], size)[:, 0]
         windows, codes, augments = (
             torch.from_numpy(each).to(self._hardware.dtype)
             for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
         )
         return HostBatch(
             step,
-            images.training_pixels(draws.images.ravel(), crops[:, -2:]),
+            pixels,
             torch.from_numpy(images.labels[draws.images]),
             windows,
             codes,
             augments,
             torch.from_numpy(draws.edited) if len(self.dataset.groups.members) > 1 else None,
-            images.masks(draws.images.ravel()) if self.settings.needs_masks else None,
+            masks,
         )
 
     def to_device(self, host: HostBatch, first: int) -> Batch:
@@ -133,6 +151,15 @@ class Loader:
 
     def _by_sample(self, images: Tensor) -> Tensor:
         return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
+
+
+def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
+    labels, latent_dim = dataset.train.labels, arch.model.latent_dim
+    if not (arch.is_photo and arch.groups.members):
+        return Sampler(labels, seed, latent_dim, arch.direction)
+    if arch.model.regions:  # both ways even with a direction, since each teaches the other
+        return MatchedSampler(labels, seed, latent_dim)
+    return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 
 def get_loader(settings: Settings, hardware: Hardware, dataset: Dataset | None = None) -> Loader:

@@ -6,8 +6,6 @@ import tempfile
 import time
 from datetime import timedelta
 
-import torch.nn.functional as F
-
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
 from ganshift.datasets.custom_dataset import with_custom_dataset
@@ -52,7 +50,7 @@ class DryRun(Mode):
             self._report_data(dataset, settings)
             learner = Learner(loader.arch, settings, self.hardware, ProcessGroup())
             set_first_weights(
-                TrainState(settings, learner, {}), origin, dataset, self.hardware, ProcessGroup()
+                TrainState(settings, learner, {}), origin, loader, self.hardware, ProcessGroup()
             )
             self._report_needs(loader, learner)
 
@@ -75,9 +73,7 @@ class DryRun(Mode):
         sizes = (f"{name} {count_weights(own):,}" for name, own in learner.networks.named_children())
         log.info(f"Weights:  {', '.join(sizes)}")
         size, host = settings.data.image_size, loader.read(1, self.group.share(settings.train.batch_size))
-        pixels = F.interpolate(host.pixels.movedim(3, 1), size).movedim(1, 3)
-        masks = None if host.masks is None else F.interpolate(host.masks[:, None], size)[:, 0]
-        batch, seconds = loader.to_device(host._replace(pixels=pixels, masks=masks), 0), list[float]()
+        batch, seconds = loader.to_device(host, 0), list[float]()
         while len(seconds) < MOST_TRIAL_STEPS and (len(seconds) < 2 or sum(seconds[1:]) < TRIAL_SECONDS):
             began = time.perf_counter()
             float(sum(learner.step(batch, len(seconds) + 1).values()))  # reading waits for the device

@@ -145,6 +145,8 @@ class Eval(Mode):
             )
             if "groups" in report[kind]:
                 print_groups(kind, report[kind]["groups"])
+        if "double_accuracy" in report:
+            log.info(f"Two edits at once both succeed on {report['double_accuracy']:.1%}.")
         log.info(
             f"The classifier itself gets {report['classifier_accuracy']:.1%} of real held-out images right."
         )

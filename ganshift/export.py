@@ -5,7 +5,7 @@ from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
 from ganshift.models.architecture import Architecture
-from ganshift.models.photo.generator import reach
+from ganshift.models.photo.decoder import reach
 from ganshift.runtime.mode import Mode
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
@@ -63,6 +63,7 @@ def _usage(arch: Architecture, multiple: int) -> str:
         f"style_encoder.onnx: image (batch, {planes}, {height}, {width}), label -> style",
         f"generator.onnx: image (batch, {planes}, height, width), {style} -> translated",
         f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
+        *(["Keep that scale, with the subject in the middle."] if arch.is_framed else []),
         *([f"A pixel acts at most {reach(arch.model)} px away."] if arch.is_photo else []),
         f"image is float32, {image}. code holds normal numbers.",
         *([f"mask is float32 and one-hot over {', '.join(arch.classes.names)}."] if guided else []),

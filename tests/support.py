@@ -154,5 +154,5 @@ def need_module(name):
 
 def resolved(asked, **machine):
     """With a stand-in for the images."""
-    survey = SimpleNamespace(training_images=100, grey=False, likeness=1)
+    survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2)
     return resolve_run(asked, lambda _: survey, **machine)[0]

@@ -4,6 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from ganshift.models.photo.backbone import Backbone
+from tests.support import few_portraits
 
 LAYOUT = ((4, 1), (4, 1), (6, 1), (8, 1))
 
@@ -28,6 +29,21 @@ def tiny_photo(data, run_dir, backbone, *more):
         # These two are the defaults on real photos, but not on the tests' plain colours.
         "model.subjects=true",
         "loss.clip_inward=true",
+        "log.plots=false",
+        *(["--backbone", backbone] if backbone else []),
+    ]
+    return [str(word) for word in (*words, *more)]
+
+
+def tiny_faces(run_dir, backbone, *more):
+    """The same on the drawn portraits, without their YAML file's sizes, which only `fast` has."""
+    drawn = few_portraits()
+    (data := drawn.with_name("faces.yaml")).write_text(drawn.read_text().partition("model:")[0])
+    words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 64, "--steps", 4]
+    words += ["--precision", "fp32", "--eval_every", 0, "--log_every", 1]
+    words += [
+        "--set",
+        "model.base_width=2",
         "log.plots=false",
         *(["--backbone", backbone] if backbone else []),
     ]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import DataSettings, Settings
@@ -23,6 +24,7 @@ from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
+AVERAGED = 128  # images, for their alignment
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Dataset:
         return len(self.train)
 
     @property
+    def heads(self) -> int:
+        return sum(self.groups.sizes)
+
+    @property
     def grey(self) -> bool:
         return all(self.train.cache.rows[row].grey for row in self.train.rows)
 
@@ -104,6 +110,15 @@ class Dataset:
         neighbours = zip(samples, [*samples[1:], samples[0]], strict=True)
         between = sum(float(torch.cdist(a, b, p=1).mean()) / a.shape[1] for a, b in neighbours)
         return within / (between or 1)
+
+    @property
+    def alignment(self) -> float:
+        """The share of the images' shapes that their mean accounts for, beyond what chance gives."""
+        chosen = np.linspace(0, len(self.train) - 1, min(len(self.train), AVERAGED)).astype(int)
+        planes = F.adaptive_avg_pool2d(self.train.pixels(chosen).movedim(3, 1).float(), 32)
+        shapes = planes - F.avg_pool2d(planes, 9, 1, 4, count_include_pad=False)  # a bright sky is no shape
+        common = shapes.mean(0).square().mean() / shapes.square().mean().clamp(min=1e-6)
+        return float(common) - 1 / len(chosen)
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
         if classes and self.classes and classes != self.classes:
@@ -132,10 +147,8 @@ class Dataset:
         if train.mask_cache:
             files = {path: f"{files[path]} {mask}" for path, mask in self.of_masks().train.digests().items()}
         if list(self.groups.as_dict()) != [DOMAIN]:  # a path says its domain
-            files = {
-                path: f"{files[path]} {label}"
-                for path, label in zip(files, train.labels.tolist(), strict=True)
-            }
+            labels = dict(zip(train.paths, train.labels.tolist(), strict=True))  # crops share a path
+            files = {path: f"{each} {labels[path]}" for path, each in files.items()}
         return files
 
     def describe(self) -> str:

@@ -1,6 +1,6 @@
 """Every random draw of training, keyed by seed, step and the sample's index in the global batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ SAME_VALUE = 0.15  # how often an edit among several groups asks only for anothe
 FURTHER_GROUPS = 0.3  # how many more it changes, on average
 SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
 SWAPPED = [1, 0, 2]
+KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
+FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,45 @@ class PartnerSampler(Sampler):
         return (
             source if random.random() < SAME_DOMAIN else (source + int(random.integers(1, domains))) % domains
         )
+
+
+class MatchedSampler(PartnerSampler):
+    """For attributes. Partners differ in one or two groups, and agree in the others where they can.
+
+    Most wearers of eyeglasses are men, and unmatched partners would teach that glasses bring a beard.
+    """
+
+    def contrasts(self, group: int, samples: range) -> Draws:
+        """Partners that differ in `group` alone. Its values take turns."""
+        heads, edited = np.flatnonzero(self._group_of == group), np.arange(self._labels.shape[1]) == group
+        images = []
+        for pair, side in (divmod(each, 2) for each in samples):
+            random = np.random.default_rng([self._seed, 0, pair, group])
+            own, other = (self._by_head[heads[(pair + each) % len(heads)]] for each in (0, 1))
+            source = _one_of(own, random)
+            both = source, _one_of(self._matching(source, other, edited), random)
+            images.append([both[side], both[1 - side], both[1 - side]])
+        return replace(
+            self.draw(0, samples), images=np.array(images), edited=np.tile(edited, (len(images), 1))
+        )
+
+    def _draw_edit(
+        self, source: int, head: int, random: np.random.Generator
+    ) -> tuple[int, np.ndarray, np.ndarray]:
+        labels, group = self._labels, self._group_of[head]
+        edited, keeps = np.arange(labels.shape[1]) == group, random.random() < KEPT_VALUE
+        others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
+        alike = self._by_head[head if keeps or not len(others) else _one_of(others, random)]
+        if random.random() < SECOND_GROUP:
+            second = _one_of(np.flatnonzero(~edited), random)
+            if len(differing := alike[labels[alike, second] != labels[source, second]]):
+                alike, edited[second] = differing, True
+        alike = self._matching(source, alike, edited)
+        return _one_of(alike, random), alike, edited
+
+    def _matching(self, source: int, choices: np.ndarray, edited: np.ndarray) -> np.ndarray:
+        mismatches = ((self._labels[choices] != self._labels[source]) & ~edited).sum(1)
+        return choices[mismatches <= np.sort(mismatches)[:FEWEST_MATCHES][-1]]
 
 
 def _one_of(choices: np.ndarray, random: np.random.Generator) -> int:

@@ -13,6 +13,7 @@ from ganshift.inference.sources import Source
 from ganshift.inference.translator import Result, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import MOST_PIXELS
+from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
 from ganshift.models.classifier import Classifier
 
@@ -37,6 +38,13 @@ class Applier:
     work_size: Scale | None = None
     """Without it, the scale of training."""
     detail: bool = True
+
+    def __post_init__(self) -> None:
+        if self.work_size and self.translator.arch.is_framed:
+            raise UserError(
+                "This model learnt where things are in aligned images, so it works only at the scale of its "
+                "training. Drop --native or --work_size; the result still has the input's size and detail."
+            )
 
     @property
     def usual_target(self) -> Target:

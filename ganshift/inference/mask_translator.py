@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from ganshift.inference.draft import Draft
+from ganshift.inference.seams import set_into
 from ganshift.inference.translator import Edit, Result, Translator, padded
 from ganshift.labels.groups import Target
 from ganshift.media import images
@@ -101,8 +102,10 @@ class MaskTranslator(Translator):
         # A photo's edges are softer than its mask's, so what is removed reaches a pixel further.
         reshaped = F.max_pool2d((before != after).float(), 3, stride=1, padding=1) > 0
         new = reshaped | restyled | _is_blank(pixels) | (not self._has("editor"))
-        result = self._painted(after, styles).where(new[..., None], self.as_seen(pixels))
-        return Edit(result, (~new).float(), (before, after))
+        painted, photos = self._painted(after, styles), self.as_seen(pixels)
+        if self.arch.is_photo:
+            return Edit(*set_into(photos, painted, new, after), (before, after))
+        return Edit(painted.where(new[..., None], photos), (~new).float(), (before, after))
 
     def _own_styles(self, pixels: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Tiles take those of their whole picture."""
@@ -115,7 +118,8 @@ class MaskTranslator(Translator):
 
     def _read_styles(self, pixels: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's style, and whether the photo shows the class."""
-        photos, layouts = (padded(each, 1) for each in (self._photos(pixels), self._one_hot(masks)))
+        halvings = self.arch.mask_halvings if self.arch.is_photo else 1
+        photos, layouts = (padded(each, halvings) for each in (self._photos(pixels), self._one_hot(masks)))
         with self.hardware.autocast():
             styles = self._networks.painter.read_styles(photos, layouts)
         present = layouts.amax((2, 3))[..., None] > 0
@@ -123,7 +127,7 @@ class MaskTranslator(Translator):
 
     def _painted(self, masks: Tensor, styles: Tensor) -> Tensor:
         with self.hardware.autocast():
-            photos = self._networks.painter(padded(self._one_hot(masks), self.arch.trunk_halvings), styles)
+            photos = self._networks.painter(padded(self._one_hot(masks), self.arch.mask_halvings), styles)
         return images.to_pixels(photos[:, :, : masks.shape[1], : masks.shape[2]])
 
     def _has(self, part: str) -> bool:

@@ -107,7 +107,7 @@ class Translator:
         smalls = [images.resize(images.opaque(picture), size) for picture in pictures]
         masks = [mask and mask.resize(size[::-1], Image.Resampling.NEAREST) for mask in masks]
         tiling = Tiling.of(self.arch)
-        if size[0] * size[1] <= tiling.most_whole:
+        if size[0] * size[1] <= tiling.most_whole or self.arch.is_framed:
             yield from self._whole(smalls, vectors, masks)
             return
         for style, vector in enumerate(vectors):
@@ -149,23 +149,27 @@ class Translator:
         inputs = [self.editors_input(pixels)]
         if arch.model.guided and not arch.model.edits_masks:
             inputs.append(self._one_hot(self.segment(pixels) if masks is None else masks))
+        # A framed editor takes the middle of what it gets for the middle of the picture.
+        top, left = (-side % 2**arch.generator_halvings // 2 * arch.is_framed for side in (height, width))
+        inputs = [F.pad(each, (left, 0, top, 0), "replicate") for each in inputs]
+        inside = ..., slice(top, top + height), slice(left, left + width)
         with self.hardware.autocast():
             content = generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
         for vector in vectors:
             with self.hardware.autocast():
                 image, gate = generator.draw(content, vector)
-            image = image[:, :, :height, :width]
+            image = image[inside]
             if arch.model.edits_masks:
-                before, after = (each.argmax(1).cpu() for each in (inputs[0], image))
+                before, after = (each.argmax(1).cpu() for each in (inputs[0][inside], image))
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
-                kept = None if gate is None else (-gate[:, 0, :height, :width]).sigmoid().cpu()
+                kept = None if gate is None else (-gate[:, 0][inside]).sigmoid().cpu()
                 yield Edit(images.to_pixels(image), kept, unrounded=image)
 
     @torch.no_grad()
     def segment(self, pixels: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self._networks.segmenter(padded(self._photos(pixels), self.arch.trunk_halvings))
+            logits = self._networks.segmenter(padded(self._photos(pixels), self.arch.mask_halvings))
         return logits[:, :, : pixels.shape[1], : pixels.shape[2]].argmax(1).cpu()
 
     def as_seen(self, pixels: Tensor) -> Tensor:

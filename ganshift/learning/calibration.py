@@ -45,14 +45,14 @@ def describe_domains(
     deviations = [own - own.mean(0) for own in appearances]
     look = look_of(arch)
     if not encoder.projection.any():
-        axes, spreads = _principal(torch.cat(deviations), look.stop - look.start)
+        axes, spreads = principal(torch.cat(deviations), look.stop - look.start)
         encoder.projection[:, look] = axes.T * LOOK_SPREAD / spreads.norm().clamp(min=1e-6)
     for domain, (own, deviation) in enumerate(zip(appearances, deviations, strict=True)):
         new = _mean_style(arch, domain, look)
         old = known.get(arch.groups.names[domain], new)
         mapping.means[domain] = old if old.shape == new.shape else new
         encoder.offsets[domain] = mapping.means[domain] - own.mean(0) @ encoder.projection
-        axes, spreads = _principal(deviation @ encoder.projection[:, look], arch.model.latent_dim)
+        axes, spreads = principal(deviation @ encoder.projection[:, look], arch.model.latent_dim)
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
 
 
@@ -86,7 +86,7 @@ def _features(backbone: Backbone, images: Tensor) -> list[Tensor]:
     return [torch.cat(parts) for parts in zip(*map(backbone, images.split(IMAGES_AT_ONCE)), strict=True)]
 
 
-def _principal(deviations: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def principal(deviations: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The main directions of the rows, and the spread along each. Both are zero past the last that exists."""
     _, sizes, axes = torch.linalg.svd(deviations.cpu().double(), full_matrices=False)
     axes = axes * axes.take_along_dim(axes.abs().argmax(1, keepdim=True), 1).sign()  # either sign would do

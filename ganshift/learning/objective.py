@@ -4,7 +4,7 @@ import torch
 
 from ganshift.config import Settings
 from ganshift.learning.custom_functions import custom_functions
-from ganshift.learning.passes import GeneratorPass, Pass, PhotoGeneratorPass
+from ganshift.learning.passes import AttributeGeneratorPass, GeneratorPass, Pass, PhotoGeneratorPass
 from ganshift.learning.terms import TERMS, names_in_use
 from ganshift.learning.updater import Outcome
 from ganshift.runtime.hardware import Hardware
@@ -24,7 +24,7 @@ class Objective:
             if due and (loss := term.function(p)) is not None:
                 losses[term.name] = loss
                 weights[term.name] = term.weight_in(settings) * (term.ramp(settings, step) * period)
-        if isinstance(p, GeneratorPass | PhotoGeneratorPass):
+        if isinstance(p, GeneratorPass | PhotoGeneratorPass | AttributeGeneratorPass):
             offered = {
                 "reference": p.batch.references[:, 0],
                 "style": p.fake.style,

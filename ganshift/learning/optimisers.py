@@ -13,14 +13,13 @@ from ganshift.learning.muon import Muon, suits_muon
 from ganshift.misc.custom_code import build
 from ganshift.misc.errors import UserError
 from ganshift.models.networks import LinearMapping, fan_in
-from ganshift.models.photo.discriminator import PhotoDiscriminator
-from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder
+from ganshift.models.photo.discriminator import Critics, PhotoDiscriminator
 from ganshift.storage.tensor_trees import Packed, pack, unpack
 
 NOMINAL_FAN_IN = 256
 VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
 # Factors on the rate. `f_lr` suits a deep mapping network, and a linear one needs far more.
-PACES: dict[type, float] = {LinearMapping: 500, PhotoDiscriminator: 0.5}
+PACES: dict[type, float] = {LinearMapping: 500, PhotoDiscriminator: 0.5, Critics: 0.5}
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -47,13 +46,14 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
         if self._custom and "lr" in self._custom:
             raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
         for name, network in networks.named_children():
-            if isinstance(network, PhotoMapping | PhotoStyleEncoder):
-                continue  # they are measured, not learnt
+            if train.recipe == "photo" and not list(network.parameters()):
+                continue  # it is measured, not learnt
             lr = (train.f_lr if name == "mapping" else train.lr) * PACES.get(type(network), 1)
             if self._custom:
                 self[name] = build(self._custom, _groups(network.named_parameters(), lr, train), lr=lr)
             else:
-                self[name] = (muon if train.muon and name in EDITORS_NETWORKS else adam)(network, lr, train)
+                by_muon = train.muon and (name in EDITORS_NETWORKS or train.recipe == "photo")
+                self[name] = (muon if by_muon else adam)(network, lr, train)
         self._weights = dict(networks.named_parameters())
         self._full_rates = [group["lr"] for group in self._all_groups()]
 

@@ -7,13 +7,16 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.learning.acceleration import uncompiled
+from ganshift.learning.attribute_fakes import AttributeFake, Repair
 from ganshift.learning.augment import augment
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import Fake
+from ganshift.learning.painting import Painting
 from ganshift.learning.photo_fakes import PhotoFake
 from ganshift.learning.photo_losses import moved
 from ganshift.learning.updater import Updater
 from ganshift.models.networks import Networks
+from ganshift.models.photo.styles import whole_cells
 
 REAL, FAKE = 0, 1
 
@@ -96,10 +99,47 @@ class PhotoGeneratorPass(Pass):
         self.found_style = encoder.read(*fake.shifted, batch.target_label, self.shifted_subject)
 
 
+class AttributeDiscriminatorPass(Pass):
+    def __init__(self, context: Context, batch: Batch, fake: AttributeFake) -> None:
+        super().__init__(context, batch)
+        self.fake, logits = fake, self.networks.discriminator.all_heads(*fake.source.joined(fake.shifted))
+        self.real_logits, self.fake_logits = zip(*(each.chunk(2) for each in logits), strict=True)
+
+
+class AttributeGeneratorPass(Pass):
+    def __init__(self, context: Context, batch: Batch, fake: AttributeFake) -> None:
+        super().__init__(context, batch)
+        self.fake, self.source = fake, fake.source.image
+        self.logits = self.networks.discriminator.all_heads(*fake.shifted)
+
+
+class RepairPass(Pass):
+    def __init__(self, context: Context, batch: Batch, fake: AttributeFake) -> None:
+        super().__init__(context, batch)
+        assert isinstance(fake, Repair)
+        self.fake, self.source = fake, fake.source.image
+        self.logits = self.networks.discriminator.all_heads(*fake.shifted)
+
+
+class PhotoPaintCriticPass(Pass):
+    def __init__(self, context: Context, batch: Batch, fake: Painting) -> None:
+        super().__init__(context, batch)
+        logits = self.networks.paint_critic.all_heads(*fake.real.joined(fake.shifted))
+        self.real_logits, self.fake_logits = zip(*(each.chunk(2) for each in logits), strict=True)
+
+
+class PhotoPainterPass(Pass):
+    def __init__(self, context: Context, batch: Batch, fake: Painting) -> None:
+        super().__init__(context, batch)
+        self.fake, self.logits = fake, self.networks.paint_critic.all_heads(*fake.shifted)
+
+
 class SegmenterPass(Pass):
     def __init__(self, context: Context, batch: Batch) -> None:
         super().__init__(context, batch)
         photo, self.mask = batch.photo_and_mask()
+        if self.networks.arch.is_photo:
+            photo, self.mask = whole_cells(photo), whole_cells(self.mask)
         self.probabilities = self.networks.segmenter(photo).to(self.mask.dtype).softmax(1)
 
 

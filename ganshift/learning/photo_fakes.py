@@ -10,6 +10,7 @@ from ganshift.config import Settings
 from ganshift.learning.augment import shift
 from ganshift.learning.batch import Batch
 from ganshift.models.networks import Networks
+from ganshift.models.photo.generator import Content
 from ganshift.models.photo.styles import whole_cells
 from ganshift.models.photo.subjects import share_of_subject
 
@@ -27,6 +28,11 @@ class Encoded(NamedTuple):
         image, *features = (torch.cat([first.detach(), second.detach()]) for first, second in pairs)
         return Encoded(image, features)
 
+    def swapped(self) -> "Encoded":
+        """Samples 2n and 2n + 1 change places."""
+        partners = torch.arange(len(self.image), device=self.image.device) ^ 1
+        return Encoded(self.image[partners], [each[partners] for each in self.features])
+
 
 class PhotoFake:
     def __init__(
@@ -37,7 +43,9 @@ class PhotoFake:
         self.source = self._encode(whole_cells(batch.source))
         self.reference = self._references(batch, not (networks.arch.direction or settings.custom.transforms))
         self.style = encoder.read(*self.reference, batch.target_label)
-        self.unclipped = generator.paint(generator.encode(*self.source), self.style)
+        self.unclipped = generator.paint(
+            Content(*self.source, batch.mask if batch.mask is None else whole_cells(batch.mask)), self.style
+        )
         self.image = shown = clipped(self.unclipped, inward=loss.clip_inward)
         self.subject: Tensor | None = None
         """Each patch's share of the source's subject, if the model finds one."""
@@ -55,7 +63,7 @@ class PhotoFake:
         source, output, *features = (
             each.contiguous(memory_format=self._layout) for each in window(planes, share, step)
         )
-        return generator.paint(generator.encode(output, features), style), source
+        return generator.paint(Content(output, features), style), source
 
     def _encode(self, image: Tensor) -> Encoded:
         image = image.contiguous(memory_format=self._layout)
@@ -65,8 +73,7 @@ class PhotoFake:
         """Samples 2n and 2n + 1 are each other's references, which spares a pass where both are here."""
         if not partnered or batch.first % 2 or len(batch) % 2:
             return self._encode(whole_cells(batch.references[:, 0]))
-        partners = torch.arange(len(batch), device=batch.source.device) ^ 1
-        return Encoded(self.source.image[partners], [each[partners] for each in self.source.features])
+        return self.source.swapped()
 
 
 def clipped(image: Tensor, *, inward: bool) -> Tensor:

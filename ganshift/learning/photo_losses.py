@@ -66,7 +66,7 @@ def neighbours(
     """
     terms, repulsion = [], REPULSION * (own != target)[:, :, None]
     for stage, bank in zip(MATCHED_STAGES, banks, strict=True):
-        patches = _unit_patches(features[stage])
+        patches = unit_patches(features[stage])
         pull = bank.nearest(patches, target[:, 0]) - repulsion * bank.nearest(patches, own[:, 0])
         cell = STRIDES[stage] // STRIDES[1]
         weights = 1 if subject is None else 0.5 + F.avg_pool2d(subject, cell).flatten(1)
@@ -86,7 +86,7 @@ def structure(features: list[Tensor], of_source: list[Tensor], shifts: Tensor) -
     """The change in which patches resemble which (Kolkin et al. 2019). The output was moved by `shifts`."""
     terms = []
     for stage in STRUCTURE_STAGES:
-        after, before = _unit_patches(features[stage]), _unit_patches(moved(of_source[stage], shifts))
+        after, before = unit_patches(features[stage]), unit_patches(moved(of_source[stage], shifts))
         terms.append((after @ after.mT - before @ before.mT).to(after.dtype).abs().mean())
     return torch.stack(terms).sum()
 
@@ -103,7 +103,7 @@ def _logistic(logits: Sequence[Tensor], domain: Tensor, sign: int, smoothing: fl
     return torch.stack([(F.softplus(-each) + smoothing * each).mean((1, 2)) for each in picked])
 
 
-def _unit_patches(features: Tensor) -> Tensor:
+def unit_patches(features: Tensor) -> Tensor:
     """(samples, patches, width), in at least single precision."""
     return F.normalize(features.flatten(2).mT.to(torch.promote_types(features.dtype, torch.float32)), dim=2)
 

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from ganshift.learning.attribute_fakes import AttributeFake, Repair
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import Fake, SharedFake, latent_style, mixed_style, reference_style
 from ganshift.learning.objective import Objective
+from ganshift.learning.painting import Painting
 from ganshift.learning.passes import (
+    AttributeDiscriminatorPass,
+    AttributeGeneratorPass,
     Context,
     DiscriminatorPass,
     GeneratorPass,
@@ -15,6 +19,9 @@ from ganshift.learning.passes import (
     Pass,
     PhotoDiscriminatorPass,
     PhotoGeneratorPass,
+    PhotoPaintCriticPass,
+    PhotoPainterPass,
+    RepairPass,
     SegmenterPass,
 )
 from ganshift.learning.photo_fakes import PhotoFake
@@ -27,11 +34,37 @@ Update = Callable[[Sequence[str], Callable[[Batch], Pass]], Losses]
 
 def photo(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
     """Two updates on one fake, whose style is a reference's."""
+    if c.networks.arch.model.regions:
+        return _photo_on_attributes(c, batch, update)
     layout = c.updater.hardware.memory_format
     fake = SharedFake(batch, lambda part: PhotoFake(c.networks, part, c.settings, layout))
     return {
         "d": update([D], lambda part: PhotoDiscriminatorPass(c, part, fake.peek(part))),
         "g": update([G], lambda part: PhotoGeneratorPass(c, part, fake.take(part))),
+    }
+
+
+def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
+    """Edits and repairs take turns."""
+    kind, of_generator = (AttributeFake, AttributeGeneratorPass) if c.step % 2 else (Repair, RepairPass)
+    layout, reuses = c.updater.hardware.memory_format, not c.settings.custom.transforms
+    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses))
+    return {
+        "d": update([D], lambda part: AttributeDiscriminatorPass(c, part, fake.peek(part))),
+        "g": update([G], lambda part: of_generator(c, part, fake.take(part))),
+    }
+
+
+def _paint(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
+    if not c.networks.arch.is_photo:
+        return {
+            "paint_critic": update(["paint_critic"], partial(PaintCriticPass, c)),
+            "painter": update(["painter"], partial(PainterPass, c)),
+        }
+    fake = SharedFake(batch, lambda part: Painting(c.networks, part, c.updater.hardware.memory_format))
+    return {
+        "paint_critic": update(["paint_critic"], lambda part: PhotoPaintCriticPass(c, part, fake.peek(part))),
+        "painter": update(["painter"], lambda part: PhotoPainterPass(c, part, fake.take(part))),
     }
 
 
@@ -75,8 +108,7 @@ def take_step(c: Context, batch: Batch, objective: Objective) -> dict[str, Losse
     train = c.settings.train
     losses = RECIPES[train.recipe](c, batch, update) if "editor" in train.parts else {}
     if "painter" in train.parts:
-        losses["paint_critic"] = update(["paint_critic"], partial(PaintCriticPass, c))
-        losses["painter"] = update(["painter"], partial(PainterPass, c))
+        losses |= _paint(c, batch, update)
     if "segmenter" in train.parts:
         losses["segmenter"] = update(["segmenter"], partial(SegmenterPass, c))
     return losses

@@ -4,19 +4,22 @@ A term takes its update's pass and gives a mean over the samples, or None where 
 compares nothing across samples, so that it does not depend on how a batch is shared out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.learning import photo_losses
+from ganshift.learning import attribute_losses, photo_losses
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import latent_style, only_edited, reference_style
 from ganshift.learning.passes import (
+    AttributeDiscriminatorPass,
+    AttributeGeneratorPass,
     DiscriminatorPass,
     GeneratorPass,
     PaintCriticPass,
@@ -24,14 +27,22 @@ from ganshift.learning.passes import (
     Pass,
     PhotoDiscriminatorPass,
     PhotoGeneratorPass,
+    PhotoPaintCriticPass,
+    PhotoPainterPass,
+    RepairPass,
     SegmenterPass,
     r1_period,
 )
+from ganshift.settings.presets import has_regions
 
 COARSE_CELLS = 8  # along the shorter side
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
 LEAST_PROBABILITY = 1e-12  # a larger one would end the gradient of a class that has fallen behind
 CONTENT_RAMP = 200  # steps; at full weight from the start, `photo` can settle on copying
+STARTING = (600, 1500)  # the steps between which the terms of attributes go over to their lasting weights
+SHORT_RUN = 2000
+OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only the hole
+REPAIR_PIXELS, REPAIR_FEATURES, REALISM = 10, 20, 0.6
 
 
 @dataclass(frozen=True)
@@ -150,6 +161,73 @@ def photo_cycle(p: PhotoGeneratorPass) -> Tensor | None:
     return F.l1_loss(*p.fake.cycled(p.batch.source_label, p.loss.cycle_crop, p.context.step))
 
 
+def attribute_real(p: AttributeDiscriminatorPass) -> Tensor:
+    return attribute_losses.logistic(
+        p.real_logits, p.fake.own, 1, p.fake.regions, p.fake.shares, p.loss.smoothing
+    ).sum()
+
+
+def attribute_fake(p: AttributeDiscriminatorPass) -> Tensor:
+    """A real image counts as a fake of its partner's value, which teaches what sets the values apart."""
+    fake, smoothing, other = p.fake, p.loss.smoothing, photo_losses.OTHER_DOMAIN
+    fakes = attribute_losses.logistic(
+        p.fake_logits, fake.wanted, -1, fake.shifted_regions, fake.shares, smoothing
+    )
+    reals = attribute_losses.logistic(
+        p.real_logits, fake.other, -1, fake.regions, attribute_losses.changes(fake), smoothing
+    )
+    return ((1 - other) * fakes + other * reals).sum()
+
+
+def attribute_adversarial(p: AttributeGeneratorPass) -> Tensor:
+    fake, regions = p.fake, p.fake.shifted_regions
+    left = attribute_losses.logistic(p.logits, fake.own, -1, regions, attribute_losses.changes(fake))
+    by_critic = (
+        attribute_losses.logistic(p.logits, fake.other, 1, regions, fake.shares)
+        + photo_losses.OTHER_DOMAIN * left
+    )
+    return torch.stack(
+        [weight * each for weight, each in zip(photo_losses.CRITIC_WEIGHTS, by_critic, strict=True)]
+    ).sum()
+
+
+def outline(p: AttributeGeneratorPass) -> Tensor | None:
+    """A mask without a hat should get its reference's. The critics cannot start one from nothing."""
+    if not p.networks.arch.model.edits_masks:
+        return None
+    own, given = map(p.fake.in_edited_classes, (p.source, p.fake.reference.image))
+    wanted, adds = p.source.lerp(p.fake.reference.image, given), 1 - own.amax((2, 3), keepdim=True)
+    return -(adds * ((p.fake.unclipped * wanted).sum(1, keepdim=True) + LEAST_PROBABILITY).log()).mean()
+
+
+def repair_realism(p: RepairPass) -> Tensor:
+    return attribute_losses.logistic(p.logits, p.fake.own, 1, p.fake.shifted_regions, p.fake.shares).sum()
+
+
+def repair_pixels(p: RepairPass) -> Tensor:
+    if p.networks.arch.model.edits_masks:
+        return OF_MASKS * mask_distance(p.fake.unclipped, p.source)
+    return attribute_losses.in_hole(p.fake.image - p.source, p.fake.hole)
+
+
+def repair_features(p: RepairPass) -> Tensor:
+    pairs = zip(p.fake.shifted.features, p.fake.source.features, strict=True)
+    return torch.stack([attribute_losses.in_hole(found - real, p.fake.hole) for found, real in pairs]).mean()
+
+
+def out_of_range(p: Any) -> Tensor:
+    return F.relu(p.fake.unclipped.abs() - 1).mean()
+
+
+def passes_for_real(logits: Sequence[Tensor], sign: int, smoothing: float = 0) -> Tensor:
+    """Summed over critics. With -1, the loss of failing to."""
+    return torch.stack([(F.softplus(-sign * each) + smoothing * sign * each).mean() for each in logits]).sum()
+
+
+def painted_features(p: PhotoPainterPass) -> Tensor:
+    return torch.stack(list(map(F.l1_loss, p.fake.shifted.features, p.fake.real.features))).mean()
+
+
 def feature_matching(p: PainterPass) -> Tensor:
     return torch.stack(list(map(F.l1_loss, p.features, p.real_features))).mean()
 
@@ -189,6 +267,26 @@ def _over_groups(losses: Tensor, batch: Batch) -> Tensor:
     return (losses.mean() + ((losses * batch.edited).sum(1) / batch.edited.sum(1)).mean()) / 2
 
 
+def _rising(_: Settings, step: int) -> float:
+    return min(1, step / CONTENT_RAMP)
+
+
+def _started(settings: Settings, step: int) -> float:
+    """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
+    length = settings.train.schedule_steps or settings.train.steps
+    return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
+
+
+def _once_started(settings: Settings, step: int) -> float:
+    return 0.2 + 0.8 * _started(settings, step)
+
+
+def _while_starting(settings: Settings, step: int) -> float:
+    """`contrast` gets an edit started, and would then exaggerate it."""
+    return 6 - 5 * _started(settings, step)
+
+
+RANGE = Term("range", out_of_range, 20)
 TERMS: dict[type[Pass], tuple[Term, ...]] = {
     DiscriminatorPass: (
         Term("real", d_real, 1),
@@ -226,15 +324,63 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         Term(
             "content",
             lambda p: photo_losses.content(p.fake.image, p.source, p.fake.subject),
-            ramp=lambda _, step: min(1, step / CONTENT_RAMP),
+            ramp=_rising,
             always=True,
         ),
         Term("structure", structure, always=True),
         Term(
             "style", lambda p: photo_losses.style(p.found_style, p.fake.style, p.shifted_subject), always=True
         ),
-        Term("range", lambda p: F.relu(p.fake.unclipped.abs() - 1).mean(), 20),
+        RANGE,
         Term("cycle", photo_cycle),
+    ),
+    AttributeDiscriminatorPass: (Term("real", attribute_real, 1), Term("fake", attribute_fake, 1)),
+    AttributeGeneratorPass: (
+        Term("adversarial", attribute_adversarial, 1),
+        Term("neighbours", lambda p: attribute_losses.neighbours(p.fake, p.networks), always=True),
+        Term(
+            "contrast",
+            lambda p: attribute_losses.contrast(p.fake, p.networks),
+            always=True,
+            ramp=_while_starting,
+        ),
+        Term("others_kept", lambda p: attribute_losses.others_kept(p.fake, p.networks), always=True),
+        Term(
+            "content",
+            lambda p: attribute_losses.content(p.fake, p.networks),
+            always=True,
+            ramp=_once_started,
+        ),
+        Term(
+            "structure",
+            lambda p: attribute_losses.structure(p.fake, p.networks),
+            always=True,
+            ramp=_once_started,
+        ),
+        Term(
+            "style",
+            lambda p: attribute_losses.style(p.fake, p.networks),
+            always=True,
+            ramp=_once_started,
+        ),
+        Term("outline", outline, 60),
+        RANGE,
+    ),
+    RepairPass: (
+        Term("repair_realism", repair_realism, REALISM),
+        Term("repair_pixels", repair_pixels, REPAIR_PIXELS),
+        Term("repair_features", repair_features, REPAIR_FEATURES),
+        RANGE,
+    ),
+    PhotoPaintCriticPass: (
+        Term("critic_real", lambda p: passes_for_real(p.real_logits, 1, p.loss.smoothing), 1),
+        Term("critic_fake", lambda p: passes_for_real(p.fake_logits, -1, p.loss.smoothing), 1),
+    ),
+    PhotoPainterPass: (
+        Term("painting", lambda p: F.l1_loss(p.fake.image, p.fake.photo), always=True),
+        Term("matching", painted_features, lambda s: s.loss.painting),
+        Term("realism", lambda p: passes_for_real(p.logits, 1), REALISM),
+        RANGE,
     ),
     PaintCriticPass: (
         Term("critic_real", lambda p: F.softplus(-p.real_logits).mean(), 1),
@@ -250,15 +396,21 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
 }
 
 
-def editor_terms(*, photo: bool) -> list[Term]:
-    passes = (PhotoDiscriminatorPass, PhotoGeneratorPass) if photo else (DiscriminatorPass, GeneratorPass)
+def editor_terms(*, photo: bool, regions: bool) -> list[Term]:
+    passes: tuple[type[Pass], ...] = DiscriminatorPass, GeneratorPass
+    if photo and regions:
+        passes = AttributeDiscriminatorPass, AttributeGeneratorPass, RepairPass
+    elif photo:
+        passes = PhotoDiscriminatorPass, PhotoGeneratorPass
     return [term for each in passes for term in TERMS[each]]
 
 
 def names_in_use(settings: Settings, *, photo: bool) -> set[str]:
     """While a term is off, a user's loss may have its name."""
-    return {term.name for term in editor_terms(photo=photo) if term.is_on(settings)}
+    return {
+        term.name for term in editor_terms(photo=photo, regions=has_regions(settings)) if term.is_on(settings)
+    }
 
 
 def term_names(*, photo: bool) -> set[str]:
-    return {term.name for term in editor_terms(photo=photo)}
+    return {term.name for regions in (False, True) for term in editor_terms(photo=photo, regions=regions)}

@@ -21,8 +21,11 @@ class Terminal:
         values = entry.values
         if "seconds_per_step" in values:
             last = {name.partition("/")[2]: value for name, value in values.items()}
-            if "real" in last:
-                last |= {"D": last["real"] + last["fake"], "G": last["adversarial"]}
+            if "real" in last:  # a step that repairs has no adversarial loss of that name
+                last |= {
+                    "D": last["real"] + last["fake"],
+                    "G": last.get("adversarial", last.get("repair_realism", 0)),
+                }
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
         if "eval/gap_closed" in values:
             closed, lost = values["eval/gap_closed"], values["eval/structure_lost"]
@@ -33,6 +36,8 @@ class Terminal:
                 for name, form in SCORES.items()
                 if (key := f"eval_latent/{name}") in values
             ]
+            if "eval/double_accuracy" in values:
+                scores.insert(1, f"two edits at once {values['eval/double_accuracy']:.0%}")
             real = values["eval/classifier_accuracy"]
             caveat = f"by the run's classifier, which gets {real:.0%} of real images right"
             log.info(f"Step {entry.step}: {', '.join(scores)} ({caveat})")

@@ -18,6 +18,7 @@ from ganshift.inference.translator import Translator
 from ganshift.labels.groups import Groups, Target
 from ganshift.metrics.detection import average_precision, f1_score
 from ganshift.metrics.distances import FEWEST, Scores, compare
+from ganshift.metrics.double_edits import double_accuracy
 from ganshift.metrics.evaluators import Evaluators
 from ganshift.metrics.features import cached_features
 from ganshift.metrics.outputs import Outputs, measure_outputs
@@ -86,9 +87,19 @@ class Scorer:
             self._note(
                 f"The classifier gets only {accuracy:.0%} of real images right, so trust its verdicts little."
             )
+        most = self.protocol.most_sources(translator.arch.image_size)
+        both = double_accuracy(
+            translator,
+            self.evaluators.classifier,
+            self.dataset.held_out,
+            most,
+            self.protocol.seed,
+            self.group,
+        )
         report = {
             "protocol": {"styles": self.protocol.styles, "seed": self.protocol.seed},
             "classifier_accuracy": accuracy,
+            **({} if both is None else {"double_accuracy": both}),
             **{
                 kind: {
                     "mean": _mean(list(scores.values())),

@@ -13,6 +13,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import format_size, nominal_size
 
 BACKBONE_HALVINGS = 5
+LOOK_SHARE = 8  # of `model.style_dim`
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Architecture:
             raise UserError("--FAN finds the kept classes in a photo with a segmenter. Add it to --parts.")
         if "generator" in self.custom and (self.model.guided or self.model.modulated):
             raise UserError("--FAN and --MOD vary ganshift's own generator. Drop them, or custom.generator.")
+        if self.model.regions and not self.is_photo:
+            raise UserError("Only the recipe photo has model.regions. Drop it, or pass --recipe photo.")
+        several = len(self.groups.members) > 1 or self.model.edits_masks
+        if self.is_photo and several and not self.model.regions:
+            raise UserError(
+                "To edit masks or several groups, the recipe photo needs model.regions, which a model of "
+                "domains lacks. Leave that setting open, and start from no such model."
+            )
         if not self.is_photo and self.model.downsamples > self.trunk_halvings:
             raise UserError(
                 f"Images of {format_size(self.image_size)} can be halved {self.trunk_halvings} times, not "
@@ -80,7 +89,16 @@ class Architecture:
     @property
     def style_dims(self) -> list[int]:
         """Of each group's part of a style."""
-        whole = self.model.style_dim
+        if self.model.regions:
+            return [size + look for size, look in zip(self.groups.sizes, self.look_dims, strict=True)]
+        return self._by_group(self.model.style_dim)
+
+    @property
+    def look_dims(self) -> list[int]:
+        """With `model.regions`, the numbers in each group's part that follow its one-hot value."""
+        return self._by_group(self.model.style_dim // LOOK_SHARE)
+
+    def _by_group(self, whole: int) -> list[int]:
         short = max(1, whole // 4) if self.model.split_style else whole
         return [short if group else whole for group in range(len(self.groups.members))]
 
@@ -91,6 +109,16 @@ class Architecture:
     @property
     def generator_halvings(self) -> int:
         return BACKBONE_HALVINGS if self.is_photo else self.model.downsamples + self.model.guided
+
+    @property
+    def mask_halvings(self) -> int:
+        """Of the segmenter and the painter."""
+        return BACKBONE_HALVINGS if self.is_photo else self.trunk_halvings
+
+    @property
+    def is_framed(self) -> bool:
+        """Whether its editor works only at the scale of training, and about the middle of a picture."""
+        return self.model.regions and self.model.aligned and "editor" in self.model.parts
 
     @property
     def trunk_halvings(self) -> int:

@@ -146,7 +146,11 @@ class Modulation(nn.Module):
         return output * (power + 1e-8).rsqrt()[..., None, None]
 
 
-class HeadLinear(nn.Module):
+class PerHead(nn.Module):
+    """Each of its own tensors has a row for each head, so that a warm start can match rows by name."""
+
+
+class HeadLinear(PerHead):
     """A linear layer per head, all run at once: (batch, heads or 1, in) to (batch, heads, out)."""
 
     def __init__(self, heads: int, width_in: int, width_out: int) -> None:

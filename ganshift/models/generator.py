@@ -101,7 +101,7 @@ class ClassSoftmax(nn.Module):
         editable = (edited[:, :, None] & self.editable).any(1)[:, :, None, None]
         own = source > 0.5
         allowed = own | editable | (own & editable).any(1, keepdim=True)
-        lead = SOURCE_LEAD * self.arch.model.blend
+        lead = SOURCE_LEAD * (self.arch.model.blend or self.arch.is_photo)
         return (logits.to(source.dtype) + lead * source).masked_fill(~allowed, -torch.inf).softmax(1)
 
 

@@ -18,8 +18,13 @@ from ganshift.models.generator import Generator
 from ganshift.models.heads import PickHeads, PickStyle
 from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
 from ganshift.models.norms import act
-from ganshift.models.photo.discriminator import PhotoDiscriminator
+from ganshift.models.photo.attribute_generator import AttributeGenerator
+from ganshift.models.photo.attribute_styles import AttributeMapping, AttributeStyleEncoder
+from ganshift.models.photo.backbone import Backbone
+from ganshift.models.photo.discriminator import AttributeDiscriminator, Critics, PhotoDiscriminator
 from ganshift.models.photo.generator import PhotoGenerator
+from ganshift.models.photo.painter import PhotoPainter
+from ganshift.models.photo.segmenter import PhotoSegmenter
 from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder
 
 PATCH_DEPTH = 2  # blocks, after which a position sees about 20 px
@@ -108,15 +113,16 @@ class TranslatorNetworks(nn.Module):
     generator: Any
     mapping: Any
     style_encoder: Any
+    painter: Any
+    segmenter: Any
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
         self.arch = arch
         if arch.is_photo:
-            self.generator = PhotoGenerator(arch)
-            self.mapping = PhotoMapping(arch)
-            self.style_encoder = PhotoStyleEncoder(arch, self.generator.backbone)
-        elif "editor" in arch.model.parts:
+            self._add_photo_networks(arch)
+            return
+        if "editor" in arch.model.parts:
             self.generator = CustomGenerator(arch) if "generator" in arch.custom else Generator(arch)
             self.mapping = _mapping(arch)
             self.style_encoder = _style_encoder(arch)
@@ -125,26 +131,44 @@ class TranslatorNetworks(nn.Module):
         if "segmenter" in arch.model.parts:
             self.segmenter = Segmenter(arch)
 
+    def _add_photo_networks(self, arch: Architecture) -> None:
+        """All share one backbone, which every model file holds as `generator.backbone`."""
+        if "editor" not in arch.model.parts:
+            self.generator = nn.ModuleDict({"backbone": Backbone(arch.model.backbone_layout)})
+        elif arch.model.regions:
+            self.generator = AttributeGenerator(arch)
+            self.mapping = AttributeMapping(arch)
+            self.style_encoder = AttributeStyleEncoder(
+                arch, self.generator.see, self.generator.regions.shares
+            )
+        else:
+            self.generator = PhotoGenerator(arch)
+            self.mapping = PhotoMapping(arch)
+            self.style_encoder = PhotoStyleEncoder(arch, self.generator.backbone)
+        if "painter" in arch.model.parts:
+            self.painter = PhotoPainter(arch, self.generator.backbone.forward)
+        if "segmenter" in arch.model.parts:
+            self.segmenter = PhotoSegmenter(arch, self.generator.backbone.forward)
+
 
 class Networks(TranslatorNetworks):
     """All that trains, with starting weights that depend on `seed` alone."""
 
     discriminator: Any
+    paint_critic: Any
 
     def __init__(self, arch: Architecture, seed: int) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
             super().__init__(arch)
-            if arch.is_photo:
-                self.discriminator = PhotoDiscriminator(arch, self.generator.backbone)
-                return  # these networks choose their own weights too
             if "editor" in arch.model.parts:
-                self.discriminator = _discriminator(arch)
+                self.discriminator = _discriminator(arch, self.generator)
             if "painter" in arch.model.parts:
-                self.paint_critic = PaintCritic(arch)
-        initialise(
-            nn.ModuleList(each for each in self.children() if not isinstance(each, CustomNetwork)), seed
-        )
+                self.paint_critic = Critics(arch, arch.channels, 1) if arch.is_photo else PaintCritic(arch)
+        if not arch.is_photo:  # those networks choose their own weights too
+            initialise(
+                nn.ModuleList(each for each in self.children() if not isinstance(each, CustomNetwork)), seed
+            )
 
 
 def _mapping(arch: Architecture) -> Mapping | LinearMapping | CustomHeads:
@@ -159,7 +183,11 @@ def _style_encoder(arch: Architecture) -> ImageReader | CustomHeads:
     return ImageReader(arch, arch.model.style_dim, PickStyle(arch))
 
 
-def _discriminator(arch: Architecture) -> ImageReader | CustomHeads:
+def _discriminator(arch: Architecture, generator: Any) -> nn.Module:
+    if arch.model.regions:
+        return AttributeDiscriminator(arch, generator.see)
+    if arch.is_photo:
+        return PhotoDiscriminator(arch, generator.backbone)
     if "discriminator" in arch.custom:
         return CustomHeads("discriminator", arch)
     return PatchDiscriminator(arch) if arch.model.patch_heads else ImageReader(arch, 1, PickHeads(arch))

@@ -16,7 +16,7 @@ from ganshift.settings.yaml_file import read_yaml
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
 # An old lock lacks newer settings, and must still repeat its run.
 IMPLIED: dict[str, dict[str, Any]] = {
-    "7": {"model.sub_pixel": False, "loss.small_subject": 0},
+    "9": {"model.regions": False, "model.demodulate": False},
     "4": {
         "model.linear_mapping": False,
         "loss.imitation": 0,
@@ -24,6 +24,8 @@ IMPLIED: dict[str, dict[str, Any]] = {
         "loss.cycle_cell": 1,
     },
 }
+IMPLIED["8"] = IMPLIED["9"]
+IMPLIED["7"] = IMPLIED["8"] | {"model.sub_pixel": False, "loss.small_subject": 0}
 IMPLIED["6"] = IMPLIED["7"] | {
     "model.subjects": False,
     "model.full_size_width": 2,

@@ -27,7 +27,7 @@ FLAGS = {
         Flag("--ALL_ATTR", "data.all_attributes", None, "use every attribute in the table"),
         Flag("--TRAIN_MASK", "model.edits_masks", None, "edit semantic masks, and paint photos from them"),
         Flag("--parts", "train.parts", "LIST", "train only some of editor,painter,segmenter"),
-        Flag("--MOD", "model.modulated", None, "modulated convolutions in place of AdaIN"),
+        Flag("--MOD", "model.modulated", None, "styles modulate the kernels"),
         Flag("--SPLIT_STYLE", "model.split_style", None, "shorter styles for all groups but the first"),
         Flag("--FAN", "model.guided", None, "keep the detail of chosen classes"),
     ),

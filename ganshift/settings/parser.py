@@ -127,13 +127,17 @@ def parse(words: Sequence[str]) -> Command:
 
 
 def _without_truths(words: list[str], switches: set[str]) -> Iterator[str]:
-    """`--ALL_ATTR=1` and `--ALL_ATTR 1` give that switch, and with 0 they leave it out."""
+    """`--ALL_ATTR=1` and `--ALL_ATTR 1` give that switch, and with 0 they turn it off."""
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name in switches and equals and value.lower() not in TRUTHS:
             raise UserError(f"{name} is on or off. Give it alone, or with 1 or 0, and not with '{value}'.")
-        if name in switches:
-            yield from [name] * TRUTHS.get((value or after).lower(), True)
+        if name in switches and TRUTHS.get((value or after).lower(), True):
+            yield name
+        elif name in switches:
+            yield from (
+                f"--set={flag.key}={name.startswith('--no_')}" for flag in EVERY_FLAG if flag.name == name
+            )
         elif not (before in switches and word.lower() in TRUTHS):
             yield word
 

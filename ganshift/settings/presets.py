@@ -12,6 +12,8 @@ from ganshift.config_types import PARTS
 from ganshift.misc.sizes import nominal_size
 
 FAR_BELOW = 0.4  # of the domains' likeness
+ALIGNED_FROM = 0.08  # cropped faces have 0.16, selfies 0.04 and horses 0
+MOST_ALIGNED = 200  # values; each has templates of about 90,000 weights
 
 
 class Survey(Protocol):
@@ -25,6 +27,12 @@ class Survey(Protocol):
 
     @property
     def likeness(self) -> float: ...
+
+    @property
+    def alignment(self) -> float: ...
+
+    @property
+    def heads(self) -> int: ...
 
 
 class Facts(NamedTuple):
@@ -83,6 +91,23 @@ def _cpu_steps(facts: Facts) -> int:
     return max(100, min(10_000, round(steps, -2)))
 
 
+def has_regions(settings: Settings) -> bool:
+    """Whether `photo` would edit regions. It can be asked before the presets have had their say."""
+    return settings.model.regions if settings.has("model.regions") else settings.task != "domains"
+
+
+def _is_aligned(facts: Facts) -> bool:
+    crops, data = facts.settings.data.load_size, facts.data
+    return not crops and data.heads <= MOST_ALIGNED and data.alignment > ALIGNED_FROM
+
+
+def _photo_length(steps: int) -> Rule:
+    return Rule(
+        f"{steps:,} up to 128 px, then inversely with the area; 1,000 at least",
+        lambda facts: max(1000, round(steps * min(1, 128**2 / facts.pixels), -2)),
+    )
+
+
 def _report_period(facts: Facts) -> int:
     train = facts.settings.train
     return 2000 if train.steps > 20_000 else 1000 if train.recipe == "photo" else 500
@@ -100,6 +125,15 @@ EDITOR = Rule("with an editor", lambda facts: "editor" in facts.settings.model.p
 SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
 CROPS = Rule("with `data.load_size`", lambda facts: bool(facts.settings.data.load_size))
 FAR = Rule("domains far apart in colour", lambda facts: facts.data.likeness < FAR_BELOW)
+ALIGNED = Rule(f"images framed alike, at most {MOST_ALIGNED} values, and no `data.load_size`", _is_aligned)
+REGIONS = _is("model.regions", True)
+OF_DOMAINS = Rule(
+    "an editor without `model.regions`",
+    lambda facts: EDITOR.compute(facts) and not facts.settings.model.regions,
+)
+MASK_PARTS = Rule("a painter or a segmenter learns", lambda facts: facts.settings.train.parts != ("editor",))
+WHOLE_PATH = Rule("a painter learns", lambda facts: "painter" in facts.settings.train.parts)
+SEGMENTER = Rule("only a segmenter learns", lambda facts: facts.settings.train.parts == ("segmenter",))
 
 PHOTO_STEPS = 5000  # at 128 px or less: under half an hour on two cores with bfloat16
 PHOTO_METHOD = {
@@ -113,10 +147,20 @@ PHOTO_METHOD = {
     "train.ema_ramp": 0.05,
     "loss.structure": 2,
     "loss.neighbours": 14,
-    "loss.small_subject": 0.3,
     "loss.smoothing": 0.05,
-    "loss.cycle_crop": 0.5,
 }
+PHOTO_ATTRIBUTES = {
+    "data.crop": 0,  # it would move the regions
+    "train.lr": 2e-3,
+    "train.beta1": 0.6,
+    "loss.neighbours": 20,
+    "loss.contrast": 3,
+    "loss.others_kept": 8,
+    "loss.content": 5,
+    "loss.structure": 10,
+    "loss.style": 5,
+}
+FALLING_RATES = {"train.schedule": "cosine", "train.last_share": 0.1}
 # In `config`, these have the published values, which `stargan2` keeps.
 FAST_METHOD = {
     "train.layer_rates": True,
@@ -171,19 +215,14 @@ CPU_SIZES = {
     "train.batch_size": 4,
     "train.steps": Rule("6,000 at 64 px, 3,000 at 128 px, 800 at 256 px; 100 to 10,000", _cpu_steps),
 }
+NEEDED_PARTS = Rule(
+    "`editor`, with `segmenter` for `--FAN` and `--TRAIN_MASK`, and `painter` for the latter", _needed_parts
+)
 DERIVED = {
-    "train.parts": Rule(
-        "`editor`, with `segmenter` for `--FAN` and `--TRAIN_MASK`, and `painter` for the latter",
-        _needed_parts,
-    ),
     "model.downsamples": Rule("down to 16 px, and 2 at least", lambda f: max(2, f.side.bit_length() - 5)),
     "train.f_lr": Rule("`train.lr` / 100", lambda f: f.settings.train.lr / 100),
     "hardware.recompute": Rule("true from 512 px", lambda f: f.pixels >= 512**2),
 }
-PHOTO_LENGTH = Rule(
-    f"{PHOTO_STEPS:,} up to 128 px, then inversely with the area; 1,000 at least",
-    lambda facts: max(1000, round(PHOTO_STEPS * min(1, 128**2 / facts.pixels), -2)),
-)
 SLACK = Rule(
     "0.6, and up to 1 for domains far apart in colour",
     lambda facts: round(min(1, max(0.6, 1.2 - facts.data.likeness)), 1),
@@ -194,13 +233,26 @@ NO_IMITATION = Rule("the mapping is not linear, or a custom loss is named `imita
 
 PRESETS = (
     Preset("crops", (CROPS,), {"data.crop": 0}),
+    Preset("parts", (), {"train.parts": NEEDED_PARTS}),
     Preset(
         "photo on a GPU",
         (PHOTO, GPU),
         {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32},
     ),
     Preset("photo on a CPU", (PHOTO, CPU), {"data.image_size": 128, "train.batch_size": 4}),
-    Preset("photo", (PHOTO,), PHOTO_METHOD | {"train.steps": PHOTO_LENGTH}),
+    Preset("modulated photo", (PHOTO, _is("model.modulated", True)), {"model.demodulate": True}),
+    Preset("photo on attributes", (PHOTO, ATTRIBUTES), {"model.regions": True}),
+    Preset(
+        "photo's segmenter",
+        (PHOTO, SEGMENTER),
+        {"train.steps": 1500, "train.beta1": 0.9, "train.lr": 3e-3, "data.crop": 0.5},
+    ),
+    Preset("photo's painter", (PHOTO, WHOLE_PATH), {"train.steps": _photo_length(2000)}),
+    Preset("photo on masks", (PHOTO, MASK_PARTS), FALLING_RATES),
+    Preset(
+        "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(6000)}
+    ),
+    Preset("photo", (PHOTO,), PHOTO_METHOD | {"train.steps": _photo_length(PHOTO_STEPS)}),
     # Not in their YAML files, whose values would contradict a run that an earlier release began.
     Preset("shoes", (_is("data.builtin", "shoes"),), {"train.steps": 1400}),
     Preset("portraits", (_is("data.builtin", "portraits"),), {"train.steps": 1800}),
@@ -225,16 +277,18 @@ PRESETS = (
 )
 # These wait for the images, which are read at the size that `PRESETS` choose.
 DATA_PRESETS = (
+    Preset("aligned", (PHOTO, REGIONS, ALIGNED), {"model.aligned": True}),
     # The whole frame must change. With either of these on, the generator keeps its source's brightness.
-    Preset("far domains", (PHOTO, FAR), {"model.subjects": False, "loss.clip_inward": False}),
-    Preset("near domains", (PHOTO,), {"model.subjects": True, "loss.clip_inward": True}),
+    Preset("far domains", (PHOTO, OF_DOMAINS, FAR), {"model.subjects": False, "loss.clip_inward": False}),
+    Preset("near domains", (PHOTO, OF_DOMAINS), {"model.subjects": True, "loss.clip_inward": True}),
     Preset(
         "subjects",
         (PHOTO, _is("model.subjects", True)),
         {"loss.content": 5, "loss.style": 4, "loss.cycle": 12},
     ),
+    Preset("photo on domains", (PHOTO, OF_DOMAINS), {"loss.small_subject": 0.3, "loss.cycle_crop": 0.5}),
     # A heavier style loss would tint the backgrounds.
-    Preset("whole frame", (PHOTO,), {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}),
+    Preset("whole frame", (PHOTO, OF_DOMAINS), {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}),
     Preset("slack", (FAST, EDITOR), {"loss.content_slack": SLACK}),
     Preset("grey", (Rule("all images are grey", lambda facts: facts.data.grey),), {"data.channels": 1}),
     Preset("colour", (), {"data.channels": 3}),

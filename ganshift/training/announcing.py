@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ganshift.config import ModelSettings
 from ganshift.data_loader import Loader
 from ganshift.misc.console import log, short_path, suggest
 from ganshift.misc.sizes import format_size
@@ -34,8 +35,7 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     yield f"Images:   {format_size(data.image_size)}, {'grey' if data.channels == 1 else 'colour'}"
     if loader.arch.is_photo:
-        changed = "each domain's subject" if model.subjects else "the whole frame"
-        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt, to change {changed}"
+        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt{_purpose(model)}"
     else:
         yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
     if model.parts != ("editor",) or model.edits_masks:
@@ -48,6 +48,14 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
         name = "your scheduler" if settings.custom.scheduler else train.schedule
         yield f"Rates:    {name}, until step {end}" + (", and level from there" if end < train.steps else "")
     yield f"Device:   {device}"
+
+
+def _purpose(model: ModelSettings) -> str:
+    if "editor" not in model.parts:
+        return ""
+    if model.regions:
+        return ", to change each group's region" if model.aligned else ", for images that are not aligned"
+    return ", to change each domain's subject" if model.subjects else ", to change the whole frame"
 
 
 def announce_end(run: Run, *, trained: bool) -> None:

@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 
 from ganshift.config import DataSettings
+from ganshift.data_loader import Loader
 from ganshift.datasets.dataset import Dataset
 from ganshift.labels.groups import DOMAIN, Groups
-from ganshift.learning.calibration import Probes, describe_domains, standardise
+from ganshift.learning.calibration import STANDARDISED_BY, Probes, describe_domains, standardise
+from ganshift.learning.class_calibration import CLASS_EXAMPLES, describe_classes
+from ganshift.learning.group_calibration import contrasts_of, describe_group
 from ganshift.media.images import to_tensor
 from ganshift.models.architecture import Architecture
+from ganshift.models.networks import Networks
+from ganshift.models.photo.backbone import Backbone
 from ganshift.models.photo.discriminator import examples_per_domain
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.storage.backbone_file import IN_A_MODEL
 from ganshift.storage.model_file import Model
 from ganshift.training.origin import Origin, WarmStart
 from ganshift.training.state import TrainState
@@ -21,26 +27,62 @@ from ganshift.training.warm_start import warm_start
 
 
 def set_first_weights(
-    state: TrainState, origin: Origin, dataset: Dataset, hardware: Hardware, group: ProcessGroup
+    state: TrainState, origin: Origin, loader: Loader, hardware: Hardware, group: ProcessGroup
 ) -> None:
-    learner, networks = state.learner, state.learner.networks
-    examples = _examples(dataset, networks.arch, hardware) if origin.backbone and group.is_leader else []
+    learner, networks, arch = state.learner, state.learner.networks, loader.arch
+    model = origin.model if isinstance(origin, WarmStart) else None
+    start = model and _named_alike(model, state.settings.data, arch.groups)
+    measures = bool(origin.backbone) and group.is_leader
+    of_domains = measures and "editor" in arch.model.parts and not arch.model.regions
+    examples = _examples(loader.dataset, arch, hardware) if of_domains else []
     if origin.backbone:
         networks.generator.backbone.load_state_dict(origin.backbone.tensors, strict=False)
-    if examples:
-        standardise(networks.generator.backbone, examples)
-    model = origin.model if isinstance(origin, WarmStart) else None
-    start = model and _named_alike(model, state.settings.data, networks.arch.groups)
+    if measures:
+        _prepare_backbone(networks.generator.backbone, loader, examples, start)
+        _describe_groups(networks, loader)  # a warm start then replaces what its weights rely on
+    if measures and "painter" in state.settings.train.parts:
+        describe_classes(networks, loader.examples(CLASS_EXAMPLES))
     if start:
         warm_start(state, start)
-    if examples:  # also after a warm start, since the data may be new
-        probes = _probes(model, networks.arch.groups) if model else {}
+    if (
+        measures
+        and start
+        and start.arch.groups.members
+        and start.arch.model.edits_masks != arch.model.edits_masks
+    ):
+        _describe_groups(networks, loader)  # what was measured on photos says nothing of masks
+    if examples:  # after a warm start, since the data may be new
+        probes = _probes(model, arch.groups) if model else {}
         describe_domains(networks, examples, _mean_styles(start) if start else {}, probes)
     if origin.backbone:
         # One worker measures for all, because devices round differently.
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
         for each in (networks, learner.ema):
             each.load_state_dict(measured, strict=False)
+
+
+def _prepare_backbone(
+    backbone: Backbone, loader: Loader, examples: list[Tensor], start: Model | None
+) -> None:
+    """Every part of a starting model reads features at that model's scale."""
+    if start and (loader.arch.model.regions or loader.arch.takes_masks):
+        backbone.load_state_dict(
+            {name: start.stored.tensors[IN_A_MODEL + name] for name in backbone.state_dict()}
+        )
+    elif examples:
+        standardise(backbone, examples)
+    else:
+        batches = loader.examples(STANDARDISED_BY)
+        standardise(
+            backbone, [torch.cat([each.source if each.photo is None else each.photo for each in batches])]
+        )
+
+
+def _describe_groups(networks: Networks, loader: Loader) -> None:
+    arch = networks.arch
+    if "editor" in arch.model.parts and arch.model.regions:
+        for group in range(len(arch.groups.members)):
+            describe_group(networks, group, loader.examples(contrasts_of(arch, group), group))
 
 
 def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:
@@ -55,7 +97,8 @@ def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:
 
 
 def _mean_styles(start: Model) -> dict[str, Tensor]:
-    return dict(zip(start.arch.groups.names, start.stored.tensors["mapping.means"], strict=True))
+    means = start.stored.tensors.get("mapping.means")
+    return {} if means is None else dict(zip(start.arch.groups.names, means, strict=True))
 
 
 def _probes(start: Model, groups: Groups) -> Probes:
@@ -64,7 +107,7 @@ def _probes(start: Model, groups: Groups) -> Probes:
     Letters do not count as names, since `trainA` may now hold anything.
     """
     names, tensors = start.arch.groups.names, start.stored.tensors
-    if groups.is_lettered or not (start.arch.model.subjects and set(names) < set(groups.names)):
+    if groups.is_lettered or not (start.arch.model.subjects and set() < set(names) < set(groups.names)):
         return {}
     weights, biases = (tensors[f"style_encoder.finder.{each}"] for each in ("weight", "bias"))
     return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}

@@ -19,6 +19,7 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
+OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +119,8 @@ def from_another_model(asked: Settings) -> Origin:
         )
     arch = start.arch
     of_editor = set() if "editor" in arch.model.parts else OF_EDITOR
+    if asked.has("model.modulated") and asked.model.modulated != arch.model.modulated:
+        of_editor = of_editor | {"demodulate"}  # a preset derives it
     sizes = {f"model.{key}": value for key, value in arch.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,

@@ -9,7 +9,7 @@ from ganshift.config import Settings
 from ganshift.learning.terms import names_in_use, term_names
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.presets import PHOTO, keys_given_if
+from ganshift.settings.presets import PHOTO, has_regions, keys_given_if
 from ganshift.storage.backbone_file import (
     FILE,
     IN_A_MODEL,
@@ -26,12 +26,22 @@ OF_PHOTO = {
     *keys_given_if(PHOTO),
     *(f"loss.{name}" for name in term_names(photo=True)),
     *("model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"),
+    *("model.edits_masks", "model.modulated", "model.split_style", "model.guided", "loss.painting"),
 }
 OF_PHOTO_ALONE = {
     *(f"loss.{name}" for name in term_names(photo=True) - term_names(photo=False)),
     *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel"),
+    *("model.aligned", "model.demodulate"),
     *("loss.small_subject", "loss.cycle_crop", "loss.smoothing", "loss.clip_inward"),
 }
+OF_DOMAINS_ALONE = {
+    "model.subjects",
+    "loss.cycle",
+    "loss.cycle_crop",
+    "loss.small_subject",
+    "loss.clip_inward",
+}
+OF_REGIONS_ALONE = {"model.aligned", "loss.contrast", "loss.others_kept"}
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 
 
@@ -46,6 +56,8 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
     if obstacle := _obstacle(asked):
         raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
     _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
+    if not (has_regions(asked) or origin.settings.get("model.regions")):
+        _warn_of_idle(_given(asked, OF_REGIONS_ALONE), "Only a run with model.regions uses")
     try:
         backbone = _backbone(origin, asked, copy)
     except DownloadFailed as error:
@@ -90,7 +102,10 @@ def _backbone(origin: Origin, asked: Settings, copy: Path) -> BackboneWeights:
 
 def _defaults_to_photo(asked: Settings) -> bool:
     too_small = asked.has("data.image_size") and min(asked.data.image_size) < DEFAULT_FROM
-    if asked.data.builtin or too_small or _obstacle(asked):
+    if asked.data.builtin or too_small:
+        return False
+    if obstacle := _obstacle(asked):
+        log.info(f"Using the recipe fast, because photo {obstacle}.")
         return False
     if foreign := _foreign(asked):
         log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
@@ -98,8 +113,6 @@ def _defaults_to_photo(asked: Settings) -> bool:
 
 
 def _obstacle(asked: Settings) -> str | None:
-    if asked.task != "domains" or asked.needs_masks:
-        return "learns domains, and not yet attributes or masks"
     if asked.custom.networks:
         return "takes no custom networks"
     if clashes := sorted(asked.custom.losses.keys() & names_in_use(asked, photo=True)):
@@ -112,7 +125,8 @@ def _obstacle(asked: Settings) -> str | None:
 def _foreign(asked: Settings) -> list[str]:
     """What the command sets that only the other recipes have."""
     keys = [key for key in asked.flat() if key.startswith(("model.", "loss.")) or key == "train.augment"]
-    return [key for key in keys if asked.has(key) and key not in OF_PHOTO]
+    own = OF_PHOTO - OF_DOMAINS_ALONE if has_regions(asked) else OF_PHOTO
+    return [key for key in keys if asked.has(key) and key not in own]
 
 
 def _given(asked: Settings, keys: Collection[str]) -> list[str]:

@@ -63,7 +63,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
         group.from_leader(lambda: changes.check_resume(checkpoint, state))
         state.restore(checkpoint)
     else:
-        set_first_weights(state, origin, dataset, hardware, group)
+        set_first_weights(state, origin, loader, hardware, group)
     if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
         state.classifier, state.best = origin.model.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)

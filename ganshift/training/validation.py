@@ -87,7 +87,9 @@ class Validator:
             for name, value in report[kind]["mean"].items()
             if value is not None
         }
-        scores["eval/classifier_accuracy"] = report["classifier_accuracy"]
+        scores |= {
+            f"eval/{key}": report[key] for key in ("classifier_accuracy", "double_accuracy") if key in report
+        }
         warnings = [] if self._judged else report["warnings"]  # BRIEF has too few images for some scores
         if (share := overfit_share(run.state.learner.networks, scorer.dataset, translator)) is not None:
             scores["eval/overfit"] = share

@@ -9,7 +9,7 @@ from torch import nn
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import HeadLinear
+from ganshift.models.blocks import PerHead
 from ganshift.models.networks import PART_OF, TranslatorNetworks
 from ganshift.storage.model_file import Model
 from ganshift.training.state import TrainState
@@ -155,7 +155,7 @@ def _network(tensor: str) -> str:
 
 
 def _is_per_head(networks: nn.Module, tensor: str) -> bool:
-    return isinstance(networks.get_submodule(tensor.rpartition(".")[0]), HeadLinear)
+    return isinstance(networks.get_submodule(tensor.rpartition(".")[0]), PerHead)
 
 
 def _in_short(names: list[str], every: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ from ganshift.learning.subject_probes import fit_finder
 from ganshift.media.images import for_imagenet
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import Backbone
-from ganshift.models.photo.generator import reach
+from ganshift.models.photo.decoder import reach
 from ganshift.models.photo.subjects import SubjectFinder, share_of_subject
 from ganshift.storage.backbone_file import download_backbone, read_backbone
 from tests.support import small_setup

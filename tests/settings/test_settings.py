@@ -203,5 +203,10 @@ def test_a_switch_takes_smiles_one_or_zero(words, on):
     assert (asked.data.all_attributes, asked.train.seed, asked.data.attributes) == (on, 1, ("hat",))
 
 
+def test_a_switch_with_zero_overrides_a_file():
+    Path("mod.yaml").write_text("model: {modulated: true}")
+    assert not gather_settings(parse(["--mode", "train", "--config", "mod.yaml", "--MOD=0"])).model.modulated
+
+
 def test_a_switch_with_another_value_is_refused(refused):
     assert "on or off" in refused("--mode", "train", "--ALL_ATTR=hat")

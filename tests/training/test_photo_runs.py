@@ -53,7 +53,7 @@ def test_a_plain_command_trains_on_the_real_backbone_at_128_px(cli, photos):
         (("--image_size", 32), "fast"),
         (("--image_size", 32, "--recipe", "photo"), "photo"),
         (("--set", "loss.r1=1"), "fast"),
-        (("--MOD",), "fast"),
+        (("--MOD",), "photo"),
         (("--recipe", "fast"), "fast"),
         (("--dataset", "shoes"), "fast"),
     ],
@@ -92,8 +92,7 @@ def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbo
     assert "cannot change" in refused(*plain, "--pretrained_model", finished, "--recipe", "fast")
 
 
-def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, drawn, backbone):
-    assert "attributes" in refused(*tiny_photo(drawn, "run", backbone, "--recipe", "photo"))
+def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, backbone):
     assert "32 px" in refused(*tiny_photo(photos, "run", backbone, "--recipe", "photo", "--image_size", 16))
     words = tiny_photo(photos, "run", backbone, "--recipe", "photo", "--set", "loss.r1=3", "--steps", 1)
     assert "no use for loss.r1" in cli(*words).err

@@ -9,19 +9,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import HeadLinear
+from ganshift.models.blocks import HeadLinear, PerHead
+from ganshift.models.heads import PickHeads
 from ganshift.models.norms import SLOPE
+from ganshift.models.photo.attribute_styles import Sight
 from ganshift.models.photo.backbone import STRIDES, Backbone
-from ganshift.models.photo.generator import pixel_norm
+from ganshift.models.photo.layers import pixel_norm
+from ganshift.models.photo.regions import cells
 from ganshift.models.photo.styles import whole_cells
 
 MOST_EXAMPLES, FEWEST_EXAMPLES, EXAMPLES_IN_ALL = 96, 4, 384  # images of a domain that are measured
 PATCHES_PER_EXAMPLE = 32
 MATCHED_STAGES = (1, 2, 3)
+COMMON = 2
 
 
 def examples_per_domain(arch: Architecture) -> int:
-    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, EXAMPLES_IN_ALL // arch.heads))
+    in_all = EXAMPLES_IN_ALL * (2 if arch.model.regions else 1)
+    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, in_all // arch.heads))
 
 
 class PixelNorm(nn.Module):
@@ -42,22 +47,22 @@ class Critic(nn.Module):
         return F.conv2d(self.layers(x), kernels, self.heads.bias[:, 0], padding=1)
 
 
-def _on_pixels(arch: Architecture) -> Critic:
+def _on_pixels(arch: Architecture, planes: int, heads: int) -> Critic:
     widths = [2 * arch.model.base_width * level for level in (1, 2, 3, 4)]
-    layers: list[nn.Module] = [nn.Conv2d(arch.channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
+    layers: list[nn.Module] = [nn.Conv2d(planes, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
     for before, width in pairwise(widths):
         layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
-    return Critic(layers, widths[-1], arch.heads)
+    return Critic(layers, widths[-1], heads)
 
 
-def _on_features(arch: Architecture, width_in: int, stride: int) -> Critic:
+def _on_features(arch: Architecture, width_in: int, stride: int, heads: int) -> Critic:
     width = 4 * arch.model.base_width
     convs = nn.Conv2d(width_in, width, stride, stride), nn.Conv2d(width, width, 3, padding=1)
     layers = [each for conv in convs for each in (conv, PixelNorm(), nn.LeakyReLU(SLOPE))]
-    return Critic(layers, width, arch.heads)
+    return Critic(layers, width, heads)
 
 
-class PatchBank(nn.Module):
+class PatchBank(PerHead):
     """Features of real patches at one stage, by domain and of length one."""
 
     patches: Tensor
@@ -78,21 +83,58 @@ class PatchBank(nn.Module):
         return bank.take_along_dim(best[:, :, 0], 1)
 
 
-class PhotoDiscriminator(nn.Module):
-    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
+class ValueMeans(PerHead):
+    """The mean features of each value's images at one stage, cell by cell."""
+
+    features: Tensor
+
+    def __init__(self, arch: Architecture, width: int, stride: int) -> None:
         super().__init__()
-        self._features = backbone.forward  # not as a child, so that a checkpoint holds it once
+        self.register_buffer("features", torch.zeros(arch.heads, width, *cells(arch, stride)))
+
+
+class Critics(nn.Module):
+    def __init__(self, arch: Architecture, planes: int, heads: int) -> None:
+        super().__init__()
         strides = (2, 1, 1, 1)  # the first stage has many patches
-        on_features = (_on_features(arch, *each) for each in zip(backbone.widths, strides, strict=True))
-        self.critics = nn.ModuleList([_on_pixels(arch), *on_features])
-        self.banks = nn.ModuleList(
-            PatchBank(arch, backbone.widths[stage], STRIDES[stage]) for stage in MATCHED_STAGES
-        )
+        stages = zip(arch.model.backbone_layout, strides, strict=True)
+        on_features = (_on_features(arch, width, stride, heads) for (width, _), stride in stages)
+        self.critics = nn.ModuleList([_on_pixels(arch, planes, heads), *on_features])
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
-        """Each critic's logits: (samples, domains, patches)."""
+        """Each critic's logits: (samples, heads, patches)."""
         inputs = zip(self.critics, [image, *features], strict=True)
         return [critic(each).flatten(2).to(image.dtype) for critic, each in inputs]
+
+
+def _banks(arch: Architecture) -> nn.ModuleList:
+    layout = arch.model.backbone_layout
+    return nn.ModuleList(PatchBank(arch, layout[stage][0], STRIDES[stage]) for stage in MATCHED_STAGES)
+
+
+class AttributeDiscriminator(Critics):
+    def __init__(self, arch: Architecture, see: Sight) -> None:
+        super().__init__(arch, arch.planes, arch.heads)
+        self._see, self.banks, self.pick = see, _banks(arch), PickHeads(arch)
+        stages = zip(arch.model.backbone_layout, STRIDES, strict=True)
+        self.means = nn.ModuleList(ValueMeans(arch, width, stride) for (width, _), stride in stages)
+
+    def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
+        """A part of each logit is common to all heads, since what looks false does so for any value."""
+        return [each + COMMON * each.mean(1, keepdim=True) for each in super().all_heads(image, features)]
+
+    def forward(self, image: Tensor, label: Tensor) -> Tensor:
+        """The mean logit: (samples, groups)."""
+        image = whole_cells(image)
+        logits = self.all_heads(image, self._see(image)[1])
+        return self.pick(torch.stack([each.mean(2, keepdim=True) for each in logits]).mean(0), label)
+
+
+class PhotoDiscriminator(Critics):
+    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
+        super().__init__(arch, arch.channels, arch.heads)
+        self._features = backbone.forward  # not as a child, so that a checkpoint holds it once
+        self.banks = _banks(arch)
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         """The mean logit: (samples, 1)."""

@@ -1,0 +1,75 @@
+"""The generator of attributes, for photos or masks. It changes only the regions of the edited groups."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.blocks import HeadLinear
+from ganshift.models.generator import ClassSoftmax, Decoded
+from ganshift.models.photo.attribute_styles import by_head
+from ganshift.models.photo.backbone import STRIDES, Backbone
+from ganshift.models.photo.decoder import WIDTHS, Decoder, painted_over
+from ganshift.models.photo.generator import Content
+from ganshift.models.photo.guide import Guide, with_detail
+from ganshift.models.photo.layers import STYLE_WIDTH, upsampled
+from ganshift.models.photo.regions import Regions, Template, frame_of, laid_over
+
+TEMPLATE_STAGES = 3
+LOGIT_GAIN = 3
+CERTAIN = 1e-6
+
+
+class AttributeGenerator(Decoder):
+    colours: Tensor
+
+    def __init__(self, arch: Architecture) -> None:
+        model, from_style = arch.model, HeadLinear(arch.heads, 1 + max(arch.look_dims), STYLE_WIDTH)
+        super().__init__(model, from_style, arch.planes, arch.planes + (not model.edits_masks), shapes=True)
+        nn.init.zeros_(from_style.bias)
+        self.grain.amount.data *= 0.3  # skin is smoother than fur
+        self.arch, self.backbone, self.regions = arch, Backbone(model.backbone_layout), Regions(arch)
+        self.templates = nn.ModuleList(
+            Template(arch, model.base_width * WIDTHS[1 + stage], STRIDES[stage])
+            for stage in range(TEMPLATE_STAGES)
+        )
+        self.guide = Guide(arch) if model.guided else None
+        self.softmax = ClassSoftmax(arch) if model.edits_masks else None
+        self.register_buffer("colours", torch.tensor(arch.classes.colours) / 127.5 - 1, persistent=False)
+
+    def picture(self, image: Tensor) -> Tensor:
+        """The backbone sees a mask in its classes' colours."""
+        return (image.movedim(1, 3) @ self.colours).movedim(3, 1).to(image.dtype) if self.softmax else image
+
+    def see(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        picture = self.picture(image)
+        return picture, self.backbone(picture)
+
+    def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
+        return Content(image, self.see(image)[1], mask)
+
+    def paint(self, content: Content, style: Tensor, under: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The output, not yet clipped, and the share of each pixel that is new. The rest shows `under`."""
+        (source, deep, mask), heads = content, by_head(self.arch, style)
+        chosen = heads[:, :, 0]
+        templates = [each(chosen, like) for each, like in zip(self.templates, deep, strict=False)]
+        output = self.decode(source, deep, (chosen[:, :, None] * self.from_style(heads)).sum(1), templates)
+        gate = laid_over(self.regions.gate(chosen), source, 1, frame_of(self.arch))
+        edited = torch.stack([each.sum(1) for each in chosen.split(self.arch.groups.sizes, 1)], 1)
+        under = source if under is None else under
+        if self.softmax:
+            # Classes bound an edit more exactly than a region does.
+            gate = gate.maximum((edited * ~self.softmax.editable.all(1)).amax(1)[:, None, None, None])
+            gate = gate * (1 - self.guide(source, edited)) if self.guide else gate
+            logits = LOGIT_GAIN * upsampled(upsampled(F.avg_pool2d(output, 4)))  # finer ones would dither
+            return under.lerp(self.softmax(logits, source, style), gate), gate
+        image = painted_over(source, output)
+        image = with_detail(image, source, self.guide(mask, edited)) if self.guide else image
+        return under.lerp(image, gate), gate
+
+    def draw(self, content: Content, style: Tensor) -> Decoded:
+        image, gate = self.paint(content, style)
+        return Decoded(image.clamp(-1, 1), gate.logit(CERTAIN))
+
+    def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.paint(self.encode(image, mask), style)[0].clamp(-1, 1)

@@ -1,0 +1,78 @@
+"""Maps that are tied to the frame of the training images: where a group shows, and what a value draws there.
+
+In a larger picture the frame is the middle. For data that is not aligned, each map is a single cell.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.misc.sizes import Size
+from ganshift.models.architecture import Architecture
+from ganshift.models.blocks import PerHead
+from ganshift.models.photo.backbone import STRIDES
+
+REGION_STRIDE = STRIDES[1]
+SHUT, OPEN = 0.06, 0.3  # shares of a group's largest effect, between which its gate opens
+TEMPLATE_PACE = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
+
+
+def frame_of(arch: Architecture) -> Size:
+    height, width = (side - side % STRIDES[-1] for side in arch.image_size)
+    return height, width
+
+
+def cells(arch: Architecture, stride: int) -> Size:
+    height, width = frame_of(arch)
+    return (height // stride, width // stride) if arch.model.aligned else (1, 1)
+
+
+def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
+    """On the cells of `like`, `stride` pixels wide. Past the frame, a cell takes the nearest one's value."""
+    rows, columns = (
+        ((2 * torch.arange(side, device=maps.device).to(maps.dtype) + 1 - side) * stride / length).clamp(
+            -1, 1
+        )
+        for side, length in zip(like.shape[2:], frame, strict=True)
+    )
+    grid = torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), 2)
+    with torch.autocast(maps.device.type, enabled=False):
+        return F.grid_sample(
+            maps, grid.expand(maps.shape[0], -1, -1, -1), padding_mode="reflection", align_corners=False
+        )
+
+
+class Regions(PerHead):
+    effects: Tensor
+    """For each head, how far its group's values lie apart in each cell, against the spread within a value."""
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.register_buffer("effects", torch.ones(arch.heads, *cells(arch, REGION_STRIDE)))
+
+    def shares(self) -> Tensor:
+        """Of each head's largest effect."""
+        return self.effects / self.effects.amax((1, 2), keepdim=True)
+
+    def gates(self) -> Tensor:
+        """How far an edit to each head may change each cell."""
+        return ((self.shares() - SHUT) / (OPEN - SHUT)).clamp(0, 1)
+
+    def gate(self, chosen: Tensor) -> Tensor:
+        """Of an edit to the `chosen` (n, heads): (n, 1, rows, columns)."""
+        return (chosen[:, :, None, None] * self.gates()).amax(1, keepdim=True)
+
+
+class Template(PerHead):
+    """Learnt features for each head and cell. Kernels alone would take long to find where a rim goes."""
+
+    def __init__(self, arch: Architecture, width: int, stride: int) -> None:
+        super().__init__()
+        self.stride, self.frame, self.shape = stride, frame_of(arch), (width, *cells(arch, stride))
+        self.weight = nn.Parameter(torch.randn(arch.heads, *self.shape).flatten(2) * 0.3 / TEMPLATE_PACE)
+
+    def forward(self, chosen: Tensor, like: Tensor) -> Tensor:
+        maps = (TEMPLATE_PACE * chosen @ self.weight.flatten(1)).to(chosen.dtype)
+        maps = maps.reshape(-1, *self.shape)
+        # In training it fits as it is. Resampling has no deterministic gradient on a GPU.
+        return maps if self.training else laid_over(maps, like, self.stride, self.frame)

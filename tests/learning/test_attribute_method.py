@@ -1,0 +1,247 @@
+"""The pieces of `photo` on attributes and masks, each against what it should give."""
+
+from copy import deepcopy
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from ganshift.config import Settings
+from ganshift.datasets.sampler import MatchedSampler
+from ganshift.inference.seams import set_into
+from ganshift.labels.classes import Classes
+from ganshift.learning import attribute_losses
+from ganshift.learning.attribute_fakes import AttributeFake, Repair
+from ganshift.learning.batch import Batch
+from ganshift.learning.calibration import standardise
+from ganshift.learning.class_calibration import describe_classes
+from ganshift.learning.group_calibration import describe_group
+from ganshift.learning.photo_losses import moved
+from ganshift.learning.terms import names_in_use
+from ganshift.metrics.double_edits import double_accuracy
+from ganshift.models.networks import Networks
+from ganshift.models.photo.guide import Guide, with_detail
+from ganshift.models.photo.layers import STYLE_WIDTH, ModulatedConv
+from ganshift.runtime.distributed import ProcessGroup
+from ganshift.storage.backbone_file import read_backbone
+from tests.support import small_setup
+from tests.tiny_backbone import LAYOUT
+
+VALUES = {
+    "model.backbone_layout": LAYOUT,
+    "model.regions": True,
+    "model.aligned": True,
+    "model.style_dim": 64,
+}
+SPOTS = (slice(8, 24), slice(8, 24)), (slice(40, 56), slice(40, 56))
+
+
+def spotted(labels, seed=0):
+    """Noise, with a square for each group that is 1. The first group's comes in many shades."""
+    random = torch.Generator().manual_seed(seed)
+    images = 0.1 * torch.randn(len(labels), 3, 64, 64, generator=random)
+    shades = 0.3 + 0.7 * torch.rand(len(labels), generator=random), torch.full((len(labels),), -0.8)
+    for group, (rows, columns) in enumerate(SPOTS):
+        images[:, :, rows, columns] += (labels[:, group] * shades[group])[:, None, None, None]
+    return images
+
+
+def pairs(group, count):
+    """Partners that differ in `group`."""
+    labels = (torch.arange(count)[:, None] // 2 % 2).repeat(1, 2)
+    labels[:, group] = torch.arange(count) % 2
+    images, partners, edited = (
+        spotted(labels),
+        torch.arange(count) ^ 1,
+        (torch.arange(2) == group).expand(count, 2),
+    )
+    references = images[partners, None].expand(-1, 2, -1, -1, -1)
+    return Batch(
+        0,
+        images,
+        labels,
+        labels[partners],
+        references,
+        torch.zeros(count, 2, 16),
+        torch.full((count, 2, 12), 0.5),
+        edited,
+    )
+
+
+def built(arch, backbone, images):
+    networks = Networks(arch, 0).requires_grad_(False)
+    networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
+    standardise(networks.generator.backbone, [images])
+    return networks
+
+
+@pytest.fixture(scope="module")
+def networks(backbone):
+    networks = built(small_setup(VALUES, {"a": "ny", "b": "ny"}, (64, 64))[0], backbone, pairs(0, 48).source)
+    for group in range(2):
+        describe_group(networks, group, [pairs(group, 128)])
+    return networks
+
+
+def giving(networks, batch, image):
+    """A fake whose output is `image`."""
+    fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
+    fake.image, fake.shifted = image, fake._encode(image)
+    return fake
+
+
+def test_partners_differ_in_the_edited_groups_alone_although_the_data_ties_groups():
+    random = np.random.default_rng(0)
+    male = random.random(4000) < 0.4
+    labels = np.stack(
+        [male, random.random(4000) < np.where(male, 0.2, 0.02), random.random(4000) < 0.5], 1
+    ).astype(int)
+    sampler = MatchedSampler(labels, 0, 4)
+    draws = sampler.draw(1, range(600))
+    differing = labels[draws.images[:, 0]] != labels[draws.images[:, 1]]
+    assert not (differing & ~draws.edited).any()
+    assert np.array_equal(draws.images[::2, :2], draws.images[1::2, 1::-1])
+    assert np.bincount(differing.sum(1)) / 600 == pytest.approx([0.11, 0.68, 0.21], abs=0.06)
+    contrasts = labels[sampler.contrasts(1, range(40)).images[:, 0]].reshape(20, 2, 3)
+    assert ((contrasts[:, 0] != contrasts[:, 1]) == [False, True, False]).all()
+
+
+def test_each_group_finds_its_own_region(networks):
+    first, _, second, _ = networks.generator.regions.gates()
+    assert (first[1:3, 1:3].min(), second[5:7, 5:7].min()) == (1, 1)
+    assert (first[5:7, 5:7].max(), second[1:3, 1:3].max()) == (0, 0)
+
+
+def test_a_look_is_what_varies_in_the_value_and_random_ones_reach_one_deviation(networks):
+    label = torch.tensor([[1, 0]]).expand(200, 2)
+    images = spotted(label, seed=1)
+    read, shades = networks.style_encoder(images, label), images[:, :, *SPOTS[0]].mean((1, 2, 3))
+    assert torch.stack([read[:, 2], shades]).corrcoef()[0, 1].abs() > 0.9
+    drawn = networks.mapping(torch.randn(200, 16, generator=torch.Generator().manual_seed(0)), label)
+    assert torch.equal(read[:, :2], drawn[:, :2])
+    assert float(read[:, 2].std()) == pytest.approx(float(drawn[:, 2].max()), rel=0.25)
+    assert drawn[:, 2].min() == -drawn[:, 2].max()
+
+
+def test_the_terms_of_a_copy_and_of_a_perfect_edit(networks):
+    batch = pairs(0, 32)
+    copy, perfect = (giving(networks, batch, each) for each in (batch.source, batch.references[:, 0]))
+    for term in (attribute_losses.content, attribute_losses.structure, attribute_losses.others_kept):
+        assert float(term(copy, networks)) == pytest.approx(0, abs=1e-4)
+    assert float(attribute_losses.contrast(copy, networks)) == pytest.approx(1, abs=0.1)
+    assert attribute_losses.contrast(perfect, networks) < 0.25
+    assert float(attribute_losses.style(perfect, networks)) == pytest.approx(0, abs=1e-6)
+    assert attribute_losses.style(copy, networks) > 0.1
+    assert attribute_losses.neighbours(perfect, networks) < attribute_losses.neighbours(copy, networks)
+    disturbed = giving(networks, batch, spotted(batch.source_label ^ torch.tensor([0, 1])))
+    assert float(attribute_losses.others_kept(disturbed, networks)) == pytest.approx(1, abs=0.1)
+
+
+def test_a_repair_starts_from_the_partners_region_and_must_give_the_sources_value(networks):
+    batch = pairs(1, 4)
+    repair = Repair(networks, batch, torch.contiguous_format, reuses=True)
+    assert torch.equal(repair.wanted[:, 0], 2 + batch.source_label[:, 1])
+    # An untrained generator nearly copies what it gets.
+    assert (repair.image - batch.references[:, 0])[:, :, *SPOTS[1]].abs().mean() < 0.25
+    assert torch.equal(repair.image[:, :, *SPOTS[0]], batch.source[:, :, *SPOTS[0]].clamp(-1, 1))
+
+
+def test_a_source_whose_partner_has_its_value_is_not_spoilt(networks):
+    batch = pairs(1, 4)
+    repair = Repair(
+        networks, replace(batch, target_label=batch.source_label), torch.contiguous_format, reuses=True
+    )
+    assert (repair.image - batch.source)[:, :, *SPOTS[1]].abs().mean() < 0.25
+
+
+def test_a_step_has_no_gradient_that_a_gpu_cannot_repeat(networks):
+    networks = deepcopy(networks).requires_grad_()
+    batch = replace(pairs(0, 2), augments=torch.full((2, 2, 12), 0.9))
+    fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
+    terms = (getattr(attribute_losses, name) for name in ("contrast", "others_kept", "structure", "style"))
+    waiting, seen = [term(fake, networks).grad_fn for term in terms], set()
+    while waiting:
+        if (node := waiting.pop()) and node not in seen:
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions]
+    assert not [each for each in seen if "GridSampler" in each.name() or "AdaptiveAvg" in each.name()]
+    features = fake.shifted.features[1]
+    back = attribute_losses._unshifted(features, fake, features[:, None])[:, 0]
+    assert torch.allclose(back, moved(features, -fake.shifts), atol=1e-4)
+
+
+def test_a_users_loss_may_have_the_name_of_a_term_that_its_run_lacks():
+    assert "outline" in names_in_use(Settings().replace({"model.regions": True}), photo=True)
+    assert not {"outline", "contrast", "repair_pixels"} & names_in_use(Settings(), photo=True)
+
+
+def test_a_modulated_layer_equals_a_kernel_for_each_sample():
+    torch.manual_seed(0)
+    layer, x, style = ModulatedConv(3, 5), torch.randn(1, 3, 8, 8), torch.randn(1, STYLE_WIDTH)
+    scale, shift = layer.affine(style)[0].split([3, 5])
+    kernel = layer.conv.weight * (1 + scale)[:, None, None]
+    norms = kernel.flatten(1).norm(dim=1)
+    expected = F.conv2d(x, kernel / norms[:, None, None, None], layer.conv.bias / norms + shift, padding=1)
+    assert torch.allclose(layer(x, style), F.leaky_relu(expected, 0.2), atol=1e-3)
+
+
+def test_fan_keeps_detail_in_its_classes_unless_the_edit_is_theirs(networks):
+    guide = Guide(replace(networks.arch, classes=Classes(("skin", "mouth"), kept=(1,), edits={"b": (1,)})))
+    mouth = torch.tensor([0.0, 1])[None, :, None, None].expand(2, 2, 12, 12)
+    source = (torch.arange(12) % 3 - 1.0).expand(2, 1, 12, 12)
+    kept, released = with_detail(torch.full_like(source, 0.5), source, guide(mouth, torch.eye(2)))[
+        :, 0, 2:-2, 2:-2
+    ]
+    assert torch.allclose(kept, source[0, 0, 2:-2, 2:-2] + 0.5, atol=1e-6)
+    assert torch.equal(released, torch.full_like(released, 0.5))
+
+
+def test_the_painters_random_styles_have_each_classs_colours(backbone):
+    arch = small_setup(VALUES, size=(64, 64))[0]
+    arch = replace(
+        arch,
+        classes=Classes(("skin", "hat")),
+        model=arch.model.model_copy(update={"parts": ("editor", "painter")}),
+    )
+    batch, mask = pairs(0, 256), torch.zeros(256, 1, 64, 64)
+    mask[1::2, :, *SPOTS[0]] = 1  # half have the square, in shades from 0.3 to 1
+    networks = built(arch, backbone, batch.source)
+    describe_classes(networks, [replace(batch, photo=batch.source, mask=torch.cat([1 - mask, mask], 1))])
+    reds = networks.painter.mapping(torch.randn(500, 16, generator=torch.Generator().manual_seed(0)))[:, 1, 0]
+    assert (float(reds.mean()), float(reds.std())) == pytest.approx((0.65, 0.7 / 12**0.5), abs=0.05)
+
+
+def test_paint_takes_the_tone_of_its_own_class_around_it():
+    masks, new = torch.zeros(1, 40, 40, dtype=torch.long), torch.zeros(1, 40, 40, dtype=torch.bool)
+    masks[:, 18:22, 18:22], new[:, 14:26, 14:26] = 1, True
+    photo, painted = (torch.full((1, 40, 40, 3), shade, dtype=torch.uint8) for shade in (100, 140))
+    result, kept = set_into(photo, painted, new, masks)
+    assert result[masks == 0].max() <= 101
+    assert (result[masks == 1] == 140).all()
+    assert (kept[new].max(), kept[0, :12].min()) == (0, 1)
+
+
+@pytest.mark.parametrize(("obeyed", "expected"), [(2, 1), (1, 0)])
+def test_a_model_that_makes_one_edit_of_two_scores_nothing(obeyed, expected):
+    """Here an image is its labels."""
+    labels = np.array([[0, 0, 1], [1, 0, 0], [0, 1, 1]])
+
+    def style(target, *_):
+        return SimpleNamespace(
+            vector=torch.tensor([dict(list(target.items())[:obeyed]).get(at, -1) for at in range(3)])
+        )
+
+    class Images:
+        __len__, pixels = labels.__len__, torch.from_numpy(labels).__getitem__
+
+    Images.labels = labels
+    translator = SimpleNamespace(
+        groups=SimpleNamespace(sizes=[2, 2, 2]),
+        random_style=style,
+        translate_pixels=lambda x, styles: [styles[0].where(styles[0] >= 0, x)],
+    )
+    classifier = SimpleNamespace(read=lambda x: (None, x), labels=lambda x: x)
+    assert double_accuracy(translator, classifier, Images(), 10, 0, ProcessGroup()) == expected

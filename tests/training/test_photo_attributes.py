@@ -1,0 +1,268 @@
+"""`photo` on attributes and masks, as a user meets it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+import ganshift
+from ganshift.main import main
+from tests.support import (
+    MAIN,
+    draw_photos,
+    largest_difference,
+    last_state,
+    need_module,
+    pixels,
+    records,
+    run_process,
+)
+from tests.tiny_backbone import tiny_faces
+
+
+def lock(run="run"):
+    return yaml.safe_load(Path(run, "config-lock.yaml").read_text())
+
+
+def first_portrait(drawn):
+    return min((drawn.parent / "images").iterdir())
+
+
+@pytest.fixture(scope="module")
+def edits_photos(backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("attributes") / "run"
+    assert main(tiny_faces(folder, backbone, "--lr", 0.02)) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def edits_masks(backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("masks") / "run"
+    assert main(tiny_faces(folder, backbone, "--TRAIN_MASK")) == 0
+    return folder
+
+
+def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_masks):
+    for run, parts in ((edits_photos, ["editor"]), (edits_masks, ["editor", "painter", "segmenter"])):
+        model = lock(run)["model"]
+        assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
+        assert model["parts"] == parts
+    names = {name for record in records(edits_masks) for name in record}
+    assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
+
+
+@pytest.mark.parametrize("words", [(), ("--TRAIN_MASK", "--FAN", "--MOD")])
+def test_a_split_batch_and_a_resume_give_the_same_run(cli, backbone, words):
+    words = *words, "--precision", "fp64", "--batch_size", 3, "--steps", 2, "--attributes", "hat,eyeglasses"
+    cli(*tiny_faces("whole", backbone, *words))
+    cli(*tiny_faces("split", backbone, *words, "--accumulate", 2, "--stop_at", 1))
+    cli(*tiny_faces("split", backbone, *words, "--accumulate", 2))
+    assert largest_difference(last_state("whole"), last_state("split")) < 1e-7
+
+
+def test_two_workers_give_the_same_run_as_one(cli, backbone):
+    words = "--TRAIN_MASK", "--precision", "fp64", "--steps", 2, "--attributes", "hat"
+    cli(*tiny_faces("one", backbone, *words))
+    run_process([*MAIN, *tiny_faces("two", backbone, *words, "--nproc", 2)])
+    assert largest_difference(last_state("one"), last_state("two")) < 1e-7
+
+
+def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
+    model = ganshift.load(edits_photos)
+    effects = model._translator._networks.generator.regions.effects
+    effects[:], effects[:, 3, 3] = 1e-3, 1  # pixels 24 to 32, and half a cell around them
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
+    rows, columns = (
+        (np.asarray(model.translate(picture, target="hat=yes")) != np.asarray(picture)).any(2).nonzero()
+    )
+    left = (170 - 64) // 2
+    assert 20 <= rows.min() < rows.max() < 36
+    assert left + 20 <= columns.min() < columns.max() < left + 36
+
+
+def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, drawn):
+    words = "--mode", "demo", "--pretrained_model", edits_photos, "--rgb_demo", first_portrait(drawn)
+    assert "Drop --native" in refused(*words, "--native")
+
+
+def test_images_that_are_not_aligned_get_no_fixed_regions(cli, backbone):
+    files = sorted(draw_photos(Path("d"), {"all": (120, 120, 120)}, 60).rglob("*.png"))
+    Path("labels.csv").write_text(
+        "file,wet\n" + "".join(f"{each.name},{at % 2}\n" for at, each in enumerate(files))
+    )
+    assert (
+        "not aligned"
+        in cli(*tiny_faces("run", backbone, "--dataset", "d", "--set", "data.labels=labels.csv")).out
+    )
+    cli(
+        "--mode",
+        "demo",
+        "--run_dir",
+        "run",
+        "--rgb_demo",
+        files[0],
+        "--target",
+        "wet",
+        "--work_size",
+        100,
+        "--out",
+        "a.png",
+    )
+    assert pixels("a.png").shape == pixels(files[0]).shape
+
+
+def test_a_mask_edit_changes_only_its_classes_and_a_lone_mask_is_painted(cli, edits_masks, drawn):
+    photo = first_portrait(drawn)
+    mask, words = (
+        drawn.parent / "masks" / photo.name,
+        ("--mode", "demo", "--pretrained_model", edits_masks, "--target", "hat=no"),
+    )
+    cli(*words, "--sem_demo", mask, "--out", "painted.png")
+    assert pixels("painted.png").std() > 5
+    translator = ganshift.load(edits_masks)._translator
+    given = Image.fromarray(pixels(mask).astype(np.uint8))
+    (result,) = translator.render(Image.open(photo), [translator.random_style({0: 1}, 0, 1)], given)
+    before, after = map(np.asarray, result.masks)
+    hat = translator.arch.classes.names.index("hat")
+    assert ((before == after) | (before == hat) | (after == hat)).all()
+
+
+def test_parts_that_learnt_earlier_stay_as_they_were(cli, backbone):
+    cli(*tiny_faces("first", backbone, "--parts", "segmenter,painter", "--steps", 1))
+    cli(
+        *tiny_faces(
+            "run", None, "--TRAIN_MASK", "--parts", "editor", "--pretrained_model", "first", "--seed", 1
+        )
+    )
+    old, new = last_state("first"), last_state("run")
+    held = [name for name in old if name.startswith(("segmenter.", "painter.", "generator.backbone."))]
+    assert len(held) > 100
+    assert all(torch.equal(old[name], new[name]) for name in held)
+    assert lock()["model"]["aligned"]
+
+
+def test_a_warm_start_keeps_each_groups_region_and_template_by_name(cli, edits_photos):
+    words = (
+        "--pretrained_model",
+        edits_photos,
+        "--attributes",
+        "hair,hat",
+        "--lr",
+        1e-30,
+        "--steps",
+        1,
+        "--seed",
+        1,
+    )
+    cli(*tiny_faces("run", None, *words))
+    for name in ("generator.regions.effects", "generator.templates.0.weight", "style_encoder.centres"):
+        assert torch.allclose(last_state("run")[name], last_state(edits_photos)[name][[4, 5, 0, 1]])
+
+
+def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):
+    cli(*tiny_faces("first", backbone, "--dataset", photos, "--steps", 1))
+    assert "model of domains" in refused(*tiny_faces("run", None, "--pretrained_model", "first"))
+
+
+@pytest.mark.parametrize("flag", ["--MOD", "--SPLIT_STYLE", "--FAN"])
+def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos, drawn, flag):
+    need_module("onnxruntime")
+    cli(*tiny_faces("run", backbone, flag, "--lr", 0.02))
+    assert lock()["train"]["recipe"] == "photo"
+    own, plain = (
+        ganshift.load(each).translate(first_portrait(drawn), target="hat=yes,hair=long")
+        for each in ("run", edits_photos)
+    )
+    assert own.tobytes() != plain.tobytes()
+    assert "in the middle" in cli("--mode", "export", "--run_dir", "run").out  # it checks its files itself
+
+
+@pytest.mark.parametrize(("version", "demodulates"), [(9, False), (10, True)])
+def test_an_earlier_lock_of_photo_goes_on_ignoring_mod(cli, version, demodulates):
+    stored = Path(__file__).parents[1] / "stored" / "version-8"
+    draw_photos(shutil.copytree(stored, Path("old")) / "photos")
+    text = lock("old") | {"version": version}
+    text["model"]["modulated"] = True
+    Path("old/config-lock.yaml").write_text(yaml.safe_dump(text))
+    cli(
+        "--mode",
+        "train",
+        "--config",
+        "old/config-lock.yaml",
+        "--run_dir",
+        "old",
+        "--restart",
+        "--stop_at",
+        1,
+        "--eval_every",
+        0,
+    )
+    assert lock("old")["model"]["demodulate"] == demodulates
+
+
+def test_the_other_modes_take_all_parts_and_score_two_edits(cli, backbone, edits_masks):
+    need_module("onnxruntime")
+    assert "each group's region" in cli(*tiny_faces("dry", backbone, "--TRAIN_MASK"), "--mode", "pass").out
+    words = "--pretrained_model", edits_masks, "--out", "out"
+    cli("--mode", "export", *words)
+    assert "Two edits at once" in cli("--mode", "eval", *words, "--set", "eval.styles=2").out
+    scores = json.loads(Path("out/scores.json").read_text())
+    assert 0 <= scores["photos"]["double_accuracy"] <= 1
+    assert scores["masks"].keys() == {"segmenter_miou", "painter_l1", "painter_miou", "editor_miou"}
+
+
+def test_mod_takes_effect_beside_parts_that_learnt_earlier(cli, backbone):
+    cli(*tiny_faces("first", backbone, "--parts", "painter", "--steps", 1))
+    cli(
+        *tiny_faces(
+            "run",
+            None,
+            "--TRAIN_MASK",
+            "--MOD",
+            "--parts",
+            "editor",
+            "--pretrained_model",
+            "first",
+            "--steps",
+            1,
+        )
+    )
+    assert lock()["model"]["demodulate"]
+    assert torch.equal(*(last_state(each)["painter.at_full.affine.weight"] for each in ("first", "run")))
+
+
+def test_an_editor_of_masks_measures_anew_after_one_of_photos(cli, edits_photos):
+    cli(
+        *tiny_faces(
+            "run", None, "--TRAIN_MASK", "--parts", "editor", "--pretrained_model", edits_photos, "--steps", 1
+        )
+    )
+    assert not torch.allclose(*(last_state(each)["style_encoder.centres"] for each in ("run", edits_photos)))
+
+
+def test_crops_of_images_with_a_table_train_unaligned(cli, backbone):
+    cli(*tiny_faces("run", backbone, "--load_size", 128, "--steps", 2))
+    assert (lock()["model"]["regions"], lock()["model"]["aligned"]) == (True, False)
+
+
+def test_a_setting_that_only_fast_has_on_attributes_keeps_that_recipe(cli, backbone, edits_photos):
+    assert (
+        "photo has no loss.cycle"
+        in cli(*tiny_faces("run", backbone, "--steps", 1, "--set", "loss.cycle=5")).out
+    )
+    words = (
+        "--config",
+        edits_photos / "config-lock.yaml",
+        "--run_dir",
+        "again",
+        "--stop_at",
+        1,
+        "--eval_every",
+        0,
+    )
+    assert not cli("--mode", "train", *words).err
