@@ -1,10 +1,8 @@
 """Editing one attribute among several, as `python main.py` learns it with its defaults.
 
-The portraits are built in. Two variables name real faces, each with a YAML file: FACES has CelebA-HQ's
-images and attribute table, and FACE_MASKS has faces with masks. A run that is in the work folder is kept.
+The portraits are built in. A run that is in the work folder is kept.
 """
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,13 +28,6 @@ SOURCES, BORDER = 200, 4
 RUNS = {
     "portraits": ["--dataset", "portraits", "--DATASET_SAMPLED", "60"],
     "portraits through masks": ["--dataset", "portraits", "--TRAIN_MASK", "--DATASET_SAMPLED", "60"],
-}
-REAL_RUNS = {
-    "FACES": (
-        "faces",
-        ["--attributes", "Male,Smiling,Eyeglasses", "--DATASET_SAMPLED", "60", "--limit_sec", "720"],
-    ),
-    "FACE_MASKS": ("faces through masks", ["--TRAIN_MASK", "--limit_sec", "420"]),
 }
 
 
@@ -109,33 +100,20 @@ def portrait_labels(masks: torch.Tensor) -> torch.Tensor:
 
 def measure_run(name: str, words: list[str], hardware: Hardware) -> dict[str, Any]:
     model, seconds = train(name, words)
-    dataset = open_dataset(
-        model.data_settings(Settings()).replace({"train.parts": ["segmenter"]} if "portraits" in name else {})
-    )
+    dataset = open_dataset(model.data_settings(Settings()).replace({"train.parts": ["segmenter"]}))
     result: dict[str, Any] = {"seconds": seconds, "step": model.stored.header["step"], "edits": {}}
     if model.arch.through_masks:
         result["masks"] = mask_scores(model.networks, dataset, SOURCES, hardware, ProcessGroup())
-    if "--DATASET_SAMPLED" in words:
-        judge = classifier_of(unseen_images(model, dataset), dataset.groups.sizes, WORK)
-        trial = Trial(photo_translator(model.networks, hardware), dataset.held_out, judge)
-        for place in ("photos", "masks")[: 1 + model.arch.through_masks]:
-            groups = enumerate(dataset.groups.as_dict())
-            result["edits"][place] = {each: trial.scores(group, place == "masks") for group, each in groups}
-        if "portraits" in name:
-            result["hat_shapes"] = trial.hat_shapes()
-    return result
-
-
-def all_runs() -> dict[str, list[str]]:
-    return RUNS | {
-        name: ["--dataset", os.environ[variable], "--image_size", "32", *words]
-        for variable, (name, words) in REAL_RUNS.items()
-        if variable in os.environ
-    }
+    judge = classifier_of(unseen_images(model, dataset), dataset.groups.sizes, WORK)
+    trial = Trial(photo_translator(model.networks, hardware), dataset.held_out, judge)
+    for place in ("photos", "masks")[: 1 + model.arch.through_masks]:
+        groups = enumerate(dataset.groups.as_dict())
+        result["edits"][place] = {each: trial.scores(group, place == "masks") for group, each in groups}
+    return result | {"hat_shapes": trial.hat_shapes()}
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    return {name: measure_run(name, words, Hardware(device)) for name, words in all_runs().items()}
+    return {name: measure_run(name, words, Hardware(device)) for name, words in RUNS.items()}
 
 
 def report(results: dict[str, Any]) -> str:
@@ -150,7 +128,7 @@ def report(results: dict[str, Any]) -> str:
             name,
             f"{run['seconds']:.0f}",
             run["step"],
-            f"{run['hat_shapes']:.0%}" if "hat_shapes" in run else "-",
+            f"{run['hat_shapes']:.0%}",
             *(
                 f"{run['masks'][f'{part}_miou']:.2f}" if "masks" in run else "-"
                 for part in ("segmenter", "painter", "editor")

@@ -1,0 +1,84 @@
+"""The public faces, which are for research only, and how the benchmarks divide them."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import yaml
+from torch import Tensor
+
+from benchmarks.photos import read
+from benchmarks.setup import WORK
+
+HOME = WORK / "faces"
+COLUMNS = {"eyeglasses": "Eyeglasses", "Smiling": "Smiling", "gender": "Male", "hat": "Wearing_Hat"}
+GROUPS = tuple(COLUMNS)
+# By the faces' numbers. A run sees the first two parts, the probe the third, and only the scores the last.
+TRAINING, VALIDATION, PROBE, TEST = (
+    range(1, 21501),
+    range(21501, 24001),
+    range(24001, 27001),
+    range(27001, 30001),
+)
+
+
+def folder(variable: str) -> Path:
+    return Path(os.environ[variable]).resolve()
+
+
+def table_file() -> Path:
+    return folder("FACES") / "CelebAMask-HQ-attribute-anno.txt"
+
+
+@cache
+def labels() -> np.ndarray:
+    """By a face's number: its value in each group, and last whether it is young."""
+    _, header, *rows = (line.split() for line in table_file().read_text().splitlines())
+    found = np.zeros((len(rows) + 1, len(GROUPS) + 1), int)
+    for name, *cells in rows:
+        found[int(Path(name).stem)] = [
+            cells[header.index(each)] == "1" for each in (*COLUMNS.values(), "Young")
+        ]
+    return found
+
+
+def having(part: range, group: int, value: int) -> np.ndarray:
+    return np.array(part)[labels()[part, group] == value]
+
+
+def pixels(numbers: np.ndarray) -> Tensor:
+    return read([folder("FACES") / "out_highres" / f"{each}.jpg" for each in numbers])
+
+
+def settings_file(name: str, **data: object) -> str:
+    HOME.mkdir(parents=True, exist_ok=True)
+    plain = {key: str(value) if isinstance(value, Path) else value for key, value in data.items()}
+    (path := HOME / f"{name}.yaml").write_text(yaml.safe_dump({"extends": "CelebA_HQ", "data": plain}))
+    return str(path)
+
+
+def with_attributes() -> str:
+    partition = HOME / "partition.txt"
+    path = settings_file(
+        "attributes",
+        root=folder("FACES") / "out_highres",
+        labels=table_file(),
+        masks=None,
+        partition=partition,
+        attributes=list(GROUPS),
+    )
+    partition.write_text(
+        "".join(
+            f"{each}.jpg {(each not in TRAINING) + (each >= PROBE.start)}\n" for each in range(1, TEST.stop)
+        )
+    )
+    return path
+
+
+def with_masks() -> str:
+    """Its groups come from the masks."""
+    root = folder("FACE_MASKS")
+    return settings_file(
+        "masks", root=root / "images", masks=root / "masks", labels=None, attributes=["eyeglasses", "hat"]
+    )

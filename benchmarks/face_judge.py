@@ -1,0 +1,82 @@
+"""Judging edits of faces in DINOv2's features: a linear probe for each group, and the gap to real faces."""
+
+from functools import cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmarks.face_data import GROUPS, HOME, PROBE, TEST, having, labels, pixels
+from benchmarks.photos import judge
+from ganshift.metrics.distances import kernel_distance
+
+FITTED_ON, RIDGE = 110, 3e-3  # faces of each value, at most
+MATCHED = GROUPS.index("gender"), len(GROUPS)  # and age
+MATCHES = 2  # real faces for each source
+
+
+def tokens(images: Tensor) -> Tensor:
+    return judge().read(images).class_tokens.clone()
+
+
+def of_real(numbers: np.ndarray) -> Tensor:
+    """Each face's are kept in the work folder."""
+    (folder := HOME / "tokens").mkdir(parents=True, exist_ok=True)
+    if new := [each for each in numbers if not (folder / f"{each}.npy").exists()]:
+        for each, own in zip(new, tokens(pixels(np.array(new))), strict=True):
+            np.save(folder / f"{each}.npy", own.numpy())
+    return torch.tensor(np.stack([np.load(folder / f"{each}.npy") for each in numbers]))
+
+
+def sources(group: int, value: int, count: int) -> np.ndarray:
+    return having(TEST, group, value)[:count]
+
+
+@cache
+def _probes() -> tuple[Tensor, Tensor]:
+    """Logistic regression, in which both values of a group weigh the same."""
+    numbers = np.unique(
+        np.concatenate(
+            [having(PROBE, group, value)[:FITTED_ON] for group in range(len(GROUPS)) for value in (0, 1)]
+        )
+    )
+    features, truth = of_real(numbers), torch.tensor(labels()[numbers, :-1]).float()
+    centre, balance = features.mean(0), (truth / truth.sum(0) + (1 - truth) / (1 - truth).sum(0)) / 2
+    weight, bias = (torch.zeros(rows, len(GROUPS), requires_grad=True) for rows in (features.shape[1], 1))
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=300, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        logits = (features - centre) @ weight + bias
+        total = (
+            F.binary_cross_entropy_with_logits(logits, truth, balance, reduction="sum")
+            + RIDGE * weight.square().sum()
+        )
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    return weight.detach(), (bias - centre @ weight).detach()
+
+
+def verdicts(features: Tensor) -> np.ndarray:
+    """(faces, groups) values."""
+    weight, bias = _probes()
+    return (features @ weight + bias > 0).long().numpy()
+
+
+def gap_closed(numbers: np.ndarray, outputs: Tensor, group: int, value: int) -> float:
+    """Against faces with that value, matched to the sources in age and, unless it is edited, gender."""
+    columns, pool = (
+        [each for each in MATCHED if each != group],
+        having(range(TEST.start - 1, 0, -1), group, value),
+    )
+    kinds, counts = np.unique(labels()[numbers][:, columns], axis=0, return_counts=True)
+    alike = [
+        pool[(labels()[pool][:, columns] == kind).all(1)][: MATCHES * count]
+        for kind, count in zip(kinds, counts, strict=True)
+    ]
+    reals = of_real(np.concatenate(alike)).double()
+    before, after = (kernel_distance(reals, each.double())[0] for each in (of_real(numbers), outputs))
+    return 1 - after / before

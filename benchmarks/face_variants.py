@@ -1,0 +1,83 @@
+"""SMILE's variants beside the default, for equal time on one thread.
+
+--FAN needs masks, so all learn on the faces of FACE_MASKS. Each gets the attributes of the same photo in
+FACES, and those that are among the test faces or the probe's are left out.
+"""
+
+import os
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks import face_data
+from benchmarks.face_data import COLUMNS, GROUPS, HOME, PROBE, TEST, folder, labels
+from benchmarks.faces import Trial
+from benchmarks.setup import table, train
+from ganshift.inference.translator import Translator
+from ganshift.runtime.hardware import Hardware
+
+VARIANTS = {"default": [], "MOD": ["--MOD"], "SPLIT_STYLE": ["--SPLIT_STYLE"], "FAN": ["--FAN"]}
+SECONDS, SOURCES = 240, 20
+SCHEDULE = 400  # steps, so that the rates have fallen when the time is up
+SAME_PHOTO = 8  # the root mean square difference of two thumbnails, of 255
+
+
+def _thumbnails(paths: list[Path]) -> torch.Tensor:
+    small = (Image.open(each).resize((8, 8), Image.Resampling.BOX) for each in paths)
+    return torch.tensor(np.stack(list(map(np.asarray, small)))).flatten(1).float()
+
+
+def labelled_masks() -> str:
+    root, labels_file = folder("FACE_MASKS"), HOME / "labels.csv"
+    path = face_data.settings_file(
+        "variants", root=root / "images", masks=root / "masks", labels=labels_file, attributes=list(GROUPS)
+    )
+    if not labels_file.exists():
+        files = sorted((root / "images").iterdir())
+        known = _thumbnails([folder("FACES") / "out_64" / f"{each}.jpg" for each in range(1, TEST.stop)])
+        distances, nearest = (torch.cdist(_thumbnails(files), known) / known.shape[1] ** 0.5).min(1)
+        rows = [
+            ",".join([file.name, *map(str, labels()[number, :-1])])
+            for file, number, distance in zip(files, (nearest + 1).tolist(), distances, strict=True)
+            if distance < SAME_PHOTO and number < PROBE.start
+        ]
+        labels_file.write_text("\n".join([",".join(["file", *COLUMNS.values()]), *rows]))
+    return path
+
+
+def measure_variant(name: str) -> dict[str, Any]:
+    words = ["--dataset", labelled_masks(), "--limit_sec", str(SECONDS), "--eval_every", "0", *VARIANTS[name]]
+    words += ["--set", f"train.schedule_steps={SCHEDULE}"]
+    model, _ = train(f"faces variant {name}", words)
+    trial = Trial(Translator(model.networks, Hardware()))
+    edits = trial.each_edit(SOURCES, f"variant-{name}")
+    means = {key: fmean(each[key] for each in edits) for key in ("success", "gap_closed")}
+    return {
+        "step": model.stored.header["step"],
+        "kept": fmean(v for each in edits for v in each["kept"].values()),
+        **means,
+    }
+
+
+def measure(device: torch.device) -> dict[str, Any]:
+    return (
+        {name: measure_variant(name) for name in VARIANTS}
+        if {"FACES", "FACE_MASKS"} <= set(os.environ)
+        else {}
+    )
+
+
+def report(results: dict[str, Any]) -> str:
+    rows = [
+        (
+            f"`--{name}`" if VARIANTS[name] else name,
+            each["step"],
+            *(f"{each[key]:.0%}" for key in ("success", "kept", "gap_closed")),
+        )
+        for name, each in results.items()
+    ]
+    return table(("variant", "steps", "succeeds", "others kept", "gap closed"), rows)
