@@ -1,4 +1,4 @@
-"""Every loss term, and at the end the table of which update minimises which.
+"""The table of which update minimises which loss terms, after those that have no module of their own.
 
 A term takes its update's pass and gives a mean over the samples, or None where it does not apply. It
 compares nothing across samples, so that it does not depend on how a batch is shared out.
@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.learning import attribute_losses, photo_losses
+from ganshift.learning import attribute_losses, attribute_terms, photo_losses
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import latent_style, only_edited, reference_style
+from ganshift.learning.mask_distance import mask_distance
 from ganshift.learning.passes import (
     AttributeDiscriminatorPass,
     AttributeGeneratorPass,
@@ -37,11 +37,7 @@ from ganshift.settings.presets import has_regions
 
 COARSE_CELLS = 8  # along the shorter side
 NEARLY_SHUT = -4  # the logit of a gate that lets 2% through
-LEAST_PROBABILITY = 1e-12  # a larger one would end the gradient of a class that has fallen behind
 CONTENT_RAMP = 200  # steps; at full weight from the start, `photo` can settle on copying
-STARTING = (600, 1500)  # the steps between which the terms of attributes go over to their lasting weights
-SHORT_RUN = 2000
-OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only the hole
 REPAIR_PIXELS, REPAIR_FEATURES, REALISM = 10, 20, 0.6
 
 
@@ -161,60 +157,6 @@ def photo_cycle(p: PhotoGeneratorPass) -> Tensor | None:
     return F.l1_loss(*p.fake.cycled(p.batch.source_label, p.loss.cycle_crop, p.context.step))
 
 
-def attribute_real(p: AttributeDiscriminatorPass) -> Tensor:
-    return attribute_losses.logistic(
-        p.real_logits, p.fake.own, 1, p.fake.regions, p.fake.shares, p.loss.smoothing
-    ).sum()
-
-
-def attribute_fake(p: AttributeDiscriminatorPass) -> Tensor:
-    """A real image counts as a fake of its partner's value, which teaches what sets the values apart."""
-    fake, smoothing, other = p.fake, p.loss.smoothing, photo_losses.OTHER_DOMAIN
-    fakes = attribute_losses.logistic(
-        p.fake_logits, fake.wanted, -1, fake.shifted_regions, fake.shares, smoothing
-    )
-    reals = attribute_losses.logistic(
-        p.real_logits, fake.other, -1, fake.regions, attribute_losses.changes(fake), smoothing
-    )
-    return ((1 - other) * fakes + other * reals).sum()
-
-
-def attribute_adversarial(p: AttributeGeneratorPass) -> Tensor:
-    fake, regions = p.fake, p.fake.shifted_regions
-    left = attribute_losses.logistic(p.logits, fake.own, -1, regions, attribute_losses.changes(fake))
-    by_critic = (
-        attribute_losses.logistic(p.logits, fake.other, 1, regions, fake.shares)
-        + photo_losses.OTHER_DOMAIN * left
-    )
-    return torch.stack(
-        [weight * each for weight, each in zip(photo_losses.CRITIC_WEIGHTS, by_critic, strict=True)]
-    ).sum()
-
-
-def outline(p: AttributeGeneratorPass) -> Tensor | None:
-    """A mask without a hat should get its reference's. The critics cannot start one from nothing."""
-    if not p.networks.arch.model.edits_masks:
-        return None
-    own, given = map(p.fake.in_edited_classes, (p.source, p.fake.reference.image))
-    wanted, adds = p.source.lerp(p.fake.reference.image, given), 1 - own.amax((2, 3), keepdim=True)
-    return -(adds * ((p.fake.unclipped * wanted).sum(1, keepdim=True) + LEAST_PROBABILITY).log()).mean()
-
-
-def repair_realism(p: RepairPass) -> Tensor:
-    return attribute_losses.logistic(p.logits, p.fake.own, 1, p.fake.shifted_regions, p.fake.shares).sum()
-
-
-def repair_pixels(p: RepairPass) -> Tensor:
-    if p.networks.arch.model.edits_masks:
-        return OF_MASKS * mask_distance(p.fake.unclipped, p.source)
-    return attribute_losses.in_hole(p.fake.image - p.source, p.fake.hole)
-
-
-def repair_features(p: RepairPass) -> Tensor:
-    pairs = zip(p.fake.shifted.features, p.fake.source.features, strict=True)
-    return torch.stack([attribute_losses.in_hole(found - real, p.fake.hole) for found, real in pairs]).mean()
-
-
 def out_of_range(p: Any) -> Tensor:
     return F.relu(p.fake.unclipped.abs() - 1).mean()
 
@@ -239,14 +181,6 @@ def coverage(p: PainterPass) -> Tensor:
     return (distances * p.mask.amax((2, 3))).mean()
 
 
-def mask_distance(probabilities: Tensor, mask: Tensor) -> Tensor:
-    """Cross-entropy with a one-hot `mask`, and a Dice loss, in which small classes count in full."""
-    cross_entropy = -((probabilities * mask).sum(1) + LEAST_PROBABILITY).log().mean()
-    overlap, sizes = (probabilities * mask).sum((2, 3)), (probabilities + mask).sum((2, 3))
-    present = mask.amax((2, 3))  # counting absent classes would teach it never to find a rare one
-    return cross_entropy + (((1 - 2 * overlap / (sizes + 1)) * present).sum(1) / present.sum(1)).mean()
-
-
 def _cross_entropy(p: Pass, heads: Tensor, label: Tensor) -> Tensor:
     """Over each group's heads: (samples, groups)."""
     groups = zip(heads[:, :, 0].split(p.networks.arch.groups.sizes, dim=1), label.T, strict=True)
@@ -269,21 +203,6 @@ def _over_groups(losses: Tensor, batch: Batch) -> Tensor:
 
 def _rising(_: Settings, step: int) -> float:
     return min(1, step / CONTENT_RAMP)
-
-
-def _started(settings: Settings, step: int) -> float:
-    """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
-    length = settings.train.schedule_steps or settings.train.steps
-    return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
-
-
-def _once_started(settings: Settings, step: int) -> float:
-    return 0.2 + 0.8 * _started(settings, step)
-
-
-def _while_starting(settings: Settings, step: int) -> float:
-    """`contrast` gets an edit started, and would then exaggerate it."""
-    return 6 - 5 * _started(settings, step)
 
 
 RANGE = Term("range", out_of_range, 20)
@@ -334,42 +253,45 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         RANGE,
         Term("cycle", photo_cycle),
     ),
-    AttributeDiscriminatorPass: (Term("real", attribute_real, 1), Term("fake", attribute_fake, 1)),
+    AttributeDiscriminatorPass: (
+        Term("real", attribute_terms.real, 1),
+        Term("fake", attribute_terms.not_real, 1),
+    ),
     AttributeGeneratorPass: (
-        Term("adversarial", attribute_adversarial, 1),
+        Term("adversarial", attribute_terms.adversarial, 1),
         Term("neighbours", lambda p: attribute_losses.neighbours(p.fake, p.networks), always=True),
         Term(
             "contrast",
             lambda p: attribute_losses.contrast(p.fake, p.networks),
             always=True,
-            ramp=_while_starting,
+            ramp=attribute_terms.while_starting,
         ),
         Term("others_kept", lambda p: attribute_losses.others_kept(p.fake, p.networks), always=True),
         Term(
             "content",
             lambda p: attribute_losses.content(p.fake, p.networks),
             always=True,
-            ramp=_once_started,
+            ramp=attribute_terms.once_started,
         ),
         Term(
             "structure",
             lambda p: attribute_losses.structure(p.fake, p.networks),
             always=True,
-            ramp=_once_started,
+            ramp=attribute_terms.once_started,
         ),
         Term(
             "style",
             lambda p: attribute_losses.style(p.fake, p.networks),
             always=True,
-            ramp=_once_started,
+            ramp=attribute_terms.once_started,
         ),
-        Term("outline", outline, 60),
+        Term("outline", attribute_terms.outline, 60),
         RANGE,
     ),
     RepairPass: (
-        Term("repair_realism", repair_realism, REALISM),
-        Term("repair_pixels", repair_pixels, REPAIR_PIXELS),
-        Term("repair_features", repair_features, REPAIR_FEATURES),
+        Term("repair_realism", attribute_terms.repair_realism, REALISM),
+        Term("repair_pixels", attribute_terms.repair_pixels, REPAIR_PIXELS),
+        Term("repair_features", attribute_terms.repair_features, REPAIR_FEATURES),
         RANGE,
     ),
     PhotoPaintCriticPass: (

@@ -11,6 +11,8 @@ import yaml
 from PIL import Image
 
 import ganshift
+from ganshift.config import Settings
+from ganshift.inference.web.workshop import Choices, Workshop
 from ganshift.main import main
 from tests.support import (
     MAIN,
@@ -88,6 +90,12 @@ def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
 def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, drawn):
     words = "--mode", "demo", "--pretrained_model", edits_photos, "--rgb_demo", first_portrait(drawn)
     assert "Drop --native" in refused(*words, "--native")
+
+
+def test_the_page_shows_styles_of_an_aligned_model(edits_photos, drawn):
+    workshop = Workshop(ganshift.load(edits_photos)._applier, Settings(), Path("served"))
+    answer = workshop.answer(Choices(str(first_portrait(drawn)), None, 1, 1, (1, 1, 0)), "page")
+    assert [name for _, name in answer.styles] == [f"Style {number}" for number in range(1, 7)]
 
 
 def test_images_that_are_not_aligned_get_no_fixed_regions(cli, backbone):

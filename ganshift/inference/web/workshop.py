@@ -149,7 +149,8 @@ class Workshop:
     ) -> list[tuple[Path, str]]:
         """At the scale of training, which is quick whatever the working size."""
         small = Source(_shrunk(applier.as_in_training(source).picture, THUMBNAIL_SIDE))
-        quick = replace(applier, work_size=min(applier.translator.arch.image_size))
+        arch = applier.translator.arch
+        quick = replace(applier, work_size=None if arch.is_framed else min(arch.image_size))
         results = quick.apply([small], [style.vector for style in self._styles(target, None, numbers)])
         return [
             (_preview(result.picture, folder / f"{numbers[at]}.webp"), f"Style {numbers[at]}")

@@ -1,0 +1,73 @@
+"""The terms of attributes that read the critics, a reference or a repair, and their weights at the start."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganshift.config import Settings
+from ganshift.learning.attribute_losses import changes, in_hole, logistic
+from ganshift.learning.mask_distance import LEAST_PROBABILITY, mask_distance
+from ganshift.learning.passes import AttributeDiscriminatorPass, AttributeGeneratorPass, RepairPass
+from ganshift.learning.photo_losses import CRITIC_WEIGHTS, OTHER_DOMAIN
+
+STARTING = (600, 1500)  # the steps between which the terms of attributes go over to their lasting weights
+SHORT_RUN = 2000
+OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only the hole
+
+
+def real(p: AttributeDiscriminatorPass) -> Tensor:
+    return logistic(p.real_logits, p.fake.own, 1, p.fake.regions, p.fake.shares, p.loss.smoothing).sum()
+
+
+def not_real(p: AttributeDiscriminatorPass) -> Tensor:
+    """A real image counts as a fake of its partner's value, which teaches what sets the values apart."""
+    fake, smoothing, other = p.fake, p.loss.smoothing, OTHER_DOMAIN
+    fakes = logistic(p.fake_logits, fake.wanted, -1, fake.shifted_regions, fake.shares, smoothing)
+    reals = logistic(p.real_logits, fake.other, -1, fake.regions, changes(fake), smoothing)
+    return ((1 - other) * fakes + other * reals).sum()
+
+
+def adversarial(p: AttributeGeneratorPass) -> Tensor:
+    fake, regions = p.fake, p.fake.shifted_regions
+    left = logistic(p.logits, fake.own, -1, regions, changes(fake))
+    by_critic = logistic(p.logits, fake.other, 1, regions, fake.shares) + OTHER_DOMAIN * left
+    return torch.stack([weight * each for weight, each in zip(CRITIC_WEIGHTS, by_critic, strict=True)]).sum()
+
+
+def outline(p: AttributeGeneratorPass) -> Tensor | None:
+    """A mask without a hat should get its reference's. The critics cannot start one from nothing."""
+    if not p.networks.arch.model.edits_masks:
+        return None
+    own, given = map(p.fake.in_edited_classes, (p.source, p.fake.reference.image))
+    wanted, adds = p.source.lerp(p.fake.reference.image, given), 1 - own.amax((2, 3), keepdim=True)
+    return -(adds * ((p.fake.unclipped * wanted).sum(1, keepdim=True) + LEAST_PROBABILITY).log()).mean()
+
+
+def repair_realism(p: RepairPass) -> Tensor:
+    return logistic(p.logits, p.fake.own, 1, p.fake.shifted_regions, p.fake.shares).sum()
+
+
+def repair_pixels(p: RepairPass) -> Tensor:
+    if p.networks.arch.model.edits_masks:
+        return OF_MASKS * mask_distance(p.fake.unclipped, p.source)
+    return in_hole(p.fake.image - p.source, p.fake.hole)
+
+
+def repair_features(p: RepairPass) -> Tensor:
+    pairs = zip(p.fake.shifted.features, p.fake.source.features, strict=True)
+    return torch.stack([in_hole(found - real, p.fake.hole) for found, real in pairs]).mean()
+
+
+def _started(settings: Settings, step: int) -> float:
+    """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
+    length = settings.train.schedule_steps or settings.train.steps
+    return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
+
+
+def once_started(settings: Settings, step: int) -> float:
+    return 0.2 + 0.8 * _started(settings, step)
+
+
+def while_starting(settings: Settings, step: int) -> float:
+    """`contrast` gets an edit started, and would then exaggerate it."""
+    return 6 - 5 * _started(settings, step)
