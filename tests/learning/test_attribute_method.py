@@ -178,6 +178,17 @@ def test_a_users_loss_may_have_the_name_of_a_term_that_its_run_lacks():
     assert not {"outline", "contrast", "repair_pixels"} & names_in_use(Settings(), photo=True)
 
 
+def test_two_edits_are_made_in_turn_and_none_changes_nothing(networks):
+    generator, images = networks.generator, pairs(0, 2).source.clamp(-1, 1)
+    both = networks.mapping(torch.zeros(2, 16), torch.ones(2, 2, dtype=torch.long))
+    first, second = (both * (torch.arange(20) // 10 == group) for group in range(2))
+    in_turn = generator(generator(images, first), second), generator(generator(images, second), first)
+    drawn = generator.draw(generator.encode(images), both).image
+    assert any(torch.allclose(drawn, each, atol=1e-6) for each in in_turn)
+    assert not torch.allclose(drawn, generator(images, both), atol=1e-3)
+    assert torch.equal(generator.draw(generator.encode(images), 0 * both).image, images)
+
+
 def test_a_modulated_layer_equals_a_kernel_for_each_sample():
     torch.manual_seed(0)
     layer, x, style = ModulatedConv(3, 5), torch.randn(1, 3, 8, 8), torch.randn(1, STYLE_WIDTH)

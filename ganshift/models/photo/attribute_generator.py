@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 from ganshift.models.blocks import HeadLinear
-from ganshift.models.generator import ClassSoftmax, Decoded
+from ganshift.models.generator import ClassSoftmax, Decoded, straight_through
 from ganshift.models.photo.attribute_styles import by_head
 from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.decoder import WIDTHS, Decoder, painted_over
@@ -68,8 +68,19 @@ class AttributeGenerator(Decoder):
         return under.lerp(image, gate), gate
 
     def draw(self, content: Content, style: Tensor) -> Decoded:
-        image, gate = self.paint(content, style)
-        return Decoded(image.clamp(-1, 1), gate.logit(CERTAIN))
+        """Group by group, the largest region first. In one pass, one edit can drown another."""
+        image, kept = content.source, torch.ones_like(content.source[:, :1])
+        for done, own in enumerate(self._by_group(style)):
+            output, gate = self.paint(self.encode(image, content.mask) if done else content, own)
+            image, kept = straight_through(output) if self.softmax else output.clamp(-1, 1), kept * (1 - gate)
+        return Decoded(image, -kept.logit(CERTAIN))
+
+    def _by_group(self, style: Tensor) -> list[Tensor]:
+        """A style for each group that some sample edits."""
+        groups = torch.repeat_interleave(torch.tensor(self.arch.style_dims)).to(style.device)
+        areas = [float(each[0].mean()) for each in self.regions.gates().split(self.arch.groups.sizes)]
+        order = sorted(range(len(areas)), key=lambda group: -areas[group])
+        return [own for group in order if (own := style * (groups == group)).any()]
 
     def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.paint(self.encode(image, mask), style)[0].clamp(-1, 1)
