@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -100,6 +101,10 @@ def largest_difference(first, second):
     differing = (name for name in first if not torch.equal(first[name], second[name]))
     gaps = [float((first[name].double() - second[name].double()).abs().max()) for name in differing]
     return float(np.max(gaps, initial=0))  # Python's max can pass over a NaN
+
+
+def lock(run="run"):
+    return yaml.safe_load(Path(run, "config-lock.yaml").read_text())
 
 
 def records(run_dir):

@@ -19,32 +19,22 @@ def write_backbone(path, seed=0, layout=LAYOUT):
     return path
 
 
-def tiny_photo(data, run_dir, backbone, *more):
-    """The words of a training command. The recipe is left to the default."""
+def _tiny_run(data, run_dir, backbone, *more):
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 64, "--steps", 4]
     words += ["--precision", "fp32", "--eval_every", 0, "--log_every", 1]
-    words += [
-        "--set",
-        "model.base_width=2",
-        # These two are the defaults on real photos, but not on the tests' plain colours.
-        "model.subjects=true",
-        "loss.clip_inward=true",
-        "log.plots=false",
-        *(["--backbone", backbone] if backbone else []),
-    ]
+    words += ["--set", "model.base_width=2", "log.plots=false"]
+    words += ["--backbone", backbone] if backbone else []
     return [str(word) for word in (*words, *more)]
+
+
+def tiny_photo(data, run_dir, backbone, *more):
+    """The words of a training command. The recipe is left to the default."""
+    # These two are the defaults on real photos, but not on the tests' plain colours.
+    return _tiny_run(data, run_dir, backbone, "--set", "model.subjects=true", "loss.clip_inward=true", *more)
 
 
 def tiny_faces(run_dir, backbone, *more):
     """The same on the drawn portraits, without their YAML file's sizes, which only `fast` has."""
     drawn = few_portraits()
     (data := drawn.with_name("faces.yaml")).write_text(drawn.read_text().partition("model:")[0])
-    words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 64, "--steps", 4]
-    words += ["--precision", "fp32", "--eval_every", 0, "--log_every", 1]
-    words += [
-        "--set",
-        "model.base_width=2",
-        "log.plots=false",
-        *(["--backbone", backbone] if backbone else []),
-    ]
-    return [str(word) for word in (*words, *more)]
+    return _tiny_run(data, run_dir, backbone, *more)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ganshift.learning.augment import shift
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import only_edited
-from ganshift.learning.photo_fakes import Encoded, clipped
+from ganshift.learning.photo_fakes import Encoded, clipped, references
 from ganshift.learning.photo_losses import moved
 from ganshift.models.generator import straight_through
 from ganshift.models.networks import Networks
@@ -32,17 +32,14 @@ class AttributeFake:
         self._networks, self._batch, self._layout = networks, batch, layout
         self._mask = None if batch.mask is None else whole_cells(batch.mask)
         self.source = self._encode(whole_cells(batch.source))
-        paired = reuses and not (batch.first % 2 or len(batch) % 2)
-        self.reference = (
-            self.source.swapped() if paired else self._encode(whole_cells(batch.references[:, 0]))
-        )
+        self.reference = references(batch, self.source, self._encode, reuses)
         self.edited = torch.ones_like(batch.source_label) if batch.edited is None else batch.edited.long()
-        shares, self.groups = self.edited.to(batch.source.dtype).topk(min(MOST_EDITED, self.edited.shape[1]))
+        shares, groups = self.edited.to(batch.source.dtype).topk(min(MOST_EDITED, self.edited.shape[1]))
         self.shares = shares / shares.sum(1, keepdim=True)
         first_heads = networks.style_encoder.pick.first_heads
         self.all_own = batch.source_label + first_heads
         self.own, self.other = (
-            each.gather(1, self.groups) for each in (self.all_own, batch.target_label + first_heads)
+            each.gather(1, groups) for each in (self.all_own, batch.target_label + first_heads)
         )
         rows, columns = (side // STRIDES[1] for side in self.source.image.shape[2:])
         self.regions = networks.generator.regions.shares()[self.own].expand(-1, -1, rows, columns)

@@ -21,10 +21,10 @@ def real(p: AttributeDiscriminatorPass) -> Tensor:
 
 def not_real(p: AttributeDiscriminatorPass) -> Tensor:
     """A real image counts as a fake of its partner's value, which teaches what sets the values apart."""
-    fake, smoothing, other = p.fake, p.loss.smoothing, OTHER_DOMAIN
+    fake, smoothing = p.fake, p.loss.smoothing
     fakes = logistic(p.fake_logits, fake.wanted, -1, fake.shifted_regions, fake.shares, smoothing)
     reals = logistic(p.real_logits, fake.other, -1, fake.regions, changes(fake), smoothing)
-    return ((1 - other) * fakes + other * reals).sum()
+    return ((1 - OTHER_DOMAIN) * fakes + OTHER_DOMAIN * reals).sum()
 
 
 def adversarial(p: AttributeGeneratorPass) -> Tensor:

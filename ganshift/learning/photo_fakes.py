@@ -1,5 +1,6 @@
 """The generator's work on a training batch of `photo`, with the backbone's features of each image."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -28,10 +29,15 @@ class Encoded(NamedTuple):
         image, *features = (torch.cat([first.detach(), second.detach()]) for first, second in pairs)
         return Encoded(image, features)
 
-    def swapped(self) -> "Encoded":
-        """Samples 2n and 2n + 1 change places."""
-        partners = torch.arange(len(self.image), device=self.image.device) ^ 1
-        return Encoded(self.image[partners], [each[partners] for each in self.features])
+
+def references(
+    batch: Batch, source: Encoded, encode: Callable[[Tensor], Encoded], partnered: bool
+) -> Encoded:
+    """Samples 2n and 2n + 1 are each other's references, which spares a pass where both are here."""
+    if not partnered or batch.first % 2 or len(batch) % 2:
+        return encode(whole_cells(batch.references[:, 0]))
+    partners = torch.arange(len(batch), device=batch.source.device) ^ 1
+    return Encoded(source.image[partners], [each[partners] for each in source.features])
 
 
 class PhotoFake:
@@ -41,7 +47,8 @@ class PhotoFake:
         self._networks, self._layout, loss = networks, layout, settings.loss
         generator, encoder = networks.generator, networks.style_encoder
         self.source = self._encode(whole_cells(batch.source))
-        self.reference = self._references(batch, not (networks.arch.direction or settings.custom.transforms))
+        partnered = not (networks.arch.direction or settings.custom.transforms)
+        self.reference = references(batch, self.source, self._encode, partnered)
         self.style = encoder.read(*self.reference, batch.target_label)
         self.unclipped = generator.paint(
             Content(*self.source, batch.mask if batch.mask is None else whole_cells(batch.mask)), self.style
@@ -68,12 +75,6 @@ class PhotoFake:
     def _encode(self, image: Tensor) -> Encoded:
         image = image.contiguous(memory_format=self._layout)
         return Encoded(image, self._networks.generator.backbone(image))
-
-    def _references(self, batch: Batch, partnered: bool) -> Encoded:
-        """Samples 2n and 2n + 1 are each other's references, which spares a pass where both are here."""
-        if not partnered or batch.first % 2 or len(batch) % 2:
-            return self._encode(whole_cells(batch.references[:, 0]))
-        return self.source.swapped()
 
 
 def clipped(image: Tensor, *, inward: bool) -> Tensor:

@@ -19,16 +19,13 @@ from tests.support import (
     draw_photos,
     largest_difference,
     last_state,
+    lock,
     need_module,
     pixels,
     records,
     run_process,
 )
 from tests.tiny_backbone import tiny_faces
-
-
-def lock(run="run"):
-    return yaml.safe_load(Path(run, "config-lock.yaml").read_text())
 
 
 def first_portrait(drawn):

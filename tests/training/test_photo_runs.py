@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file
 
 import ganshift
@@ -17,6 +16,7 @@ from tests.support import (
     draw_photos,
     largest_difference,
     last_state,
+    lock,
     need_module,
     pixels,
     records,
@@ -24,10 +24,6 @@ from tests.support import (
     tiny,
 )
 from tests.tiny_backbone import tiny_photo, write_backbone
-
-
-def lock(run="run"):
-    return yaml.safe_load(Path(run, "config-lock.yaml").read_text())
 
 
 @pytest.fixture(scope="module")
