@@ -154,6 +154,10 @@ class ModelSettings(Section):
     """`photo` edits attributes: each group changes only the region in which its values differ."""
     aligned: bool = False
     """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Widens each region towards the places where only some images differ, as at a hat's brim."""
+    style_floor: Annotated[float, Field(ge=1)] = 2.5
+    """A value's style holds what varies this many times as much in its images as in the others."""
     demodulate: bool = False
     """`photo` follows `modulated`, which it ignored before format version 10."""
 
@@ -175,8 +179,8 @@ class TrainSettings(Section):
     """The learning rate."""
     f_lr: Positive = 1e-6
     """The mapping network's learning rate, times 500 with `linear_mapping`."""
-    schedule: Literal["constant", "linear", "cosine"] = "constant"
-    """How the learning rates fall to `last_share`: not at all, along a line, or along half a cosine."""
+    schedule: Literal["constant", "linear", "cosine", "trapezoid"] = "constant"
+    """How the rates fall to `last_share`. `trapezoid` holds them for half the run, and is then `linear`."""
     warmup: StepsOrZero = 0
     """The learning rates first rise from zero for this long."""
     milestones: Milestones = ()
@@ -203,6 +207,8 @@ class TrainSettings(Section):
     """The average's half-life is at most this share of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     """How often each augmentation hits what the discriminator sees. Not in `photo`."""
+    double_edits: Share = 0.25
+    """With `model.regions`, the share of samples that edit two groups in one pass, as ONNX files do."""
     recolour: bool = True
     """`augment` also changes colours, which can make outputs garish."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -341,13 +347,15 @@ class HardwareSettings(Section):
     gpu: str = "auto"
     """`auto`, `NO_CUDA` or `-1`, `all`, or a list such as `0,1`."""
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
-    """`auto` is the fastest safe one in training, and `fp32` elsewhere."""
+    """`auto` is the fastest safe one in training and in `demo` on a GPU, and `fp32` elsewhere."""
     accumulate: Count = 1
     """Split each worker's share of the batch in this many parts."""
     deterministic: bool = False
     """Use only GPU kernels that repeat exactly."""
     tf32: bool = True
     """Let float32 training on a GPU use TensorFloat-32."""
+    graphs: bool = True
+    """Replay training steps as CUDA graphs, once they have agreed with an eager step."""
     compile: bool = False
     """Train through `torch.compile`, but for the R1 pass."""
     recompute: bool = False

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.config import Settings
+from ganshift.config import Settings, TrainSettings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset, open_dataset
 from ganshift.datasets.sampler import Draws, MatchedSampler, PartnerSampler, Sampler
@@ -61,7 +61,7 @@ class Loader:
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = _sampler(self.arch, dataset, settings.train.seed)
+        self._sampler = _sampler(self.arch, dataset, settings.train)
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
         """For each step, these samples of its global batch. A thread reads one step ahead."""
@@ -153,12 +153,12 @@ class Loader:
         return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
 
 
-def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
-    labels, latent_dim = dataset.train.labels, arch.model.latent_dim
+def _sampler(arch: Architecture, dataset: Dataset, train: TrainSettings) -> Sampler:
+    labels, seed, latent_dim = dataset.train.labels, train.seed, arch.model.latent_dim
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        return MatchedSampler(labels, seed, latent_dim)
+        return MatchedSampler(labels, seed, latent_dim, train.double_edits)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 

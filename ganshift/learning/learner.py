@@ -1,14 +1,18 @@
 """The GAN as the training loop sees it: it takes steps, and has a state to save."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.learning.acceleration import accelerate
 from ganshift.learning.batch import Batch
+from ganshift.learning.dials import Dials
 from ganshift.learning.objective import Objective
 from ganshift.learning.passes import Context
-from ganshift.learning.recipes import take_step
+from ganshift.learning.recipes import kind_of_step, take_step
+from ganshift.learning.replay import Replayer, usable_graphs
 from ganshift.learning.schedules import Schedule
 from ganshift.learning.updater import Losses, Updater
 from ganshift.models.architecture import Architecture
@@ -38,19 +42,31 @@ class Learner:
         self._raw: list[Tensor] = [
             self.networks.get_parameter(name) for name, _ in self.ema.named_parameters()
         ]
+        graphs = usable_graphs(settings, hardware, custom=self._may_draw)
+        self._dials = Dials(settings, hardware.device if graphs else None)
+        self.replayer = graphs and Replayer(graphs, self.updater, self.tensors, group)
         self.restart_ema()
 
     def step(self, batch: Batch, step: int) -> Losses:
         """Steps count from 1. The losses stay on the device."""
         if self._may_draw:  # the user's code may have dropout or noise
             self._hardware.reseed(self._train.seed, step, batch.first)
-        self.updater.optimisers.scale_rates(self.schedule.share(step))
-        updates = take_step(
-            Context(self.networks, self._settings, self.updater, step), batch, self._objective
-        )
+        self._dials.turn_to(step)
+        updates = partial(self._updates, step)
+        kind = kind_of_step(self._settings, step)
+        losses = self.replayer.run(updates, batch, kind) if self.replayer else updates(batch)
         with phase("average"):
             self._update_ema(1 - self._decay(step))
+        return losses
+
+    def _updates(self, step: int, batch: Batch) -> Losses:
+        self.updater.optimisers.scale_rates(self._dials[self._share_of_rates])
+        context = Context(self.networks, self._settings, self.updater, step, self._dials)
+        updates = take_step(context, batch, self._objective)
         return {f"{update}/{name}": v for update, losses in updates.items() for name, v in losses.items()}
+
+    def _share_of_rates(self, _: Settings, step: int) -> float:
+        return self.schedule.share(step)
 
     def restart_ema(self) -> None:
         self.ema.load_state_dict(self.networks.state_dict(), strict=False)

@@ -19,11 +19,10 @@ class Objective:
     def __call__(self, p: Pass) -> Outcome:
         settings, step, losses, weights = self._settings, p.context.step, {}, {}
         for term in TERMS[type(p)]:
-            period = term.period(settings)
-            due = term.is_on(settings) and (step - term.first_step) % period == 0
-            if due and (loss := term.function(p)) is not None:
+            if term.is_due(settings, step) and (loss := term.function(p)) is not None:
+                ramp = p.context.dials[term.ramp] if term.ramp else 1
                 losses[term.name] = loss
-                weights[term.name] = term.weight_in(settings) * (term.ramp(settings, step) * period)
+                weights[term.name] = term.weight_in(settings) * (ramp * term.period(settings))
         if isinstance(p, GeneratorPass | PhotoGeneratorPass | AttributeGeneratorPass):
             offered = {
                 "reference": p.batch.references[:, 0],

@@ -1,7 +1,8 @@
 """Adam, Muon or the user's optimiser, with a learning rate that suits each layer."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -57,9 +58,20 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
         self._weights = dict(networks.named_parameters())
         self._full_rates = [group["lr"] for group in self._all_groups()]
 
-    def scale_rates(self, share: float) -> None:
+    def scale_rates(self, share: float | Tensor) -> None:
         for group, rate in zip(self._all_groups(), self._full_rates, strict=True):
             group["lr"] = rate * share
+
+    @contextmanager
+    def capturable(self) -> Iterator[None]:
+        """Fused Adam is, but asks to be told so, and then warns of each step outside a capture."""
+        for group in self._all_groups():
+            group["capturable"] = True
+        try:
+            yield
+        finally:
+            for group in self._all_groups():
+                group["capturable"] = False
 
     def tensors(self) -> Packed:
         """Adam's and Muon's state stands under each weight's name. The user's may have any form."""

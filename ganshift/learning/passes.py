@@ -10,6 +10,7 @@ from ganshift.learning.acceleration import uncompiled
 from ganshift.learning.attribute_fakes import AttributeFake, Repair
 from ganshift.learning.augment import augment
 from ganshift.learning.batch import Batch
+from ganshift.learning.dials import Dials
 from ganshift.learning.fakes import Fake
 from ganshift.learning.painting import Painting
 from ganshift.learning.photo_fakes import PhotoFake
@@ -27,6 +28,8 @@ class Context:
     settings: Settings
     updater: Updater
     step: int
+    """Only for what `recipes.kind_of_step` tells apart. Other numbers come from the dials."""
+    dials: Dials
 
 
 class Pass:

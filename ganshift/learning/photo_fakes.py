@@ -63,7 +63,7 @@ class PhotoFake:
         self.shifted = self._encode(shift(shown, self.shifts))
         """The output moved by `shifts`, so that a pattern on the backbone's grid earns nothing."""
 
-    def cycled(self, label: Tensor, share: float, step: int) -> tuple[Tensor, Tensor]:
+    def cycled(self, label: Tensor, share: float, step: float | Tensor) -> tuple[Tensor, Tensor]:
         """A window of the output translated back with the source's own style, and that of the source."""
         generator, style = self._networks.generator, self._networks.style_encoder.read(*self.source, label)
         planes = [shift(self.source.image, self.shifts), self.shifted.image, *self.shifted.features]
@@ -101,14 +101,15 @@ def confined(image: Tensor, subject: Tensor, small: float) -> Tensor:
     return image.detach().lerp(image, passed.to(image.dtype))
 
 
-def window(planes: list[Tensor], share: float, step: int) -> list[Tensor]:
+def window(planes: list[Tensor], share: float, step: float | Tensor) -> list[Tensor]:
     """The same part of each, in whole cells of the last, with `share` of each side. Steps take turns."""
     for axis in (2, 3):
         cells = planes[-1].shape[axis]
         length = max(1, round(share * cells))
-        step, start = divmod(step, cells - length + 1)
+        step, start = step // (cells - length + 1), step % (cells - length + 1)
+        chosen = (torch.arange(length, device=planes[0].device) + start).long()
         planes = [
-            each.unflatten(axis, (cells, -1)).narrow(axis, start, length).flatten(axis, axis + 1)
+            each.unflatten(axis, (cells, -1)).index_select(axis, chosen).flatten(axis, axis + 1)
             for each in planes
         ]
     return planes

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from ganshift.config import Settings
 from ganshift.learning.attribute_fakes import AttributeFake, Repair
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import Fake, SharedFake, latent_style, mixed_style, reference_style
@@ -25,6 +26,7 @@ from ganshift.learning.passes import (
     SegmenterPass,
 )
 from ganshift.learning.photo_fakes import PhotoFake
+from ganshift.learning.terms import TERMS
 from ganshift.learning.updater import Losses
 
 G, M, E, D = "generator", "mapping", "style_encoder", "discriminator"
@@ -48,7 +50,8 @@ def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, 
     """Edits and repairs take turns."""
     kind, of_generator = (AttributeFake, AttributeGeneratorPass) if c.step % 2 else (Repair, RepairPass)
     layout, reuses = c.updater.hardware.memory_format, not c.settings.custom.transforms
-    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses))
+    slots = 2 if c.settings.train.double_edits else 1
+    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses, slots=slots))
     return {
         "d": update([D], lambda part: AttributeDiscriminatorPass(c, part, fake.peek(part))),
         "g": update([G], lambda part: of_generator(c, part, fake.take(part))),
@@ -97,6 +100,12 @@ def stargan2(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
 
 
 RECIPES = {"photo": photo, "fast": fast, "stargan2": stargan2}
+
+
+def kind_of_step(settings: Settings, step: int) -> tuple[bool, ...]:
+    """Steps of one kind launch the same kernels."""
+    due = (term.is_due(settings, step) for terms in TERMS.values() for term in terms)
+    return (settings.model.regions and step % 2 == 0,) if settings.train.recipe == "photo" else tuple(due)
 
 
 def take_step(c: Context, batch: Batch, objective: Objective) -> dict[str, Losses]:

@@ -11,6 +11,12 @@ from ganshift.misc.custom_code import TARGET, Part, arguments, build, user_code_
 from ganshift.misc.errors import UserError
 from ganshift.settings.lengths import EPOCHS
 
+LEFT = {  # of the fall, by the share of the run that is done
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "trapezoid": lambda done: min(1, 2 - 2 * done),
+}
+
 
 class Schedule:
     def __init__(self, settings: Settings) -> None:
@@ -27,8 +33,7 @@ class Schedule:
             steps, shares = zip(*train.milestones, strict=True)
             share *= float(np.interp(step, steps, shares))
         if train.schedule != "constant":
-            left = 1 - fallen if train.schedule == "linear" else (1 + math.cos(math.pi * fallen)) / 2
-            share *= train.last_share + (1 - train.last_share) * left
+            share *= train.last_share + (1 - train.last_share) * LEFT[train.schedule](fallen)
         return share * self._custom.share(held - 1) if self._custom else share
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.learning import attribute_losses, attribute_terms, photo_losses
 from ganshift.learning.batch import Batch
+from ganshift.learning.dials import Course, step_number
 from ganshift.learning.fakes import latent_style, only_edited, reference_style
 from ganshift.learning.mask_distance import mask_distance
 from ganshift.learning.passes import (
@@ -50,13 +51,16 @@ class Term:
     period: Callable[[Settings], int] = lambda _: 1
     """It counts on every n-th step, at n times its weight."""
     first_step: int = 1
-    ramp: Callable[[Settings, int], float] = lambda *_: 1
+    ramp: Course | None = None
     """A factor on the weight, by step."""
     always: bool = False
     """It is computed and recorded even at a weight of zero."""
 
     def is_on(self, settings: Settings) -> bool:
         return self.always or bool(self.weight_in(settings))
+
+    def is_due(self, settings: Settings, step: int) -> bool:
+        return self.is_on(settings) and (step - self.first_step) % self.period(settings) == 0
 
     def weight_in(self, settings: Settings) -> float:
         if self.weight is None:
@@ -154,7 +158,7 @@ def structure(p: PhotoGeneratorPass) -> Tensor:
 def photo_cycle(p: PhotoGeneratorPass) -> Tensor | None:
     if p.networks.arch.direction:
         return None
-    return F.l1_loss(*p.fake.cycled(p.batch.source_label, p.loss.cycle_crop, p.context.step))
+    return F.l1_loss(*p.fake.cycled(p.batch.source_label, p.loss.cycle_crop, p.context.dials[step_number]))
 
 
 def out_of_range(p: Any) -> Tensor:

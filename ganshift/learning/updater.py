@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -20,6 +22,10 @@ Losses = dict[str, Tensor]
 Outcome = tuple[Tensor, Losses]
 """The total to minimise and its unweighted terms, each a mean over the samples."""
 Evaluate = Callable[[Batch], Outcome]
+
+
+def at_once(action: Callable[[], None]) -> None:
+    action()
 
 
 class Updater:
@@ -43,6 +49,8 @@ class Updater:
         """This worker's say in decisions that all must share. It rides with the gradients."""
         self.votes = torch.zeros(0)
         """The votes of all workers, summed in the latest update."""
+        self.outside_graphs: Callable[[Callable[[], None]], None] = at_once
+        """Gets the work that a CUDA graph must not hold."""
 
     def update(self, names: Sequence[str], batch: Batch, objective: Evaluate) -> Losses:
         """Moves the named networks one step, and gives the losses over the global batch."""
@@ -52,18 +60,20 @@ class Updater:
             each.requires_grad_("discriminator" in names)
         with phase(f"update {', '.join(names)}"):
             losses = self._backward_within_memory(parameters, batch, objective)
-            with phase("all-reduce"):
-                self.votes = self.hardware.upload(torch.tensor(self.cast_votes(), dtype=self.hardware.dtype))
-                gradients = [each.grad for each in parameters if each.grad is not None]
-                self._group.sum_in_place([*gradients, *losses.values(), self.votes])
+            gradients = [each.grad for each in parameters if each.grad is not None]
+            self.outside_graphs(partial(self._sum_over_workers, [*gradients, *losses.values()]))
             with phase("optimiser"):
                 for name in names:  # one worker's fp16 overflow is in every sum, so all skip together
                     if any(each.grad is not None for each in self._learning[name]):  # a loss may rest
                         losses |= self._clip(name)
                         self.scaler.step(self.optimisers[name])
                 self.scaler.update()
-        _drop_gradients(parameters)
+        self.drop_gradients()
         return losses
+
+    def drop_gradients(self) -> None:
+        for each in chain(*self._learning.values()):
+            each.grad = None
 
     def has_diverged(self, losses: Losses) -> Tensor:
         """In fp16 an overflow only lowers the loss scale, until no scale is left to try."""
@@ -87,6 +97,11 @@ class Updater:
         self.memory_limit = min(filter(None, self._group.gather(self.memory_limit)))
         self.ran_out_of_memory = False
 
+    @phase("all-reduce")
+    def _sum_over_workers(self, tensors: list[Tensor]) -> None:
+        self.votes = self.hardware.upload(torch.tensor(self.cast_votes(), dtype=self.hardware.dtype))
+        self._group.sum_in_place([*tensors, self.votes])
+
     def _clip(self, name: str) -> Losses:
         """After the all-reduce, so that it is the whole batch's gradient. Gives its norm as it was."""
         if not self._clip_norm:
@@ -105,7 +120,7 @@ class Updater:
                 if not is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback would keep the failed pass's tensors alive.
-            _drop_gradients(parameters)
+            self.drop_gradients()
             tried = max(map(len, self._parts(batch)))
             if tried == 1:
                 raise UserError(
@@ -126,8 +141,3 @@ class Updater:
             for name, loss in losses.items():
                 sums[name] = sums.get(name, 0) + loss.detach().to(self.hardware.dtype) * share
         return sums
-
-
-def _drop_gradients(parameters: list[Tensor]) -> None:
-    for each in parameters:
-        each.grad = None

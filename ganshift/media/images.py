@@ -114,7 +114,11 @@ def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32)
 
 def for_imagenet(images: Tensor) -> Tensor:
     """From [-1, 1] to the scale that networks trained on ImageNet expect."""
-    mean, spread = (images.new_tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_SPREAD))
+    # Filled in place, since a copy from the host would wait for the device, and end a CUDA graph.
+    mean, spread = (
+        torch.cat([images.new_full((1, 1, 1), value) for value in each])
+        for each in (IMAGENET_MEAN, IMAGENET_SPREAD)
+    )
     return ((images + 1) / 2 - mean) / spread
 
 

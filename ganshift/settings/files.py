@@ -16,7 +16,7 @@ from ganshift.settings.yaml_file import read_yaml
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
 # An old lock lacks newer settings, and must still repeat its run.
 IMPLIED: dict[str, dict[str, Any]] = {
-    "9": {"model.regions": False, "model.demodulate": False},
+    "10": {"model.margin": 0, "model.style_floor": 2.5, "train.double_edits": 0.25},
     "4": {
         "model.linear_mapping": False,
         "loss.imitation": 0,
@@ -24,7 +24,7 @@ IMPLIED: dict[str, dict[str, Any]] = {
         "loss.cycle_cell": 1,
     },
 }
-IMPLIED["8"] = IMPLIED["9"]
+IMPLIED["8"] = IMPLIED["9"] = IMPLIED["10"] | {"model.regions": False, "model.demodulate": False}
 IMPLIED["7"] = IMPLIED["8"] | {"model.sub_pixel": False, "loss.small_subject": 0}
 IMPLIED["6"] = IMPLIED["7"] | {
     "model.subjects": False,

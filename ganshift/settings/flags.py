@@ -40,7 +40,7 @@ FLAGS = {
         Flag("--batch_size", "train.batch_size", "N", "images in a step"),
         Flag("--lr", "train.lr", "RATE", "learning rate"),
         Flag("--f_lr", "train.f_lr", "RATE", "the mapping network's learning rate"),
-        Flag("--schedule", "train.schedule", "NAME", "constant (default), linear or cosine"),
+        Flag("--schedule", "train.schedule", "NAME", "constant, linear, cosine or trapezoid"),
         Flag("--warmup", "train.warmup", "N", "steps in which the rates rise from zero"),
         Flag("--milestones", "train.milestones", "LIST", "shares of the rates, such as 0:1,900:0.1"),
         Flag("--clip_norm", "train.clip_norm", "NORM", "the longest gradient of a network"),

@@ -120,6 +120,7 @@ GPU = Rule("on a GPU", lambda facts: facts.device != "cpu")
 DOMAINS = Rule("domain folders", lambda facts: facts.settings.task == "domains")
 ATTRIBUTES = Rule("attributes or masks", lambda facts: facts.settings.task != "domains")
 MASKS = Rule("masks", lambda facts: facts.settings.task == "masks")
+NOT_MASKS = Rule("not masks", lambda facts: facts.settings.task != "masks")
 BUILT_IN = Rule("a built-in set", lambda facts: bool(facts.settings.data.builtin))
 EDITOR = Rule("with an editor", lambda facts: "editor" in facts.settings.model.parts)
 SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
@@ -135,7 +136,7 @@ MASK_PARTS = Rule("a painter or a segmenter learns", lambda facts: facts.setting
 WHOLE_PATH = Rule("a painter learns", lambda facts: "painter" in facts.settings.train.parts)
 SEGMENTER = Rule("only a segmenter learns", lambda facts: facts.settings.train.parts == ("segmenter",))
 
-PHOTO_STEPS = 5000  # at 128 px or less: under half an hour on two cores with bfloat16
+PHOTO_STEPS = 2500  # at 128 px or less: 20 minutes on one core
 PHOTO_METHOD = {
     "model.base_width": 16,
     "model.full_size_width": 1,
@@ -145,6 +146,8 @@ PHOTO_METHOD = {
     "train.beta1": 0.5,
     "train.weight_decay": 0,
     "train.ema_ramp": 0.05,
+    "train.schedule": "trapezoid",
+    "train.last_share": 0.05,
     "loss.structure": 2,
     "loss.neighbours": 14,
     "loss.smoothing": 0.05,
@@ -160,6 +163,7 @@ PHOTO_ATTRIBUTES = {
     "loss.structure": 10,
     "loss.style": 5,
 }
+PHOTO_REGIONS = {"model.margin": 0.4, "model.style_floor": 4, "train.double_edits": 0}
 FALLING_RATES = {"train.schedule": "cosine", "train.last_share": 0.1}
 # In `config`, these have the published values, which `stargan2` keeps.
 FAST_METHOD = {
@@ -237,7 +241,7 @@ PRESETS = (
     Preset(
         "photo on a GPU",
         (PHOTO, GPU),
-        {"data.image_size": 256, "train.batch_size": 8, "train.steps": 20_000, "model.base_width": 32},
+        {"data.image_size": 256, "train.batch_size": 8, "train.steps": 8000, "model.base_width": 32},
     ),
     Preset("photo on a CPU", (PHOTO, CPU), {"data.image_size": 128, "train.batch_size": 4}),
     Preset("modulated photo", (PHOTO, _is("model.modulated", True)), {"model.demodulate": True}),
@@ -249,8 +253,9 @@ PRESETS = (
     ),
     Preset("photo's painter", (PHOTO, WHOLE_PATH), {"train.steps": _photo_length(2000)}),
     Preset("photo on masks", (PHOTO, MASK_PARTS), FALLING_RATES),
+    Preset("regions of photos", (PHOTO, REGIONS, NOT_MASKS), PHOTO_REGIONS),
     Preset(
-        "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(6000)}
+        "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(9000)}
     ),
     Preset("photo", (PHOTO,), PHOTO_METHOD | {"train.steps": _photo_length(PHOTO_STEPS)}),
     # Not in their YAML files, whose values would contradict a run that an earlier release began.

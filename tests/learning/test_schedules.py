@@ -40,6 +40,7 @@ SCHEDULES = {
     ),
     "piecewise": ({"train": {"milestones": {2: 1, 4: 0.5, 5: 2}}}, [1, 1, 0.75, 0.5, 2, 2]),
     "cosine": ({"train": {"schedule": "cosine"}}, [0.01 + 0.99 * each for each in COSINE]),
+    "trapezoid": ({"train": {"schedule": "trapezoid", "last_share": 0.1}}, [1, 1, 1, 0.7, 0.4, 0.1]),
     "StepLR": (torch_scheduler("StepLR", step_size=2, gamma=0.5), [1, 1, 0.5, 0.5, 0.25, 0.25]),
     "OneCycleLR": (
         torch_scheduler(

@@ -1,0 +1,33 @@
+"""Capturing CUDA kernels once, to launch them again without Python."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+class CudaGraphs:
+    """Its graphs share their memory, so only what is kept from a capture outlasts the next replay."""
+
+    def __init__(self) -> None:
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """Libraries set up each stream at its first use, which must come before a capture."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    @contextmanager
+    def capture(self) -> Iterator[Callable[[], None]]:
+        """Gives the replay. The kernels inside are noted, and do not run."""
+        graph = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's watchdog, may go on using the device.
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            yield graph.replay
+
+
+def graphs_on(device: torch.device) -> CudaGraphs | None:
+    return CudaGraphs() if device.type == "cuda" else None

@@ -1,0 +1,109 @@
+"""Steps replayed as graphs, on a stand-in that freezes what CUDA's freeze."""
+
+import pytest
+
+from ganshift.learning import replay, terms
+from ganshift.learning.passes import PhotoGeneratorPass
+from tests.pretend_graphs import PretendGraphs
+from tests.support import largest_difference, last_state, records, run_process, tiny
+from tests.tiny_backbone import tiny_faces, tiny_photo
+from tests.workers import launch, patched
+
+EAGER = "--set", "hardware.graphs=false"
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    pretend = PretendGraphs()
+    monkeypatch.setattr(replay, "graphs_on", lambda _: pretend)
+    return pretend
+
+
+def never_replayed(cli, monkeypatch, words):
+    """With the same tensors for its dials, so that it rounds alike."""
+    with monkeypatch.context() as patch:
+        patch.setattr(replay.Replayer, "run", lambda self, step, batch, kind: step(self._held(batch)))
+        cli(*words)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "kinds", "updates"),
+    [
+        ("photo", "--steps 5 --image_size 96 --accumulate 2 --set train.schedule=cosine", 1, 2),
+        ("photo", "--direction red:blue --set train.clip_norm=1", 1, 2),
+        ("faces", "--steps 6 --MOD", 2, 2),
+        ("faces", "--steps 6 --TRAIN_MASK --FAN", 2, 5),
+        ("fast", "--steps 9 --eval_every 0 --set loss.r1_every=4 train.augment=0.5", 3, 2),
+        ("fast", "--steps 3 --eval_every 0 --recipe stargan2", 1, 4),
+    ],
+)
+def test_replayed_steps_give_the_bits_of_eager_ones(
+    cli, photos, backbone, graphs, monkeypatch, task, flags, kinds, updates
+):
+    def words(run):
+        if task == "faces":
+            return tiny_faces(run, backbone, *flags.split())
+        return (
+            tiny_photo(photos, run, backbone, *flags.split())
+            if task == "photo"
+            else tiny(photos, run, *flags.split())
+        )
+
+    never_replayed(cli, monkeypatch, words("eager"))
+    assert "CUDA graphs" not in "".join(cli(*words("run"))[1:])
+    assert graphs.captured == kinds * (updates + 1)
+    assert graphs.replayed == (records("run")[-1]["step"] - kinds) * (updates + 1)
+    assert largest_difference(last_state("eager"), last_state("run")) == 0
+    losses = [{key: v for key, v in records(run)[-1].items() if "/" in key} for run in ("eager", "run")]
+    assert losses[0] == losses[1]
+
+
+def test_dials_on_the_device_change_only_the_rounding(cli, photos, backbone, graphs):
+    for run, words in (("eager", EAGER), ("run", ())):
+        cli(*tiny_photo(photos, run, backbone, "--lr", 1e-5, "--set", "train.schedule=cosine", *words))
+    assert records("run")[-1]["g/cycle"] == pytest.approx(records("eager")[-1]["g/cycle"], rel=1e-4)
+
+
+def test_a_resume_gives_the_same_bits(cli, photos, backbone, graphs):
+    cli(*tiny_photo(photos, "whole", backbone, "--steps", 6))
+    for words in (("--stop_at", 3), ()):
+        cli(*tiny_photo(photos, "run", backbone, "--steps", 6, *words))
+    assert largest_difference(last_state("whole"), last_state("run")) == 0
+
+
+def reading(p):
+    return p.fake.image.mean() * float(p.fake.image.detach().mean())
+
+
+def frozen(p):
+    return p.fake.image.square().mean() * 100 * (p.context.step % 2)
+
+
+@pytest.mark.parametrize(
+    ("term", "reason"), [(reading, "capturing failed"), (frozen, "differed from the eager")]
+)
+def test_a_step_that_cannot_be_replayed_stays_eager(cli, photos, backbone, graphs, monkeypatch, term, reason):
+    own = (*terms.TERMS[PhotoGeneratorPass], terms.Term("odd", term, 1))
+    monkeypatch.setitem(terms.TERMS, PhotoGeneratorPass, own)
+    never_replayed(cli, monkeypatch, tiny_photo(photos, "eager", backbone))
+    assert "".join(cli(*tiny_photo(photos, "run", backbone))[1:]).count(reason) == 1
+    assert largest_difference(last_state("eager"), last_state("run")) == 0
+
+
+def test_the_log_says_why_there_are_no_graphs(cli, photos, graphs):
+    assert (
+        "not used in fp64"
+        in cli(*tiny(photos, "run", "--steps", 2, "--eval_every", 0, "--precision", "fp64")).out
+    )
+    assert not graphs.captured
+
+
+def test_two_workers_sum_their_gradients_between_graphs(cli, photos, backbone):
+    code = "from ganshift.learning import replay; from tests.pretend_graphs import PretendGraphs\n"
+    code += "replay.graphs_on = lambda _: PretendGraphs()"
+    cli(*tiny_photo(photos, "alone", backbone, "--lr", 1e-5))
+    done = run_process(
+        [*launch("torchrun", 2, patched(code)), *tiny_photo(photos, "run", backbone, "--lr", 1e-5)]
+    )
+    assert "CUDA graphs" not in done.out + done.err
+    assert records("run")[-1]["d/real"] == pytest.approx(records("alone")[-1]["d/real"], rel=1e-3)
