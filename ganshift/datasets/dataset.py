@@ -11,7 +11,8 @@ from torch import Tensor
 from ganshift.config import DataSettings, Settings
 from ganshift.datasets import builtin, folders
 from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
-from ganshift.datasets.cache import NO_MASK, ImageCache, open_cache, open_whole_images
+from ganshift.datasets.cache import NO_MASK, open_cache
+from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.labelling import Labelling
 from ganshift.datasets.large_images import Cells, cut_up, regions_of
 from ganshift.datasets.splitting import hash_uniform, split
@@ -171,11 +172,7 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
     if data.load_size:
         _check_load_size(data, labelling.uses_masks)
     masks = labelling.masks if labelling.uses_masks else None
-    cache = (
-        open_whole_images(root, paths, data.load_size, settings)
-        if data.load_size
-        else open_cache(root, paths, data.image_size, settings)
-    )
+    cache = open_cache(root, paths, data.image_size, settings, data.load_size)
 
     usable = _readable(root, paths, cache, quietly) & (splits != TEST)
     if masks:

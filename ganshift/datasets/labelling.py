@@ -9,7 +9,8 @@ import numpy as np
 from ganshift.config import Settings
 from ganshift.datasets import folders
 from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
-from ganshift.datasets.cache import ImageCache, open_mask_cache
+from ganshift.datasets.cache import open_mask_cache
+from ganshift.datasets.cache_files import ImageCache
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, folded, same_group
 from ganshift.media.masks import pair_masks

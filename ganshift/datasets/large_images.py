@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ganshift.config import DataSettings
-from ganshift.datasets.cache import ImageCache, WholeImages
+from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.splitting import FEWEST_HELD_OUT, hash_uniform
 from ganshift.misc.sizes import Size
 

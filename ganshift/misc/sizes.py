@@ -3,6 +3,7 @@
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, as Pillow has them."""
+CLASSIFIER_SIDE = 32
 
 
 def nominal_size(size: Size) -> int:

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.media.images import square, to_tensor
+from ganshift.misc.sizes import CLASSIFIER_SIDE
 
-SIDE = 32
+SIDE = CLASSIFIER_SIDE
 WIDTHS = (3, 16, 32, 64)
 HIDDEN = 32
 FEATURES = sum(WIDTHS[1:]) + HIDDEN

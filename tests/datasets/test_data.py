@@ -123,6 +123,14 @@ def test_the_cache_decodes_only_what_changed(own_photos, monkeypatch):
         assert np.array_equal(images.pixels(np.arange(len(images))), expected)
 
 
+@pytest.mark.parametrize("words", [(), ("--load_size", 32)])
+def test_a_first_start_decodes_each_image_once(cli, own_photos, monkeypatch, words):
+    decoded = []
+    monkeypatch.setattr(cache, "read_image", lambda path: decoded.append(path) or read_image(path))
+    assert "classifier" in cli(*tiny(own_photos, "run", "--steps", 1, *words)).out
+    assert sorted(decoded) == sorted(own_photos.glob("*/*.png"))
+
+
 def test_a_damaged_cache_is_rebuilt(own_photos):
     whole = np.array(dataset_at(own_photos).train.cache.pixels)
     os.truncate(dataset_at(own_photos).train.cache.pixels.filename, 100)

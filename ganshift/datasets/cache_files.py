@@ -1,0 +1,197 @@
+"""The cache on disk: an array for each image in a memory-mapped file, which notices when images change."""
+
+import functools
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from filelock import FileLock
+
+from ganshift.config import Settings
+from ganshift.media.images import UnreadableImage
+from ganshift.misc.console import Progress
+from ganshift.misc.errors import UserError
+from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
+from ganshift.misc.sizes import Size
+
+CACHE_VERSION = 2  # raise it when a file would decode to other pixels
+FILES_AT_ONCE = 256
+
+Shape = tuple[int, ...]
+
+
+class Row(NamedTuple):
+    stamp: str = ""
+    """The file's path, length and time of change."""
+    digest: str = ""
+    """Of the file's bytes, so that a copied or touched file still counts as the same."""
+    grey: bool = False
+    problem: str = ""
+    classes: int = 0
+    """A bit for each class in the mask, before it was shrunk."""
+    size: Size = (0, 0)
+    """Of an image that keeps its own shape."""
+
+
+class Pixels(Protocol):
+    """An array, or what acts like one."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+class WholeImages:
+    """Images of their own shapes, one after another in a file."""
+
+    def __init__(self, file: Path, rows: list[Row]) -> None:
+        self.shape, self._sizes = (len(rows),), [row.size for row in rows]
+        self._starts = [0, *accumulate(3 * math.prod(size) for size in self._sizes)]
+        total = self._starts[-1]  # zero where no image can be read, and an empty file cannot be mapped
+        self._bytes = np.memmap(file, np.uint8, "r", shape=total) if total else np.zeros(0, np.uint8)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self._bytes[self._starts[row] : self._starts[row + 1]].reshape(*self._sizes[row], 3)
+
+
+@dataclass(frozen=True)
+class ImageCache:
+    pixels: Pixels
+    """(files, height, width, 3) bytes; of masks, (files, height, width) class numbers."""
+    rows: list[Row]
+
+
+Entry = tuple[Row, np.ndarray]
+
+
+class View(NamedTuple):
+    """One form in which the cache keeps the files."""
+
+    identity: tuple[object, ...]
+    shape: Shape | None
+    """Of every entry, or None where each has its own."""
+    shrink: Callable[[Any], Entry]
+    """From what was decoded."""
+    bytes_of: Callable[[int], int] | None = None
+    """Without a `shape`: the room that the file of this index will take."""
+
+
+def open_views(
+    kind: str, views: Sequence[View], stamps: list[str], decode: Callable[[int], Any], settings: Settings
+) -> ImageCache:
+    """The first view. If it must be built, the others are built from the same decoding."""
+    home, threads = cache_folder(settings.run.cache_dir) / kind, settings.hardware.num_workers
+    threads = (os.cpu_count() if threads is None else threads) or 1
+    with ExitStack() as locks:
+        first, others = views[0], [view for view in views if view.identity != views[0].identity]
+        if not (wanted := _Shelf(home, first, stamps, locks)).is_current():
+            rest = (_Shelf(home, view, stamps, locks) for view in others)
+            _build([wanted, *(each for each in rest if not each.is_current())], stamps, decode, threads)
+        assert wanted.cache
+        return wanted.cache
+
+
+def stamp(file: str, path: str) -> str:
+    try:
+        status = os.stat(file)
+    except OSError:  # a dangling link; reading it reports the cause
+        return path
+    # ctime notices a replacement that kept the length and mtime, and a change of permissions.
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+class _Shelf:
+    """A view's folder, which it locks."""
+
+    def __init__(self, home: Path, view: View, stamps: list[str], locks: ExitStack) -> None:
+        self.view, self._stamps, self.folder = view, stamps, home / digest((CACHE_VERSION, *view.identity))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        locks.enter_context(FileLock(self.folder / "lock"))
+        self.cache: ImageCache | None = None
+        with suppress(OSError, ValueError, TypeError):
+            self._map([Row(*row) for row in json.loads((self.folder / "index.json").read_bytes())])
+
+    def is_current(self) -> bool:
+        return self.cache is not None and [row.stamp for row in self.cache.rows] == self._stamps
+
+    def bytes_needed(self) -> int:
+        if self.view.bytes_of:
+            return sum(map(self.view.bytes_of, range(len(self._stamps))))
+        return len(self._stamps) * math.prod(self.view.shape or ())
+
+    def entry(self, index: int, decoded: Callable[[], Any]) -> Entry:
+        stamp = self._stamps[index]
+        if self.cache and (known := self._known.get(stamp)) is not None:
+            return self.cache.rows[known], self.cache.pixels[known]
+        try:
+            row, pixels = self.view.shrink(decoded())
+        except UnreadableImage as error:
+            row, pixels = Row(problem=error.reason), np.zeros(self.view.shape or 0, np.uint8)
+        return row._replace(stamp=stamp), pixels
+
+    def pixel_file(self, stamps: list[str]) -> Path:
+        """Named after its content, so that an index never meets another build's pixels."""
+        return self.folder / f"{digest(stamps)}.pixels"
+
+    def finish(self, rows: list[Row]) -> None:
+        write_text(self.folder / "index.json", json.dumps(rows))
+        self._map(rows)
+        for stale in set(self.folder.glob("*.pixels")) - {self.pixel_file(self._stamps)}:
+            with suppress(OSError):  # Windows keeps a file that another run has mapped
+                stale.unlink()
+
+    @functools.cached_property
+    def _known(self) -> dict[str, int]:
+        return {row.stamp: index for index, row in enumerate(self.cache.rows)} if self.cache else {}
+
+    def _map(self, rows: list[Row]) -> None:
+        file, shape = self.pixel_file([row.stamp for row in rows]), self.view.shape
+        if shape:
+            self.cache = ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *shape)), rows)
+        else:
+            rows = [row._replace(size=(row.size[0], row.size[1])) for row in rows]  # JSON has no tuples
+            self.cache = ImageCache(WholeImages(file, rows), rows)
+
+
+def _build(shelves: list[_Shelf], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:
+    def entries(index: int) -> list[Entry]:
+        decoded = functools.cache(functools.partial(decode, index))
+        return [shelf.entry(index, decoded) for shelf in shelves]
+
+    for shelf in shelves:
+        remove_partial_files(shelf.folder)
+    _check_space(shelves[0].folder, sum(shelf.bytes_needed() for shelf in shelves))
+    rows: list[list[Row]] = [[] for _ in shelves]
+    with ExitStack() as stack:
+        partials = [stack.enter_context(replacing(shelf.pixel_file(stamps))) for shelf in shelves]
+        outputs = [stack.enter_context(each.open("wb")) for each in partials]
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        progress = stack.enter_context(Progress(f"Reading {shelves[0].folder.parent.name}", len(stamps)))
+        for start in range(0, len(stamps), FILES_AT_ONCE):
+            chunk = range(len(stamps))[start : start + FILES_AT_ONCE]
+            for found in pool.map(entries, chunk):
+                for own, output, (row, pixels) in zip(rows, outputs, found, strict=True):
+                    own.append(row)
+                    output.write(pixels.tobytes())
+            progress.advance(len(chunk))
+    for shelf, own in zip(shelves, rows, strict=True):
+        shelf.finish(own)
+
+
+def _check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"The image cache needs {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB "
+            "free. Free some space, choose another --cache_dir, or lower --image_size or --load_size."
+        )
