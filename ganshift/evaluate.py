@@ -173,6 +173,8 @@ class Eval(Mode):
             log.warning(warning)
         text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
         self.group.from_leader(lambda: write_text(folder / "scores.json", text))
+        if note := report.get("features", {}).get("note"):
+            log.info(note)
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
         log.info(f"{features}Wrote {short_path(folder / 'scores.json')}")
 
@@ -205,5 +207,5 @@ def _for_reading(report: Report, extractor: Extractor | None) -> Report:
             }
         return float(f"{value:.6g}") if isinstance(value, float) else value
 
-    features = {"features": {"name": extractor.name, "weights": extractor.weights}} if extractor else {}
+    features = {"features": extractor.described()} if extractor else {}
     return {"version": SCORES_VERSION, **features, **tidy(report)}

@@ -28,7 +28,12 @@ FILE_KINDS = (
     "Give a ganshift model, a Hugging Face model's folder, Inception weights (.pth), "
     "or a TorchScript module from colour images to one tensor (.pt)"
 )
+NOT_PUBLISHED = (
+    "This FID does not compare with published figures. Images are cropped and resized before Inception sees "
+    "them, and StarGAN v2 takes torchvision's Inception, not the standard one. Score both models here."
+)
 IMAGES_AT_ONCE = 50
+CACHE_VERSION = 2  # raise it when the same weights would give other features
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Extractor:
     """The size at which it looks at images."""
     run: Callable[[Tensor], Tensor]
     standard_fid: bool = False
+
+    def described(self) -> dict[str, str]:
+        return {"name": self.name, "weights": self.weights} | (
+            {"note": NOT_PUBLISHED} if self.standard_fid else {}
+        )
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -121,7 +131,8 @@ def _inception(path: Path | None, device: torch.device) -> Extractor:
     module = import_extra("torch_fidelity.feature_extractor_inceptionv3", "inception")
     network = module.FeatureExtractorInceptionV3(
         "inception-v3-compat", ["2048"], feature_extractor_weights_path=path and str(path)
-    ).to(device)
+    )
+    network.to(device).eval()  # before torch-fidelity 0.4, its batch norms would use each batch's statistics
     weights = _sha256(path) if path else STANDARD_INCEPTION
     standard = weights == STANDARD_INCEPTION
     name = "inception" if standard else "inception with other weights"
@@ -152,7 +163,8 @@ def cached_features(
 ) -> Tensor:
     """All workers help to compute them, and rank 0 keeps them for the next time."""
     contents = images.contents(images.rows[indices])
-    path = home / "features" / f"{digest((extractor.weights, images.cache.pixels.shape[1:], contents))}.npy"
+    key = CACHE_VERSION, extractor.weights, images.cache.pixels.shape[1:], contents
+    path = home / "features" / f"{digest(key)}.npy"
 
     def load() -> np.ndarray | None:
         with suppress(OSError, ValueError, EOFError):

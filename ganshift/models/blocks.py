@@ -159,5 +159,9 @@ class HeadLinear(PerHead):
         self.bias = nn.Parameter(torch.zeros(heads, width_out))
 
     def forward(self, x: Tensor) -> Tensor:
-        by_head = x.transpose(0, 1).expand(len(self.weight), -1, -1)
-        return torch.baddbmm(self.bias[:, None], by_head, self.weight.transpose(1, 2)).transpose(0, 1)
+        # Never expanded: before macOS 26.4, MPS multiplies a matrix with a stride of 0 wrongly.
+        if x.shape[1] == 1:
+            return F.linear(x[:, 0], self.weight.flatten(0, 1), self.bias.flatten()).unflatten(
+                1, self.bias.shape
+            )
+        return torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight.mT).transpose(0, 1)

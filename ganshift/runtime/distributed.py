@@ -2,7 +2,6 @@
 
 import atexit
 import pickle
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,12 +13,15 @@ from torch import Tensor
 
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.shares import even_shares
+from ganshift.runtime.gpus import Claim, gradient_backend
+from ganshift.runtime.interfaces import choose_interface
 from ganshift.runtime.launchers import Placement
 
 T = TypeVar("T")
 
 TIME_OUT = timedelta(minutes=10)  # to meet, and to sum gradients
 PATIENCE = timedelta(hours=24)  # for the rest: another machine may spend hours on its image cache
+WARM_UP_NUMBERS = 2**22  # NCCL chooses its algorithm, and so its buffers, by the size
 PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
 
 
@@ -75,6 +77,10 @@ class ProcessGroup:
         sums = flat.split([each.numel() for each in tensors])
         torch._foreach_copy_(list(tensors), [s.view(t.shape) for s, t in zip(sums, tensors, strict=True)])
 
+    def warm_up(self, device: torch.device) -> None:
+        """NCCL takes its buffers at the first sum, outside torch's allocator, and later may find no room."""
+        self.sum_in_place([torch.zeros(WARM_UP_NUMBERS, device=device)])
+
     def gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""
         with _communicating():
@@ -106,19 +112,21 @@ class TorchGroup(ProcessGroup):
     def __init__(self, placement: Placement, backend: str, gpu: str | None) -> None:
         self.rank, self.size = placement.rank, placement.size
         try:
-            dist.init_process_group("gloo", rank=self.rank, world_size=self.size, timeout=TIME_OUT)
+            store, _, _ = next(dist.rendezvous("env://", self.rank, self.size, timeout=TIME_OUT))
+            store.set_timeout(TIME_OUT)
+            choose_interface(store, self.rank, self.size)
+            dist.init_process_group(
+                "gloo", store=store, rank=self.rank, world_size=self.size, timeout=TIME_OUT
+            )
             self._gloo: Any = dist.new_group(backend="gloo", timeout=PATIENCE)
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, OSError) as error:
             raise UserError(
                 f"The workers cannot meet: {str(error).splitlines()[0]}. "
                 "Check --master_addr, that --master_port is free, and that each machine starts equally many."
             ) from error
         atexit.register(self._close_after_error)
-        gpus = self.gather((socket.gethostname(), gpu) if gpu else None)
-        own_gpus = None not in gpus and len(set(gpus)) == self.size and dist.is_nccl_available()
-        if backend == "nccl" and not own_gpus:
-            raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
-        self.backend = "nccl" if own_gpus and backend != "gloo" else "gloo"
+        claims = self.gather(Claim.of(gpu))
+        self.backend = gradient_backend(backend, claims if dist.is_nccl_available() else [None])
         self._gradients: Any = dist.new_group(backend=self.backend, timeout=TIME_OUT)
 
     def _all_reduce(self, flat: Tensor) -> None:

@@ -1,7 +1,9 @@
 """Choosing this process's GPU. It runs before torch is imported: CUDA reads its visibility once."""
 
 import os
+import socket
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ganshift.misc.console import log
@@ -19,6 +21,41 @@ class Gpu:
     identity: str
     """The same for every process on this machine, whatever each of them can see."""
     free_memory: int = 0
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A worker's GPU, as it tells the others."""
+
+    host: str
+    gpu: str
+    reachable: frozenset[str]
+    """The GPUs that the driver shows it. CUDA_VISIBLE_DEVICES hides none of them, but a cgroup does."""
+
+    @classmethod
+    def of(cls, gpu: str | None) -> "Claim | None":
+        if gpu is None:
+            return None
+        return cls(socket.gethostname(), gpu, frozenset(each.identity for each in _installed_gpus()))
+
+
+def gradient_backend(asked: str, claims: Sequence[Claim | None]) -> str:
+    """NCCL where it can work, or else Gloo."""
+    made = [each for each in claims if each]
+    if len({(each.host, each.gpu) for each in made}) < len(claims):
+        if asked == "nccl":
+            raise UserError("NCCL needs a CUDA GPU of its own for each worker. Use --backend gloo.")
+        return "gloo"
+    shown = [each for each in made if each.gpu in each.reachable]
+    hidden = any(
+        one.host == other.host and other.gpu not in one.reachable for one in shown for other in shown
+    )
+    if hidden and asked == "auto":
+        log.warning(
+            "Each worker's GPU is hidden from the others, which breaks NCCL, so gradients go through the "
+            "slower Gloo. Under Slurm, use --gpus-per-node in place of --gpus-per-task."
+        )
+    return "gloo" if asked == "gloo" or (hidden and asked == "auto") else "nccl"
 
 
 def available_gpus() -> list[Gpu]:

@@ -23,6 +23,7 @@ from ganshift.runtime.distributed import ProcessGroup
 Network = TypeVar("Network", bound=nn.Module)
 WIDE = 32
 MALLOC_THRESHOLDS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes
+OLDEST_IN_CUDA_13 = (7, 5)  # compute capability; V100, P100 and GTX 10xx lie below it
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -40,6 +41,10 @@ class Hardware:
     def memory_format(self) -> torch.memory_format:
         """oneDNN and cuDNN are fastest on channels-last, which Apple's MPS supports only in part."""
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 7
 
     def describe(self) -> str:
         if self.device.type == "cuda":
@@ -86,7 +91,8 @@ class Hardware:
             return self
         if settings.train.recipe == "photo" and self.device.type == "cpu":
             # Its backbone is mostly matrix products, which gain even without AMX.
-            return Hardware(self.device, "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32")
+            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            return Hardware(self.device, "bf16" if native else "fp32")
         return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))
 
     def without_autocast(self) -> "Hardware":
@@ -116,6 +122,8 @@ def choose_hardware(
         _share_cores(group)
         if training:
             _keep_freed_memory()
+    elif device.type == "cuda" and training:
+        group.warm_up(device)
     tf32 = training and settings.tf32
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = training and not settings.deterministic
@@ -127,10 +135,12 @@ def choose_hardware(
 
 def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:
     automatic = settings.gpu.lower() == "auto"
-    if (gpu or automatic) and torch.cuda.is_available():
+    found = (gpu or automatic) and torch.cuda.is_available()
+    problem = _lack_of_kernels() if found else None
+    if found and not problem:
         return torch.device("cuda")
-    if gpu:
-        problem = (
+    if gpu or problem:
+        problem = problem or (
             f"torch {torch.__version__} cannot use GPU {gpu}. Install a CUDA build that suits its driver"
         )
         if not automatic:
@@ -139,6 +149,21 @@ def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) ->
     if automatic and group.size == 1 and settings.precision != "fp64" and torch.mps.is_available():
         return torch.device("mps")
     return torch.device("cpu")
+
+
+def _lack_of_kernels() -> str | None:
+    """A build counts a GPU as available even where it cannot run a single operation on it."""
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        build = "cu126" if torch.cuda.get_device_capability() < OLDEST_IN_CUDA_13 else "cu130"
+        return (
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. Run "
+            f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{build}"
+        )
+    return None
 
 
 def _fastest_safe_precision(device: torch.device, wide: bool) -> str:
@@ -167,7 +192,16 @@ def _keep_freed_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error class for it; the CPU's allocator and MPS say so in words."""
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
+    """Only CUDA has an error class for it; the CPU's allocator and MPS say so in words.
+
+    A convolution swallows that error from each cuDNN engine that it tries, and then says that it found none.
+    """
+    signs = (
+        "out of memory",
+        "can't allocate memory",
+        "not enough memory",
+        "alloc_failed",
+        "unable to find an engine",
+    )
     named = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return named or any(sign in str(error).lower() for sign in signs)

@@ -47,10 +47,11 @@ def test_inception_features_are_the_librarys_own(downloads):
     assert features.STANDARD_INCEPTION in inception.URL_INCEPTION_V3
     pixels = torch.randint(256, (2, 40, 40, 3), dtype=torch.uint8)
     extractor = features.pretrained_extractor("inception", torch.device("cpu"))
-    (expected,) = inception.FeatureExtractorInceptionV3("theirs", ["2048"])(
+    (expected,) = inception.FeatureExtractorInceptionV3("theirs", ["2048"]).eval()(
         pixels.permute(0, 3, 1, 2).contiguous()
     )
     assert torch.allclose(extractor(pixels), expected, rtol=1e-3, atol=1e-3)
+    assert torch.allclose(extractor(pixels[:1]), expected[:1], rtol=1e-3, atol=1e-3)
 
 
 def test_only_the_standard_weights_earn_the_name_fid(cli, downloads, monkeypatch):
@@ -63,6 +64,7 @@ def test_only_the_standard_weights_earn_the_name_fid(cli, downloads, monkeypatch
     assert "fid" not in names(downloads)
     monkeypatch.setattr(features, "STANDARD_INCEPTION", features._sha256(downloads))
     assert "fid" in names(downloads)
+    assert "does not compare with published" in Path("results/scores.json").read_text()
 
 
 def test_lpips_measures_diversity(cli, downloads, trained):

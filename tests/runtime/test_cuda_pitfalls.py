@@ -5,12 +5,15 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ganshift.config import Settings
 from ganshift.learning.learner import Learner
+from ganshift.misc.errors import UserError
 from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.pretend_gpu import DEVICE, PretendGpu
 from tests.support import portrait_loader, tiny
+from tests.tiny_backbone import tiny_faces, tiny_photo
 
 
 def test_no_gradient_passes_through_a_poolings_own_padding():
@@ -59,3 +62,67 @@ def test_no_mode_mixes_devices(cli, drawn, flags, monkeypatch):
         with PretendGpu() as gpu:
             cli(*words)
         assert gpu.operations_there
+
+
+@pytest.mark.parametrize("mode", ["FIND", "GET"])
+def test_cudnn_without_an_engine_is_out_of_memory(mode):
+    assert hardware.is_out_of_memory(
+        RuntimeError(f"{mode} was unable to find an engine to execute this computation")
+    )
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """What torch says of a V100."""
+    answers = {"is_available": True, "get_device_capability": (7, 0), "get_device_name": "Tesla V100"}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+
+
+def test_a_card_without_kernels_names_the_wheel(card, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.raises(UserError, match=r"no kernels for the Tesla V100.*whl/cu126"):
+        hardware.choose_hardware(
+            Settings().replace({"hardware.gpu": "0"}), "GPU-0", ProcessGroup(), training=False
+        )
+    assert hardware.choose_hardware(Settings(), "GPU-0", ProcessGroup(), training=False).device.type == "cpu"
+
+
+def test_gpu_workers_sum_once_before_they_fill_memory(card, monkeypatch):
+    summed = []
+    monkeypatch.setattr(hardware, "_lack_of_kernels", lambda: None)
+    monkeypatch.setattr(
+        ProcessGroup, "sum_in_place", lambda _, tensors: summed.append(tensors[0].device.type)
+    )
+    with FakeTensorMode():
+        hardware.choose_hardware(Settings(), "GPU-0", ProcessGroup(), training=True)
+    assert summed == ["cuda"]
+
+
+@pytest.mark.parametrize("task", ["fast", "photo", "faces"])
+def test_no_matrix_product_gets_a_stride_of_zero(cli, photos, backbone, task):
+    """MPS would get it wrong."""
+    products, repeated = [], []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            if operation.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm"):
+                products.append(operation)
+                sides = [pair for each in args[-2:] for pair in zip(each.shape, each.stride(), strict=True)]
+                repeated.extend(
+                    [each.shape for each in args] for side, stride in sides if side > 1 and not stride
+                )
+            return operation(*args, **(kwargs or {}))
+
+    words = {
+        "fast": tiny(photos, "run", "--eval_every", 0),
+        "photo": tiny_photo(photos, "run", backbone),
+        "faces": tiny_faces("run", backbone, "--TRAIN_MASK"),
+    }
+    with Watch():
+        cli(*words[task], "--steps", 2)
+    assert products
+    assert not repeated

@@ -9,7 +9,7 @@ import torch
 from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.errors import UserError
 from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.gpus import claim_gpu
+from ganshift.runtime.gpus import Claim, claim_gpu, gradient_backend
 from ganshift.runtime.hardware import choose_hardware
 from ganshift.runtime.launchers import Placement, detect, first_host, meeting_point
 from ganshift.runtime.spawn import workers_to_start
@@ -79,6 +79,26 @@ def test_a_worker_sees_only_its_own_gpu(four_gpus, monkeypatch, given, choice, l
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", given)
     claim_gpu(choice, Placement() if local_rank is None else Placement("torchrun", 3, 4, local_rank))
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+@pytest.mark.parametrize(
+    ("claims", "backend"),
+    [
+        ([("a", "0", "01"), ("a", "1", "01")], "nccl"),
+        ([("a", "0", "0"), ("b", "1", "1")], "nccl"),
+        ([("a", "0", "0"), ("a", "1", "1")], "gloo"),  # --gpus-per-task=1
+        ([("a", "0", "01"), ("a", "0", "01")], "gloo"),
+        ([("a", "0", ""), ("a", "1", "")], "nccl"),  # without nvidia-smi, nothing is known
+    ],
+)
+def test_nccl_is_chosen_only_where_it_can_work(claims, backend):
+    assert (
+        gradient_backend("auto", [Claim(host, gpu, frozenset(seen)) for host, gpu, seen in claims]) == backend
+    )
+
+
+def test_hiding_gpus_by_the_variable_leaves_them_within_reach(four_gpus):
+    assert len(Claim.of(claim_gpu("1", Placement())).reachable) == 4
 
 
 def test_a_list_of_gpus_starts_a_worker_each(four_gpus):

@@ -39,7 +39,7 @@ class AttributeGenerator(Decoder):
 
     def picture(self, image: Tensor) -> Tensor:
         """The backbone sees a mask in its classes' colours."""
-        return (image.movedim(1, 3) @ self.colours).movedim(3, 1).to(image.dtype) if self.softmax else image
+        return F.conv2d(image, self.colours.T[:, :, None, None]).to(image.dtype) if self.softmax else image
 
     def see(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
         picture = self.picture(image)

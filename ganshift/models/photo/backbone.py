@@ -34,6 +34,15 @@ class Conv(Frozen):
         return F.conv2d(x, self.weight, self.bias, self.side)
 
 
+class Linear(Frozen):
+    def __init__(self, width_in: int, width_out: int) -> None:
+        """Over the last axis. Its weight is a 1x1 kernel, as in timm's small models."""
+        super().__init__(width_out, width_in, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight.flatten(1), self.bias)
+
+
 class Depthwise(Frozen):
     def __init__(self, width: int) -> None:
         super().__init__(width, 1, 7, 7)
@@ -66,11 +75,12 @@ class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv_dw, self.norm = Depthwise(width), Norm(width)
-        self.mlp = nn.ModuleDict({"fc1": Conv(width, 4 * width, 1), "fc2": Conv(4 * width, width, 1)})
+        self.mlp = nn.ModuleDict({"fc1": Linear(width, 4 * width), "fc2": Linear(4 * width, width)})
         self.register_buffer("gamma", torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        change = self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm(self.conv_dw(x)))))
+        patches = self.norm(self.conv_dw(x)).permute(0, 2, 3, 1)
+        change = self.mlp["fc2"](F.gelu(self.mlp["fc1"](patches))).permute(0, 3, 1, 2)
         return torch.addcmul(x, change, self.gamma[:, None, None].to(change.dtype))
 
 

@@ -49,7 +49,7 @@ class Critic(nn.Module):
 
 def _on_pixels(arch: Architecture, planes: int, heads: int) -> Critic:
     widths = [2 * arch.model.base_width * level for level in (1, 2, 3, 4)]
-    layers: list[nn.Module] = [nn.Conv2d(planes, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE)]
+    layers: list[nn.Module] = [nn.Conv2d(planes, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
     for before, width in pairwise(widths):
         layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
     return Critic(layers, widths[-1], heads)

@@ -29,7 +29,7 @@ class SubjectFinder(nn.Module):
     def forward(self, features: Sequence[Tensor], label: Tensor) -> Tensor:
         """The evidence, in standard deviations of other domains' patches: (images, 1, rows, columns)."""
         with torch.autocast(label.device.type, enabled=False):
-            logits = self.logits(self.unit_stages(features), self.weight[label][:, None])
+            logits = self.logits(self.unit_stages(features), self.weight[label])
         return logits + self.bias[label][:, :, None, None]
 
     def unit_stages(self, features: Sequence[Tensor]) -> list[Tensor]:
@@ -37,9 +37,10 @@ class SubjectFinder(nn.Module):
         return [F.normalize(each.permute(0, 2, 3, 1), dim=3) for each in chosen]
 
     def logits(self, stages: Sequence[Tensor], probes: Tensor) -> Tensor:
+        """`probes` are (probes, numbers), or each image's own: (images, probes, numbers)."""
         halves = probes[..., : self._split], probes[..., self._split :]
         fine, coarse = (
-            (patches @ half.transpose(-1, -2)).permute(0, 3, 1, 2)
+            (patches.flatten(1, 2) @ half.mT).mT.unflatten(2, patches.shape[1:3])
             for patches, half in zip(stages, halves, strict=True)
         )
         return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
