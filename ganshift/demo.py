@@ -30,6 +30,8 @@ class Demo(Mode):
     def run(self) -> int:
         demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
         translator = photo_translator(model.networks, self.hardware)
+        if self.settings.hardware.precision == "auto":
+            translator.try_half_precision()
         label = translator.groups.parse(demo.label) if demo.label else None
         if demo.native and demo.work_size not in (None, NATIVE):
             raise UserError("--native and --work_size both say at what size the networks work. Drop one.")

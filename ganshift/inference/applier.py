@@ -19,6 +19,7 @@ from ganshift.models.classifier import Classifier
 
 MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, WHOLE_PIXELS_AT_ONCE = 2**19, 2**24
+GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
 
 Tag = TypeVar("Tag")
 Reviser = Callable[[Draft], Draft]
@@ -89,13 +90,14 @@ class Applier:
     def batches(self, tagged: Iterable[tuple[Tag, Source]]) -> Iterator[list[tuple[Tag, Source]]]:
         """Of one working size each, and small enough for flat memory. Those of one size stay in order."""
         waiting: dict[Size, list[tuple[Tag, Source]]] = {}
-        held = 0
+        held, on_gpu = 0, self.translator.hardware.device.type == "cuda"
+        most_pixels = WORKING_PIXELS_AT_ONCE * (GPU_FACTOR if on_gpu else 1)
         for tag, source in tagged:
             size = self.working_size(source)
             batch = waiting.setdefault(size, [])
             batch.append((tag, source))
             held += max(source.pixel_count, WHOLE_PIXELS_AT_ONCE // MOST_WAITING)
-            full = len(batch) == MOST_AT_ONCE or (len(batch) + 1) * size[0] * size[1] > WORKING_PIXELS_AT_ONCE
+            full = len(batch) == MOST_AT_ONCE or (len(batch) + 1) * size[0] * size[1] > most_pixels
             if full or held > WHOLE_PIXELS_AT_ONCE:
                 yield from waiting.values()
                 waiting, held = {}, 0

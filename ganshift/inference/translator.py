@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
+from ganshift.inference.half_precision import HalfPrecision
 from ganshift.inference.rescaling import working_size
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.labels.groups import Target
@@ -69,6 +70,12 @@ class Translator:
     def __init__(self, networks: TranslatorNetworks, hardware: Hardware) -> None:
         self._networks, self.hardware = hardware.place(networks), hardware
         self.arch, self.groups = networks.arch, networks.arch.groups
+        self._half: HalfPrecision | None = None
+
+    def try_half_precision(self) -> None:
+        """On a GPU with tensor cores. Masks stay exact, since rounding can change a class."""
+        if self.hardware.has_tensor_cores and not self.arch.through_masks:
+            self._half = HalfPrecision(self.hardware)
 
     def random_style(self, target: Target, seed: int, number: int) -> Style:
         code = np.random.default_rng([seed, number]).standard_normal((1, self.arch.model.latent_dim))
@@ -153,17 +160,22 @@ class Translator:
         top, left = (-side % 2**arch.generator_halvings // 2 * arch.is_framed for side in (height, width))
         inputs = [F.pad(each, (left, 0, top, 0), "replicate") for each in inputs]
         inside = ..., slice(top, top + height), slice(left, left + width)
-        with self.hardware.autocast():
-            content = generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
+        encoded = cache(
+            lambda _: generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
+        )
+
+        def draw(vector: Tensor, hardware: Hardware) -> tuple[Tensor, Tensor | None]:
+            with hardware.autocast():
+                return generator.draw(encoded(hardware), vector)
+
         for vector in vectors:
-            with self.hardware.autocast():
-                image, gate = generator.draw(content, vector)
+            image, gate = self._half.run(partial(draw, vector)) if self._half else draw(vector, self.hardware)
             image = image[inside]
             if arch.model.edits_masks:
                 before, after = (each.argmax(1).cpu() for each in (inputs[0][inside], image))
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
-                kept = None if gate is None else (-gate[:, 0][inside]).sigmoid().cpu()
+                kept = None if gate is None else (-gate[:, 0][inside].float()).sigmoid().cpu()
                 yield Edit(images.to_pixels(image), kept, unrounded=image)
 
     @torch.no_grad()

@@ -1,0 +1,33 @@
+"""Translating in half precision, for as long as samples of it stay within 1 of 255 of single precision."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from ganshift.misc.console import log
+from ganshift.runtime.hardware import Hardware
+
+MOST_DIFFERENCE = 1 / 127.5
+CHECKED_EVERY = 32  # batches, from the first
+
+
+class HalfPrecision:
+    def __init__(self, hardware: Hardware) -> None:
+        """float16 has three more bits than bfloat16, which is too coarse for bytes."""
+        self._half, self._batches, self._trusted = replace(hardware, precision="fp16"), 0, True
+        self._single = hardware
+
+    def run(self, draw: Callable[[Hardware], tuple[Tensor, Tensor | None]]) -> tuple[Tensor, Tensor | None]:
+        """`draw` gives a batch of images first."""
+        if not self._trusted:
+            return draw(self._single)
+        quick, due = draw(self._half), self._batches % CHECKED_EVERY == 0
+        self._batches += 1
+        if not due and quick[0].isfinite().all():
+            return quick
+        exact = draw(self._single)
+        self._trusted = bool((quick[0].clamp(-1, 1) - exact[0].clamp(-1, 1)).abs().max() <= MOST_DIFFERENCE)
+        if not self._trusted:
+            log.info("Half precision would change this model's pixels, so it goes on in float32.")
+        return exact

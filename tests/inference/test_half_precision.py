@@ -1,0 +1,58 @@
+"""A CPU stands in for the GPU: it has float16 too, only slowly."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from ganshift.inference.half_precision import HalfPrecision
+from ganshift.runtime.hardware import Hardware
+from tests.support import pixels
+from tests.tiny_backbone import tiny_photo
+
+
+def precisions(errors):
+    """Those that each batch ran in, where half precision is off by these numbers of 255."""
+    half, used = HalfPrecision(Hardware()), []
+
+    def draw(hardware):
+        used[-1].append(hardware.precision)
+        return torch.tensor([error / 127.5 if hardware.precision == "fp16" else 0]), None
+
+    for error in errors:  # noqa: B007
+        used.append([])
+        assert abs(half.run(draw)[0]) <= 1 / 127.5
+    return used
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ((0.9, 0.9), [["fp16", "fp32"], ["fp16"]]),
+        ((1.2, 0), [["fp16", "fp32"], ["fp32"]]),
+        ((0, float("nan"), 0), [["fp16", "fp32"], ["fp16", "fp32"], ["fp32"]]),
+    ],
+)
+def test_half_precision_is_kept_only_while_it_agrees(errors, expected):
+    assert precisions(errors) == expected
+
+
+def test_demo_stays_within_one_of_255(cli, backbone, photos, monkeypatch):
+    cli(*tiny_photo(photos, "run", backbone, "--steps", 1))
+    words = (
+        "--mode",
+        "demo",
+        "--run_dir",
+        "run",
+        "--rgb_demo",
+        photos / "red",
+        "--native",
+        "--direction",
+        "red:blue",
+    )
+    words += "--samples", 2
+    cli(*words, "--out", "exact")
+    monkeypatch.setattr(Hardware, "has_tensor_cores", True)
+    assert "Half precision" not in cli(*words, "--out", "half").out
+    results = (each.relative_to("half") for each in Path("half/blue").iterdir())
+    assert max(abs(pixels("half" / each) - pixels("exact" / each)).max() for each in results) == 1
