@@ -24,6 +24,7 @@ from benchmarks import (
     quick_start,
     scarce_data,
     scoring,
+    speed,
     step_time,
     styles,
     time_to_quality,
@@ -36,6 +37,7 @@ PARTS: dict[str, Any] = {
     module.__name__.partition(".")[2]: module
     for module in (
         photos,
+        speed,
         styles,
         faces,
         face_masks,

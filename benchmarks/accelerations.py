@@ -12,13 +12,14 @@ from PIL import Image
 from benchmarks.setup import announced, best_hardware, forget_gpu_memory, ours, table
 from ganshift.runtime.hardware import Hardware
 
-WARM_UP, TIMED = 8, 24  # whole periods of R1
+WARM_UP, TIMED = 16, 24  # whole periods of R1
 CHANNELS_FIRST = "channels first"
 CASES = [
     (64, ""),
     (128, ""),
     (256, ""),
     (256, CHANNELS_FIRST),
+    (256, "hardware.graphs=false"),
     (256, "hardware.precision=fp32"),
     (256, "hardware.precision=fp16"),
     (256, "hardware.deterministic=true"),

@@ -32,10 +32,16 @@ SHORT = [
     *("--set", "train.augment=0.5", "log.plots=false"),
 ]
 FLOAT64 = ("--precision", "fp64")
+PHOTO = (
+    *("--recipe", "photo", "--image_size", "64", "--batch_size", "2", "--steps", "2"),
+    *("--DATASET_SAMPLED", "1", "--set", "model.base_width=4"),
+)
 KINDS_OF_RUN = {
     "shoes": (),
     "masks": ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2"),
     "guided": ("--dataset", "portraits", "--FAN", "--MOD", "--steps", "2"),
+    "photo": PHOTO,
+    "regions": (*PHOTO, "--set", "model.regions=true", "model.aligned=true"),
     "published": ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true"),
 }
 
@@ -43,8 +49,8 @@ KINDS_OF_RUN = {
 class Checks:
     """Each check gives a measured value and the most that it may be."""
 
-    def __init__(self, folder: Path, on_gpu: bool) -> None:
-        self.folder, self.on_gpu = folder, on_gpu
+    def __init__(self, folder: Path, on_gpu: bool, backbone: str | None) -> None:
+        self.folder, self.on_gpu, self.backbone = folder, on_gpu, backbone
         self.gpu = "0" if on_gpu else "NO_CUDA"
 
     def ganshift(self, *words: str, launcher: tuple[str, ...] = ()) -> None:
@@ -53,6 +59,7 @@ class Checks:
 
     def train(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> RunPaths:
         run = RunPaths(self.folder / name)
+        words += ("--backbone", self.backbone) if self.backbone and "photo" in words else ()
         with FileLock(self.folder / f"{name}.lock"):  # checks run side by side, and share runs
             if not run.finished.exists():
                 self.ganshift(
@@ -96,6 +103,15 @@ class Checks:
         self.train("broken", "--deterministic", "--stop_at", "5")
         return _difference(self.train("whole", "--deterministic"), self.train("broken", "--deterministic")), 0
 
+    def replayed(self, name: str) -> tuple[float, float]:
+        """The last losses, after each kind of step was captured, checked and replayed."""
+        words = *KINDS_OF_RUN[name], "--steps", "6", "--lr", "1e-5", "--precision", "fp32", "--set"
+        runs = [self.train(f"{name}-graphs-{on}", *words, f"hardware.graphs={on}") for on in (True, False)]
+        if complaints := [line for line in runs[0].log.read_text().splitlines() if "CUDA graphs" in line]:
+            raise RuntimeError(complaints[0])
+        found, eager = (json.loads(run.metrics.read_text().splitlines()[-1]) for run in runs)
+        return _largest(abs(found[key] / eager[key] - 1) for key in ("d/real", "d/fake")), 0.02
+
     def used_on_both(self, mode: str, run: RunPaths, *words: str) -> list[Path]:
         """The results' folders."""
         folders = {gpu: self.folder / f"{run.path.name}-{mode}-{gpu}" for gpu in (self.gpu, "NO_CUDA")}
@@ -126,7 +142,7 @@ class Checks:
         learner = Learner(loader.arch, loader.settings, hardware, ProcessGroup())
         vote = StopVote(loader.settings.run, learner.updater, time.monotonic())
         samples = range(loader.settings.train.batch_size)
-        for step in (8, 9):  # the first warms up, and the second has R1
+        for step in (1, 9, 17):  # with R1, they are captured, checked and replayed
             with warnings.catch_warnings(record=True) as waits:
                 warnings.simplefilter("always")
                 if self.on_gpu:
@@ -143,6 +159,9 @@ class Checks:
             "the same through masks": lambda: self.on_both("masks"),
             "the same for guided attributes": lambda: self.on_both("guided"),
             "the same for stargan2, recomputing": lambda: self.on_both("published"),
+            "the same for photo": lambda: self.on_both("photo"),
+            "the same for photo's regions": lambda: self.on_both("regions"),
+            "photo's graphs, against eager steps": lambda: self.replayed("photo"),
             "fp32 losses, against float64": lambda: self.precision("fp32"),
             "bf16 losses, against float64": lambda: self.precision("bf16"),
             "fp16 losses, against float64": lambda: self.precision("fp16"),
@@ -182,12 +201,14 @@ def _passes(name: str, check: Callable[[], tuple[float, float]]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="store_true")
-    on_gpu = not parser.parse_args().cpu
+    parser.add_argument("--backbone", help="a copy of photo's backbone; default: the download")
+    given = parser.parse_args()
+    on_gpu = not given.cpu
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no CUDA GPU here; --cpu runs the checks without one")
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(AT_ONCE) as pool:
-        checks = Checks(Path(folder), on_gpu).every_check()
+        checks = Checks(Path(folder), on_gpu, given.backbone).every_check()
         return 0 if all(list(pool.map(_passes, checks, checks.values()))) else 1
 
 

@@ -21,6 +21,7 @@ from ganshift.media import images
 from ganshift.media.sheets import draw_sheet
 from ganshift.metrics.dino import Dino, Features, download_dino
 from ganshift.metrics.gap import FULL, gap_scores
+from ganshift.misc.run_paths import RunPaths, step_of
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 
@@ -33,6 +34,7 @@ NAMES = {
     "selfie2anime": ("selfie", "anime"),
 }
 ON_SHEET = 10
+SNAPSHOTS = ["--save_every", "250", "--set", "run.keep_checkpoints=99"]  # for the part `speed`
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Run:
     seconds: int | None = None
     """On one thread. Without them, the whole default run on all cores."""
     images: int | None = None
+    recipe: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -75,11 +78,15 @@ def train(run: Run) -> dict[str, Any]:
             if not (link := data / side / file.name).exists():
                 link.symlink_to(file.resolve())
     words = ["--mode", "train", "--dataset", data, "--run_dir", run.folder, "--seed", run.seed]
-    words += ["--limit_sec", run.seconds] if run.seconds else []
+    words += ["--limit_sec", run.seconds] if run.seconds else SNAPSHOTS
+    words += ["--recipe", run.recipe, "--image_size", SIZE[0]] if run.recipe else []
     threads = 1 if run.seconds else int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
     began, environment = time.time(), os.environ | {"OMP_NUM_THREADS": str(threads)}
     subprocess.run([sys.executable, MAIN, *map(str, words)], check=True, env=environment)
-    took = {"minutes": (time.time() - began) / 60, "threads": threads}
+    took: dict[str, Any] = {"minutes": (time.time() - began) / 60, "threads": threads}
+    took["saved"] = {
+        step_of(each): each.stat().st_mtime - began for each in RunPaths(run.folder).saved_checkpoints()
+    }
     note.write_text(json.dumps(took))
     return took
 
@@ -107,17 +114,22 @@ def cyclegans_outputs() -> dict[str, Path]:
     )
 
 
+def translated(translator: Translator, pixels: Tensor, target: int) -> Tensor:
+    """Each image in a random style of its own."""
+    codes = torch.randn(len(pixels), 16, generator=torch.Generator().manual_seed(0))
+    parts = zip(pixels.split(8), translator.latent_vectors(codes, {0: target}).split(8), strict=True)
+    return torch.cat([next(translator.translate_pixels(part, [styles])) for part, styles in parts])
+
+
 def score(run: Run) -> list[dict[str, Any]]:
-    """Each test image gets a random style of its own. It also leaves a sheet in the run folder."""
+    """It also leaves a sheet in the run folder."""
     if (note := run.folder / "judged.json").exists():
         return json.loads(note.read_text())
     took, model = train(run), load_model(run.folder)
     translator, rows, sheet = Translator(model.networks, Hardware()), [], []
     for source, target in ((0, 1), (1, 0)):
         files = files_of(run.data, f"test{'AB'[source]}")[: FULL.sources]
-        pixels, codes = read(files), torch.randn(len(files), 16, generator=torch.Generator().manual_seed(0))
-        parts = zip(pixels.split(8), translator.latent_vectors(codes, {0: target}).split(8), strict=True)
-        outputs = torch.cat([next(translator.translate_pixels(part, [styles])) for part, styles in parts])
+        outputs = translated(translator, pixels := read(files), target)
         sheet += [("", images.pictures_of(each[:ON_SHEET])) for each in (pixels, outputs)]
         before, after = judge().read(pixels), judge().read(outputs)
         covered = [at for at, file in enumerate(files) if file.stem in cyclegans_outputs() and not source]
@@ -129,7 +141,7 @@ def score(run: Run) -> list[dict[str, Any]]:
             way = " → ".join(NAMES[run.data][each] for each in (source, target))
             facts = {
                 **vars(run),
-                **took,
+                **{key: took[key] for key in ("minutes", "threads")},
                 "step": model.stored.header["step"],
                 "way": way,
                 "sources": len(chosen),

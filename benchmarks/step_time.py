@@ -51,6 +51,7 @@ def contender(name: str, device: torch.device, tuned: list[str] | None) -> Conte
     """Float32 without TF32, unless `tuned` gives flags to run at the hardware's best precision."""
     words = [*PUBLISHED, "--batch_size", "8" if device.type == "cuda" else "2"]
     words += ["--recipe", "fast" if name == "fast" else "stargan2", *(tuned or [])]
+    words += ["--set", "hardware.graphs=false"] if tuned is None else []  # a replay hides its FLOPs
     hardware = best_hardware(device, words)
     if tuned is None:
         hardware = Hardware(device)
