@@ -20,6 +20,7 @@ from benchmarks import (
     larger_images,
     limits,
     loading,
+    pairs,
     photos,
     quick_start,
     scarce_data,
@@ -38,6 +39,7 @@ PARTS: dict[str, Any] = {
     for module in (
         photos,
         speed,
+        pairs,
         styles,
         faces,
         face_masks,

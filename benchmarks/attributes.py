@@ -13,7 +13,8 @@ import torch
 from benchmarks.setup import WORK, table, train
 from ganshift.config import Settings
 from ganshift.datasets import portraits
-from ganshift.datasets.dataset import Dataset, Images, open_dataset
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.translator import Edit, Translator
 from ganshift.metrics.classifiers import classifier_of

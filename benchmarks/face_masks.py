@@ -14,7 +14,8 @@ from torch import Tensor
 from benchmarks import face_data
 from benchmarks.setup import announced, table, train
 from ganshift.config import Settings
-from ganshift.datasets.dataset import Dataset, Images, open_dataset
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.media import images
 from ganshift.media.sheets import draw_sheet

@@ -19,7 +19,7 @@ from PIL import Image
 from benchmarks.setup import table
 from ganshift.config import Settings
 from ganshift.datasets.attributes import AttributeTable
-from ganshift.datasets.dataset import open_dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.media.images import read_image
 from ganshift.misc.errors import UserError
 from ganshift.settings.yaml_file import read_yaml

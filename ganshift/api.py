@@ -12,14 +12,17 @@ import torch
 from torch import Tensor
 
 from ganshift.config_types import NATIVE, Scale
+from ganshift.inference import deep
 from ganshift.inference.applier import Applier
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.sources import Source
+from ganshift.inference.stacks import Stack, read_pages
 from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.inference.tiles import Tiling
 from ganshift.inference.translator import Style
 from ganshift.media.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
 from ganshift.media.images import to_tensor
+from ganshift.media.levels import warn_of_losses
 from ganshift.media.masks import read_mask
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import typed_path
@@ -132,6 +135,10 @@ class LoadedModel:
         self, image: AnyImage, style: Style, applier: Applier, mask: str | os.PathLike[str] | None
     ) -> AnyImage:
         arch = self._translator.arch
+        if arch.formats and not mask:
+            return self._translate_deep(image, style, applier)
+        if isinstance(image, str | os.PathLike) and not Stack(Path(image), applier).is_one_picture:
+            raise UserError(f"{image} has several pages. Give them as a batch, or use --mode demo.")
         if arch.needs_given_masks and mask is None:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
         if mask and not arch.takes_masks:
@@ -151,6 +158,17 @@ class LoadedModel:
         ((_, _, result),) = applier.apply([source], [style.vector])
         return in_form_of(result.picture, image)
 
+    def _translate_deep(self, image: AnyImage, style: Style, applier: Applier) -> np.ndarray:
+        rasters, results = _rasters(image), []
+        format = deep.source_format(applier, rasters[0], [style.target])
+        warn_of_losses(Path(image if isinstance(image, str | os.PathLike) else "The image"), rasters, format)
+        for source in (deep.as_source(each, format, self._translator.arch) for each in rasters):
+            if excess := applier.excess(source):
+                raise UserError(f"The image is too large: {excess}.")
+            result = deep.translate_raster(applier, source, format, style)
+            results.append(result[..., 0] if result.shape[2] == 1 else result)
+        return np.stack(results) if len(results) > 1 else results[0]
+
     def _fits(self, style: object) -> bool:
         return (
             isinstance(style, Style)
@@ -159,15 +177,28 @@ class LoadedModel:
 
     def _reference(self, image: AnyImage) -> Reference:
         folders = [Path(image).resolve().parent.name] if isinstance(image, str | os.PathLike) else []
+        if (arch := self._translator.arch).formats:
+            return Reference("reference", deep.as_reference(_rasters(_single(image))[0], arch), folders)
         return Reference("reference", Source(as_picture(_single(image))), folders)
 
     def _unrounded(self, image: AnyImage, size: Size) -> Tensor | None:
         """Floats that need neither scaling to `size` nor tiles go to the networks as they are."""
         arch = self._translator.arch
-        if arch.takes_masks or size[0] * size[1] > Tiling.of(arch).most_whole:
+        if arch.takes_masks or arch.formats or size[0] * size[1] > Tiling.of(arch).most_whole:
             return None
         exact = exact_pixels(image)
         return exact if exact is not None and exact.shape[1:3] == size else None
+
+
+def _rasters(image: AnyImage) -> list[np.ndarray]:
+    if isinstance(image, str | os.PathLike):
+        return read_pages(Path(image))
+    values = np.asarray(None if isinstance(image, Tensor) else image)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "uif" or not values.size:
+        raise UserError(
+            "A model of deep images takes a path, or a (height, width, bands) array in the data's units."
+        )
+    return [np.atleast_3d(values)]
 
 
 def _spelt(label: Label | None) -> str | None:

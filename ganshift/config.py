@@ -16,18 +16,23 @@ from ganshift.config_types import (
     FileFormat,
     ImageSize,
     Milestones,
+    ModelPath,
     Moment,
     NamedCustomParts,
     Names,
     Natural,
     NetworkNames,
     Parts,
+    PixelFormats,
     Positive,
+    Ranges,
     Resets,
     Scale,
+    Sha256,
     Share,
     Steps,
     StepsOrZero,
+    Url,
     Weight,
     Width,
 )
@@ -57,6 +62,12 @@ class DataSettings(Section):
     """Names the run folder. Default: the name of the data set's folder or YAML file."""
     source: str = ""
     """Where to get the data; shown when `root` is missing."""
+    url: Url | None = None
+    """A zip or tar archive that is downloaded and unpacked into `root`, if that is missing."""
+    checksum: Sha256 | None = None
+    """That archive's SHA-256."""
+    paired: bool = False
+    """The two domains' images match: by stem in two folders, or side by side in one file."""
     names: Names = ()
     """What to call the domains in `trainA`, `trainB` and so on, in that order."""
     direction: str | None = None
@@ -66,7 +77,13 @@ class DataSettings(Section):
     load_size: Scale | None = None
     """Train on crops of images scaled to this shorter side, or of unscaled ones with `native`."""
     channels: Channels = 3
-    """1 for grey, or 3 for colour."""
+    """1 for grey, or 3 for colour. For deep images, the most bands of any domain."""
+    keep_depth: bool = False
+    """Keep each file's type, bands and pages. Without it, each is read as one 8-bit picture."""
+    value_range: Ranges = {}
+    """What deep images' values span: `[0, 4095]`, or such a pair by domain. Default: as in the data."""
+    formats: PixelFormats = ()
+    """Each domain's type, bands and range, as the run found them. Empty for 8-bit images."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
     """The percentage of training images to use."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
@@ -215,7 +232,7 @@ class TrainSettings(Section):
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
     """With `linear` or `sqrt`, `batch_size` is per worker and the learning rates grow."""
-    pretrained_model: AbsolutePath | None = None
+    pretrained_model: ModelPath | None = None
     """The model to start from; in other modes, the model to use."""
 
 
@@ -250,6 +267,8 @@ class LossSettings(Section):
     """In `photo`, the weight of keeping which patches resemble which."""
     neighbours: Weight = 0.0
     """In `photo`, the weight of each patch resembling a real one of the target."""
+    partner: Weight = 0.0
+    """With `data.paired`, the weight of the output matching its true partner, in pixels and in features."""
     contrast: Weight = 0.0
     """With `model.regions`, the weight of features moving from their value's mean to the target's."""
     others_kept: Weight = 0.0
@@ -408,7 +427,7 @@ class EvalSettings(Section):
     """Stop after this many evaluations without a new best."""
     judge: str = "dino"
     """What measures gap closed and structure lost: `dino`, a folder with a copy of it, or `none`."""
-    rivals: tuple[AbsolutePath, ...] = ()
+    rivals: tuple[ModelPath, ...] = ()
     """Further models for `eval` to score, and to print beside the first."""
     features: str = "classifier"
     """For the rest: `classifier`, `dino`, `inception`, or a weights file (from the current folder)."""

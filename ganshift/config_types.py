@@ -5,7 +5,7 @@ import os
 import re
 from itertools import pairwise
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from PIL import ImageColor
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo
@@ -20,12 +20,46 @@ PARTS = ("editor", "painter", "segmenter")
 NetworkName = Literal[
     "generator", "mapping", "style_encoder", "discriminator", "painter", "paint_critic", "segmenter"
 ]
+MOST_BANDS = 32
+EVERY_DOMAIN = "*"
+
+
+class PixelFormat(NamedTuple):
+    """`low` and `high` are the values that the networks see as black and white."""
+
+    type: Annotated[str, Field(pattern=r"^(u?int(8|16|32|64)|float(16|32|64))$")]
+    bands: Annotated[int, Field(ge=1, le=MOST_BANDS)]
+    low: float
+    high: float
+
+    @property
+    def is_plain(self) -> bool:
+        return self.type == "uint8" and self.bands in (1, 3)
+
+    def __str__(self) -> str:
+        return f"{self.bands} band(s) of {self.type} from {self.low:g} to {self.high:g}"
+
+
+def is_on_hub(path: Path) -> bool:
+    """`Path` keeps only one slash of `hf://`."""
+    return path.as_posix().startswith("hf:/")
+
+
+def _parse_ranges(value: Any) -> Any:
+    ranges = value if isinstance(value, dict) else {EVERY_DOMAIN: value} if value else {}
+    return {name: _parse_list(each) for name, each in ranges.items()}
+
+
+def _check_range(ends: Any) -> Any:
+    if ends[-2] >= ends[-1]:
+        raise ValueError("the lowest value comes first, and lies below the highest")
+    return ends
 
 
 def _parse_size(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return value
-    if match := re.fullmatch(r"(\d+)(?:\s*[x×]\s*(\d+))?", str(value).strip().lower()):
+    if match := re.fullmatch(r"(\d+)(?:\s*[x×,]\s*(\d+))?", str(value).strip().lower()):
         return match[1], match[2] or match[1]
     raise ValueError("write one side (128), or height x width (96x160)")
 
@@ -124,7 +158,20 @@ ImageSize = Annotated[
 ]
 Scale = Annotated[Literal["native"] | int, BeforeValidator(_parse_scale)]
 FileFormat = Annotated[Literal["png", "jpg", "webp", "tif", "same"], BeforeValidator(_parse_format)]
-Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
+Channels = Annotated[int, Field(ge=1, le=MOST_BANDS)]
+Ranges = Annotated[
+    dict[str, Annotated[tuple[float, float], AfterValidator(_check_range)]], BeforeValidator(_parse_ranges)
+]
+PixelFormats = tuple[Annotated[PixelFormat, AfterValidator(_check_range)], ...]
+Url = Annotated[str, Field(pattern=r"^https?://")]
+Sha256 = Annotated[
+    str,
+    Field(pattern=r"^[0-9a-f]{64}$"),
+    BeforeValidator(lambda text: str(text).lower().removeprefix("sha256:")),
+]
+ModelPath = Annotated[
+    Path, AfterValidator(lambda path, info: path if is_on_hub(path) else _absolute(path, info))
+]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_power)]
 Natural = Annotated[int, Field(ge=0)]

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ganshift.config import Settings, TrainSettings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
-from ganshift.datasets.dataset import Dataset, open_dataset
-from ganshift.datasets.sampler import Draws, MatchedSampler, PartnerSampler, Sampler
+from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.opening import open_dataset
+from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.learning.batch import Batch
@@ -55,6 +56,7 @@ class Loader:
             settings.custom.networks,
             parse_direction(self._data.direction, dataset.groups),
             self._data.load_size,
+            dataset.formats,
         )
         self._transforms = custom_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
@@ -142,7 +144,8 @@ class Loader:
         """One at a time, so that each photo's draws are the same on any worker."""
         results = []
         for index, photo in enumerate(photos.split(1), first):
-            self._hardware.reseed(self.settings.train.seed, step, index, TRANSFORM_DRAWS)
+            key = index - index % 3 * self.dataset.paired  # partners must change alike
+            self._hardware.reseed(self.settings.train.seed, step, key, TRANSFORM_DRAWS)
             for name, transform in self._transforms.items():
                 if getattr(photo := transform(photo, step=step), "shape", None) != (1, *photos.shape[1:]):
                     raise UserError(f"The transform '{name}' must give a tensor of the shape that it gets.")
@@ -155,6 +158,8 @@ class Loader:
 
 def _sampler(arch: Architecture, dataset: Dataset, train: TrainSettings) -> Sampler:
     labels, seed, latent_dim = dataset.train.labels, train.seed, arch.model.latent_dim
+    if dataset.paired:
+        return PairSampler(labels, seed, latent_dim, arch.direction)
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other

@@ -9,7 +9,8 @@ from datetime import timedelta
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
 from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.dataset import Dataset, open_dataset
+from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
 from ganshift.learning.learner import Learner
 from ganshift.misc.console import columns, log
@@ -80,7 +81,11 @@ class DryRun(Mode):
             seconds.append(time.perf_counter() - began)
         step = sum(seconds[1:]) / len(seconds[1:])  # the first one warms up
         files = len(loader.dataset.train.cache.rows)
-        cache = files * math.prod(size) * (3 + bool(loader.dataset.classes))
+        cache = (
+            files
+            * math.prod(size)
+            * ((4 * loader.arch.channels if loader.arch.formats else 3) + bool(loader.dataset.classes))
+        )
         state = sum(each.nbytes for each in learner.tensors().values())
         log.info(f"Memory:   about {hardware.peak_memory() / 1e6:,.0f} MB at the peak")
         log.info(

@@ -8,7 +8,8 @@ from typing import Any
 from ganshift.config import Settings
 from ganshift.config_types import PARTS
 from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.dataset import Dataset, open_dataset
+from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
@@ -18,6 +19,7 @@ from ganshift.metrics.features import Extractor
 from ganshift.metrics.folder_scores import score_folders
 from ganshift.metrics.gap import FULL, gap_scorer
 from ganshift.metrics.mask_scores import mask_scores
+from ganshift.metrics.pair_scores import pair_scores
 from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
 from ganshift.metrics.tables import print_gap, print_groups, print_side_by_side, print_tables
 from ganshift.misc.console import log, short_path
@@ -91,6 +93,10 @@ class Eval(Mode):
             report |= self._score_editor(
                 translator, seen, evaluators, settings, judged=isinstance(judged, dict)
             )
+            if dataset.paired:
+                given = translator, dataset, evaluators.extractor, _protocol(settings)
+                report["partners"] = self.group.from_leader(lambda: pair_scores(*given))
+                print_tables("against the partners", report["partners"])
             _add_verdict(report, judged, evaluators)
         if evaluators and arch.through_masks and arch.model.parts == PARTS:
             log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")

@@ -1,17 +1,28 @@
-"""`--mode export`: the editor as ONNX files, with a note on how to call them."""
+"""`--mode export`: a copy to share with its card, and the editor as ONNX files with a note on their use."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
+from ganshift.datasets.custom_dataset import with_custom_dataset
+from ganshift.datasets.opening import open_dataset
+from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.model_card import CARD, SHEET, model_card
 from ganshift.inference.onnx_export import KEEP, NAMES, Exporter
+from ganshift.inference.style_sheets import held_out_sheet
+from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
+from ganshift.misc.run_paths import RunPaths
 from ganshift.models.architecture import Architecture
 from ganshift.models.photo.decoder import reach
 from ganshift.runtime.mode import Mode
+from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
-from ganshift.storage.results import claim_results, results_folder
+from ganshift.storage.results import claim_results, results_folder, run_of
 from ganshift.storage.tensor_file import write_tensor_file
 
-NOTE, MEAN = "README.txt", "average.safetensors"
+NOTE, MEAN, SHARED = "README.txt", "average.safetensors", "share"
 
 
 class Export(Mode):
@@ -21,26 +32,54 @@ class Export(Mode):
 
     def _export(self) -> None:
         model, output = find_model(self.settings), self.settings.output
-        if "editor" not in model.arch.model.parts:
-            raise UserError(
-                "Only a model's editor is exported, and this model has none. Train one with --parts."
-            )
         folder, files = results_folder(output, model.path, "export"), [f"{name}.onnx" for name in NAMES]
         means = [MEAN] if self.settings.restore.average > 1 else []
-        claim_results(folder, "export", {"model": model.identity}, [*files, *means, NOTE], output.overwrite)
+        claim_results(
+            folder, "export", {"model": model.identity}, [*files, *means, NOTE, SHARED], output.overwrite
+        )
         for name in means:
             write_tensor_file(folder / name, "model", model.as_model_file())
             log.info(f"Wrote {short_path(folder / name)}")
-        exporter = Exporter(model.networks.float())
-        for name, file in zip(NAMES, files, strict=True):
-            difference = exporter.export(name, folder / file)
-            log.info(
-                f"Wrote {short_path(folder / file)}. "
-                f"onnxruntime differs from PyTorch by {difference:.1e} at most."
+        self._write_shared(model, folder / SHARED)
+        if "editor" not in model.arch.model.parts:
+            log.warning("Only an editor is written as ONNX, and this model has none.")
+        elif not (find_spec("onnx") and find_spec("onnxruntime")):
+            log.warning('For ONNX files too, run this in the ganshift checkout: pip install ".[export]"')
+        else:
+            _write_onnx(model, folder)
+
+    def _write_shared(self, model: Model, folder: Path) -> None:
+        write_tensor_file(RunPaths(folder).model, "model", model.as_shared_file())
+        if model.custom_networks:
+            log.warning(
+                "The shared model names your own networks with their arguments. Check that none is private."
             )
-        usage = _usage(model.arch, exporter.multiple)
-        write_text(folder / NOTE, usage)
-        log.info(f"\n{usage}")
+        (folder / SHEET).unlink(missing_ok=True)
+        try:
+            settings = model.data_settings(with_custom_dataset(self.settings))
+            dataset = open_dataset(settings, quietly=True)
+            dataset.require(model.arch.groups, model.arch.classes)
+        except UserError as error:
+            description = None
+            log.warning(f"The card gets no sheet, since the data is not at hand. {error}")
+        else:
+            translator, description = photo_translator(model.build(), self.hardware), dataset.describe()
+            sheet = held_out_sheet(translator, dataset.held_out, settings.train.seed, latent=2, reference=0)
+            write_image(folder / SHEET, sheet)
+        write_text(
+            folder / CARD, model_card(model, run_of(model.path), description, with_sheet=bool(description))
+        )
+        log.info(f"Wrote a model to share in {short_path(folder)}. Its {CARD} says how to upload it.")
+
+
+def _write_onnx(model: Model, folder: Path) -> None:
+    exporter = Exporter(model.networks.float())
+    for name in NAMES:
+        difference = exporter.export(name, path := folder / f"{name}.onnx")
+        log.info(f"Wrote {short_path(path)}. onnxruntime differs from PyTorch by {difference:.1e} at most.")
+    usage = _usage(model.arch, exporter.multiple)
+    write_text(folder / NOTE, usage)
+    log.info(f"\n{usage}")
 
 
 def _usage(arch: Architecture, multiple: int) -> str:
@@ -51,6 +90,8 @@ def _usage(arch: Architecture, multiple: int) -> str:
         if arch.model.edits_masks
         else f"{colours} bytes / 127.5 - 1"
     )
+    if arch.formats:
+        image = "each domain's range scaled to [-1, 1], with its bands repeated to fill the channels"
     values = (
         f"  column {column} ({group.name}): "
         + ", ".join(f"{at} {value}" for at, value in enumerate(group.values))
@@ -73,6 +114,7 @@ def _usage(arch: Architecture, multiple: int) -> str:
         else "Clip translated to [-1, 1].",
         f"label is int64, (batch, {len(arch.groups.members)}). Of several groups, {KEEP} keeps one.",
         *values,
+        *(f"  domain {at} has {format}" for at, format in enumerate(arch.formats)),
         "",
         "from onnxruntime import InferenceSession",
         '(style,) = InferenceSession("mapping.onnx").run(None, {"code": code, "label": label})',

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if placement.size > 1:  # Python's handlers cannot run while it waits for other workers
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-        return _run(command.mode, settings, placement)
+        return run_mode(command.mode, settings, placement)
     except GanshiftError as error:
         return _report(error, placement)
     except OSError as error:
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, on_sigterm)
 
 
-def _run(mode: str, settings: Settings, placement: Placement) -> int:
+def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     wanted = settings.hardware
     gpu = claim_gpu(wanted.gpu, placement)
     if placement.launcher:

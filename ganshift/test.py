@@ -1,7 +1,7 @@
 """`--mode test`: sheets of held-out images, with random styles and with references."""
 
 from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.dataset import open_dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.media.images import write_image

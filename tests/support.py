@@ -5,6 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -21,6 +24,7 @@ from ganshift.data_loader import get_loader
 from ganshift.datasets.portraits import write_portraits
 from ganshift.labels.groups import Groups
 from ganshift.learning.batch import Batch
+from ganshift.media.rasters import write_rasters
 from ganshift.models.architecture import Architecture
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import gather_settings
@@ -46,6 +50,16 @@ def draw_photos(root, domains=COLOURS, count=12, size=(24, 20)):
         for number in range(count):
             pixels = (colour + random.normal(0, 25, (4, 4, 3))).clip(0, 255).astype(np.uint8)
             Image.fromarray(pixels).resize(size).save(root / name / f"{number:02}.png")
+    return root
+
+
+def draw_scans(root):
+    """Pairs of two-page stacks: one band of int16, and two of float32."""
+    for number in range(6):
+        values = np.random.default_rng(number).random((2, 4, 4, 1)).repeat(8, 1).repeat(8, 2)
+        both = {"ct": (3000 * values - 1000).astype("int16"), "map": (values ** [1, 2]).astype("float32")}
+        for name, pages in both.items():
+            write_rasters(root / name / f"{number}.tif", pages, None, "")
     return root
 
 
@@ -135,6 +149,33 @@ def random_batch(arch, step, count=5, dtype=torch.float64):
     return Batch(0, source, labels(), labels(), references, normal(2, 16), normal(2, 12).sigmoid())
 
 
+@contextmanager
+def web_server(answer):
+    """On loopback. `answer` takes a path, and gives a status, headers and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            status, headers, body = answer(self.path)
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def shared_data(name):
     path = CHECKOUT.parent / "shared" / "data" / name
     if not path.exists():
@@ -159,5 +200,5 @@ def need_module(name):
 
 def resolved(asked, **machine):
     """With a stand-in for the images."""
-    survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2)
+    survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2, formats=())
     return resolve_run(asked, lambda _: survey, **machine)[0]

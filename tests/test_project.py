@@ -9,17 +9,18 @@ import sys
 from pathlib import Path
 
 import pytest
+import tifffile
 
 from benchmarks import __main__ as benchmarks_page
 from ganshift.config import SECTIONS, Settings
 from ganshift.datasets.portraits import write_portraits
 from scripts import settings_page
-from tests.support import CHECKOUT, draw_photos, pixels, records, run_process
+from tests.support import CHECKOUT, draw_photos, draw_scans, pixels, records, run_process
 
 PAGES = (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"))
 # A module may import from its own entry and from the lines below it.
 LAYERS = (
-    ("__main__",),
+    ("__main__", "fitting"),
     ("main",),
     ("train", "test", "demo", "evaluate", "export", "dry_run", "api"),
     ("training",),
@@ -65,17 +66,23 @@ def test_imports_point_one_way():
     "stored", sorted(CHECKOUT.glob("tests/stored/version-*")), ids=lambda path: path.name
 )
 def test_a_stored_run_opens_whole(cli, stored):
-    """Each was stopped at step 2 of 4 on the data below, and translated `input.png` to the other picture."""
+    """Each was stopped at step 2 of 4 on the data below, and translated `input` to the other picture."""
     run = shutil.copytree(stored, Path("run"))
     draw_photos(run / "photos")
     write_portraits(run / "portraits", 24)
-    (result,) = set(run.glob("*.png")) - {run / "input.png"}
+    draw_scans(run / "scans")
+    (given,) = run.glob("input.*")
+    (result,) = set(run.glob(f"*{given.suffix}")) - {given}
     lock = (
         ["--config", run / "config-lock.yaml"] if "_target_" in (run / "config-lock.yaml").read_text() else []
     )
-    plain = ["--rgb_demo", run / "input.png", "--detail", "off", "--out", "out"]
+    plain = ["--rgb_demo", given, "--detail", "off", "--out", "out"]
     cli("--mode", "demo", "--pretrained_model", run, *plain, *lock)
-    assert abs(pixels(f"out/{result.stem}/input.png") - pixels(result)).max() <= 1
+    made = Path("out", result.stem, given.name)
+    if given.suffix == ".tif":
+        assert abs(tifffile.imread(made) - tifffile.imread(result)).max() < 1e-4
+    else:
+        assert abs(pixels(made) - pixels(result)).max() <= 1
     words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
     result = cli(*words, "--allow_changes")  # PNG bytes vary with Pillow's version
     assert "resumed at step 2" in result.out

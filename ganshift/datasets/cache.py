@@ -3,6 +3,7 @@
 Each is kept at the classifier's size too, which would otherwise decode them all again.
 """
 
+import functools
 import math
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,12 @@ from PIL import Image
 from ganshift.config import Settings
 from ganshift.config_types import NATIVE, Scale
 from ganshift.datasets.cache_files import Entry, ImageCache, Row, View, open_views, stamp
+from ganshift.datasets.items import Item
 from ganshift.labels.classes import Classes
-from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, opened, read_image, resize
+from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
+from ganshift.media.levels import finite_range
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
+from ganshift.media.rasters import by_band, read_header, read_rasters
 from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 
@@ -26,21 +30,39 @@ THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
 
 class Decoded(NamedTuple):
     file: Path
-    image: Image.Image
-    digest: str
+    content: Image.Image | np.ndarray
+    row: Row
+
+    @property
+    def size(self) -> Size:
+        if isinstance(self.content, np.ndarray):
+            return self.content.shape[0], self.content.shape[1]
+        return self.content.height, self.content.width
 
 
 def open_cache(
-    root: Path, paths: list[str], size: Size, settings: Settings, scale: Scale | None = None
+    root: Path, items: list[Item], size: Size, settings: Settings, scale: Scale | None = None
 ) -> ImageCache:
-    """Cropped to `size`; or whole, with `scale` pixels on the shorter side and room for such a crop."""
+    """Cropped to `size`; or whole, with `scale` pixels on the shorter side and room for such a crop.
+
+    If any item is deep, all are kept as float32 in their own units and bands.
+    """
+    stack = functools.lru_cache(2)(read_rasters)  # a file's pages and halves follow each other
+    checksum = functools.lru_cache(2)(lambda file: digest(file.read_bytes()))
 
     def decode(index: int) -> Decoded:
-        file = root / paths[index]
-        return Decoded(file, opaque(read_image(file)), digest(file.read_bytes()))
+        item = items[index]
+        file = root / item.path
+        content = stack(file)[item.page] if item.deep else opaque(read_image(file, item.page))
+        row = Row(digest=checksum(file) + item.part)
+        content = content if item.half is None else _half(file, content, item.half)
+        return (
+            Decoded(file, content, row) if isinstance(content, Image.Image) else _raster(file, content, row)
+        )
 
-    views = [_whole(root, paths, each, scale) if scale else _fitted(root, each) for each in (size, THUMBNAIL)]
-    return open_views("images", views, [stamp(f"{root}/{path}", path) for path in paths], decode, settings)
+    views = [_view(root, items, each, scale) for each in (size, THUMBNAIL)]
+    stamps = [stamp(f"{root}/{item.path}", item.path) + item.part for item in items]
+    return open_views("images", views, stamps, decode, settings)
 
 
 def open_mask_cache(
@@ -68,34 +90,54 @@ def open_mask_cache(
     return open_views("masks", [view(settings.data.image_size), view(THUMBNAIL)], stamps, decode, settings)
 
 
-def _fitted(root: Path, size: Size) -> View:
-    return View((str(root), size), (*size, 3), lambda decoded: _entry(decoded, fit(decoded.image, size)))
+def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> View:
+    kind = np.float32 if any(item.deep for item in items) else np.uint8
+    header = functools.lru_cache(1)(read_header)
 
+    def scaled(size: Size) -> Size:
+        if scale is None:
+            return crop
+        factor = max(1 if scale == NATIVE else scale / min(size), crop[0] / size[0], crop[1] / size[1])
+        return round_to((size[0] * factor, size[1] * factor), 1)
 
-def _whole(root: Path, paths: list[str], crop: Size, scale: Scale) -> View:
-    def scaled(image: Image.Image) -> Size:
-        asked = 1 if scale == NATIVE else scale / min(image.size)
-        factor = max(asked, crop[0] / image.height, crop[1] / image.width)
-        return round_to((image.height * factor, image.width * factor), 1)
-
-    def bytes_of(index: int) -> int:
-        with suppress(UnreadableImage), opened(root / paths[index]) as image:
-            return 3 * min(MOST_PIXELS, math.prod(scaled(image)))
+    def numbers_of(index: int) -> int:
+        with suppress(UnreadableImage):
+            found, item = header(root / items[index].path), items[index]
+            size = scaled(found.size if item.half is None else (found.size[0], -(-found.size[1] // 2)))
+            return (found.bands if item.deep else 3) * min(MOST_PIXELS, math.prod(size))
         return 0
 
     def shrink(decoded: Decoded) -> Entry:
-        size = scaled(decoded.image)
+        size, content = scaled(decoded.size), decoded.content
         if math.prod(size) > MOST_PIXELS:
             raise UnreadableImage(
                 decoded.file, f"at this --load_size it has more than {MOST_PIXELS:,} pixels"
             )
-        return _entry(decoded, resize(decoded.image, size))
+        change = functools.partial(resize if scale else fit, size=size)
+        pixels = by_band(change, content) if isinstance(content, np.ndarray) else np.asarray(change(content))
+        grey = bool((pixels == pixels[..., :1]).all())
+        return decoded.row._replace(grey=grey, size=size, bands=pixels.shape[2]), pixels.astype(
+            kind, copy=False
+        )
 
-    enlarges = scale == NATIVE or scale < max(crop)  # otherwise all sizes of crop can share the view
-    return View((str(root), crop if enlarges else None, scale), None, shrink, bytes_of)
+    if scale is None and kind is np.uint8:
+        return View((str(root), crop), (*crop, 3), shrink)
+    enlarges = not isinstance(scale, int) or scale < max(crop)  # otherwise all sizes of crop share the view
+    return View((str(root), crop if enlarges else None, scale, kind.__name__), None, shrink, numbers_of, kind)
 
 
-def _entry(decoded: Decoded, image: Image.Image) -> Entry:
-    pixels = np.asarray(image)
-    grey = bool((pixels == pixels[..., :1]).all())
-    return Row(digest=decoded.digest, grey=grey, size=(image.height, image.width)), pixels
+def _half(file: Path, content: Image.Image | np.ndarray, side: int) -> Image.Image | np.ndarray:
+    values = np.asarray(content)
+    if values.shape[1] % 2:
+        raise UnreadableImage(file, f"its width of {values.shape[1]} px cannot hold two images of one size")
+    half = np.hsplit(values, 2)[side]
+    return half if isinstance(content, np.ndarray) else Image.fromarray(half)
+
+
+def _raster(file: Path, raster: np.ndarray, row: Row) -> Decoded:
+    """Resampling would spread a value that is not finite over its neighbours."""
+    if not (ends := finite_range(raster)):
+        raise UnreadableImage(file, "it has no finite value")
+    finite = np.isfinite(raster)
+    row = row._replace(low=ends[0], high=ends[1], has_gaps=not finite.all())
+    return Decoded(file, np.where(finite, raster, ends[0]) if row.has_gaps else raster, row)

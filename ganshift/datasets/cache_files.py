@@ -39,7 +39,14 @@ class Row(NamedTuple):
     classes: int = 0
     """A bit for each class in the mask, before it was shrunk."""
     size: Size = (0, 0)
-    """Of an image that keeps its own shape."""
+    """Of an image that keeps its own shape, as `bands` is."""
+    bands: int = 3
+    low: float = 0
+    high: float = 255
+    """Its lowest and highest value, before it was shrunk."""
+    has_gaps: bool = False
+    """Whether some values were not finite."""
+    header: Sequence[Any] = ()
 
 
 class Pixels(Protocol):
@@ -54,14 +61,14 @@ class Pixels(Protocol):
 class WholeImages:
     """Images of their own shapes, one after another in a file."""
 
-    def __init__(self, file: Path, rows: list[Row]) -> None:
-        self.shape, self._sizes = (len(rows),), [row.size for row in rows]
-        self._starts = [0, *accumulate(3 * math.prod(size) for size in self._sizes)]
+    def __init__(self, file: Path, rows: list[Row], kind: type) -> None:
+        self.shape, self._shapes = (len(rows),), [(*row.size, row.bands) for row in rows]
+        self._starts = [0, *accumulate(map(math.prod, self._shapes))]
         total = self._starts[-1]  # zero where no image can be read, and an empty file cannot be mapped
-        self._bytes = np.memmap(file, np.uint8, "r", shape=total) if total else np.zeros(0, np.uint8)
+        self._numbers: np.ndarray = np.memmap(file, kind, "r", shape=total) if total else np.zeros(0, kind)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self._bytes[self._starts[row] : self._starts[row + 1]].reshape(*self._sizes[row], 3)
+        return self._numbers[self._starts[row] : self._starts[row + 1]].reshape(self._shapes[row])
 
 
 @dataclass(frozen=True)
@@ -82,8 +89,9 @@ class View(NamedTuple):
     """Of every entry, or None where each has its own."""
     shrink: Callable[[Any], Entry]
     """From what was decoded."""
-    bytes_of: Callable[[int], int] | None = None
-    """Without a `shape`: the room that the file of this index will take."""
+    numbers_of: Callable[[int], int] | None = None
+    """Without a `shape`: how many the entry of this index will have."""
+    kind: type = np.uint8
 
 
 def open_views(
@@ -125,8 +133,10 @@ class _Shelf:
         return self.cache is not None and [row.stamp for row in self.cache.rows] == self._stamps
 
     def bytes_needed(self) -> int:
-        if self.view.bytes_of:
-            return sum(map(self.view.bytes_of, range(len(self._stamps))))
+        if self.view.numbers_of:
+            return (
+                sum(map(self.view.numbers_of, range(len(self._stamps)))) * np.dtype(self.view.kind).itemsize
+            )
         return len(self._stamps) * math.prod(self.view.shape or ())
 
     def entry(self, index: int, decoded: Callable[[], Any]) -> Entry:
@@ -160,7 +170,7 @@ class _Shelf:
             self.cache = ImageCache(np.memmap(file, np.uint8, "r", shape=(len(rows), *shape)), rows)
         else:
             rows = [row._replace(size=(row.size[0], row.size[1])) for row in rows]  # JSON has no tuples
-            self.cache = ImageCache(WholeImages(file, rows), rows)
+            self.cache = ImageCache(WholeImages(file, rows, self.view.kind), rows)
 
 
 def _build(shelves: list[_Shelf], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:

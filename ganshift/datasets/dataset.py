@@ -8,21 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.config import DataSettings, Settings
-from ganshift.datasets import builtin, folders
-from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
-from ganshift.datasets.cache import NO_MASK, open_cache
+from ganshift.config_types import PixelFormat
 from ganshift.datasets.cache_files import ImageCache
-from ganshift.datasets.labelling import Labelling
-from ganshift.datasets.large_images import Cells, cut_up, regions_of
-from ganshift.datasets.splitting import hash_uniform, split
+from ganshift.datasets.large_images import Cells
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
-from ganshift.media.images import find_images
-from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import cache_folder
-from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
 AVERAGED = 128  # images, for their alignment
@@ -87,6 +78,10 @@ class Dataset:
     classes: Classes = field(default_factory=Classes)
     """Empty unless the masks were read."""
     skipped: list[str] = field(default_factory=list)
+    formats: tuple[PixelFormat, ...] = ()
+    """Of deep images, whose pixels are floats on the scale of bytes, in the most bands of any domain."""
+    paired: bool = False
+    """Whether, on each side, the n-th images of the two domains are partners."""
 
     @property
     def training_images(self) -> int:
@@ -159,116 +154,3 @@ class Dataset:
         labels = listing(counts, 20) or "no labels"
         kind = "crops" if isinstance(self.train.cache.pixels, Cells) else "images"
         return f"{len(self.train)} training {kind} ({labels}), {len(self.held_out)} held out"
-
-
-def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
-    """`quietly` is for data whose broken files have been named already."""
-    root, settings = _locate(settings)
-    labelling = Labelling(root, settings, quietly)
-    paths, columns, splits = labelling.paths, labelling.columns(), labelling.splits()
-    groups = Groups(tuple(column.group for column in columns)).renamed(settings.data.names)
-    labels = np.array([column.values for column in columns], np.int64).reshape(-1, len(paths)).T
-    data = settings.data
-    if data.load_size:
-        _check_load_size(data, labelling.uses_masks)
-    masks = labelling.masks if labelling.uses_masks else None
-    cache = open_cache(root, paths, data.image_size, settings, data.load_size)
-
-    usable = _readable(root, paths, cache, quietly) & (splits != TEST)
-    if masks:
-        unmasked = np.array([row.problem == NO_MASK for row in masks.rows])
-        _leave_out(usable, unmasked, paths, "no mask", quietly)
-        usable &= _readable(root, paths, masks, quietly, "masks of images")
-    _leave_out(usable, (labels == UNLABELLED).any(1), paths, "no row in the table", quietly)
-    rows = np.flatnonzero(usable)
-    everything, given = Images(cache, np.arange(len(paths)), paths, labels, masks), splits[rows] == VALIDATION
-    train, held_out = (_split_cells if data.load_size else _split_files)(
-        everything, rows, given, groups, data
-    )
-    skipped = [paths[row] for row in np.flatnonzero(~usable & (splits != TEST))]
-    return Dataset(root, groups, train, held_out, Classes.of(settings.data) if masks else Classes(), skipped)
-
-
-def domains_of(settings: Settings) -> list[str]:
-    """Without reading an image."""
-    return sorted({entry.domain for entry in folders.scan(_locate(settings)[0])})
-
-
-def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
-    """Every image below `root`, in an order that is random but stable."""
-    paths = find_images(root) if root.is_dir() else []
-    if not paths:
-        raise UserError(f"{root} is not a folder with images in it. Check the path.")
-    cache = open_cache(root, paths, size, settings)
-    order = np.argsort(hash_uniform("sample", paths))
-    rows = order[_readable(root, paths, cache, quietly=False)[order]]
-    return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
-
-
-def _split_files(
-    images: Images, usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
-) -> list[Images]:
-    chosen = images.only(usable)
-    return list(map(chosen.only, split(chosen.paths, chosen.labels, groups, given, data)))
-
-
-def _split_cells(
-    images: Images, usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
-) -> list[Images]:
-    regions = regions_of(images.cache, usable, images.labels[usable], given, data)
-    owners, held = images.only(np.array([each.file for each in regions])), [each.held_out for each in regions]
-    sides = []
-    for side in split(owners.paths, owners.labels, groups, np.array(held), data):
-        cells, files = cut_up(images.cache, [regions[at] for at in side], images.paths, data.image_size)
-        sides.append(replace(images.only(files), cache=cells, rows=np.arange(len(files))))
-    return sides
-
-
-def _check_load_size(data: DataSettings, uses_masks: bool) -> None:
-    if uses_masks:
-        raise UserError(
-            "--load_size does not work with masks. Drop it, or cut the images and masks up first."
-        )
-    if isinstance(data.load_size, int) and data.load_size < min(data.image_size):
-        raise UserError(
-            f"--load_size {data.load_size} is smaller than a crop of {format_size(data.image_size)}. "
-            "Raise it, or lower --image_size."
-        )
-
-
-def _locate(settings: Settings) -> tuple[Path, Settings]:
-    """The image folder, and settings that also say where built-in labels and masks lie."""
-    data = settings.data
-    if data.root is None and data.builtin:
-        places = builtin.places(data.builtin, cache_folder(settings.run.cache_dir))
-        return places["data.root"], settings.replace(places)
-    if data.root is None:
-        raise UserError("The data set names no folder. Set data.root in its YAML file.")
-    if not data.root.is_dir():
-        remedy = data.source or "Check the path, or name the folder with --dataset."
-        raise UserError(f"There is no data folder {data.root}. {remedy}")
-    return data.root, settings
-
-
-def _readable(
-    root: Path, paths: list[str], cache: ImageCache, quietly: bool, kind: str = "images"
-) -> np.ndarray:
-    present = {
-        path: row.problem for path, row in zip(paths, cache.rows, strict=True) if row.problem != NO_MASK
-    }
-    broken = {path: problem for path, problem in present.items() if problem}
-    if len(broken) > len(present) / 2:
-        path, problem = next(iter(broken.items()))
-        raise UserError(
-            f"{len(broken)} of the {len(present)} {kind} in {root} cannot be read, such as "
-            f"{path}: {problem}. Check that the download or copy finished."
-        )
-    for path, problem in () if quietly else broken.items():
-        log.warning(f"Skipped {root / path}: {problem}.")
-    return np.array([not row.problem for row in cache.rows])
-
-
-def _leave_out(usable: np.ndarray, lacking: np.ndarray, paths: list[str], why: str, quietly: bool) -> None:
-    if (names := [paths[row] for row in np.flatnonzero(usable & lacking)]) and not quietly:
-        log.warning(f"Skipped {len(names)} image(s) with {why}: {listing(names, 5)}.")
-    usable &= ~lacking

@@ -22,6 +22,10 @@ class Entry:
     """Relative to the data folder."""
     domain: str
     held_out: bool
+    name: str = ""
+    """Its path below its domain's folder."""
+    half: int | None = None
+    """Of a file with two images side by side."""
 
 
 def scan(root: Path) -> list[Entry]:
@@ -29,7 +33,7 @@ def scan(root: Path) -> list[Entry]:
     if len(training) > MOST_DOMAINS:
         raise UserError(f"{root} has {len(training)} subfolders; the limit is {MOST_DOMAINS}. {LAYOUT}")
     entries = [
-        Entry(f"{folder}/{name}", domain, is_held_out)
+        Entry(f"{folder}/{name}", domain, is_held_out, name)
         for is_held_out, folders in ((False, training), (True, held_out))
         for domain, folder in folders.items()
         for name in find_images(root / folder)
@@ -62,6 +66,16 @@ def scan_without_domains(root: Path) -> list[Entry]:
     if not entries:
         raise UserError(f"{root} holds no images. Check data.root.")
     return entries
+
+
+def has_domain_folders(root: Path) -> bool:
+    names = _subfolders(root)
+    training = _with_role(TRAINING_NAMES, names)
+    return (
+        bool(_subfolders(root / training))
+        if training
+        else sum(bool(find_images(root / each)) for each in names) > 1
+    )
 
 
 def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:

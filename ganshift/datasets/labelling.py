@@ -11,6 +11,7 @@ from ganshift.datasets import folders
 from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
 from ganshift.datasets.cache import open_mask_cache
 from ganshift.datasets.cache_files import ImageCache
+from ganshift.datasets.pairs import scan_pairs
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, folded, same_group
 from ganshift.media.masks import pair_masks
@@ -31,14 +32,21 @@ class Labelling:
     def __post_init__(self) -> None:
         data = self.settings.data
         labelled_elsewhere = data.labels or data.mask_groups or "editor" not in self.settings.model.parts
-        self._entries = (
-            folders.scan_without_domains(self.root) if labelled_elsewhere else folders.scan(self.root)
+        if data.paired and (labelled_elsewhere or self.settings.needs_masks or self.settings.model.regions):
+            raise UserError("--paired is for two domains, and does not go with attributes or masks. Drop it.")
+        scan = (
+            folders.scan_without_domains
+            if labelled_elsewhere
+            else scan_pairs
+            if data.paired
+            else folders.scan
         )
+        self.entries = scan(self.root)
         if data.masks and data.masks != self.root and data.masks.is_relative_to(self.root):
             inside = f"{data.masks.relative_to(self.root).as_posix()}/"
-            self._entries = [entry for entry in self._entries if not entry.path.startswith(inside)]
+            self.entries = [entry for entry in self.entries if not entry.path.startswith(inside)]
         self._names = [] if labelled_elsewhere else [DOMAIN]
-        self.paths = [entry.path for entry in self._entries]
+        self.paths = [entry.path for entry in self.entries]
         self.uses_masks = self.settings.needs_masks
 
     def columns(self) -> list[Column]:
@@ -59,7 +67,7 @@ class Labelling:
     def splits(self) -> np.ndarray:
         """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""
         if not (partition := self.settings.data.partition):
-            return np.array([VALIDATION if entry.held_out else TRAINING for entry in self._entries])
+            return np.array([VALIDATION if entry.held_out else TRAINING for entry in self.entries])
         splits = read_partition(partition, self.paths)
         return splits if VALIDATION in splits else np.where(splits == TEST, VALIDATION, splits)
 
@@ -120,8 +128,9 @@ class Labelling:
                 words = [None if row.problem else NO_YES[bool(row.classes & bits)] for row in self.masks.rows]
                 return Column.of(group, words)
         if folded(name) == DOMAIN:
-            entries = self._entries if self._names else folders.scan(self.root)
-            domains = {entry.path: entry.domain for entry in entries}
+            if self._names:
+                return Column.of(DOMAIN, [entry.domain for entry in self.entries])
+            domains = {entry.path: entry.domain for entry in folders.scan(self.root)}
             return Column.of(DOMAIN, [domains.get(path) for path in self.paths])
         known = [*self._names, *(self._table.names if self._table else ()), *data.mask_groups]
         hint = did_you_mean(name, known) or ("" if self._table else " Name a table in data.labels.")

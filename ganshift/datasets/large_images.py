@@ -8,6 +8,7 @@ import numpy as np
 
 from ganshift.config import DataSettings
 from ganshift.datasets.cache_files import ImageCache, WholeImages
+from ganshift.datasets.formats import Scaled
 from ganshift.datasets.splitting import FEWEST_HELD_OUT, hash_uniform
 from ganshift.misc.sizes import Size
 
@@ -35,7 +36,7 @@ class Cell(NamedTuple):
 class Cells:
     """Stands in for a cache's array. It holds each field of `Cell` as a column."""
 
-    whole: WholeImages
+    whole: WholeImages | Scaled
     size: Size
     files: np.ndarray
     first: np.ndarray
@@ -44,7 +45,7 @@ class Cells:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.files), *self.size, 3
+        return len(self.files), *self.size, self.whole.channels if isinstance(self.whole, Scaled) else 3
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self._crops(rows, self.usual[rows])
@@ -55,10 +56,13 @@ class Cells:
         return self._crops(rows, self.first[rows] + (draws * room).astype(int))
 
     def _crops(self, rows: np.ndarray, corners: np.ndarray) -> np.ndarray:
-        (height, width), crops = self.size, np.empty((len(rows), *self.shape[1:]), np.uint8)
-        for crop, file, (top, left) in zip(crops, self.files[rows], corners, strict=True):
-            crop[:] = self.whole[file][top : top + height, left : left + width]
-        return crops
+        places = zip(self.files[rows], corners, strict=True)
+        return np.stack([self._crop(file, top, left) for file, (top, left) in places])
+
+    def _crop(self, file: int, top: int, left: int) -> np.ndarray:
+        if isinstance(self.whole, Scaled):
+            return self.whole.crop(file, top, left)
+        return self.whole[file][top : top + self.size[0], left : left + self.size[1]]
 
 
 def regions_of(
@@ -77,12 +81,14 @@ def regions_of(
 
 
 def cut_up(
-    cache: ImageCache, regions: list[Region], paths: list[str], size: Size
+    cache: ImageCache, regions: list[Region], keys: list[str], size: Size
 ) -> tuple[ImageCache, np.ndarray]:
     """The regions' cells in a random but stable order, and the file of each."""
-    assert isinstance(cache.pixels, WholeImages)
+    assert isinstance(cache.pixels, WholeImages | Scaled)
     cells = [cell for region in regions for cell in _cells_of(region, size)]
-    order = np.argsort(hash_uniform("cell", [f"{paths[cell.file]} {cell.usual}" for cell in cells]))
+    order = np.argsort(
+        hash_uniform("cell", [f"{keys[cell.file]} {cell.usual}" for cell in cells]), kind="stable"
+    )
     files, first, last, usual = (np.array(column)[order] for column in zip(*cells, strict=True))
     rows = [
         (row := cache.rows[file])._replace(digest=f"{row.digest} {row.size} {corner}")

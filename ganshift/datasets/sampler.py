@@ -117,6 +117,19 @@ class PartnerSampler(Sampler):
         )
 
 
+class PairSampler(Sampler):
+    """For `--paired`. A source's reference is its true partner, under the same crop and flip."""
+
+    def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
+        first = sample if self._direction else sample - sample % 2
+        images, edited, codes, crops, augments = super()._draw_sample(step, first)
+        domain = self._labels[images[0], 0]
+        partner = self._by_head[1 - domain][np.searchsorted(self._by_head[domain], images[0])]
+        own, other = (images[0], partner) if sample == first else (partner, images[0])
+        order = slice(None, None, 1 if sample == first else -1)
+        return np.array([own, other, other]), edited, codes[order], crops[[0, 0, 0]], augments[order]
+
+
 class MatchedSampler(PartnerSampler):
     """For attributes. Partners differ in one or two groups, and agree in the others where they can.
 

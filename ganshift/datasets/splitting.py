@@ -25,7 +25,7 @@ def split(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train on and to hold out, in a random but stable order. `given` are held out already."""
     holding, sampling = hash_uniform("hold out", paths), hash_uniform("sample", paths)
-    order = np.argsort(holding)
+    order = np.argsort(holding, kind="stable")
     values = {
         groups.name({group: value}): order[labels[order, group] == value]
         for group, size in enumerate(groups.sizes)
@@ -52,7 +52,9 @@ def split(
                 f"'{name}' has {len(members)} readable image(s), which leaves none to train on after "
                 f"{FEWEST_HELD_OUT} or more are held out. Add images, or leave it out. {remedy}"
             )
-        sampled[free[np.argsort(sampling[free])][: max(1, round(len(free) * data.sampled / 100))]] = True
+        sampled[
+            free[np.argsort(sampling[free], kind="stable")][: max(1, round(len(free) * data.sampled / 100))]
+        ] = True
 
     def ordered(chosen: np.ndarray, by: np.ndarray) -> np.ndarray:
         found = np.lexsort((by, labels[:, 0])) if len(groups.members) == 1 else np.argsort(by)

@@ -6,7 +6,8 @@ from posixpath import splitext
 import numpy as np
 
 from ganshift.datasets.dataset import Dataset, Images
-from ganshift.media.images import SUFFIXES, opened
+from ganshift.media.images import SUFFIXES
+from ganshift.media.rasters import read_header
 from ganshift.misc.errors import listing
 from ganshift.misc.files import digest, walk
 from ganshift.misc.sizes import Size, format_size
@@ -19,9 +20,9 @@ def describe_sizes(dataset: Dataset, wanted: Size) -> str:
     paths = dataset.train.paths[:: -(-len(dataset.train) // MOST_MEASURED)]
     sizes, kinds = [], Counter[str]()
     for path in paths:
-        with opened(dataset.root / path) as image:
-            sizes.append((image.height, image.width))
-            kinds[f"{image.format} {image.mode}"] += 1
+        header = read_header(dataset.root / path)
+        sizes.append(header.size)
+        kinds[f"{splitext(path)[1][1:].upper()} {header}"] += 1
     by_area = sorted(sizes, key=lambda size: size[0] * size[1])
     small = sum(min(size) < min(wanted) for size in sizes) / len(sizes)
     smallest, middle, largest = (format_size(by_area[at]) for at in (0, (len(sizes) - 1) // 2, -1))

@@ -69,6 +69,8 @@ def _sharpened(part: Draft, rows: Span, sharp: Image.Image, estimate_gain: bool)
     values = np.subtract(np.atleast_3d(np.asarray(sharp)), enlarged(part.source), dtype=np.float32)
     values *= gain
     values += enlarged(part.picture)
+    if sharp.mode == "F":
+        return Image.fromarray(values[..., 0])
     pixels = values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if sharp.mode == "L" else pixels)
 

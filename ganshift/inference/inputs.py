@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from ganshift.config import DemoSettings
+from ganshift.inference.deep import UnfitRaster, as_reference
 from ganshift.inference.finding import find_files, read_each
 from ganshift.inference.sources import Source, read_lone_mask, read_photo
+from ganshift.inference.stacks import read_pages
 from ganshift.inference.styles import Reference
 from ganshift.media import video
-from ganshift.media.images import SUFFIXES
+from ganshift.media.images import SUFFIXES, UnreadableImage
 from ganshift.media.masks import MaskFiles, pair_masks
 from ganshift.misc.errors import UserError
 from ganshift.storage.model_file import Model
@@ -26,6 +28,10 @@ class Inputs:
         demo, arch = self.demo, self.model.arch
         if demo.mask and not arch.takes_masks:
             raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
+        if arch.formats and (demo.glide or demo.crop_face):
+            raise UserError(
+                "--glide and --crop_face work on 8-bit pictures, and this model's are deep. Drop them."
+            )
         masks = find_files(demo.mask, "--sem_demo", self.outputs) if demo.mask else {}
         if demo.input is None and not (masks and arch.through_masks):
             raise UserError("Name the image, video or folder to translate with --rgb_demo.")
@@ -64,7 +70,12 @@ def read_references(place: Path, model: Model, crop_face: bool, outputs: list[Pa
     def read(path: Path) -> Source:
         if arch.needs_given_masks:
             return read_lone_mask(path, arch.classes)
-        return read_photo(path, arch.classes, crop_face)
+        if not arch.formats:
+            return read_photo(path, arch.classes, crop_face)
+        try:
+            return as_reference(read_pages(path)[0], arch)
+        except UnfitRaster as error:
+            raise UnreadableImage(path, error.reason) from error
 
     for stem, source in read_each(files, "Reading references", read):
         folders = files[stem].parents[: len(PurePath(stem).parts)]

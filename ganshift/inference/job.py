@@ -13,11 +13,13 @@ from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs
 from ganshift.inference.outputs import Output, Outputs, content_of, output_suffix
 from ganshift.inference.sources import Source
+from ganshift.inference.stacks import Stack
 from ganshift.inference.style_sheets import StyleSheet
 from ganshift.inference.translator import Style
 from ganshift.media.encoding import FORMATS, JPEG, Format, Metadata, read_metadata
 from ganshift.media.images import UnreadableImage
 from ganshift.misc.console import Progress, log, short_path
+from ganshift.misc.errors import listing
 
 LONGEST_NAME = 255
 
@@ -78,10 +80,15 @@ class Job:
         demo, suffix = self.inputs.demo, output_suffix(path, self.inputs.demo.format)
         is_still = suffix in FORMATS
         content = content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))])
+        if is_still and demo.input and not (stack := Stack(path, self.applier)).is_one_picture:
+            self._translate_stack(stem, stack, suffix, content, on_sheet)
+            return None
+        if self.applier.translator.arch.formats:
+            raise UnreadableImage(path, "a model of deep images takes no GIF or video")
         if demo.glide and is_still:
             missing = self._missing([self.outputs.glide(stem, content)], path)
         else:
-            missing = self._missing(self.outputs.each(stem, suffix, content), path)
+            missing = self._missing(self.outputs.each(stem, [suffix] * len(self.styles), content), path)
         if not missing and not on_sheet:
             return None
         if demo.mask and not is_still:
@@ -100,6 +107,27 @@ class Job:
                 clips.translate_clip(path, output, self.styles[index], self.applier, demo.crop_face)
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
+
+    def _translate_stack(self, stem: str, stack: Stack, suffix: str, content: str, on_sheet: bool) -> None:
+        demo, path, able = self.inputs.demo, stack.path, list(map(stack.suffixes, self.styles))
+        if demo.mask or demo.glide or demo.crop_face:
+            raise UnreadableImage(
+                path, "it has several pages, which --sem_demo, --glide and --crop_face cannot take"
+            )
+        suffixes = [suffix if each is None or suffix in each else each[0] for each in able]
+        outputs = self.outputs.each(stem, suffixes, content)
+        for output, fitting in zip(outputs, able, strict=True):
+            if fitting and (demo.format in ("jpg", "webp") or output.path.suffix.lower() not in fitting):
+                raise UnreadableImage(path, f"only {listing(fitting)} can hold its result")
+        if not (missing := self._missing(outputs, path)) and not on_sheet:
+            return
+        first, metadata = stack.load([style.target for style in self.styles]), read_metadata(path)
+        for index, style in enumerate(self.styles):
+            if index in missing or on_sheet:
+                result = stack.translate(style, missing.get(index), metadata)
+                self.tally.written += index in missing
+            if on_sheet:
+                self.sheet.add(stem, stem, first.picture, result)
 
     def _missing(self, outputs: list[Output], source: Path) -> dict[int, Output]:
         if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):

@@ -1,5 +1,6 @@
 """`--out result.jpg`: one result, in the file that the user names."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,8 +27,8 @@ class LoneOutput(Outputs):
         super().__init__(path.parent, groups, styles, (origin, options))
         self.path, self._origin = path, f"ganshift {digest(origin)}"
 
-    def each(self, stem: str, suffix: str, content: str) -> list[Output]:
-        return list(map(self._moved, super().each(stem, suffix, content)))
+    def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
+        return list(map(self._moved, super().each(stem, suffixes, content)))
 
     def glide(self, stem: str, content: str) -> Output:
         return self._moved(super().glide(stem, content))

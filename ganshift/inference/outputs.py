@@ -5,7 +5,7 @@ Each output carries a signature of all that decided it, so there is no list that
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -67,11 +67,13 @@ class Outputs:
             for each in styles
         ]
 
-    def each(self, stem: str, suffix: str, content: str) -> list[Output]:
-        """One per style, for an input with this `content_of`."""
+    def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
+        """One per style and its suffix, for an input with this `content_of`."""
         return [
             Output(self._folder / place / f"{stem}{ending}{suffix}", f"ganshift {digest((style, content))}")
-            for place, ending, style in zip(self.subfolders, self._endings, self._styles, strict=True)
+            for place, ending, suffix, style in zip(
+                self.subfolders, self._endings, suffixes, self._styles, strict=True
+            )
         ]
 
     def glide(self, stem: str, content: str) -> Output:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from ganshift.inference import faces
@@ -19,6 +20,8 @@ class Source:
     picture: Image.Image
     mask: Image.Image | None = None
     cut_from: tuple[Image.Image, Box] | None = None
+    raster: np.ndarray | None = None
+    """For a model of deep images: the file's own numbers, of which `picture` is only a view."""
 
     @property
     def whole(self) -> Image.Image:
@@ -32,7 +35,8 @@ class Source:
         if box is None:
             return self
         mask = self.mask and self.mask.resize(self.picture.size, Image.Resampling.NEAREST).crop(box)
-        return Source(self.picture.crop(box), mask, (self.picture, box))
+        raster = None if self.raster is None else self.raster[box[1] : box[3], box[0] : box[2]]
+        return Source(self.picture.crop(box), mask, (self.picture, box), raster)
 
     def made_whole(self, result: Image.Image) -> Image.Image:
         return faces.paste_back(self.cut_from[0], result, self.cut_from[1]) if self.cut_from else result

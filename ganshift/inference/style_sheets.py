@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from PIL import Image
+from torch import Tensor
 
 from ganshift.datasets.dataset import Images
 from ganshift.inference.translator import Result, Style, Translator
@@ -79,27 +80,30 @@ def held_out_sheet(
     styles: list[Style] = []
     for target in wanted:
         examples = _examples(translator, held_out, target)[::-1][:reference]
-        read = [translator.reference_style(target, picture, "reference", mask) for picture, mask in examples]
+        read = [translator.style_of(target, pixels, "reference", masks) for pixels, masks in examples]
         drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
         styles += (drawn[: max(1, room - len(read))] + read)[:room]
     sheet = StyleSheet(translator, styles)
     count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
     for target in targets:  # with several groups, one image has many of their values
-        fresh = [each for each in _examples(translator, held_out, target) if each[0].tobytes() not in shown]
-        for source, mask in fresh[:count]:
-            shown.add(source.tobytes())
-            key = object()
-            for result in translator.render(source, styles, mask):
-                sheet.add(key, translator.groups.name(target), source, result)
+        fresh = [
+            each for each in _examples(translator, held_out, target) if each[0].numpy().tobytes() not in shown
+        ]
+        for pixels, masks in fresh[:count]:
+            shown.add(pixels.numpy().tobytes())
+            key, (source,) = object(), pictures_of(pixels)
+            for edit in translator.edit(pixels, [style.vector[None] for style in styles], masks):
+                sheet.add(
+                    key,
+                    translator.groups.name(target),
+                    source,
+                    translator.finish(edit.draft(0, source), source),
+                )
     return sheet.draw(corner)
 
 
-def _examples(
-    translator: Translator, images: Images, target: Target
-) -> list[tuple[Image.Image, Image.Image | None]]:
-    """Photos, each with its true mask if the model cannot find one itself."""
-    indices = images.having(target)[: 8 * (len(translator.groups.members) or 1)]
-    pictures = pictures_of(images.pixels(indices))
-    if images.mask_cache and "segmenter" not in translator.arch.model.parts:
-        return list(zip(pictures, pictures_of(images.masks(indices)), strict=True))
-    return [(picture, None) for picture in pictures]
+def _examples(translator: Translator, images: Images, target: Target) -> list[tuple[Tensor, Tensor | None]]:
+    """Batches of one photo, each with its true mask if the model cannot find one itself."""
+    indices = images.having(target)[: 8 * (len(translator.groups.members) or 1), None]
+    needs_masks = images.mask_cache and "segmenter" not in translator.arch.model.parts
+    return [(images.pixels(each), images.masks(each) if needs_masks else None) for each in indices]

@@ -12,9 +12,13 @@ import torch
 from PIL import Image
 
 from ganshift.inference.applier import Applier
+from ganshift.inference.deep import fitting_domains
 from ganshift.inference.sources import Source
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Target
+from ganshift.media.images import fit
+from ganshift.media.levels import to_scale
+from ganshift.media.rasters import by_band
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 
@@ -83,8 +87,17 @@ class StyleFactory:
             or self._named_by(reference.folders, groups)
             or self._seen(reference, groups)
         )
-        seen = self.applier.as_in_training(reference.source)
-        return self.applier.translator.reference_style(target, seen.picture, reference.name, seen.mask)
+        seen, translator = self.applier.as_in_training(reference.source), self.applier.translator
+        if seen.raster is None:
+            return translator.reference_style(target, seen.picture, reference.name, seen.mask)
+        arch = translator.arch
+        if arch.format_of(target) not in (arch.formats[each] for each in fitting_domains(arch, seen.raster)):
+            raise UserError(
+                f"The reference '{reference.name}' must have {arch.format_of(target)}, as its target has."
+            )
+        values = to_scale(seen.raster, arch.format_of(target), arch.channels)
+        pixels = torch.from_numpy(by_band(lambda band: fit(band, arch.image_size), values))
+        return translator.style_of(target, pixels[None], reference.name)
 
     def _named_by(self, folders: Sequence[str], groups: list[int]) -> Target:
         known = self.applier.translator.groups

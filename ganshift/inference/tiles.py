@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ganshift.inference.draft import Draft
+from ganshift.media.rasters import by_band
 from ganshift.misc.console import Progress
 from ganshift.misc.sizes import Box
 from ganshift.models.architecture import Architecture
@@ -45,6 +46,12 @@ class Tiling(NamedTuple):
         starts = range(0, max(1, length - 2 * self.margin), self.side - 2 * self.margin)
         return ((start, min(start + self.side, length)) for start in starts)
 
+    def boxes(self, height: int, width: int) -> Iterator[Box]:
+        places = list(product(self.spans(height), self.spans(width)))
+        with Progress("Tiles", len(places)) as progress:
+            for (top, bottom), (left, right) in progress.track(places):
+                yield left, top, right, bottom
+
 
 def in_tiles(translate: Translate, picture: Image.Image, mask: Image.Image | None, tiling: Tiling) -> Draft:
     """Every tile is normalised by the statistics of one sample of the whole picture, so their tones agree."""
@@ -61,13 +68,25 @@ def in_tiles(translate: Translate, picture: Image.Image, mask: Image.Image | Non
         example.kept and canvas(example.kept),
         tuple(map(canvas, example.masks)),
     )
-    places = list(product(tiling.spans(picture.height), tiling.spans(picture.width)))
-    with Progress("Tiles", len(places)) as progress:
-        for (top, bottom), (left, right) in progress.track(places):
-            box = left, top, right, bottom
-            with statistics.in_use():
-                tile = translate(picture.crop(box), mask and mask.crop(box))
-            _paste(tile, whole, box, _share(box, tiling.margin))
+    for box in tiling.boxes(picture.height, picture.width):
+        with statistics.in_use():
+            tile = translate(picture.crop(box), mask and mask.crop(box))
+        _paste(tile, whole, box, Image.fromarray((255 * _share(box, tiling.margin)).round().astype(np.uint8)))
+    return whole
+
+
+def raster_in_tiles(
+    translate: Callable[[np.ndarray], np.ndarray], values: np.ndarray, tiling: Tiling
+) -> np.ndarray:
+    statistics, whole = SharedStatistics(), np.zeros_like(values)
+    with statistics.in_use():
+        translate(by_band(lambda band: _sample(band, tiling.side), values))
+    for box in tiling.boxes(values.shape[0], values.shape[1]):
+        inside = slice(box[1], box[3]), slice(box[0], box[2])
+        with statistics.in_use():
+            whole[inside] += _share(box, tiling.margin)[..., None] * (
+                translate(values[inside]) - whole[inside]
+            )
     return whole
 
 
@@ -92,11 +111,11 @@ def _sample(picture: Image.Image, side: int) -> Image.Image:
     return Image.fromarray(np.vstack([np.hstack(list(map(np.asarray, row))) for row in rows]))
 
 
-def _share(box: Box, margin: int) -> Image.Image:
+def _share(box: Box, margin: int) -> np.ndarray:
     """How much a tile covers those above it and to its left. It fades in across the middle of the overlap."""
     left, top, right, bottom = box
     across, down = (
         ((np.arange(end - start) - margin) / FEATHER + 0.5).clip(0, 1) if start else np.ones(end)
         for start, end in ((left, right), (top, bottom))
     )
-    return Image.fromarray((255 * np.outer(down, across)).round().astype(np.uint8))
+    return np.outer(down, across)

@@ -64,7 +64,8 @@ class Result:
 class Translator:
     """Pixels are (n, height, width, 3) bytes, and masks are (n, height, width) class numbers.
 
-    To an editor of masks, the pixels are its masks in their colours.
+    To an editor of masks, the pixels are its masks in their colours. A model of deep images takes floats on
+    the scale of bytes, in all its channels.
     """
 
     def __init__(self, networks: TranslatorNetworks, hardware: Hardware) -> None:
@@ -73,8 +74,8 @@ class Translator:
         self._half: HalfPrecision | None = None
 
     def try_half_precision(self) -> None:
-        """On a GPU with tensor cores. Masks stay exact, since rounding can change a class."""
-        if self.hardware.has_tensor_cores and not self.arch.through_masks:
+        """Not for masks, whose classes rounding could change, nor for deep images."""
+        if self.hardware.has_tensor_cores and not (self.arch.through_masks or self.arch.formats):
             self._half = HalfPrecision(self.hardware)
 
     def random_style(self, target: Target, seed: int, number: int) -> Style:
@@ -85,8 +86,13 @@ class Translator:
         self, target: Target, picture: Image.Image, name: str, mask: Image.Image | None = None
     ) -> Style:
         pixels, masks = self._fitted(picture, mask)
-        vector = self.reference_vectors(pixels, target, masks)[0]
-        return Style(target, vector, name, images.pictures_of(pixels)[0])
+        return self.style_of(target, pixels, name, masks)
+
+    def style_of(self, target: Target, pixels: Tensor, name: str, masks: Tensor | None = None) -> Style:
+        """Of one reference at the model's size."""
+        return Style(
+            target, self.reference_vectors(pixels, target, masks)[0], name, images.pictures_of(pixels)[0]
+        )
 
     def editors_view(self, picture: Image.Image, mask: Image.Image | None = None) -> Tensor:
         """The pixels that the model's classifier can label."""

@@ -56,6 +56,15 @@ def describe_domains(
         mapping.spreads[domain, :, look] = axes * spreads[:, None]
 
 
+@torch.no_grad()
+def drop_looks(networks: Networks) -> None:
+    """For pairs. Read from the partner, a look would tell the generator what only the source should."""
+    encoder, mapping = networks.style_encoder, networks.mapping
+    encoder.projection.zero_()
+    encoder.offsets.copy_(mapping.means)
+    mapping.spreads.zero_()
+
+
 def _measure(networks: Networks, examples: Sequence[Tensor], probes: Probes) -> list[Tensor]:
     """Banks some patches of each domain, fits the finder, and gives the appearances of the subjects."""
     encoder, patches, by_domain = networks.style_encoder, [], []

@@ -20,6 +20,7 @@ SMALL_CHANGE = 0.1
 SUBJECTS_FREEDOM = 0.7  # the share of `content` that a subject is spared
 STYLE_FADES_BELOW = 0.15  # the share of the image that a subject fills
 STRUCTURE_STAGES = (1, 2)
+PARTNER_PIXELS = 0.5
 
 
 def real(logits: Sequence[Tensor], own: Tensor, smoothing: float = 0) -> Tensor:
@@ -89,6 +90,16 @@ def structure(features: list[Tensor], of_source: list[Tensor], shifts: Tensor) -
         after, before = unit_patches(features[stage]), unit_patches(moved(of_source[stage], shifts))
         terms.append((after @ after.mT - before @ before.mT).to(after.dtype).abs().mean())
     return torch.stack(terms).sum()
+
+
+def partner(
+    output: Tensor, features: list[Tensor], true: Tensor, of_true: list[Tensor], shifts: Tensor
+) -> Tensor:
+    """Pixels alone would blur whatever the source does not tell. `features` were moved by `shifts`."""
+    stages = [
+        (own - moved(theirs, shifts)).abs().mean() for own, theirs in zip(features, of_true, strict=True)
+    ]
+    return PARTNER_PIXELS * F.l1_loss(output, true) + torch.stack(stages).mean()
 
 
 def style(found: Tensor, asked: Tensor, subject: Tensor | None = None) -> Tensor:

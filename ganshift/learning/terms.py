@@ -161,6 +161,17 @@ def photo_cycle(p: PhotoGeneratorPass) -> Tensor | None:
     return F.l1_loss(*p.fake.cycled(p.batch.source_label, p.loss.cycle_crop, p.context.dials[step_number]))
 
 
+def photo_partner(p: PhotoGeneratorPass) -> Tensor | None:
+    if not p.context.settings.data.paired:
+        return None
+    fake = p.fake
+    return photo_losses.partner(fake.image, fake.shifted.features, *fake.reference, fake.shifts)
+
+
+def partner(p: GeneratorPass) -> Tensor | None:
+    return F.l1_loss(p.fake.image, p.batch.references[:, 0]) if p.context.settings.data.paired else None
+
+
 def out_of_range(p: Any) -> Tensor:
     return F.relu(p.fake.unclipped.abs() - 1).mean()
 
@@ -234,6 +245,7 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         Term("cycle", cycle, period=lambda s: s.loss.cycle_every),
         Term("imitation", imitation),
         Term("content", content),
+        Term("partner", partner),
         Term("classify", lambda p: _over_groups(_cross_entropy(p, p.heads, p.batch.target_label), p.batch)),
         Term("gate", gate),
     ),
@@ -256,6 +268,7 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         ),
         RANGE,
         Term("cycle", photo_cycle),
+        Term("partner", photo_partner),
     ),
     AttributeDiscriminatorPass: (
         Term("real", attribute_terms.real, 1),

@@ -10,6 +10,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 
 from ganshift.media.images import opaque, opened
+from ganshift.media.rasters import is_tiff, read_header, tiff_dpi, tiff_software
 from ganshift.misc.files import replacing
 
 
@@ -54,6 +55,8 @@ class Metadata:
 
 def read_metadata(path: Path) -> Metadata:
     """Damaged metadata is left out, since the picture matters more."""
+    if is_tiff(path) and not read_header(path).plain:  # Pillow may not know its kind
+        return Metadata(dpi=tiff_dpi(path))
     with opened(path) as image, suppress(*MISTYPED):
         exif = image.getexif()
         dpi = _resolution(image, exif)
@@ -94,6 +97,8 @@ def write_result(path: Path, picture: Image.Image, metadata: Metadata, signature
 
 def read_signature(path: Path) -> str:
     """A PNG's or a GIF's comment, which needs no decoding, or else the name of the file's software."""
+    if is_tiff(path):
+        return tiff_software(path)
     with opened(path) as image:
         text = (
             image.info.get("comment", "")

@@ -45,9 +45,11 @@ def find_images(folder: Path) -> list[str]:
     return walk(folder, SUFFIXES)
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, page: int = 0) -> Image.Image:
     """The picture upright, as 8-bit RGB, or RGBA where it has transparency."""
     with opened(path) as image:
+        if page:
+            image.seek(page)
         return upright(image)
 
 
@@ -104,12 +106,21 @@ def fit(image: Image.Image, size: Size) -> Image.Image:
 
 
 def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """(n, height, width, 3) bytes to (n, channels, height, width) in [-1, 1]."""
+    """(n, height, width, bands) on the scale of bytes to (n, channels, height, width) in [-1, 1]."""
     images = pixels.to(dtype, copy=True).div_(127.5).sub_(1).permute(0, 3, 1, 2)
-    if channels == 3:
+    if channels == images.shape[1]:
         return images
+    if channels == 3:
+        return as_colour(images)
     red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))
     return (red + green + blue)[:, None]
+
+
+def as_colour(images: Tensor) -> Tensor:
+    """Red, green and blue are each the mean of every third channel."""
+    if (channels := images.shape[1]) in (1, 3):
+        return images.expand(-1, 3, -1, -1)
+    return torch.stack([images[:, colour % channels :: 3].mean(1) for colour in range(3)], 1)
 
 
 def for_imagenet(images: Tensor) -> Tensor:
@@ -119,7 +130,7 @@ def for_imagenet(images: Tensor) -> Tensor:
         torch.cat([images.new_full((1, 1, 1), value) for value in each])
         for each in (IMAGENET_MEAN, IMAGENET_SPREAD)
     )
-    return ((images + 1) / 2 - mean) / spread
+    return ((as_colour(images) + 1) / 2 - mean) / spread
 
 
 def square(images: Tensor, side: int) -> Tensor:
@@ -131,9 +142,14 @@ def square(images: Tensor, side: int) -> Tensor:
 
 
 def to_pixels(images: Tensor) -> Tensor:
-    """The inverse of `to_tensor`, on the CPU."""
-    pixels = ((images.float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
-    return pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().contiguous()
+    """To colour bytes on the CPU."""
+    pixels = ((as_colour(images).float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+    return pixels.permute(0, 2, 3, 1).cpu().contiguous()
+
+
+def as_bytes(pixels: Tensor) -> Tensor:
+    """What deep pixels look like."""
+    return to_pixels(to_tensor(pixels, 3)) if pixels.is_floating_point() else pixels
 
 
 def pixels_of(image: Image.Image) -> Tensor:
@@ -142,7 +158,7 @@ def pixels_of(image: Image.Image) -> Tensor:
 
 
 def pictures_of(pixels: Tensor) -> list[Image.Image]:
-    return [Image.fromarray(each) for each in pixels.numpy()]
+    return [Image.fromarray(each) for each in as_bytes(pixels).numpy()]
 
 
 def write_image(path: Path, image: Image.Image) -> None:

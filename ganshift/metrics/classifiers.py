@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.dataset import Images, open_dataset
+from ganshift.datasets.dataset import Images
+from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
 from ganshift.media.images import to_tensor
 from ganshift.misc.console import log

@@ -33,7 +33,7 @@ def diagnose_gap(judged: Report) -> list[str]:
     found = []
     for way, scores in judged["pairs"].items():
         closed, lost = scores["gap_closed"], scores["structure_lost"]
-        if lost > MOST_STRUCTURE_LOST:
+        if lost > MOST_STRUCTURE_LOST and "partner_distance" not in scores:
             found.append(f"{way}: little of the input is left in the output. Raise loss.content with --set.")
         elif closed < LEAST_GAP_CLOSED and scores["change"] < VISIBLE_CHANGE:
             found.append(f"{way}: the model copies its input. Train for longer, or lower loss.content.")

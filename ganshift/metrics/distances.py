@@ -102,3 +102,8 @@ def _per_row(rows: Tensor, columns: Tensor, work: Callable[[Tensor], Tensor]) ->
     for part, place in zip(_parts(rows, columns), _parts(results, columns), strict=True):
         place.copy_(work(part))
     return results
+
+
+def cosine_distance(first: Tensor, second: Tensor) -> float:
+    """The mean over rows, each against its counterpart."""
+    return float(1 - torch.cosine_similarity(first.double(), second.double()).mean())

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.dataset import Images, open_unlabelled
+from ganshift.datasets.dataset import Images
+from ganshift.datasets.opening import open_unlabelled
 from ganshift.metrics.classifiers import dataset_classifier, rotation_classifier
 from ganshift.metrics.distances import compare
 from ganshift.metrics.evaluators import wants_classifier_features

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.dataset import Dataset, Images
 from ganshift.inference.translator import Translator
 from ganshift.labels.direction import Direction
 from ganshift.labels.groups import DOMAIN
 from ganshift.metrics import dino
-from ganshift.metrics.distances import FEWEST_FOR_KID, kernel_distance
+from ganshift.metrics.distances import FEWEST_FOR_KID, cosine_distance, kernel_distance
 from ganshift.metrics.features import Extractor, cached_features
 from ganshift.metrics.scoring import Protocol, Report, pairs_to_score
 from ganshift.misc.files import cache_folder, typed_path
@@ -46,7 +46,12 @@ def gap_scores(reals: Tensor, sources: dino.Features, outputs: dino.Features) ->
 
 
 def merit(scores: Report) -> float:
-    """The gap closed, less a share that is small while the source shows and whole once it is gone."""
+    """The gap closed, less a share that is small while the source shows and whole once it is gone.
+
+    Of pairs, the truth is known, and the source may rightly be gone.
+    """
+    if "partner_distance" in scores:
+        return 1 - scores["partner_distance"]
     return scores["gap_closed"] - abs(scores["gap_closed"]) * min(1, scores["structure_lost"]) ** 4
 
 
@@ -69,35 +74,44 @@ class GapScorer:
             " → ".join(groups.names[each] for each in way): self._score_way(translator, way)
             for way in ([direction] if direction else both_ways)
         }
-        mean = {name: fmean(each[name] for each in pairs.values()) for name in GapScores._fields}
+        names = (*GapScores._fields, *(["partner_distance"] if self.dataset.paired else []))
+        mean = {name: fmean(each[name] for each in pairs.values()) for name in names}
         return {"name": dino.NAME, "weights": self.network.weights, "mean": mean, "pairs": pairs}
 
     def _score_way(self, translator: Translator, way: Direction) -> Report:
         held_out, size = self.dataset.held_out, translator.arch.image_size
         most = max(FEWEST_FOR_KID, self.protocol.most_sources(size))
-        pixels = translator.as_seen(held_out.pixels(held_out.having({0: way.source})[:most]))
+        given = held_out.pixels(held_out.having({0: way.source})[:most])
+        pixels = translator.as_seen(given)
         random = np.random.default_rng(self.protocol.seed)
         codes = torch.from_numpy(random.standard_normal((len(pixels), translator.arch.model.latent_dim)))
         styles, at_once = translator.latent_vectors(codes, {0: way.target}), self.protocol.at_once(size)
-        parts = zip(pixels.split(at_once), styles.split(at_once), strict=True)
+        parts = zip(
+            (given if self.dataset.formats else pixels).split(at_once), styles.split(at_once), strict=True
+        )
         outputs = torch.cat([next(translator.translate_pixels(part, [own])) for part, own in parts])
         if way.source not in self._sources:
             self._sources[way.source] = self.network.read(pixels)
-        reals = self._reals(way.target)
-        scores = gap_scores(reals, self._sources[way.source], self.network.read(outputs))
+        reals = self._reals(way.target, self.dataset.train, max(FEWEST_FOR_KID, self.protocol.reals))
+        seen = self.network.read(outputs)
         change = float((outputs.float() - pixels.float()).abs().mean()) / 255
-        return {**scores._asdict(), "change": change, "sources": len(pixels), "real": len(reals)}
+        scores = gap_scores(reals, self._sources[way.source], seen)._asdict()
+        if self.dataset.paired:
+            partners = self._reals(way.target, held_out, len(pixels))
+            scores["partner_distance"] = cosine_distance(seen.class_tokens, partners)
+        return {**scores, "change": change, "sources": len(pixels), "real": len(reals)}
 
-    def _reals(self, domain: int) -> Tensor:
-        network, train = self.network, self.dataset.train
+    def _reals(self, domain: int, images: Images, count: int) -> Tensor:
+        network = self.network
         extractor = Extractor(
             dino.NAME,
             f"{network.weights} in {network.precision}",
             dino.SIDE,
             lambda pixels: network.read(pixels).class_tokens,
         )
-        indices = train.having({0: domain})[: max(FEWEST_FOR_KID, self.protocol.reals)]
-        return cached_features(extractor, train, indices, self.cache, ProcessGroup())
+        return cached_features(
+            extractor, images, images.having({0: domain})[:count], self.cache, ProcessGroup()
+        )
 
 
 def gap_scorer(

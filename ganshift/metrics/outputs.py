@@ -86,7 +86,7 @@ def measure_outputs(
 
 @torch.no_grad()
 def _custom_score(metric: CustomFunction, translator: Translator, output: Tensor, source: Tensor) -> Tensor:
-    channels = 3 if translator.arch.model.edits_masks else translator.arch.channels
+    channels = 1 if translator.arch.channels == 1 and not translator.arch.model.edits_masks else 3
     images = (to_tensor(translator.hardware.upload(each), channels) for each in (output, source))
     return metric.per_sample(*images).float().cpu()
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ganshift.misc.console import printable, terminal
 
-# Two tables, so that each fits 80 columns.
+# Several tables, so that each fits 80 columns.
 HEADINGS = (
     {
         **{"fid": "FID ↓", "frechet": "Fréchet ↓", "kid": "KID ↓", "kid_error": "±"},
@@ -19,6 +19,7 @@ HEADINGS = (
         **{"accuracy": "accuracy", "f1": "F1", "average_precision": "AP"},
         **{"diversity": "diversity", "lpips": "LPIPS", "content_ratio": "content ratio"},
     },
+    {"psnr": "PSNR ↑", "ssim": "SSIM ↑", "feature_distance": "feature distance ↓"},
 )
 MOST_ROWS, MOST_KEPT = 30, 3
 
@@ -43,10 +44,14 @@ def print_tables(title: str, rows: Mapping[str, Mapping[str, Any]], custom: Sequ
 
 
 def print_gap(judged: Mapping[str, Any]) -> None:
-    table = _table("", "gap closed ↑", "structure lost ↓")
+    paired = "partner_distance" in judged["mean"]
+    table = _table("", "gap closed ↑", "structure lost ↓", *(["distance to partner ↓"] if paired else []))
     rows = judged["pairs"] if len(judged["pairs"]) <= MOST_ROWS else {}
     for way, scores in {**rows, "mean": judged["mean"]}.items():
-        table.add_row(Text(printable(way)), f"{scores['gap_closed']:.0%}", f"{scores['structure_lost']:.2f}")
+        cells = [f"{scores['gap_closed']:.0%}", f"{scores['structure_lost']:.2f}"]
+        table.add_row(
+            Text(printable(way)), *cells, *([f"{scores['partner_distance']:.3f}"] if paired else [])
+        )
     terminal.print(table, "")
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ganshift.config import ModelSettings
-from ganshift.config_types import Scale
+from ganshift.config_types import PixelFormat, Scale
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import Direction
-from ganshift.labels.groups import Groups
+from ganshift.labels.groups import Groups, Target
 from ganshift.misc.custom_code import Part
 from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import format_size, nominal_size
@@ -30,6 +30,8 @@ class Architecture:
     """The only way in which it translates, if there is one."""
     load_size: Scale | None = field(default=None, compare=False)
     """The scale of the images whose crops it learnt from, if it did."""
+    formats: tuple[PixelFormat, ...] = field(default=(), compare=False)
+    """Of each domain, or one for all, if it learnt from more than 8-bit colour."""
 
     def __post_init__(self) -> None:
         if ("editor" in self.model.parts) != bool(self.groups.members):
@@ -124,6 +126,9 @@ class Architecture:
     def trunk_halvings(self) -> int:
         """As many as bring the shorter side down to between 4 and 7 positions."""
         return nominal_size(self.image_size).bit_length() - 3
+
+    def format_of(self, target: Target) -> PixelFormat:
+        return self.formats[target.get(0, 0) if len(self.formats) > 1 else 0]
 
     def editable_classes(self) -> list[list[bool]]:
         """By group and class."""

@@ -161,7 +161,9 @@ class HeadLinear(PerHead):
     def forward(self, x: Tensor) -> Tensor:
         # Never expanded: before macOS 26.4, MPS multiplies a matrix with a stride of 0 wrongly.
         if x.shape[1] == 1:
-            return F.linear(x[:, 0], self.weight.flatten(0, 1), self.bias.flatten()).unflatten(
-                1, self.bias.shape
+            return F.linear(x[:, 0], self.weight.flatten(0, 1), self.bias.flatten()).reshape(
+                -1, *self.bias.shape
             )
-        return torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight.mT).transpose(0, 1)
+        return torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight.transpose(1, 2)).transpose(
+            0, 1
+        )

@@ -68,9 +68,12 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
             worker.send_signal(number)
         signals.note(number)  # a second Ctrl-C ends the spawner, and with it workers that are stuck
 
-    for number in STOP_SIGNALS:
-        signal.signal(number, pass_on)
-    return _supervise(workers)
+    earlier = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
+    try:
+        return _supervise(workers)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _supervise(workers: list[subprocess.Popen[bytes]]) -> int:

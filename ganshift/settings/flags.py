@@ -20,6 +20,7 @@ FLAGS = {
         Flag("--load_size", "data.load_size", "N", "train on crops of images of N px, or native"),
         Flag("--names", "data.names", "A,B", "what to call trainA and trainB"),
         Flag("--direction", "data.direction", "A:B", "only this way, such as horse:zebra"),
+        Flag("--paired", "data.paired", None, "images match, by stem or side by side"),
         Flag("--DATASET_SAMPLED", "data.sampled", "P", "use P percent of the training images"),
         Flag("--cache_dir", "run.cache_dir", "DIR", "where decoded images are kept"),
         Flag("--num_workers", "hardware.num_workers", "N", "threads that decode images"),
@@ -46,6 +47,7 @@ FLAGS = {
         Flag("--clip_norm", "train.clip_norm", "NORM", "the longest gradient of a network"),
         Flag("--seed", "train.seed", "N", "keys every random draw"),
         Flag("--run_dir", "run.dir", "DIR", "default: runs/<data set's name>"),
+        Flag("--name", "run.dir", "NAME", "short for --run_dir runs/NAME"),
         Flag("--dated", "run.dated", None, "start in a subfolder with the date and time"),
         Flag("--restart", "run.restart", None, "move the old run aside and start anew"),
         Flag("--allow_changes", "run.allow_changes", None, "go on although settings or files changed"),
@@ -64,7 +66,9 @@ FLAGS = {
         Flag("--no_strict", "restore.strict", None, "take what fits, and list the rest"),
     ),
     "using a model": (
-        Flag("--pretrained_model", "train.pretrained_model", "PATH", "a run folder, model or checkpoint"),
+        Flag(
+            "--pretrained_model", "train.pretrained_model", "PATH", "a run, a model file, or hf://owner/name"
+        ),
         Flag("--rgb_demo", "demo.input", "PATH", "the image, video or folder to translate"),
         Flag("--ref_demo", "demo.reference", "P", "styles from here; or hat=a.jpg hair=b.jpg"),
         Flag("--sem_demo", "demo.mask", "PATH", "the inputs' masks"),
@@ -148,6 +152,10 @@ ALIASES = {
     "-d": "--dataset",
     "-i": "--rgb_demo",
     "-j": "--num_workers",
+    "--dataroot": "--dataset",
+    "--crop_size": "--image_size",
+    "--n_epochs": "--epochs",
+    "--gpu_ids": "--GPU",
     "--demo_path": "--rgb_demo",
     "--nproc_per_node": "--nproc",
     "--dist_addr": "--master_addr",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +11,7 @@ from ganshift.config import Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, did_you_mean
-from ganshift.misc.files import typed_path
+from ganshift.misc.files import safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.custom import CustomParts
 from ganshift.settings.files import PACKAGED, read_settings
@@ -22,6 +22,7 @@ from ganshift.settings.yaml_file import parse_yaml
 
 KEYS = list(Settings().flat())
 ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known
+DOWNLOADED = ("horse2zebra", "monet2photo")  # these names yield to the user's own folder or file
 START_OF_A_RUN = ("train.pretrained_model", "restore.")
 
 
@@ -119,6 +120,10 @@ def _merged(command: Command) -> Settings:
 
 def _with_data(settings: Settings, *, by_default: bool) -> Settings:
     """Names the data; or, where no layer gave any, takes the shoes."""
+    if settings.data.url and not settings.data.root:
+        archive = PurePosixPath(settings.data.url).name.partition(".")[0]
+        folder = safe_name(settings.data.name if settings.has("data.name") else archive)
+        settings = settings.replace({"data.root": Path("data", folder)}, "data.url")
     data, own = settings.data, settings.custom.dataset
     name = re.split("[.:]", own[TARGET])[-1] if own else data.root.name if data.root else data.builtin
     if name is not None:
@@ -135,6 +140,8 @@ def _dataset_file(name: str) -> Path | None:
     path = typed_path(name)
     if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
         return local
+    if name.lower() in DOWNLOADED and (own := _own_copy(name)):
+        return own if own.is_file() else None
     if name.lower() in PACKAGED:
         if path.is_dir():
             log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
@@ -150,9 +157,16 @@ def _dataset_file(name: str) -> Path | None:
     )
 
 
+def _own_copy(name: str) -> Path | None:
+    places = Path(f"{name}.yaml"), Path(f"{name}.yml")
+    return Path(name) if Path(name).is_dir() else next(filter(Path.is_file, places), None)
+
+
 def _flag_values(flag: Flag, value: Any) -> dict[str, Any]:
     if flag.name == "--ref_demo":
         return _references(value)
+    if flag.name == "--name":
+        return {flag.key: str(Path("runs", value))}
     if flag.name == "--pretrained_model":
         return {flag.key: value[0], **({"eval.rivals": value[1:]} if value[1:] else {})}
     return {flag.key: f"{value} epochs" if flag.name == "--epochs" else value}
@@ -175,6 +189,6 @@ def _assignment(text: str) -> dict[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"--set takes section.key=value, such as loss.r1=5, not '{text}'.")
-    if key.startswith("custom."):  # no type will read it
+    if key.startswith("custom.") or value.startswith(("{", "[[")):  # no type will read it
         return {key: parse_yaml(value, "--set")}
     return {key: None if value == "null" else value}

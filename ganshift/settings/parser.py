@@ -1,14 +1,16 @@
 """The base parser."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ganshift import __version__
-from ganshift.misc.errors import UserError, did_you_mean
+from ganshift.misc.errors import UserError
 from ganshift.settings.flags import ALIASES, ATTRIBUTE_FLAGS, EVERY_FLAG, FLAGS, FREQUENT, SHORTHANDS, Flag
+from ganshift.settings.other_tools import EQUIVALENTS
 
 MODES = {
     "train": "train.Train",
@@ -20,6 +22,7 @@ MODES = {
 }
 TRAINING_MODES = ("train", "pass")
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
+CLOSE = 0.75  # the likeness from which a flag is suggested
 TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 EXAMPLES = """examples:
   ganshift --mode train                      learn the built-in shoes
@@ -146,6 +149,13 @@ def _mode(word: str) -> str:
     return MODE_ALIASES.get(word.lower(), word.lower())
 
 
+def _hint(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(
+        name[2:], [each[2:] for each in known if each.startswith("--")], 1, CLOSE
+    )
+    return f"Did you mean '--{close[0]}'?" if close else "--help_all lists the flags."
+
+
 def _respell(word: str, known: dict[str, str]) -> list[str]:
     if not word.startswith("--"):
         return [ALIASES.get(word, word)]
@@ -154,6 +164,7 @@ def _respell(word: str, known: dict[str, str]) -> list[str]:
     if name in SHORTHANDS and not equals:
         return SHORTHANDS[name]
     if name not in known:
-        hint = did_you_mean(name, [*known, *SHORTHANDS]) or " --help_all lists the flags."
-        raise UserError(f"Unknown flag {typed}.{hint}")
+        raise UserError(
+            f"Unknown flag {typed}. {EQUIVALENTS.get(name) or _hint(name, [*known, *SHORTHANDS])}"
+        )
     return [known[name] + equals + value]

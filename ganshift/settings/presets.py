@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ganshift.config import Settings
-from ganshift.config_types import PARTS
+from ganshift.config_types import PARTS, PixelFormat
 from ganshift.misc.sizes import nominal_size
 
 FAR_BELOW = 0.4  # of the domains' likeness
@@ -33,6 +33,9 @@ class Survey(Protocol):
 
     @property
     def heads(self) -> int: ...
+
+    @property
+    def formats(self) -> tuple[PixelFormat, ...]: ...
 
 
 class Facts(NamedTuple):
@@ -127,6 +130,8 @@ SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
 CROPS = Rule("with `data.load_size`", lambda facts: bool(facts.settings.data.load_size))
 FAR = Rule("domains far apart in colour", lambda facts: facts.data.likeness < FAR_BELOW)
 ALIGNED = Rule(f"images framed alike, at most {MOST_ALIGNED} values, and no `data.load_size`", _is_aligned)
+PAIRED = _is("data.paired", True)
+DEEP = Rule("images of more than 8-bit colour", lambda facts: bool(facts.data.formats))
 REGIONS = _is("model.regions", True)
 OF_DOMAINS = Rule(
     "an editor without `model.regions`",
@@ -164,6 +169,14 @@ PHOTO_ATTRIBUTES = {
     "loss.style": 5,
 }
 PHOTO_REGIONS = {"model.margin": 0.4, "model.style_floor": 4, "train.double_edits": 0}
+# The partner says what must stay, and there are no styles.
+PHOTO_PAIRS = {
+    "model.subjects": False,
+    "loss.partner": 30,
+    "loss.structure": 0,
+    "loss.style": 0,
+    "loss.clip_inward": False,
+}
 FALLING_RATES = {"train.schedule": "cosine", "train.last_share": 0.1}
 # In `config`, these have the published values, which `stargan2` keeps.
 FAST_METHOD = {
@@ -232,11 +245,16 @@ SLACK = Rule(
     lambda facts: round(min(1, max(0.6, 1.2 - facts.data.likeness)), 1),
 )
 PERIOD = Rule("500, or 1,000 in `photo`; 2,000 in a run of over 20,000 steps", _report_period)
+MOST_BANDS = Rule("the most bands of any domain", lambda f: max(each.bands for each in f.data.formats))
 CUSTOM_PATCHES = Rule("a custom loss is named `patches`", lambda f: "patches" in f.settings.custom.losses)
 NO_IMITATION = Rule("the mapping is not linear, or a custom loss is named `imitation`", _cannot_imitate)
 
 PRESETS = (
     Preset("crops", (CROPS,), {"data.crop": 0}),
+    Preset("depth", (), {"data.keep_depth": True}),
+    Preset("photo on pairs", (PHOTO, PAIRED), PHOTO_PAIRS),
+    Preset("other recipes on pairs", (NOT_PHOTO, PAIRED), {"loss.partner": 10, "loss.diversity": 0}),
+    Preset("pairs", (PAIRED,), {"loss.content": 0, "loss.cycle": 0}),
     Preset("parts", (), {"train.parts": NEEDED_PARTS}),
     Preset(
         "photo on a GPU",
@@ -295,6 +313,7 @@ DATA_PRESETS = (
     # A heavier style loss would tint the backgrounds.
     Preset("whole frame", (PHOTO, OF_DOMAINS), {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}),
     Preset("slack", (FAST, EDITOR), {"loss.content_slack": SLACK}),
+    Preset("deep", (DEEP,), {"data.channels": MOST_BANDS}),
     Preset("grey", (Rule("all images are grey", lambda facts: facts.data.grey),), {"data.channels": 1}),
     Preset("colour", (), {"data.channels": 3}),
     Preset("reports", (), {"eval.every": PERIOD, "log.sample_every": PERIOD}),

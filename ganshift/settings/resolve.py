@@ -57,6 +57,7 @@ def resolve_run(
     settings = _scaled(_with_learning_parts(settings), workers, unscaled=kept)
     data = open_data(settings)
     settings = _with_lengths_in_steps(settings, data.training_images)
+    settings = settings.replace({"data.formats": data.formats}, "the data")
     return _with_presets(DATA_PRESETS, Facts(settings, device, data)), data
 
 

@@ -11,7 +11,7 @@ WATCHING = ("custom.metrics", "custom.loggers")
 # Places and names may change. What counts is the content, which is compared by itself.
 PLACES = (
     *(f"data.{key}" for key in DATA_PLACES),
-    *("data.name", "data.source", "train.pretrained_model", "train.backbone"),
+    *("data.name", "data.source", "data.url", "data.checksum", "train.pretrained_model", "train.backbone"),
 )
 SCHEDULE = ("run.stop_at", "run.save_every", "eval.every", "eval.patience", "log.every", "custom.metrics")
 ROUNDING = (

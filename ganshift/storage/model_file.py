@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings
+from ganshift.config_types import is_on_hub
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.labels.groups import DOMAIN, Groups
@@ -21,10 +22,10 @@ from ganshift.misc.sizes import format_size
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
-from ganshift.storage import stargan2_file
+from ganshift.storage import hub, stargan2_file
 from ganshift.storage.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
 
-UNSTORED = {"source", "sampled", "crop", "flip", "image_size", "channels"}
+UNSTORED = {"source", "url", "checksum", "sampled", "crop", "flip", "image_size", "channels"}
 LAYOUT = (*DATA_PLACES, "image_ending", "mask_ending")
 
 
@@ -84,6 +85,11 @@ class Model:
 
     def as_model_file(self) -> Stored:
         return model_file(self.networks, self.classifier, self.data, self.stored.header["step"])
+
+    def as_shared_file(self) -> Stored:
+        """Without the paths of its data, which can hold the user's name."""
+        data = self.data.model_copy(update={place: None for place in DATA_PLACES if place != "builtin"})
+        return replace(self.as_model_file(), header=model_header(self.arch, data, self.stored.header["step"]))
 
     def with_code(self, custom: CustomSettings) -> "Model":
         """With the user's word for each network that needs it."""
@@ -159,11 +165,13 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
         Classes.of(data),
         direction=direction,
         load_size=data.load_size,
+        formats=data.formats,
     )
 
 
 def load_model(path: Path) -> Model:
-    """From a run folder, a model file, a checkpoint, or a StarGAN v2 checkpoint."""
+    """From a run folder, a model file, a checkpoint, a StarGAN v2 checkpoint, or the Hub."""
+    path = hub.shared_model(path) if is_on_hub(path) else path
     path = RunPaths(path).or_latest_dated().model if path.is_dir() else path
     if not path.is_file():
         raise UserError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import RestoreSettings, Settings
-from ganshift.datasets.dataset import domains_of
+from ganshift.datasets.opening import domains_of
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths, step_of

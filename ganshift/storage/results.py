@@ -13,9 +13,14 @@ from ganshift.misc.run_paths import RunPaths
 ORIGIN_NAME = ".ganshift-{mode}.json"
 
 
+def run_of(model: Path | None) -> RunPaths | None:
+    """The run that holds this model file or checkpoint."""
+    runs = map(RunPaths, model.parents[:2] if model else ())
+    return next((run for run in runs if run.lock.exists()), None)
+
+
 def results_folder(output: OutputSettings, model: Path | None, mode: str) -> Path:
-    runs = [folder for folder in (model.parents[:2] if model else ()) if RunPaths(folder).lock.exists()]
-    return output.dir or (runs[0] / mode if runs else Path.cwd() / "results")
+    return output.dir or (run.path / mode if (run := run_of(model)) else Path.cwd() / "results")
 
 
 def claim_results(

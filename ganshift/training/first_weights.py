@@ -9,7 +9,7 @@ from ganshift.config import DataSettings
 from ganshift.data_loader import Loader
 from ganshift.datasets.dataset import Dataset
 from ganshift.labels.groups import DOMAIN, Groups
-from ganshift.learning.calibration import STANDARDISED_BY, Probes, describe_domains, standardise
+from ganshift.learning.calibration import STANDARDISED_BY, Probes, describe_domains, drop_looks, standardise
 from ganshift.learning.class_calibration import CLASS_EXAMPLES, describe_classes
 from ganshift.learning.group_calibration import contrasts_of, describe_group
 from ganshift.media.images import to_tensor
@@ -54,6 +54,8 @@ def set_first_weights(
     if examples:  # after a warm start, since the data may be new
         probes = _probes(model, arch.groups) if model else {}
         describe_domains(networks, examples, _mean_styles(start) if start else {}, probes)
+        if loader.dataset.paired:
+            drop_looks(networks)
     if origin.backbone:
         # One worker measures for all, because devices round differently.
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})

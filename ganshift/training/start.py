@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
-from ganshift.datasets.dataset import open_dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.learning.learner import Learner
 from ganshift.misc.console import log_to
 from ganshift.misc.custom_code import without_folders

@@ -14,7 +14,7 @@ from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets import cache
 from ganshift.datasets.crops import apply_windows, crop_windows
-from ganshift.datasets.dataset import open_dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
 from ganshift.media.images import fit, read_image
 from ganshift.misc.shares import even_shares
@@ -112,7 +112,7 @@ def test_broken_images_are_named_and_skipped_unless_most_are(cli, refused, own_p
 def test_the_cache_decodes_only_what_changed(own_photos, monkeypatch):
     dataset_at(own_photos)
     decoded = []
-    monkeypatch.setattr(cache, "read_image", lambda path: decoded.append(path.name) or read_image(path))
+    monkeypatch.setattr(cache, "read_image", lambda path, page: decoded.append(path.name) or read_image(path))
     dataset_at(own_photos)
     assert decoded == []
     Image.new("RGB", (9, 9), (1, 2, 3)).save(own_photos / "red/05.png")
@@ -126,7 +126,7 @@ def test_the_cache_decodes_only_what_changed(own_photos, monkeypatch):
 @pytest.mark.parametrize("words", [(), ("--load_size", 32)])
 def test_a_first_start_decodes_each_image_once(cli, own_photos, monkeypatch, words):
     decoded = []
-    monkeypatch.setattr(cache, "read_image", lambda path: decoded.append(path) or read_image(path))
+    monkeypatch.setattr(cache, "read_image", lambda path, page: decoded.append(path) or read_image(path))
     assert "classifier" in cli(*tiny(own_photos, "run", "--steps", 1, *words)).out
     assert sorted(decoded) == sorted(own_photos.glob("*/*.png"))
 

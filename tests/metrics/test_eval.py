@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 from safetensors.torch import load_file
 
 from ganshift.config import Settings
-from ganshift.datasets.dataset import open_dataset
+from ganshift.datasets.opening import open_dataset
 from ganshift.main import main
 from ganshift.media.images import pictures_of
 from ganshift.metrics import diagnosis

@@ -186,7 +186,7 @@ def test_workers_decode_each_image_once_and_wait_for_a_slow_one(own_photos):
         "from ganshift.datasets import cache\n"
         "import time\n"
         "read = cache.read_image\n"
-        "def slowly(path):\n"
+        "def slowly(path, page):\n"
         "    print(path, file=open('decoded.txt', 'a')); time.sleep(0.1); return read(path)\n"
         "cache.read_image = slowly"
     )

@@ -194,7 +194,7 @@ def test_the_evaluations_batch_size_changes_no_score_and_its_steps_limit_the_sou
 def test_the_evaluation_decodes_with_its_own_threads(cli, trained, photos, monkeypatch):
     threads, read, meeting = set(), cache.read_image, threading.Barrier(3)
 
-    def watched(path):
+    def watched(path, page):
         if threading.get_ident() not in threads:
             threads.add(threading.get_ident())
             meeting.wait(30)

@@ -40,6 +40,8 @@ def serving(model: Model, applier: Applier, settings: Settings) -> Iterator[str]
     """Gives the page's address."""
     if applier.translator.arch.needs_given_masks:
         raise UserError("The page takes plain photos, and this model has no segmenter. Add one with --parts.")
+    if applier.translator.arch.formats:
+        raise UserError("The page takes 8-bit photos, and this model's images are deep. Use --rgb_demo.")
     with tempfile.TemporaryDirectory(prefix="ganshift-") as uploads:
         # Gradio serves what lies in its temporary folder, so it gets one that holds nothing else.
         os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)

@@ -40,7 +40,9 @@ class SubjectFinder(nn.Module):
         """`probes` are (probes, numbers), or each image's own: (images, probes, numbers)."""
         halves = probes[..., : self._split], probes[..., self._split :]
         fine, coarse = (
-            (patches.flatten(1, 2) @ half.mT).mT.unflatten(2, patches.shape[1:3])
+            (patches.flatten(1, 2) @ half.transpose(-1, -2))
+            .reshape(*patches.shape[:3], -1)
+            .permute(0, 3, 1, 2)
             for patches, half in zip(stages, halves, strict=True)
         )
         return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")

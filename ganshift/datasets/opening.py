@@ -1,0 +1,192 @@
+"""From settings to a data set: find the files, read them into the cache, and split them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ganshift.config import DataSettings, Settings
+from ganshift.config_types import PixelFormat
+from ganshift.datasets import builtin, folders
+from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
+from ganshift.datasets.cache import NO_MASK, open_cache
+from ganshift.datasets.cache_files import ImageCache, WholeImages
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.datasets.download import download_data
+from ganshift.datasets.formats import Scaled, Warn, domain_indices, find_formats, report_losses
+from ganshift.datasets.items import Item, items_of, keys_of
+from ganshift.datasets.labelling import Labelling
+from ganshift.datasets.large_images import cut_up, regions_of
+from ganshift.datasets.pairs import unpaired
+from ganshift.datasets.splitting import hash_uniform, split
+from ganshift.labels.classes import Classes
+from ganshift.labels.groups import Groups
+from ganshift.media.images import find_images
+from ganshift.misc.console import log
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import cache_folder
+from ganshift.misc.sizes import Size, format_size
+
+
+def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
+    """`quietly` is for data whose broken files have been named already."""
+    root, settings = _locate(settings)
+    labelling, data = Labelling(root, settings, quietly), settings.data
+    warn: Warn = log.debug if quietly else log.warning
+    columns = labelling.columns()
+    groups = Groups(tuple(column.group for column in columns)).renamed(data.names)
+    labels = np.array([column.values for column in columns], np.int64).reshape(-1, len(labelling.paths)).T
+    if data.load_size:
+        _check_load_size(data, labelling.uses_masks)
+    masks = labelling.masks if labelling.uses_masks else None
+    found = items_of(root, labelling.entries, domain_indices(labels), settings, warn, with_masks=bool(masks))
+    labels, splits, paths = (
+        labels[found.owners],
+        labelling.splits()[found.owners],
+        [each.path for each in found.items],
+    )
+    cache, domains = (
+        open_cache(root, found.items, data.image_size, settings, data.load_size),
+        domain_indices(labels),
+    )
+
+    usable = _readable(root, paths, cache, warn) & (splits != TEST)
+    if masks:
+        _leave_out(usable, np.array([row.problem == NO_MASK for row in masks.rows]), paths, "no mask", warn)
+        usable &= _readable(root, paths, masks, warn, "masks of images")
+    _leave_out(usable, (labels == UNLABELLED).any(1), paths, "no row in the table", warn)
+    _leave_out(usable, found.misfits, paths, "another type or other bands than most of their domain", warn)
+    names = [labelling.entries[owner].name for owner in found.owners] if data.paired else paths
+    if data.paired:
+        usable &= ~unpaired(found.items, names, domains, found.headers, usable, warn)
+
+    formats: tuple[PixelFormat, ...] = ()
+    if isinstance(cache.pixels, WholeImages) and any(each.deep for each in found.items):
+        count = groups.sizes[0] if len(groups.members) == 1 else 1
+        members = [np.flatnonzero(usable & (domains == each)) for each in range(count)]
+        rows = [[cache.rows[row] for row in own] for own in members]
+        formats = find_formats(rows, found.usual, groups, data)
+        for own, own_rows, format in zip(members, rows, formats, strict=True):
+            report_losses(own_rows, [paths[row] for row in own], format, warn)
+        cache = _scaled(cache, [formats[each] for each in domains], data.image_size)
+    _check_channels(data, formats)
+
+    everything = Images(cache, np.arange(len(paths)), paths, labels, masks)
+    chosen, keys = np.flatnonzero(usable), keys_of(found.items, names, domains)
+    train, held_out = (_split_cells if data.load_size else _split_files)(
+        everything, keys, chosen, splits[chosen] == VALIDATION, groups, data
+    )
+    skipped = list(dict.fromkeys(paths[row] for row in np.flatnonzero(~usable & (splits != TEST))))
+    classes = Classes.of(data) if masks else Classes()
+    return Dataset(root, groups, train, held_out, classes, skipped, formats, data.paired)
+
+
+def domains_of(settings: Settings) -> list[str]:
+    """Without reading an image."""
+    return sorted({entry.domain for entry in folders.scan(_locate(settings)[0])})
+
+
+def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
+    """Every image below `root`, in an order that is random but stable."""
+    paths = find_images(root) if root.is_dir() else []
+    if not paths:
+        raise UserError(f"{root} is not a folder with images in it. Check the path.")
+    cache = open_cache(root, list(map(Item, paths)), size, settings)
+    order = np.argsort(hash_uniform("sample", paths))
+    rows = order[_readable(root, paths, cache, log.warning)[order]]
+    return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
+
+
+def _scaled(cache: ImageCache, formats: list[PixelFormat], size: Size) -> ImageCache:
+    """`formats` are by row. The scale joins each digest, since features are cached by those."""
+    assert isinstance(cache.pixels, WholeImages)
+    rows = [
+        row._replace(digest=f"{row.digest} {own[2:]}") for row, own in zip(cache.rows, formats, strict=True)
+    ]
+    return ImageCache(Scaled(cache.pixels, formats, max(each.bands for each in formats), size), rows)
+
+
+def _check_channels(data: DataSettings, formats: tuple[PixelFormat, ...]) -> None:
+    fitting = [max(each.bands for each in formats)] if formats else [1, 3]
+    if data.formats and not formats:
+        raise UserError(
+            f"The model is for {listing(list(map(str, data.formats)))}, but this data has 8 bits."
+        )
+    if "channels" in data.model_fields_set and data.channels not in fitting:
+        raise UserError(
+            f"With this data, data.channels can be {listing(list(map(str, fitting)))}. Leave it open."
+        )
+    if data.value_range and not formats:
+        raise UserError("data.value_range is for images of more than 8 bits, and these have 8. Drop it.")
+
+
+def _split_files(
+    images: Images, keys: list[str], usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+) -> list[Images]:
+    chosen = images.only(usable)
+    return list(map(chosen.only, split([keys[row] for row in usable], chosen.labels, groups, given, data)))
+
+
+def _split_cells(
+    images: Images, keys: list[str], usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+) -> list[Images]:
+    regions = regions_of(images.cache, usable, images.labels[usable], given, data)
+    owners, held = [each.file for each in regions], np.array([each.held_out for each in regions])
+    sides = []
+    for side in split([keys[row] for row in owners], images.labels[owners], groups, held, data):
+        cells, files = cut_up(images.cache, [regions[at] for at in side], keys, data.image_size)
+        sides.append(replace(images.only(files), cache=cells, rows=np.arange(len(files))))
+    return sides
+
+
+def _check_load_size(data: DataSettings, uses_masks: bool) -> None:
+    if uses_masks:
+        raise UserError(
+            "--load_size does not work with masks. Drop it, or cut the images and masks up first."
+        )
+    if isinstance(data.load_size, int) and data.load_size < min(data.image_size):
+        raise UserError(
+            f"--load_size {data.load_size} is smaller than a crop of {format_size(data.image_size)}. "
+            "Raise it, or lower --image_size."
+        )
+
+
+def _locate(settings: Settings) -> tuple[Path, Settings]:
+    """The image folder, and settings that also say where built-in labels and masks lie."""
+    data = settings.data
+    if data.root is None and data.builtin:
+        places = builtin.places(data.builtin, cache_folder(settings.run.cache_dir))
+        return places["data.root"], settings.replace(places)
+    if data.root is None:
+        raise UserError(
+            "Name the data with --dataset. A shared model names none, and a YAML file needs data.root."
+        )
+    download_data(settings)
+    if not data.root.is_dir():
+        remedy = data.source or "Check the path, or name the folder with --dataset."
+        raise UserError(f"There is no data folder {data.root}. {remedy}")
+    return data.root, settings
+
+
+def _readable(
+    root: Path, paths: list[str], cache: ImageCache, warn: Warn, kind: str = "images"
+) -> np.ndarray:
+    present = {
+        path: row.problem for path, row in zip(paths, cache.rows, strict=True) if row.problem != NO_MASK
+    }
+    broken = {path: problem for path, problem in present.items() if problem}
+    if len(broken) > len(present) / 2:
+        path, problem = next(iter(broken.items()))
+        raise UserError(
+            f"{len(broken)} of the {len(present)} {kind} in {root} cannot be read, such as "
+            f"{path}: {problem}. Check that the download or copy finished."
+        )
+    for path, problem in broken.items():
+        warn(f"Skipped {root / path}: {problem}.")
+    return np.array([not row.problem for row in cache.rows])
+
+
+def _leave_out(usable: np.ndarray, lacking: np.ndarray, paths: list[str], why: str, warn: Warn) -> None:
+    if names := list(dict.fromkeys(paths[row] for row in np.flatnonzero(usable & lacking))):
+        warn(f"Skipped {len(names)} image(s) with {why}: {listing(names, 5)}.")
+    usable &= ~lacking

@@ -1,0 +1,56 @@
+"""`ganshift.fit`: the training command, spelt in Python."""
+
+import json
+import os
+import signal
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ganshift.api import LoadedModel
+from ganshift.config import SECTIONS
+from ganshift.main import run_mode
+from ganshift.misc.console import Progress, start_logging
+from ganshift.misc.errors import GanshiftError
+from ganshift.misc.run_paths import RunPaths
+from ganshift.runtime.gpus import VISIBLE
+from ganshift.runtime.launchers import Placement
+from ganshift.runtime.spawn import spawn, workers_to_start
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
+
+
+def fit(dataset: str | os.PathLike[str], options: Mapping[str, Any]) -> LoadedModel:
+    words = ["--mode", "train", f"--dataset={os.fspath(dataset)}", *_words(options)]
+    start_logging(to_terminal=True)
+    settings, visible = gather_settings(parse(words)), os.environ.get(VISIBLE)
+    Progress.bars = settings.log.progress
+    try:
+        workers = workers_to_start(settings.hardware)
+        status = (
+            spawn(words, workers, settings.hardware) if workers else run_mode("train", settings, Placement())
+        )
+    finally:  # the caller may have other plans for the GPUs
+        os.environ.pop(VISIBLE, None)
+        os.environ.update({} if visible is None else {VISIBLE: visible})
+    if status == 128 + signal.SIGINT:
+        raise KeyboardInterrupt
+    if status:
+        raise GanshiftError(f"Training ended with status {status}. The messages above say why.")
+    run = RunPaths(settings.run_dir).or_latest_dated()
+    return LoadedModel(run.path, "cpu", None, run.lock if settings.custom.networks else None)
+
+
+def _words(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if name in SECTIONS and isinstance(value, Mapping):
+            yield from (f"--set={name}.{key}={_spelt(each)}" for key, each in value.items())
+        elif "." in name:
+            yield f"--set={name}={_spelt(value)}"
+        elif value is not None:
+            yield f"--{name}={_spelt(value)}"
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return json.dumps(value) if value is None or isinstance(value, Mapping) else str(value)

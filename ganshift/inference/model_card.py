@@ -1,0 +1,121 @@
+"""The page that goes with a shared model. Whatever came from the user stands in it as text."""
+
+import html
+import json
+from contextlib import suppress
+from typing import Any
+
+from ganshift import __version__
+from ganshift.config import Settings, nest
+from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.sizes import format_size
+from ganshift.settings.merge import Merge
+from ganshift.settings.yaml_file import to_yaml
+from ganshift.storage.lock import PLACES
+from ganshift.storage.model_file import Model
+
+CARD, SHEET = "README.md", "sheet.png"
+TEMPLATE = """---
+library_name: ganshift
+pipeline_tag: image-to-image
+tags: [ganshift, gan]
+---
+
+# A ganshift model
+
+This model translates images. It was exported by ganshift {version} after {step:,} steps of training.
+
+{sheet}## Data
+
+{data}
+
+## Scores
+
+{scores}
+
+## Settings
+
+These differ from ganshift's plain defaults.
+
+{settings}
+
+## Using it
+
+```sh
+ganshift --mode demo --pretrained_model hf://OWNER/NAME --rgb_demo in/ --out out/
+```
+
+```python
+import ganshift
+
+model = ganshift.load("hf://OWNER/NAME")
+model.translate("photo.jpg", target=model.groups[next(iter(model.groups))][-1])
+```
+
+## Uploading it
+
+Check that you may share the data: the model learnt from it, and a sheet shows some of it.
+Then run these in this folder.
+
+```sh
+hf auth login
+hf upload OWNER/NAME . .
+```
+"""
+
+
+def model_card(model: Model, run: RunPaths | None, description: str | None, *, with_sheet: bool) -> str:
+    """`run` is the folder that it came from, and `description` that of its data, where they are known."""
+    arch = model.arch
+    data = {
+        "name": model.data.name,
+        **({"images": description} if description else {}),
+        "labels": arch.groups.as_dict(),
+        "size": format_size(arch.image_size),
+        "pixels": list(map(str, arch.formats)) or ("8-bit grey" if arch.channels == 1 else "8-bit colour"),
+    }
+    scores = _scores(model, run) if run else {}
+    return TEMPLATE.format(
+        version=__version__,
+        step=model.stored.header["step"],
+        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if with_sheet else "",
+        data=_as_text(data),
+        scores=_as_text(scores) if scores else "It has not been scored. `--mode eval` does that.",
+        settings=_as_text(nest(_settings(model, run))),
+    )
+
+
+def _as_text(values: dict[str, Any]) -> str:
+    return f"<pre>\n{html.escape(to_yaml(values), quote=False)}</pre>"
+
+
+def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
+    """Custom parts are left out, since their arguments can hold anything."""
+    values = {f"model.{key}": value for key, value in model.arch.model.model_dump(mode="json").items()}
+    if run:
+        (merge := Merge()).add_file(run.lock)
+        values = merge.settings().flat(only_set=True) | values
+    plain = Settings().flat()
+    public = (
+        key for key in values if key not in PLACES and key.startswith(("data.", "model.", "train.", "loss."))
+    )
+    return {key: values[key] for key in public if values[key] != plain[key]}
+
+
+def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
+    """Those of `eval` if it scored these weights, or else training's own at this step."""
+    with suppress(OSError, ValueError, KeyError):
+        report = json.loads((run.path / "eval" / "scores.json").read_bytes())
+        if report["model"] == model.identity:
+            found = {
+                "by DINOv2": report.get("judge", {}).get("pairs"),
+                "against the partners": report.get("partners"),
+            }
+            found["with random styles"] = report["latent"]["mean"]
+            return {name: each for name, each in found.items() if each}
+    with suppress(OSError, ValueError, KeyError):
+        for record in map(json.loads, run.metrics.read_bytes().splitlines()):
+            quick = {name: float(f"{value:.3g}") for name, value in record.items() if name.startswith("eval")}
+            if quick and record["step"] == model.stored.header["step"]:
+                return {"by the quick evaluation of training": quick}
+    return {}

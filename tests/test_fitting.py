@@ -1,0 +1,35 @@
+"""Training from Python, and from the notebook."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import ganshift
+from tests.support import CHECKOUT, TINY, largest_difference, last_state, pixels, tiny
+
+
+def test_fit_is_the_command(cli, photos):
+    cli(*tiny(photos, "command", "--eval_every", 0, "--deterministic", 0, "--set", "loss.cycle=3"))
+    options = {"image_size": (16, 16), "batch_size": 6, "steps": 6, "eval_every": 0, "deterministic": False}
+    model = ganshift.fit(photos, **options, **TINY, loss={"cycle": 3})
+    assert largest_difference(last_state("command"), last_state("runs/photos")) == 0
+    assert model.translate(photos / "red/00.png", "blue").size == (24, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"stepz": 1}, "--steps"), ({"loss": {"cycle": -1}}, "loss.cycle")]
+)
+def test_fit_raises_its_errors(photos, options, cause):
+    with pytest.raises(ganshift.UserError, match=cause):
+        ganshift.fit(photos, **options)
+
+
+def test_the_notebook_runs():
+    notebook = nbformat.read(CHECKOUT / "examples/two_folders.ipynb", 4)
+    (length,) = (cell for cell in notebook.cells if cell.source.startswith("STEPS ="))
+    length.source = "STEPS = 3"
+    NotebookClient(notebook, resources={"metadata": {"path": Path.cwd()}}).execute()
+    assert "image/png" in notebook.cells[-1].outputs[0].data
+    assert pixels("sepia-cat.png").shape == (300, 451, 3)
