@@ -393,6 +393,8 @@ class HardwareSettings(Section):
     """The port on machine 0. Default: a free one, or 29500 with several machines."""
     backend: Literal["auto", "horovod", "nccl", "gloo"] = "auto"
     """What carries the gradients between workers."""
+    timeout: Annotated[float, Field(ge=1, le=86_400)] = 300
+    """Training ends if a worker is silent for this many seconds."""
 
 
 class LogSettings(Section):

@@ -90,6 +90,8 @@ def _absolute(path: Path, info: ValidationInfo) -> Path:
         raise ValueError("it is a path on a Windows drive; write the one that this machine has")
     if "\\" in str(path) and not os.path.exists(folder / path):  # written on Windows
         path = Path(str(path).replace("\\", "/"))
+    if "\xa0" in str(path) and not os.path.exists(folder / path):  # pasted from a web page
+        path = plain if os.path.exists(folder / (plain := Path(str(path).replace("\xa0", " ")))) else path
     return (folder / typed_path(path)).resolve()
 
 

@@ -1,6 +1,5 @@
 """`--mode demo`: translate the user's own files, or serve a page that does."""
 
-import shlex
 from pathlib import Path
 
 from ganshift.config import DemoSettings
@@ -10,13 +9,13 @@ from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
 from ganshift.inference.lone_output import LoneOutput, names_a_file
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
+from ganshift.inference.outputs import GLIDE_FOLDER, SHEET, Outputs, prepare_folder, target_folders
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory
 from ganshift.inference.translator import Style
 from ganshift.inference.web.server import serve
 from ganshift.media.images import write_image
-from ganshift.misc.console import log, short_path
+from ganshift.misc.console import log, quoted, short_path
 from ganshift.misc.errors import UserError
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
@@ -63,8 +62,8 @@ class Demo(Mode):
 
     def _translate_files(self, model: Model, applier: Applier) -> None:
         demo, output, groups = self.settings.demo, self.settings.output, applier.translator.groups
-        folder = results_folder(output, model.path, "demo")
-        names = [*target_folders(groups, []).values(), "sheet.png", *([GLIDE_FOLDER] if demo.glide else [])]
+        folder = results_folder(output, model, "demo")
+        names = [*target_folders(groups, []).values(), SHEET, *([GLIDE_FOLDER] if demo.glide else [])]
         styles = self._styles(model, applier, [folder / name for name in names])
         origin = self._origin(model)
         outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
@@ -78,7 +77,7 @@ class Demo(Mode):
             share, MOST_ROWS if self.group.is_leader else 0
         )
         _report(self.group.gather(tally), len(stems), folder)
-        self.group.from_leader(lambda: write_image(folder / "sheet.png", sheet.draw()))
+        self.group.from_leader(lambda: write_image(folder / SHEET, sheet.draw()))
 
     def _styles(self, model: Model, applier: Applier, outputs: list[Path]) -> list[Style]:
         demo = self.settings.demo
@@ -110,8 +109,8 @@ def _advise_on_targets(styles: list[Style], model: Model, applier: Applier, demo
     elif len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):
         first, second = groups.names[:2]
         log.info(
-            f"Translating into every domain. To choose, add {shlex.join(['--target', second])} or "
-            f"{shlex.join(['--direction', f'{first}:{second}'])}."
+            f"Translating into every domain. To choose, add {quoted(['--target', second])} or "
+            f"{quoted(['--direction', f'{first}:{second}'])}."
         )
 
 
@@ -126,4 +125,4 @@ def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:
     if replaced := sum(tally.replaced for tally in tallies):
         earlier += f"; {replaced} replaced results of other inputs or options"
     place = short_path(folder)
-    log.info(f"Wrote {written} file(s) to {place}{earlier}. Overview: {short_path(folder / 'sheet.png')}")
+    log.info(f"Wrote {written} file(s) to {place}{earlier}. Overview: {short_path(folder / SHEET)}")

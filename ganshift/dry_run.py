@@ -1,5 +1,6 @@
 """`--mode pass`: what `train` would understand and need. It leaves no file behind."""
 
+import gc
 import json
 import math
 import tempfile
@@ -37,23 +38,25 @@ class DryRun(Mode):
         return 0
 
     def _report(self) -> None:
-        with tempfile.TemporaryDirectory() as cache:
-            asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
-            origin = with_recipe(from_another_model(asked), asked, RunPaths(asked.run_dir).backbone)
-            settings, dataset = resolve_run(
-                asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
-            )
-            self.hardware = self.hardware.suited_to(settings)
-            loader = get_loader(settings, self.hardware, dataset)
-            _report_sources(settings)
-            for line in describe_plan(loader, self.hardware.describe()):
-                log.info(line)
-            self._report_data(dataset, settings)
-            learner = Learner(loader.arch, settings, self.hardware, ProcessGroup())
-            set_first_weights(
-                TrainState(settings, learner, {}), origin, loader, self.hardware, ProcessGroup()
-            )
-            self._report_needs(loader, learner)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            self._report_with(cache)
+            gc.collect()  # Windows cannot delete a file that is still mapped
+
+    def _report_with(self, cache: str) -> None:
+        asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
+        origin = with_recipe(from_another_model(asked), asked, RunPaths(asked.run_dir).backbone)
+        settings, dataset = resolve_run(
+            asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
+        )
+        self.hardware = self.hardware.suited_to(settings)
+        loader = get_loader(settings, self.hardware, dataset)
+        _report_sources(settings)
+        for line in describe_plan(loader, self.hardware.describe()):
+            log.info(line)
+        self._report_data(dataset, settings)
+        learner = Learner(loader.arch, settings, self.hardware, ProcessGroup())
+        set_first_weights(TrainState(settings, learner, {}), origin, loader, self.hardware, ProcessGroup())
+        self._report_needs(loader, learner)
 
     def _report_data(self, dataset: Dataset, settings: Settings) -> None:
         groups, twins = dataset.groups, duplicates(dataset)

@@ -56,8 +56,9 @@ class Eval(Mode):
             for path in (first, *self.settings.eval.rivals)
         }
         # All are found first, so that a mistyped path costs no scoring.
-        files = self.group.from_leader(lambda: [find_model(settings).path for settings in each.values()])
-        folders = [results_folder(self.settings.output, file, "eval") for file in files]
+        folders = self.group.from_leader(
+            lambda: [results_folder(own.output, find_model(own), "eval") for own in each.values()]
+        )
         reports = {}
         for number, ((name, settings), folder) in enumerate(zip(each.items(), folders, strict=True), 1):
             own = folder / str(number) if out or folders.count(folder) > 1 else folder
@@ -72,10 +73,10 @@ class Eval(Mode):
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, seed = model.data_settings(with_custom_dataset(self.settings)), self.settings.train.seed
-        arch, dataset = model.arch, open_dataset(settings)
+        arch, dataset = model.arch, open_dataset(settings, known=model.arch.groups)
         dataset.require(arch.groups, arch.classes)
         evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None
-        folder = results_folder(settings.output, model.path, "eval")
+        folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
         features = evaluators.extractor.weights if evaluators else None
         self._claim(
             folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}

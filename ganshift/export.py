@@ -32,7 +32,7 @@ class Export(Mode):
 
     def _export(self) -> None:
         model, output = find_model(self.settings), self.settings.output
-        folder, files = results_folder(output, model.path, "export"), [f"{name}.onnx" for name in NAMES]
+        folder, files = results_folder(output, model, "export"), [f"{name}.onnx" for name in NAMES]
         means = [MEAN] if self.settings.restore.average > 1 else []
         claim_results(
             folder, "export", {"model": model.identity}, [*files, *means, NOTE, SHARED], output.overwrite
@@ -57,7 +57,7 @@ class Export(Mode):
         (folder / SHEET).unlink(missing_ok=True)
         try:
             settings = model.data_settings(with_custom_dataset(self.settings))
-            dataset = open_dataset(settings, quietly=True)
+            dataset = open_dataset(settings, quietly=True, known=model.arch.groups)
             dataset.require(model.arch.groups, model.arch.classes)
         except UserError as error:
             description = None

@@ -1,15 +1,16 @@
 """From the command line to a mode: parse, claim a device, join the other workers, run."""
 
 import os
-import shlex
 import signal
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pkgutil import resolve_name
 
 from ganshift.config import Settings
-from ganshift.misc.console import Progress, log, start_logging
+from ganshift.misc import partial_files
+from ganshift.misc.console import Progress, log, quoted, start_logging
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.runtime.gpus import claim_gpu
 from ganshift.runtime.launchers import Placement, detect, meeting_point
@@ -25,13 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     placement = Placement()
     # Every write survives a kill, and an exception raised from a handler can be swallowed.
-    on_sigterm = signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    on_sigterm = signal.signal(signal.SIGTERM, _exit_at_once)
     try:
         placement = detect(os.environ)
         start_logging(placement.rank == 0)
         command = parser.parse(words)
         placement = detect(os.environ, command.local_rank)
-        log.debug(f"Command: {shlex.join([sys.argv[0], *words])}")
+        log.debug(f"Command: {quoted([sys.argv[0], *words])}")
         settings = gather_settings(command)
         Progress.bars = settings.log.progress
         if not placement.launcher and (workers := workers_to_start(settings.hardware)):
@@ -68,7 +69,7 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     from ganshift.runtime.hardware import choose_hardware, is_out_of_memory
 
     mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
-    group = join(placement, wanted.backend, gpu)
+    group = join(placement, wanted.backend, gpu, wanted.timeout)
     hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
     try:
         status: int = mode_class(settings, hardware, group).run()
@@ -84,11 +85,17 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     return status
 
 
+def _exit_at_once(number: int, _frame: object) -> None:
+    partial_files.remove_own()
+    os._exit(128 + number)
+
+
 def _report(error: GanshiftError, placement: Placement) -> int:
     if placement.local_rank:
         # Most errors strike every worker. The first one reports it and the launcher then ends
         # the others, so a worker that outlives this wait has news of its own.
         time.sleep(ECHO_SECONDS)
     speaker = f" (worker {placement.rank})" if placement.rank else ""
-    print(f"ganshift{speaker}: {error}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # the status still tells
+        print(f"ganshift{speaker}: {error}", file=sys.stderr, flush=True)
     return error.status

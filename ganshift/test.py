@@ -24,9 +24,11 @@ class Test(Mode):
         translator = photo_translator(model.networks, self.hardware)
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
-        dataset = open_dataset(model.data_settings(with_custom_dataset(self.settings)))
+        dataset = open_dataset(
+            model.data_settings(with_custom_dataset(self.settings)), known=translator.groups
+        )
         dataset.require(translator.groups, translator.arch.classes)
-        folder = results_folder(output, model.path, "test")
+        folder = results_folder(output, model, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
 
         for name, (latent, reference) in SHEETS.items():

@@ -36,6 +36,7 @@ class Train(Mode):
         with (
             Progress("Step", settings.train.steps, state.step) as progress,
             Reporter(run, progress) as reporter,
+            self.group.watched(settings.hardware.timeout),
             StopVote(settings.run, learner.updater, self.started) as vote,
             Profiler(run, steps) as profiler,
             detecting_anomalies(run),

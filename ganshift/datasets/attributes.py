@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ganshift.labels.groups import NICKNAMES, NO_YES, Group, folded
+from ganshift.labels.groups import NICKNAMES, NO_YES, Group, Groups, folded
 from ganshift.media.matching import IMAGE_SUFFIX, Matcher
 from ganshift.media.table_file import Row, Table, read_table
 from ganshift.misc.console import log
@@ -48,6 +48,15 @@ class Column:
         indices = {value: index for index, value in enumerate(values)}
         found = [UNLABELLED if word is None else indices[word] for word in words]
         return cls(Group(name, tuple(values)), np.array(found, np.int64))
+
+    def spelt_as(self, known: Groups) -> "Column":
+        """macOS and archives change the Unicode form of names, which also changes their order."""
+        own = [unicodedata.normalize("NFC", each) for each in self.group.values]
+        for group in known.members:
+            theirs = [unicodedata.normalize("NFC", each) for each in group.values]
+            if group.name == self.group.name and len(set(own)) == len(own) and sorted(own) == sorted(theirs):
+                return Column(group, np.array([*map(theirs.index, own), UNLABELLED])[self.values])
+        return self
 
 
 class AttributeTable:

@@ -17,6 +17,7 @@ from ganshift.config_types import NATIVE, Scale
 from ganshift.datasets.cache_files import Entry, ImageCache, Row, View, open_views, stamp
 from ganshift.datasets.items import Item
 from ganshift.labels.classes import Classes
+from ganshift.media.encoding import SIGNED, read_signature
 from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
 from ganshift.media.levels import finite_range
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
@@ -54,7 +55,7 @@ def open_cache(
         item = items[index]
         file = root / item.path
         content = stack(file)[item.page] if item.deep else opaque(read_image(file, item.page))
-        row = Row(digest=checksum(file) + item.part)
+        row = Row(digest=checksum(file) + item.part, signed=_is_result(file))
         content = content if item.half is None else _half(file, content, item.half)
         return (
             Decoded(file, content, row) if isinstance(content, Image.Image) else _raster(file, content, row)
@@ -124,6 +125,12 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
         return View((str(root), crop), (*crop, 3), shrink)
     enlarges = not isinstance(scale, int) or scale < max(crop)  # otherwise all sizes of crop share the view
     return View((str(root), crop if enlarges else None, scale, kind.__name__), None, shrink, numbers_of, kind)
+
+
+def _is_result(file: Path) -> bool:
+    with suppress(UnreadableImage):
+        return read_signature(file).startswith(SIGNED)
+    return False
 
 
 def _half(file: Path, content: Image.Image | np.ndarray, side: int) -> Image.Image | np.ndarray:

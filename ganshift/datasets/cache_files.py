@@ -18,12 +18,13 @@ from filelock import FileLock
 
 from ganshift.config import Settings
 from ganshift.media.images import UnreadableImage
+from ganshift.misc import partial_files
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import cache_folder, digest, remove_partial_files, replacing, write_text
+from ganshift.misc.files import cache_folder, digest, replacing, write_text
 from ganshift.misc.sizes import Size
 
-CACHE_VERSION = 2  # raise it when a file would decode to other pixels
+CACHE_VERSION = 3  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
 
 Shape = tuple[int, ...]
@@ -46,6 +47,8 @@ class Row(NamedTuple):
     """Its lowest and highest value, before it was shrunk."""
     has_gaps: bool = False
     """Whether some values were not finite."""
+    signed: bool = False
+    """Whether it is a result of ganshift's."""
     header: Sequence[Any] = ()
 
 
@@ -102,9 +105,10 @@ def open_views(
     threads = (os.cpu_count() if threads is None else threads) or 1
     with ExitStack() as locks:
         first, others = views[0], [view for view in views if view.identity != views[0].identity]
-        if not (wanted := _Shelf(home, first, stamps, locks)).is_current():
+        wanted = _Shelf(home, first, stamps, locks)
+        if not wanted.is_current() or wanted.has_healed(decode):
             rest = (_Shelf(home, view, stamps, locks) for view in others)
-            _build([wanted, *(each for each in rest if not each.is_current())], stamps, decode, threads)
+            _build([wanted, *rest], stamps, decode, threads)
         assert wanted.cache
         return wanted.cache
 
@@ -131,6 +135,12 @@ class _Shelf:
 
     def is_current(self) -> bool:
         return self.cache is not None and [row.stamp for row in self.cache.rows] == self._stamps
+
+    def has_healed(self, decode: Callable[[int], Any]) -> bool:
+        """A failure may have had its cause outside the file, such as a missing codec."""
+        assert self.cache
+        failed = (index for index, row in enumerate(self.cache.rows) if row.problem)
+        return any(not self.entry(index, functools.partial(decode, index))[0].problem for index in failed)
 
     def bytes_needed(self) -> int:
         if self.view.numbers_of:
@@ -162,7 +172,8 @@ class _Shelf:
 
     @functools.cached_property
     def _known(self) -> dict[str, int]:
-        return {row.stamp: index for index, row in enumerate(self.cache.rows)} if self.cache else {}
+        rows = self.cache.rows if self.cache else []
+        return {row.stamp: index for index, row in enumerate(rows) if not row.problem}
 
     def _map(self, rows: list[Row]) -> None:
         file, shape = self.pixel_file([row.stamp for row in rows]), self.view.shape
@@ -179,7 +190,7 @@ def _build(shelves: list[_Shelf], stamps: list[str], decode: Callable[[int], Any
         return [shelf.entry(index, decoded) for shelf in shelves]
 
     for shelf in shelves:
-        remove_partial_files(shelf.folder)
+        partial_files.remove_all(shelf.folder)
     _check_space(shelves[0].folder, sum(shelf.bytes_needed() for shelf in shelves))
     rows: list[list[Row]] = [[] for _ in shelves]
     with ExitStack() as stack:
@@ -194,6 +205,9 @@ def _build(shelves: list[_Shelf], stamps: list[str], decode: Callable[[int], Any
                     own.append(row)
                     output.write(pixels.tobytes())
             progress.advance(len(chunk))
+        for shelf in shelves:  # the new pixels may take the name of those that the index describes
+            if shelf.is_current():
+                (shelf.folder / "index.json").unlink()
     for shelf, own in zip(shelves, rows, strict=True):
         shelf.finish(own)
 

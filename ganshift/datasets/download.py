@@ -14,7 +14,8 @@ from filelock import FileLock
 from ganshift.config import Settings
 from ganshift.misc.console import Progress, log, short_path
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import PARTIAL_SUFFIX, cache_folder, digest, visible_entries
+from ganshift.misc.files import cache_folder, digest, visible_entries
+from ganshift.misc.partial_files import PARTIAL_SUFFIX
 
 MOST_MEMBERS = 2_000_000
 SECONDS_OF_SILENCE, CHUNK_BYTES = 30, 2**18
@@ -34,7 +35,7 @@ def download_data(settings: Settings) -> None:
             return
         log.info(f"Downloading {url} into {short_path(root)}. This is done once.")
         home = next(each for each in root.parents if each.exists())
-        prefix = f".{digest(str(root))}{PARTIAL_SUFFIX}"
+        prefix = f".download-{digest(str(root))}{PARTIAL_SUFFIX}"
         for leftover in home.glob(f"{prefix}*"):
             shutil.rmtree(leftover)
         try:

@@ -8,7 +8,8 @@ from pathlib import Path
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import is_folder, visible_entries
+from ganshift.misc.files import is_folder, visible_entries, walk
+from ganshift.misc.own_files import results_in
 
 TRAINING_NAMES = ("train", "training")
 HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # the first that exists is used
@@ -33,14 +34,18 @@ def scan(root: Path) -> list[Entry]:
     if len(training) > MOST_DOMAINS:
         raise UserError(f"{root} has {len(training)} subfolders; the limit is {MOST_DOMAINS}. {LAYOUT}")
     entries = [
-        Entry(f"{folder}/{name}", domain, is_held_out, name)
+        Entry(path, domain, is_held_out, path.removeprefix(f"{folder}/"))
         for is_held_out, folders in ((False, training), (True, held_out))
         for domain, folder in folders.items()
-        for name in find_images(root / folder)
+        for path in find_images(root, folder)
     ]
     domains = sorted({entry.domain for entry in entries if not entry.held_out})
     for domain in sorted(training.keys() - set(domains)):
-        if any(not is_folder(entry) for entry in visible_entries(root / training[domain])):
+        if results_in(root / training[domain]):
+            log.info(f"{root / training[domain]} holds ganshift's results, so it is not a domain.")
+        elif any(
+            path.count("/") == training[domain].count("/") + 1 for path in walk(root, below=training[domain])
+        ):
             log.warning(f"{root / training[domain]} has no image in a known format, so it is not a domain.")
     if len(domains) < 2:
         found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
@@ -57,12 +62,8 @@ def scan_without_domains(root: Path) -> list[Entry]:
     """For images whose labels come from elsewhere. Folders say only what is held out."""
     names = _subfolders(root)
     training, held_out = _with_role(TRAINING_NAMES, names), _with_role(HELD_OUT_NAMES, names)
-    sides = {f"{training}/": False, f"{held_out}/": True} if training and held_out else {"": False}
-    entries = [
-        Entry(folder + name, "", held)
-        for folder, held in sides.items()
-        for name in find_images(root / folder)
-    ]
+    sides = {training: False, held_out: True} if training and held_out else {"": False}
+    entries = [Entry(path, "", held) for folder, held in sides.items() for path in find_images(root, folder)]
     if not entries:
         raise UserError(f"{root} holds no images. Check data.root.")
     return entries
@@ -74,7 +75,7 @@ def has_domain_folders(root: Path) -> bool:
     return (
         bool(_subfolders(root / training))
         if training
-        else sum(bool(find_images(root / each)) for each in names) > 1
+        else sum(bool(find_images(root, each)) for each in names) > 1
     )
 
 

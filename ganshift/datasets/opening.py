@@ -28,12 +28,12 @@ from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 
 
-def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
-    """`quietly` is for data whose broken files have been named already."""
+def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | None = None) -> Dataset:
+    """`quietly` is for data whose broken files have been named already. `known` are a model's groups."""
     root, settings = _locate(settings)
     labelling, data = Labelling(root, settings, quietly), settings.data
     warn: Warn = log.debug if quietly else log.warning
-    columns = labelling.columns()
+    columns = [column.spelt_as(known) if known else column for column in labelling.columns()]
     groups = Groups(tuple(column.group for column in columns)).renamed(data.names)
     labels = np.array([column.values for column in columns], np.int64).reshape(-1, len(labelling.paths)).T
     if data.load_size:
@@ -56,6 +56,9 @@ def open_dataset(settings: Settings, *, quietly: bool = False) -> Dataset:
         usable &= _readable(root, paths, masks, warn, "masks of images")
     _leave_out(usable, (labels == UNLABELLED).any(1), paths, "no row in the table", warn)
     _leave_out(usable, found.misfits, paths, "another type or other bands than most of their domain", warn)
+    signed = np.array([row.signed for row in cache.rows])
+    strays = signed & np.isin(domains, domains[usable & ~signed])  # a domain of nothing else is meant
+    _leave_out(usable, strays, paths, "the signature of ganshift's own results", warn)
     names = [labelling.entries[owner].name for owner in found.owners] if data.paired else paths
     if data.paired:
         usable &= ~unpaired(found.items, names, domains, found.headers, usable, warn)

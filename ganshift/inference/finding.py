@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TypeVar
 
 from ganshift.inference.naming import output_stems
@@ -10,7 +10,6 @@ from ganshift.media.images import SUFFIXES, UnreadableImage
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import walk
-from ganshift.storage.results import ORIGIN_NAME
 
 T = TypeVar("T")
 Files = dict[str, Path]
@@ -26,11 +25,6 @@ def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[
     root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
     if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
         names = [name for name in names if not any(map((root / name).is_relative_to, within))]
-    if path.is_dir():
-        earlier = {
-            folder for folder in {PurePath(name).parent for name in names} if _holds_results(root, folder)
-        }
-        names = [name for name in names if PurePath(name).parent not in earlier]
     if existing := tuple(os.path.join(place.resolve(), "") for place in outputs if place.exists()):
         for name in names:
             if os.path.join(os.path.realpath(root / name), "").startswith(existing):
@@ -38,13 +32,6 @@ def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[
     if not names:
         raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
     return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
-
-
-def _holds_results(root: Path, folder: PurePath) -> bool:
-    """Of an earlier `demo`. `root` itself may be such a folder, for whoever wants to translate them again."""
-    return any(
-        (root / each / ORIGIN_NAME.format(mode="demo")).exists() for each in (folder, *folder.parents)[:-1]
-    )
 
 
 def read_each(files: Files, title: str, read: Callable[[Path], T]) -> Iterator[tuple[str, T]]:

@@ -104,14 +104,17 @@ def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
 
 def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
     """Those of `eval` if it scored these weights, or else training's own at this step."""
-    with suppress(OSError, ValueError, KeyError):
-        report = json.loads((run.path / "eval" / "scores.json").read_bytes())
-        if report["model"] == model.identity:
+    reports = []
+    for path in sorted(run.path.glob("eval*/scores.json")):
+        with suppress(OSError, ValueError):
+            reports.append(json.loads(path.read_bytes()))
+    for report in reports:
+        if report.get("model") == model.identity:
             found = {
                 "by DINOv2": report.get("judge", {}).get("pairs"),
                 "against the partners": report.get("partners"),
             }
-            found["with random styles"] = report["latent"]["mean"]
+            found["with random styles"] = report.get("latent", {}).get("mean")
             return {name: each for name, each in found.items() if each}
     with suppress(OSError, ValueError, KeyError):
         for record in map(json.loads, run.metrics.read_bytes().splitlines()):

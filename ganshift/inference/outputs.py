@@ -4,27 +4,28 @@ Each output carries a signature of all that decided it, so there is no list that
 """
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-import psutil
 from PIL import Image
 
 from ganshift.inference.naming import distinct
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
 from ganshift.media import video
-from ganshift.media.encoding import FORMATS, Metadata, read_signature, write_result
+from ganshift.media.encoding import FORMATS, SIGNED, Metadata, read_signature, write_result
 from ganshift.media.images import UnreadableImage
-from ganshift.misc.files import PARTIAL_SUFFIX, digest, safe_name
-from ganshift.storage.results import ORIGIN_NAME, claim_results
+from ganshift.misc.files import digest, replacing, safe_name
+from ganshift.misc.own_files import ORIGIN_NAME, SIGNED_MARK, demo_folders
+from ganshift.misc.partial_files import PARTIAL_SUFFIX, is_abandoned
+from ganshift.storage.results import claim_results
 
-GLIDE_FOLDER = "glide"
+GLIDE_FOLDER, SHEET = "glide", "sheet.png"
 ANIMATION, VIDEO = ".gif", ".mp4"
-SIGNED_MARK = ".ganshift-signed"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Output:
                 if self.path.suffix.lower() == VIDEO
                 else read_signature(self.path)
             )
-            return text if text.startswith("ganshift ") else ""
+            return text if text.startswith(SIGNED) else ""
         return ""
 
     def write(self, picture: Image.Image, metadata: Metadata) -> None:
@@ -93,7 +94,7 @@ def output_suffix(source: Path, format: str = "png") -> str:
 
 def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:
     names = list(dict.fromkeys([*groups.names, *(groups.name(style.target) for style in styles)]))
-    return dict(zip(names, distinct([safe_name(name) for name in names]), strict=True))
+    return dict(zip(names, distinct([SHEET, *map(safe_name, names)])[1:], strict=True))
 
 
 def prepare_folder(folder: Path, names: list[str], origin: dict[str, object], overwrite: bool) -> bool:
@@ -101,10 +102,12 @@ def prepare_folder(folder: Path, names: list[str], origin: dict[str, object], ov
     unsigned = (folder / ORIGIN_NAME.format(mode="demo")).exists() and not (folder / SIGNED_MARK).exists()
     claim_results(folder, "demo", origin, names, overwrite)
     if not unsigned:
-        (folder / SIGNED_MARK).touch()
+        with replacing(folder / SIGNED_MARK) as partial:
+            partial.write_bytes(
+                b"".join(os.fsencode(f"{each}\n") for each in sorted({*names, *demo_folders(folder)}))
+            )
     for leftover in (each for name in names for each in (folder / name).rglob(f".*{PARTIAL_SUFFIX}.*")):
-        writer = leftover.name.split(".")[1]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+        if is_abandoned(leftover):
             leftover.unlink()
     return overwrite or unsigned
 

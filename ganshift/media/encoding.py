@@ -37,6 +37,7 @@ CAPTURE_TAGS = [
         *("MeteringMode", "WhiteBalance", "FocalLength", "FocalLengthIn35mmFilm", "LensMake", "LensModel"),
     )
 ]
+SIGNED = "ganshift "  # how a signature begins
 LONGEST_TAG = 1000  # bytes; JPEG has 64 kB for all of them
 SRGB_SPACE, UPRIGHT, SIDEWAYS = 1, 1, (5, 6, 7, 8)
 PER_INCH = {2: 1, 3: 2.54}  # by EXIF's unit of resolution

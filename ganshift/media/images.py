@@ -41,8 +41,8 @@ class UnreadableImage(UserError):
         self.path, self.reason = path, reason
 
 
-def find_images(folder: Path) -> list[str]:
-    return walk(folder, SUFFIXES)
+def find_images(folder: Path, below: str = "") -> list[str]:
+    return walk(folder, SUFFIXES, below)
 
 
 def read_image(path: Path, page: int = 0) -> Image.Image:

@@ -18,6 +18,9 @@ from ganshift.misc.text_file import read_text
 # CelebA has 202,599 rows of 41 columns, in 27 MB.
 MOST_MEGABYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 200, 2_000_000, 2000, 30_000_000
 SAMPLE_ROWS = 50
+NAMES_FILES = re.compile(
+    r"file|imag|img|photo|foto|pic|path|name|datei|bild|fichier|archivo|(\b|_)id$", re.IGNORECASE
+)
 PLAIN_VALUE = re.compile(r"[-+(]?\d[\d.,e+)-]*|yes|no|true|false", re.IGNORECASE)
 
 
@@ -56,12 +59,9 @@ def read_table(path: Path, *, header: bool = True) -> Table:
         raise UserError(f"{path}, line 1: the table has no header. Add a line that names the columns.")
     # A line of dashes may stand between the header and the data.
     names = next((row for row in reversed(above) if re.search(r"\w", "".join(row.cells))), above[-1])
-    unnamed = [""] * (width - len(names.cells))
-    # CelebA's and R's headers have no cell above the file names.
-    columns = names.cells + unnamed if names.ends_empty else unnamed + names.cells
-    if len(unnamed) > 1 and not names.ends_empty:
-        raise UserError(f"{path}, line {names.line}: the header names {len(names.cells)} of {width} columns.")
-    table = _checked(Table(path, columns, rows[start:]))
+    if separator == " " and (short := next((row for row in rows[start:] if len(row.cells) < width), None)):
+        raise UserError(f"{path}, line {short.line}: {len(short.cells)} cells stand under {width} columns.")
+    table = _checked(Table(path, _columns(path, names, rows[start:], width, separator), rows[start:]))
     for count in counts:
         if count.cells[0].lstrip("0") != str(len(table.rows)):
             log.warning(
@@ -70,8 +70,43 @@ def read_table(path: Path, *, header: bool = True) -> Table:
     return table
 
 
+def _columns(path: Path, names: Row, rows: list[Row], width: int, separator: str) -> list[str]:
+    """CelebA's and R's headers have no cell above the file names, so one cell more shifts every label."""
+    place, unnamed = f"{path}, line {names.line}", [""] * (width - len(names.cells))
+    above_files = bool(NAMES_FILES.search(names.cells[0]))
+    starts_with_files = bool(rows and IMAGE_SUFFIX.search(rows[0].cells[0]))
+    counted = f"{place}: the header names {len(names.cells)} of {width} columns."
+    if (
+        separator == " "
+        and not unnamed
+        and (len(names.cells) > width or (starts_with_files and not above_files))
+    ):
+        raise UserError(
+            f"{place}: it is not clear which name belongs to which column. Write _ for a space in a name. "
+            f"If '{names.cells[0]}' stands above the file names, call it 'file'."
+        )
+    if not unnamed:
+        return names.cells
+    if names.ends_empty and (above_files or not names.cells[0] or not starts_with_files):
+        return names.cells + unnamed
+    if len(unnamed) > 1:
+        raise UserError(counted)
+    if names.ends_empty and not all(row.ends_empty for row in rows[:SAMPLE_ROWS]):
+        raise UserError(f"{counted} Remove its last separator, or call the column of file names 'file'.")
+    return unnamed + names.cells
+
+
+def _narrow(line: str, path: Path) -> str:
+    """Counting is far quicker than parsing."""
+    if len(line) > MOST_COLUMNS:
+        separators = max(map(line.count, ",;\t")) or len(line.split(None, MOST_COLUMNS)) - 1
+        if separators >= MOST_COLUMNS:
+            raise UserError(f"{path} has more than the limit of {MOST_COLUMNS:,} columns.")
+    return line
+
+
 def _rows(text: str, separator: str, path: Path, *, strict: bool = False) -> Iterator[Row]:
-    lines = (line[0] for line in re.finditer(r".*\n?", text))
+    lines = (_narrow(line[0], path) for line in re.finditer(r".*\n?", text))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)

@@ -29,7 +29,7 @@ from ganshift.runtime.distributed import ProcessGroup
 
 KINDS = ("latent", "reference")
 PIXELS_AT_ONCE, MOST_AT_ONCE = 2**19, 32
-MOST_REFERENCES = 1000
+MOST_REFERENCES, MOST_PAIRS = 1000, 100
 WEAKEST_CLASSIFIER = 0.8
 
 Report = dict[str, Any]
@@ -43,7 +43,7 @@ class Protocol:
     reals: int
     seed: int
     kinds: tuple[str, ...] = KINDS
-    most_pairs: int | None = None
+    most_pairs: int = MOST_PAIRS
     """Unordered ones."""
     batch_size: int | None = None
     most_batches: int | None = None
@@ -75,6 +75,9 @@ class Scorer:
         self._notes = {}
         direction, kinds = translator.arch.direction, self.protocol.kinds
         pairs = [(0, *direction)] if direction else pairs_to_score(self.dataset.groups, self.protocol)
+        every = sum(math.comb(size, 2) for size in self.dataset.groups.sizes)
+        if not (direction or quietly) and len(pairs) < every:
+            self._note(f"The scores are for a fixed sample of {len(pairs)} of the {every:,} pairs of values.")
         by_pair: dict[str, dict[str, Scores]] = {kind: {} for kind in kinds}
         with Progress("Scoring", 2 * len(kinds) * len(pairs), quiet=quietly) as progress:
             for group, *values in pairs:
@@ -215,7 +218,7 @@ class Scorer:
 def pairs_to_score(groups: Groups, protocol: Protocol) -> list[tuple[int, int, int]]:
     """A group and two of its values."""
     pairs = [(group, *two) for group, size in enumerate(groups.sizes) for two in combinations(range(size), 2)]
-    return pairs[:: math.ceil(len(pairs) / (protocol.most_pairs or len(pairs)))]
+    return pairs[:: math.ceil(len(pairs) / protocol.most_pairs)]
 
 
 def _by_group(pairs: list[Report]) -> Report:

@@ -1,7 +1,9 @@
 """What the user sees: messages and progress, as a live bar on a terminal and plain lines elsewhere."""
 
 import logging
+import os
 import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -9,7 +11,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich import progress
 from rich.console import Console
@@ -17,9 +19,31 @@ from rich.table import Column
 
 from ganshift.misc.errors import GanshiftError
 
+
+class Terminal(Console):
+    """Falls silent when nobody listens any more. rich would exit, and lose the steps since the last save."""
+
+    pipe_closed = False
+
+    def on_broken_pipe(self) -> None:
+        Terminal.pipe_closed = True
+        self._fall_silent()
+
+    def __exit__(self, *details: Any) -> None:
+        """Here rich writes. A terminal that has hung up gives an error too."""
+        try:
+            super().__exit__(*details)
+        except OSError:
+            self._fall_silent()
+
+    def _fall_silent(self) -> None:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 T = TypeVar("T")
 log = logging.getLogger("ganshift")
-terminal = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+terminal = Terminal(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SECONDS_BETWEEN_LINES = 10
 _backlog = BufferingHandler(capacity=100_000)
 
@@ -30,7 +54,7 @@ class _TerminalHandler(logging.Handler):
         if record.levelno < logging.WARNING:
             terminal.print(text)
         else:  # a new Console finds the stderr that a live bar has redirected
-            Console(stderr=True, soft_wrap=True).out(f"Warning: {text}", highlight=False)
+            Terminal(stderr=True, soft_wrap=True).out(f"Warning: {text}", highlight=False)
 
 
 class _FileHandler(logging.FileHandler):
@@ -48,7 +72,12 @@ def suggest(*words: str | Path) -> str:
     started = Path(sys.argv[0])
     names = {"main.py": ["python", sys.argv[0]], "__main__.py": ["python", "-m", "ganshift"]}
     spelt = [short_path(word) if isinstance(word, Path) else word for word in words]
-    return shlex.join([*names.get(started.name, ["ganshift"]), *spelt])
+    return quoted([*names.get(started.name, ["ganshift"]), *spelt])
+
+
+def quoted(words: list[str]) -> str:
+    """For this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def printable(text: str) -> str:
@@ -62,7 +91,7 @@ def start_logging(to_terminal: bool) -> None:
     log.propagate = False
     _backlog.flush()
     log.handlers = [_backlog, _TerminalHandler(logging.INFO)] if to_terminal else [_backlog]
-    terminal.quiet = not to_terminal
+    terminal.quiet, Terminal.pipe_closed = not to_terminal, False
 
 
 @contextmanager

@@ -9,19 +9,22 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from ganshift.misc import partial_files
 from ganshift.misc.errors import UserError
+from ganshift.misc.own_files import files_of_run, results_in
 from ganshift.misc.run_paths import LOCK_NAME
 
-PARTIAL_SUFFIX = ".partial"
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Gives a path to write to. What is written there takes `path`'s place whole, or not at all."""
-    partial = path.with_name(f".{os.getpid()}{PARTIAL_SUFFIX}{path.suffix}")
+    partial = partial_files.partial_path(path)
+    partial_files.in_writing.add(partial)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial_files.remove_abandoned(path.parent.absolute())
         yield partial
         if sync:
             _sync(partial, os.O_RDWR)
@@ -37,10 +40,13 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+        partial_files.in_writing.discard(partial)
 
 
 def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
+    descriptor = os.open(
+        path, flags | getattr(os, "O_BINARY", 0)
+    )  # in text mode, Windows cuts off a last 0x1A
     try:
         os.fsync(descriptor)
     finally:
@@ -50,12 +56,6 @@ def _sync(path: Path, flags: int) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Clears what a killed writer left. The caller must hold the folder's lock."""
-    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
-        leftover.unlink()
 
 
 def digest(content: object) -> str:
@@ -69,7 +69,12 @@ def typed_path(text: str | Path) -> Path:
 
 
 def cache_folder(chosen: Path | None) -> Path:
-    return chosen or user_cache_path("ganshift")
+    folder = chosen or user_cache_path("ganshift")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise UserError(f"Cannot write to the cache folder {folder}. Name another with --cache_dir.")
+    return folder
 
 
 def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
@@ -84,21 +89,34 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def walk(folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
-    """Relative POSIX paths of the files at any depth. Links are followed, but not in circles."""
+def walk(folder: Path, suffixes: Collection[str] | None = None, below: str = "") -> list[str]:
+    """Relative POSIX paths of the files at any depth. Links are followed, but not in circles.
+
+    Runs and results that are kept among the photos are left out, unless `folder` is itself such results.
+    With `below`, only that subfolder is walked.
+    """
 
     def visit(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if os.path.exists(os.path.join(place, LOCK_NAME)):
-            return  # a run's sheets are no data, even where it is kept among the photos
+        if prefix and is_run(place):
+            return
+        ours = own | {each.absolute() for each in results_in(Path(place))} if prefix else own
         for entry in visible_entries(place):
             wanted = suffixes is None or os.path.splitext(entry.name)[1].lower() in suffixes
+            if ours and Path(entry).absolute() in ours:
+                continue
             if wanted and not is_folder(entry):
                 yield prefix + entry.name
             elif is_folder(entry) and (real := os.path.realpath(entry)) not in above:
                 yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
 
     start = folder.resolve()
-    return list(visit(str(folder), "", frozenset(map(str, (start, *start.parents)))))
+    own = files_of_run(folder.absolute()) if is_run(folder) else set()
+    above = frozenset(map(str, (start, *start.parents, (folder / below).resolve())))
+    return list(visit(str(folder / below), below and f"{below}/", above))
+
+
+def is_run(folder: str | Path) -> bool:
+    return os.path.exists(os.path.join(folder, LOCK_NAME))
 
 
 def safe_name(text: str) -> str:

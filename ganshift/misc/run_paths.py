@@ -50,17 +50,6 @@ class RunPaths:
         ]
         return RunPaths(max(dated)) if dated and not self.model.exists() else self
 
-    def own_entries(self) -> list[Path]:
-        """All that ganshift wrote here, the results of other modes included."""
-        named = [each for each in vars(self).values() if isinstance(each, Path) and each != self.path]
-        dashboards = [self.path / name for name in ("tensorboard", "wandb", "comet")]
-        results = [note.parent for note in self.path.glob("*/.ganshift-*.json")]
-        return [
-            each
-            for each in {*named, *dashboards, *results, *self.path.glob("log-rank*.txt")}
-            if each.exists()
-        ]
-
     def sheet(self, step: int) -> Path:
         return self.samples / f"step-{step:09}.png"
 

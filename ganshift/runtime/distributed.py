@@ -2,8 +2,9 @@
 
 import atexit
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -16,10 +17,11 @@ from ganshift.misc.shares import even_shares
 from ganshift.runtime.gpus import Claim, gradient_backend
 from ganshift.runtime.interfaces import choose_interface
 from ganshift.runtime.launchers import Placement
+from ganshift.runtime.watchdog import Watchdog, Whereabouts
 
 T = TypeVar("T")
 
-TIME_OUT = timedelta(minutes=10)  # to meet, and to sum gradients
+TIME_OUT = timedelta(minutes=10)  # to meet
 PATIENCE = timedelta(hours=24)  # for the rest: another machine may spend hours on its image cache
 WARM_UP_NUMBERS = 2**22  # NCCL chooses its algorithm, and so its buffers, by the size
 PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
@@ -29,16 +31,8 @@ class WorkerLost(GanshiftError):
     pass
 
 
-@contextmanager
-def _communicating() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise WorkerLost(
-            f"Lost contact with another worker ({cause}). Its own message says why. "
-            "The last checkpoint stands: repeat the command to go on."
-        ) from error
+class _StillWorking:
+    """What the leader sends while the others wait for its work."""
 
 
 class ProcessGroup:
@@ -47,6 +41,7 @@ class ProcessGroup:
     rank = 0
     size = 1
     backend = "one process"
+    _watchdog: Watchdog | None = None
 
     def _all_reduce(self, flat: Tensor) -> None:
         pass
@@ -72,10 +67,55 @@ class ProcessGroup:
         if type(self) is ProcessGroup:
             return
         flat = torch.cat([each.reshape(-1) for each in tensors])
-        with _communicating():
+        with self._communicating():
             self._all_reduce(flat)
         sums = flat.split([each.numel() for each in tensors])
         torch._foreach_copy_(list(tensors), [s.view(t.shape) for s, t in zip(sums, tensors, strict=True)])
+
+    @contextmanager
+    def watched(self, seconds: float) -> Iterator[None]:
+        """Meanwhile, this process ends if it waits that long for the others."""
+        if self.size > 1:
+            self._watchdog = Watchdog(seconds, self.rank, self.gather(Whereabouts.own()))
+        try:
+            yield
+        finally:
+            if self._watchdog:
+                self._watchdog.close()
+            self._watchdog = None
+
+    @contextmanager
+    def _communicating(self) -> Iterator[None]:
+        try:
+            with self._watchdog.waiting() if self._watchdog else nullcontext():
+                yield
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise WorkerLost(
+                f"Lost contact with another worker ({cause}). Its own message says why. "
+                "The last checkpoint stands: repeat the command to go on."
+            ) from error
+
+    @contextmanager
+    def _reassuring(self) -> Iterator[None]:
+        """Tells the others that the leader is alive, however long its work takes."""
+        if not (watchdog := self._watchdog):
+            yield
+            return
+        done = threading.Event()
+
+        def beat() -> None:
+            with suppress(WorkerLost):  # the next broadcast meets it again
+                while not done.wait(watchdog.seconds / 4):
+                    with self._communicating():
+                        self._broadcast(_StillWorking())
+
+        (beating := threading.Thread(target=beat)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            beating.join()
 
     def warm_up(self, device: torch.device) -> None:
         """NCCL takes its buffers at the first sum, outside torch's allocator, and later may find no room."""
@@ -83,7 +123,7 @@ class ProcessGroup:
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""
-        with _communicating():
+        with self._communicating():
             return self._all_gather(value)
 
     def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -96,11 +136,15 @@ class ProcessGroup:
         outcome: Any = None
         if self.is_leader:
             try:
-                outcome = work()
+                with self._reassuring():
+                    outcome = work()
             except GanshiftError as error:
                 outcome = error
-        with _communicating():
-            outcome = self._broadcast(outcome)
+        while True:
+            with self._communicating():
+                outcome = self._broadcast(outcome)
+            if not isinstance(outcome, _StillWorking):
+                break
         if isinstance(outcome, GanshiftError):
             raise outcome
         return outcome
@@ -109,7 +153,7 @@ class ProcessGroup:
 class TorchGroup(ProcessGroup):
     """Gloo carries the small talk, with a long time-out. NCCL carries gradients where it can."""
 
-    def __init__(self, placement: Placement, backend: str, gpu: str | None) -> None:
+    def __init__(self, placement: Placement, backend: str, gpu: str | None, timeout: float) -> None:
         self.rank, self.size = placement.rank, placement.size
         try:
             store, _, _ = next(dist.rendezvous("env://", self.rank, self.size, timeout=TIME_OUT))
@@ -127,7 +171,9 @@ class TorchGroup(ProcessGroup):
         atexit.register(self._close_after_error)
         claims = self.gather(Claim.of(gpu))
         self.backend = gradient_backend(backend, claims if dist.is_nccl_available() else [None])
-        self._gradients: Any = dist.new_group(backend=self.backend, timeout=TIME_OUT)
+        self._gradients: Any = dist.new_group(
+            backend=self.backend, timeout=TIME_OUT + timedelta(seconds=timeout)
+        )
 
     def _all_reduce(self, flat: Tensor) -> None:
         dist.all_reduce(flat, group=self._gradients)
@@ -189,9 +235,9 @@ class HorovodGroup(ProcessGroup):
         self._hvd.shutdown()
 
 
-def join(placement: Placement, backend: str, gpu: str | None) -> ProcessGroup:
+def join(placement: Placement, backend: str, gpu: str | None, timeout: float) -> ProcessGroup:
     if backend == "horovod" or (backend == "auto" and placement.wants_horovod):
         return HorovodGroup(placement)
     if placement.size > 1 or (placement.launcher and backend == "nccl"):
-        return TorchGroup(placement, backend, gpu)
+        return TorchGroup(placement, backend, gpu, timeout)
     return ProcessGroup()

@@ -3,7 +3,12 @@
 import signal
 import time
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Windows has no SIGHUP, and under nohup it must stay ignored.
+HANG_UP = [
+    each for each in signal.Signals if each.name == "SIGHUP" and signal.getsignal(each) != signal.SIG_IGN
+]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *HANG_UP)
+SIGHUP, SIGPIPE = 1, 13
 
 
 class StopSignals:

@@ -11,7 +11,10 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from ganshift.config import HardwareSettings
 from ganshift.misc.console import log
@@ -44,7 +47,7 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
     start += "from ganshift.main import main; sys.exit(main())"
     shared = {
         **os.environ,
-        SPAWNED: "1",
+        SPAWNED: str(os.getpid()),
         "WORLD_SIZE": str(count * settings.nnodes),
         "MASTER_ADDR": settings.master_addr or "127.0.0.1",
         "MASTER_PORT": str(settings.master_port or (29500 if settings.nnodes > 1 else free_port())),
@@ -56,7 +59,7 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
         subprocess.Popen(
             [sys.executable, "-c", start, *words],
             env={**shared, "LOCAL_RANK": str(local), "RANK": str(settings.node_rank * count + local)},
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
         )
         for local in range(count)
     ]
@@ -64,7 +67,8 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
     signals = StopSignals()
 
     def pass_on(number: int, _: object) -> None:
-        for worker in workers:
+        # Windows cannot send SIGINT, but its console gives Ctrl-C to every worker.
+        for worker in () if sys.platform == "win32" and number == signal.SIGINT else workers:
             worker.send_signal(number)
         signals.note(number)  # a second Ctrl-C ends the spawner, and with it workers that are stuck
 
@@ -98,13 +102,15 @@ def free_port() -> int:
 
 
 def end_with_spawner() -> bool:
-    """Says whether there is one. A killed spawner cannot stop its workers, but their stdin closes."""
+    """Says whether there is one. A killed spawner cannot stop its workers, so they look for it."""
 
-    def watch() -> None:
-        os.read(0, 1)
+    def watch(pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            spawner = psutil.Process(pid)
+            while spawner.is_running() and spawner.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
-    spawned = bool(os.environ.pop(SPAWNED, None))
-    if spawned:
-        threading.Thread(target=watch, daemon=True).start()
-    return spawned
+    if spawned := os.environ.pop(SPAWNED, None):
+        threading.Thread(target=watch, args=(int(spawned),), daemon=True).start()
+    return bool(spawned)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ganshift.config import Settings, nest
+from ganshift.config import DATA_PLACES, Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, did_you_mean
@@ -71,7 +71,8 @@ def gather_settings(command: Command) -> Settings:
     for flag in command.flags:
         if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
             log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
-    settings = _with_data(_merged(command), by_default=command.mode in TRAINING_MODES and not command.dataset)
+    settings, unnamed = _merged(command), command.mode in TRAINING_MODES and not command.dataset
+    settings = _with_data(_with_locked_data(settings) if unnamed else settings, by_default=unnamed)
     if settings.eval.rivals and command.mode != "eval":
         raise UserError("Only --mode eval takes several models. Name one, in quotes if its path has a space.")
     if command.added_attributes:
@@ -116,6 +117,19 @@ def _merged(command: Command) -> Settings:
     for text in command.assignments:
         merge.add(_assignment(text), "--set")
     return merge.settings()
+
+
+def _with_locked_data(settings: Settings) -> Settings:
+    """A run folder alone is enough to go on. Only the data's place is needed; the checkpoint has the rest."""
+    data, run = settings.data, settings.run
+    if data.root or data.builtin or data.url or settings.custom.dataset or run.restart or not run.dir:
+        return settings
+    if not (lock := RunPaths(run.dir).lock).exists():
+        return settings
+    values, keys = read_settings(lock)[-1].values, [f"data.{key}" for key in (*DATA_PLACES, "name")]
+    return settings.fill(
+        checked({key: values[key] for key in keys if key in values}, str(lock), run.dir), str(lock)
+    )
 
 
 def _with_data(settings: Settings, *, by_default: bool) -> Settings:

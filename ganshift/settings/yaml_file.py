@@ -13,6 +13,8 @@ from ganshift.misc.text_file import read_text
 KEPT_RESOLVERS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 # Neither doubled, nor at a line's end, nor the start of a character's number.
 LONE_BACKSLASH = r"(?<!\\)\\(?!\\|$|x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})"
+# Hard spaces that stand where YAML needs plain ones. Within a name they stay.
+LAYOUT_SPACES = r"(?m)(?:^|(?<=[\s:,\[{-]))\xa0+|\xa0+(?=[\s#\]}]|$)"
 MOST_MEGABYTES, MOST_DEPTH, MOST_VALUES = 1, 20, 20_000
 # YAML 1.2's forms, for values that have no type to read them.
 WHOLE, DECIMAL = r"[-+]?\d+(_\d+)*", r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -92,6 +94,12 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     """Quotes all text that `typed` would take for something else."""
 
+    # `_Loader` takes short escapes, such as that of a tab, for Windows paths.
+    ESCAPE_REPLACEMENTS = {"\\": "\\"}  # type: ignore[misc]  # noqa: RUF012
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, '"' if "\xa0" in value else style)
+
 
 _Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(f"^({DECIMAL}|{WHOLE})$"), list("-+.0123456789")
@@ -107,7 +115,7 @@ def _yaml_error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 
 def parse_yaml(text: str, source: str) -> Any:
     """A tab, which YAML forbids as indentation, counts as one level. Web pages add hard spaces."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    text = re.sub(LAYOUT_SPACES, lambda spaces: " " * len(spaces[0]), text)
     level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     try:
         return yaml.load(text.expandtabs(level), _Loader)
@@ -127,7 +135,8 @@ def read_yaml(path: Path) -> Any:
 
 
 def to_yaml(tree: Any) -> str:
-    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    return text.replace("\xa0", "\\xA0")
 
 
 def as_yaml(settings: Settings) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ganshift.misc.errors import UserError
@@ -54,7 +54,7 @@ def read_backbone(path: Path) -> BackboneWeights:
     if not file.is_file():
         raise UserError(f"There is no backbone at {file}. Check train.backbone. {remedy}")
     try:
-        return BackboneWeights.among(load_file(file))
+        return BackboneWeights.among(load(file.read_bytes()))
     except (SafetensorError, LookupError, RuntimeError, TypeError) as error:
         raise UserError(f"{file} is damaged, or is no backbone. {remedy}") from error
 

@@ -56,7 +56,21 @@ def _best(run: RunPaths, restore: RestoreSettings, to_train: bool) -> Model:
         raise UserError("--restore_average counts back from a step or from the last one, not from the best.")
     if not run.best.exists():
         raise UserError(f"{run.path} has no best model, since no evaluation chose one. Use --restore last.")
-    return load_model(run.best_checkpoint if to_train and run.best_checkpoint.exists() else run.best)
+    best = load_model(run.best_checkpoint if to_train and run.best_checkpoint.exists() else run.best)
+    if not _is_own(best, run):
+        raise UserError(f"{best.path} was left by another run. Name the file itself, or use --restore last.")
+    return best
+
+
+def _is_own(best: Model, run: RunPaths) -> bool:
+    """The newest checkpoint knows the best step, unless a kill came between the two."""
+    for newest in run.saved_checkpoints()[:1]:
+        with suppress(DamagedFile):
+            last, step = load_model(newest), best.stored.header["step"]
+            known = last.stored.header["training"]["best"]
+            unsaved = step > last.stored.header["step"] and not run.finished.exists()
+            return best.arch == last.arch and (unsaved or bool(known and known[0] == step))
+    return True
 
 
 def _checkpoints(run: RunPaths, restore: RestoreSettings) -> list[Path]:

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ganshift.config import OutputSettings
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import write_text
+from ganshift.misc.own_files import ORIGIN_NAME
 from ganshift.misc.run_paths import RunPaths
-
-ORIGIN_NAME = ".ganshift-{mode}.json"
+from ganshift.storage.model_file import Model, load_model
 
 
 def run_of(model: Path | None) -> RunPaths | None:
@@ -19,8 +20,21 @@ def run_of(model: Path | None) -> RunPaths | None:
     return next((run for run in runs if run.lock.exists()), None)
 
 
-def results_folder(output: OutputSettings, model: Path | None, mode: str) -> Path:
-    return output.dir or (run.path / mode if (run := run_of(model)) else Path.cwd() / "results")
+def results_folder(output: OutputSettings, model: Model | None, mode: str) -> Path:
+    """Where a run's usual folder holds results of another of its states, each state gets one of its own."""
+    if output.dir or not model or not (run := run_of(model.path)):
+        return output.dir or Path.cwd() / "results"
+    usual, held = run.path / mode, None
+    with suppress(OSError, ValueError, AttributeError):
+        held = json.loads((usual / ORIGIN_NAME.format(mode=mode)).read_bytes()).get("model")
+    if output.overwrite or held in (None, model.identity):
+        return usual
+    if model.path != run.model:
+        return (
+            run.path / f"{mode}-{'best' if model.path.stem == run.best.stem else model.stored.header['step']}"
+        )
+    is_of_best = run.best.exists() and load_model(run.best).identity == held
+    return run.path / f"{mode}-last" if is_of_best else usual
 
 
 def claim_results(

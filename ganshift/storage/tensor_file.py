@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ganshift.misc.errors import UserError
@@ -58,19 +58,19 @@ def write_tensor_file(path: Path, kind: str, stored: Stored) -> None:
 
 
 def read_tensor_file(path: Path) -> Stored:
-    with path.open("rb") as start:
-        if int.from_bytes(start.read(8), "little") > MOST_HEADER_BYTES:
-            raise DamagedFile(path, f"it has no header of {MOST_HEADER_BYTES // 10**6} MB or less")
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[HEADER_KEY])
-            kind, version = header["format"], header["version"]
-            if version > VERSIONS[kind]:
-                raise UserError(
-                    f"{path} is a {kind} of format version {version}, and this ganshift reads up to "
-                    f"{VERSIONS[kind]}. Upgrade ganshift."
-                )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        # Not `safe_open`, which takes only paths that are UTF-8, and maps the file.
+        with path.open("rb") as file:
+            if (length := int.from_bytes(file.read(8), "little")) > MOST_HEADER_BYTES:
+                raise DamagedFile(path, f"it has no header of {MOST_HEADER_BYTES // 10**6} MB or less")
+            header = json.loads(json.loads(file.read(length))["__metadata__"][HEADER_KEY])
+        kind, version = header["format"], header["version"]
+        if version > VERSIONS[kind]:
+            raise UserError(
+                f"{path} is a {kind} of format version {version}, and this ganshift reads up to "
+                f"{VERSIONS[kind]}. Upgrade ganshift."
+            )
+        tensors = {name: each.clone() for name, each in load(path.read_bytes()).items()}
     except (SafetensorError, ValueError, RecursionError) as error:
         raise DamagedFile(path, str(error)) from error
     except (KeyError, TypeError) as error:

@@ -1,5 +1,6 @@
 """How a command differs from the run that it would go on with, and whether it may."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -59,6 +60,7 @@ def changed_settings(earlier: Mapping[str, Any], settings: Settings) -> list[str
 
 def changed_files(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Both map a training file's relative path to a digest of its bytes."""
+    earlier, now = ({unicodedata.normalize("NFC", k): v for k, v in each.items()} for each in (earlier, now))
     kinds = {
         "added": now.keys() - earlier.keys(),
         "removed": earlier.keys() - now.keys(),

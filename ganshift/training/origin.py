@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ganshift.config import RestoreSettings, Settings
+from ganshift.labels.groups import Groups
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
@@ -33,6 +34,10 @@ class Origin:
     def inherited(self) -> Inherited:
         return Inherited(self.name, self.settings)
 
+    @property
+    def groups(self) -> Groups | None:
+        return None
+
 
 class Fresh(Origin):
     name = "the choice of recipe"
@@ -43,11 +48,19 @@ class Resume(Origin):
     name = "the run's checkpoint"
     checkpoint: Stored
 
+    @property
+    def groups(self) -> Groups:
+        return Groups.of(self.checkpoint.header["groups"])
+
 
 @dataclass(frozen=True)
 class WarmStart(Origin):
     name = "--pretrained_model"
     model: Model
+
+    @property
+    def groups(self) -> Groups:
+        return self.model.arch.groups
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,24 @@
 """The folder that a run lives in: claiming it, clearing it, and keeping its checkpoints."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ganshift.misc import partial_files
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import remove_partial_files, replacing
+from ganshift.misc.files import replacing, write_text
+from ganshift.misc.own_files import files_of_run
 from ganshift.misc.run_paths import RunPaths
 from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
+
+# A new run is written in the first, and is renamed as it becomes whole and as the old one has left.
+DRAFT, WHOLE, ARRIVING = ".next-draft", ".next-whole", ".next-arriving"
+ASIDE = ".aside"
 
 
 class RunFolder(RunPaths):
@@ -28,7 +36,9 @@ class RunFolder(RunPaths):
                 f"Another run is training in {self.path}. Stop it, or choose another --run_dir."
             ) from None
         for folder in (self.path, self.checkpoints, self.samples):
-            remove_partial_files(folder)
+            partial_files.remove_all(folder)
+        shutil.rmtree(self.path / DRAFT, ignore_errors=True)
+        self._finish_succession()
 
     def release(self) -> None:
         self._claim.release(force=True)
@@ -37,15 +47,32 @@ class RunFolder(RunPaths):
         places = (self.path.with_name(f"{self.path.name}.old-{number}") for number in count(1))
         return next(place for place in places if not place.exists())
 
-    def move_aside(self) -> None:
-        """Moves only what a run writes, because the folder may hold the user's own files too."""
-        if not (entries := self.own_entries()):
-            return
-        aside = self.place_aside()
-        aside.mkdir()
-        for entry in entries:
-            entry.rename(aside / entry.name)
-        log.info(f"Moved the old run to {short_path(aside)}.")
+    @contextmanager
+    def successor(self) -> Iterator["RunFolder"]:
+        """Gives a folder for a new run's first files. Only when all are written does the old run make way."""
+        draft = self.path / DRAFT
+        try:
+            yield RunFolder(draft)
+            write_text(draft / ASIDE, self.place_aside().name.rpartition("-")[2])
+            if files_of_run(self.path):
+                self.place_aside().mkdir()
+            draft.rename(self.path / WHOLE)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        self._finish_succession()
+
+    def _finish_succession(self) -> None:
+        """It only renames, and after a kill it goes on where it was."""
+        whole, arriving = self.path / WHOLE, self.path / ARRIVING
+        if whole.exists():
+            aside = self.path.with_name(f"{self.path.name}.old-{(whole / ASIDE).read_text()}")
+            if old := files_of_run(self.path):
+                _move(old, self.path, aside)
+                log.info(f"Moved the old run to {short_path(aside)}.")
+            whole.rename(arriving)
+        if arriving.exists():
+            _move(files_of_run(arriving), arriving, self.path)
+            shutil.rmtree(arriving)
 
     def take_over(self, earlier: RunPaths, *, with_best: bool) -> None:
         """Copies its records, of which the logger keeps those that still hold."""
@@ -78,3 +105,14 @@ class RunFolder(RunPaths):
                 "it aside, or start from its weights with --pretrained_model and another --run_dir."
             )
         return None
+
+
+def _move(entries: set[Path], source: Path, target: Path) -> None:
+    """Hidden ones last, since they say whose the others are. A folder that is left empty goes too."""
+    for entry in sorted(entries, key=lambda each: each.name.startswith(".")):
+        place = target / entry.relative_to(source)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        entry.rename(place)
+    for folder in {each.parent for each in entries} - {source}:
+        with suppress(OSError):
+            folder.rmdir()

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
+from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.learning.learner import Learner
 from ganshift.misc.console import log_to
@@ -52,7 +55,10 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
 def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
     group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
     origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
-    settings, dataset = resolve_run(asked, open_dataset, hardware.device.type, group.size, origin.inherited)
+    settings, dataset = resolve_run(
+        asked, partial(open_dataset, known=origin.groups), hardware.device.type, group.size, origin.inherited
+    )
+    _require_own_folder(folder, dataset)
     hardware = hardware.suited_to(settings)
     loader = get_loader(settings, hardware, dataset)
     learner = Learner(loader.arch, settings, hardware, group)
@@ -86,16 +92,33 @@ def _require_agreement(state: TrainState, group: ProcessGroup) -> None:
             )
 
 
+def _require_own_folder(folder: RunFolder, dataset: Dataset) -> None:
+    """Later scans pass over a run's folder, unless it is the data's own."""
+    if folder.path != dataset.root and folder.path.is_relative_to(dataset.root):
+        inside = f"{folder.path.relative_to(dataset.root).as_posix()}/"
+        if any(path.startswith(inside) for path in (*dataset.train.paths, *dataset.held_out.paths)):
+            raise UserError(f"{folder.path} holds images of the data. Choose another --run_dir.")
+
+
 def _set_up_folder(run: Run, origin: Origin) -> None:
-    folder, settings, rewinds = run.folder, run.settings, isinstance(origin, Rewind)
+    folder = run.folder
     folder.claim()
-    if settings.run.restart or rewinds:
-        folder.move_aside()
-    if rewinds and settings.train.pretrained_model and run.state.step:
-        folder.take_over(RunPaths(settings.train.pretrained_model), with_best=bool(run.state.best))
+    repeats = folder.lock.exists() and folder.lock.read_text(errors="replace") == lock.lock_text(run.settings)
+    foreign_best = folder.best.exists() and not (isinstance(origin, Resume) or repeats)
+    if run.settings.run.restart or isinstance(origin, Rewind) or foreign_best:
+        with folder.successor() as staged:
+            _write_first_files(replace(run, folder=staged), origin, folder)
+    else:
+        _write_first_files(run, origin, folder)
+
+
+def _write_first_files(run: Run, origin: Origin, old: RunPaths) -> None:
+    folder, settings, rewinds = run.folder, run.settings, isinstance(origin, Rewind)
+    if rewinds and (aside := settings.train.pretrained_model) and run.state.step:
+        folder.take_over(RunPaths(aside) if aside.exists() else old, with_best=bool(run.state.best))
+    write_text(folder.lock, lock.lock_text(settings))
     if origin.backbone:
         origin.backbone.write(folder.backbone)
-    write_text(folder.lock, lock.lock_text(settings))
     write_text(
         folder.held_out, "".join(f"{path}\n" for path in sorted(set(run.loader.dataset.held_out.paths)))
     )

@@ -8,12 +8,15 @@ import torch
 
 from ganshift.config import RunSettings
 from ganshift.learning.updater import Losses, Updater
-from ganshift.runtime.signals import STOP_SIGNALS, StopSignals
+from ganshift.misc.console import Terminal
+from ganshift.runtime.signals import SIGHUP, SIGPIPE, STOP_SIGNALS, StopSignals
 
 
 class Verdict(NamedTuple):
     interrupted: bool = False
     terminated: bool = False
+    hung_up: bool = False
+    pipe_closed: bool = False
     out_of_time: bool = False
     save_due: bool = False
     out_of_memory: bool = False
@@ -21,11 +24,12 @@ class Verdict(NamedTuple):
 
     @property
     def stop(self) -> bool:
-        return self.interrupted or self.terminated or self.out_of_time
+        return bool(self.status) or self.out_of_time
 
     @property
     def status(self) -> int:
-        return 128 + signal.SIGINT if self.interrupted else 128 + signal.SIGTERM if self.terminated else 0
+        numbers = signal.SIGINT, signal.SIGTERM, SIGHUP, SIGPIPE
+        return next((128 + number for number, voted in zip(numbers, self, strict=False) if voted), 0)
 
 
 class StopVote:
@@ -59,6 +63,8 @@ class StopVote:
         own = Verdict(
             interrupted=signal.SIGINT in received,
             terminated=signal.SIGTERM in received,
+            hung_up=SIGHUP in received,
+            pipe_closed=Terminal.pipe_closed,
             out_of_time=now > self._deadline,
             save_due=now > self._next_save,
             out_of_memory=self._updater.ran_out_of_memory,

@@ -13,6 +13,8 @@ from PIL import Image
 from ganshift.datasets.attributes import AttributeTable, read_partition
 from ganshift.datasets.sampler import Sampler
 from ganshift.labels.groups import Groups
+from ganshift.media import table_file
+from ganshift.media.table_file import read_table
 from ganshift.misc.errors import UserError
 from tests.support import dataset_of, tiny
 
@@ -244,3 +246,38 @@ def test_edits_lift_rare_values_and_ask_for_nothing_impossible():
     assert (first == second)[draws.edited].all()
     assert min(own[:, glasses].mean(), target[:, glasses].mean()) > 1 / 6
     assert 0.5 < (draws.edited.sum(1) == 1).mean() < 0.9
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("2\nWearing Hat Male\na.jpg 1 -1\nb.jpg -1 1", "line 2"),
+        ("Wearing Hat Male\na.jpg 1 0\nb.jpg 0 1", "line 1"),
+        ("file Wearing Hat Male\na.jpg 1 -1\nb.jpg -1 1", "line 1"),
+        ("Hat Male\na.jpg 1 -1\nb.jpg 1\nc.jpg 1 1", "line 3"),
+        ("Hat,Male,\na.jpg,1,-1\nb.jpg,-1,1", "line 1"),
+        ("Hat,Male,\na.jpg,1,-1,\nb.jpg,-1,1,", None),
+        ("Hat\tMale\t\na.jpg\t1\t-1\t\nb.jpg\t-1\t1\t", None),
+        ("image_id Hat Male \na.jpg 1 -1\nb.jpg -1 1", None),
+        ("file;Hat;Male;\na.jpg;1;-1;\nb.jpg;-1;1;", None),
+    ],
+)
+def test_no_label_shifts_to_its_neighbour(text, outcome):
+    (path := Path("labels.txt")).write_text(text)
+    if outcome:
+        with pytest.raises(UserError, match=outcome):
+            read_table(path)
+    else:
+        table = read_table(path)
+        assert table.rows[0].cells[table.columns.index("Hat")] == "1"
+        assert table.rows[0].cells[table.columns.index("Male")] == "-1"
+
+
+def test_a_table_past_the_column_limit_is_refused_unparsed(monkeypatch):
+    def reader(lines, **_):
+        return (pytest.fail("a line was parsed") for _ in lines)
+
+    monkeypatch.setattr(table_file.csv, "reader", reader)
+    (path := Path("labels.txt")).write_text(("1 " * 3000 + "\n") * 3)
+    with pytest.raises(UserError, match="2,000 columns"):
+        read_table(path)

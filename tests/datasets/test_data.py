@@ -16,10 +16,10 @@ from ganshift.datasets import cache
 from ganshift.datasets.crops import apply_windows, crop_windows
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
-from ganshift.media.images import fit, read_image
+from ganshift.media.images import UnreadableImage, fit, read_image
 from ganshift.misc.shares import even_shares
 from ganshift.runtime.hardware import Hardware
-from tests.support import CHECKOUT, COLOURS, draw_photos, shared_data, tiny
+from tests.support import CHECKOUT, COLOURS, dataset_of, draw_photos, shared_data, tiny
 
 
 def settings_for(root, **data):
@@ -129,6 +129,24 @@ def test_a_first_start_decodes_each_image_once(cli, own_photos, monkeypatch, wor
     monkeypatch.setattr(cache, "read_image", lambda path, page: decoded.append(path) or read_image(path))
     assert "classifier" in cli(*tiny(own_photos, "run", "--steps", 1, *words)).out
     assert sorted(decoded) == sorted(own_photos.glob("*/*.png"))
+
+
+@pytest.mark.parametrize("words", [(), ("--load_size", 32)])
+def test_a_failure_to_read_is_tried_again(own_photos, monkeypatch, words):
+    def without_a_codec(path, page):
+        if path.name == "05.png":
+            raise UnreadableImage(path, "no codec")
+        return read_image(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "read_image", without_a_codec)
+        assert len(dataset_of("--dataset", own_photos, *words).skipped) == 3
+    healed, clean = (
+        dataset_of("--dataset", own_photos, *words, *more) for more in ((), ("--cache_dir", "new"))
+    )
+    every = np.arange(len(clean.train))
+    assert not healed.skipped
+    assert np.array_equal(healed.train.pixels(every), clean.train.pixels(every))
 
 
 def test_a_damaged_cache_is_rebuilt(own_photos):

@@ -11,9 +11,10 @@ from safetensors.torch import load_file
 
 from ganshift.config import Settings
 from ganshift.datasets.opening import open_dataset
+from ganshift.labels.groups import Groups
 from ganshift.main import main
 from ganshift.media.images import pictures_of
-from ganshift.metrics import diagnosis
+from ganshift.metrics import diagnosis, scoring
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.distances import compare
 from ganshift.metrics.features import Extractor
@@ -286,3 +287,13 @@ def test_watching_changes_no_bit_of_the_weights(cli, photos):
     assert Image.open("watched/samples/progress.gif").n_frames == 7
     assert pixels("watched/samples/losses.png").std() > 10
     assert not Path("unwatched/samples/losses.png").exists()
+
+
+def test_many_domains_are_scored_on_a_fixed_sample_of_pairs(cli, trained, monkeypatch):
+    groups = Groups.of({"domain": [str(each) for each in range(200)]})
+    pairs = scoring.pairs_to_score(groups, scoring.Protocol(1, 1, 1, seed=0))
+    assert len(pairs) == scoring.MOST_PAIRS
+    assert len({value for _, *both in pairs for value in both}) > 100
+    monkeypatch.setattr(scoring, "pairs_to_score", lambda *_: [(0, 0, 1)])
+    err = cli("--mode", "eval", "--pretrained_model", trained, "--out", "out", "--set", "eval.styles=2").err
+    assert "a fixed sample of 1 of the 3 pairs" in err

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -284,3 +285,79 @@ def test_one_workers_lack_of_memory_changes_no_result(alone, photos):
     )
     run_together(by_hand(script, tiny(photos, "run", *EXACT)))
     assert_same_run(alone["fast"], "run")
+
+
+@pytest.mark.parametrize("launcher", ["alone", "nproc"])
+def test_a_closed_pipe_saves_and_stops(photos, launcher):
+    command = [*launch(launcher, 2), *tiny(photos, "run", *ENDLESS)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        wait_until(lambda: b"Step 2/" in process.stdout.readline(), pause=0)
+        process.stdout.close()
+        assert process.wait(60) == 141
+    assert int(checkpoints("run")[-1].stem[5:]) == recorded("run")
+
+
+def test_a_dropped_terminal_saves_and_stops(photos):
+    outer, inner = os.openpty()
+    command = ["setsid", "--ctty", "--wait", *MAIN, *tiny(photos, "run", *ENDLESS, "--log_every", 1)]
+    with subprocess.Popen(command, stdin=inner, stdout=inner, stderr=inner) as process:
+        wait_until(lambda: os.read(outer, 10**5) and recorded("run") >= 2, pause=0)
+        os.close(inner)
+        os.close(outer)
+        assert process.wait(60) == 129
+    assert int(checkpoints("run")[-1].stem[5:]) == recorded("run")
+
+
+def test_under_nohup_a_hang_up_changes_nothing(photos):
+    with training(["nohup", *launch("nproc", 2), *tiny(photos, "run", *ENDLESS)]) as (process, family):
+        for each in (process, *family):
+            each.send_signal(signal.SIGHUP)
+        steps = recorded("run")
+        wait_until(lambda: recorded("run") > steps + 5 or process.poll() is not None)
+        assert process.poll() is None
+
+
+@pytest.mark.parametrize(
+    ("launcher", "rank", "moment"),
+    [
+        ("horovod-mpi", 1, "Learner.step"),
+        ("by hand", 0, "saving.write_state"),
+        ("by hand", 1, "saving.checksum"),
+    ],
+)
+def test_a_frozen_worker_is_named_and_ends_the_run(cli, photos, launcher, rank, moment):
+    script = patched(
+        "import itertools, signal\n"
+        "from ganshift.learning.learner import Learner\n"
+        "from ganshift.training import saving\n"
+        f"real, calls = {moment}, itertools.count()\n"
+        "rank = int(os.environ.get('OMPI_COMM_WORLD_RANK', RANK))\n"
+        "def frozen(*given):\n"
+        f"    if (rank, next(calls)) == ({rank}, 2): os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "    return real(*given)\n"
+        f"{moment} = frozen"
+    )
+    words = tiny(photos, "run", *UNWATCHED, "--save_every", 1, "--set", "hardware.timeout=4")
+    if launcher == "horovod-mpi":
+        done = run_process([*launch(launcher, 2, script), *words], None)
+    else:
+        commands = by_hand(script, words)
+        (frozen, environment), (other, its_own) = commands[rank], commands[1 - rank]
+        with background(frozen, env=os.environ | environment):
+            done = run_process(other, None, env=os.environ | its_own)
+    assert done.status
+    assert f"Worker {rank} has been silent for 4 s" in done.out + done.err
+    assert "resumed at step 2" in cli(*words).out
+
+
+def test_a_slow_leader_is_not_taken_for_frozen(photos):
+    script = patched(
+        "import time\n"
+        "from ganshift.training import saving\n"
+        "real = saving.write_state\n"
+        "saving.write_state = lambda run: time.sleep(7) or real(run)"
+    )
+    run_together(
+        by_hand(script, tiny(photos, "run", *UNWATCHED, "--steps", 1, "--set", "hardware.timeout=5"))
+    )
+    assert checkpoints("run")

@@ -1,0 +1,50 @@
+"""The names under which files are written before they are whole, and clearing those of killed writers."""
+
+import functools
+import os
+import re
+import socket
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+PARTIAL_SUFFIX = ".partial"
+HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
+in_writing: set[Path] = set()
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{os.getpid()}-{HOST}{PARTIAL_SUFFIX}{path.suffix}")
+
+
+def remove_own() -> None:
+    for each in list(in_writing):
+        with suppress(OSError):
+            each.unlink()
+
+
+def remove_all(folder: Path) -> None:
+    """The caller must hold the folder's lock."""
+    for leftover in folder.glob(f".[0-9]*{PARTIAL_SUFFIX}*"):
+        leftover.unlink()
+
+
+@functools.cache
+def remove_abandoned(folder: Path) -> None:
+    """Once in a process, since a folder can be large."""
+    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
+        with suppress(OSError):
+            if is_abandoned(leftover):
+                leftover.unlink()
+
+
+def is_abandoned(partial: Path) -> bool:
+    if not (writer := re.match(rf"\.(\d{{1,9}})(?:-(\w{{8}}))?\{PARTIAL_SUFFIX}", partial.name)):
+        return False
+    if writer[2] in (None, HOST):
+        return not psutil.pid_exists(int(writer[1]))
+    return time.time() - partial.stat().st_mtime > ABANDONED_AFTER
