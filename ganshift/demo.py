@@ -91,6 +91,10 @@ class Demo(Mode):
             range(1, demo.samples + 1),
         )
         _advise_on_targets(styles, model, applier, demo)
+        if model.data.paired and model.arch.is_photo and (demo.samples > 1 or demo.reference):
+            log.warning(
+                "A model of pairs has one answer for each input, whatever the style or the reference."
+            )
         if demo.samples > 1 and all(style.reference for style in styles) and not demo.group_references:
             log.warning("--samples has no effect with --ref_demo, which gives the styles.")
         if demo.glide and len(styles) < 2:

@@ -64,7 +64,14 @@ class Export(Mode):
             log.warning(f"The card gets no sheet, since the data is not at hand. {error}")
         else:
             translator, description = photo_translator(model.build(), self.hardware), dataset.describe()
-            sheet = held_out_sheet(translator, dataset.held_out, settings.train.seed, latent=2, reference=0)
+            sheet = held_out_sheet(
+                translator,
+                dataset.held_out,
+                settings.train.seed,
+                latent=2,
+                reference=0,
+                paired=dataset.paired,
+            )
             write_image(folder / SHEET, sheet)
         write_text(
             folder / CARD, model_card(model, run_of(model.path), description, with_sheet=bool(description))

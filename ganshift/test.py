@@ -33,7 +33,13 @@ class Test(Mode):
 
         for name, (latent, reference) in SHEETS.items():
             sheet = held_out_sheet(
-                translator, dataset.held_out, seed, latent=latent, reference=reference, only=only
+                translator,
+                dataset.held_out,
+                seed,
+                latent=latent,
+                reference=reference,
+                only=only,
+                paired=dataset.paired and not reference,
             )
             write_image(folder / name, sheet)
             log.info(f"Wrote {short_path(folder / name)}")

@@ -25,7 +25,7 @@ class StyleSheet:
         self._styles = [styles[index] for index in self._chosen]
         self._rows: dict[object, tuple[str, list[Image.Image]]] = {}
         self._added: dict[object, int] = {}
-        self._shows_masks = False
+        self._shows_masks = self._shows_partners = False
 
     def add(self, key: object, label: str, source: Image.Image, result: Result) -> None:
         """The result of the next style for the source that `key` stands for."""
@@ -39,6 +39,11 @@ class StyleSheet:
             masks = result.masks[1:] if self._shows_edited_masks else ()
             self._rows[key][1].extend(self._small([*masks, result.picture]))
 
+    def add_partner(self, key: object, picture: Image.Image) -> None:
+        """The true answer, after the last style."""
+        self._rows[key][1].extend(self._small([picture]))
+        self._shows_partners = True
+
     def draw(self, corner: str = "") -> Image.Image:
         columns = ["source", "mask"] if self._shows_masks else ["source"]
         references: list[Image.Image | None] = [None] * len(columns)
@@ -49,6 +54,7 @@ class StyleSheet:
                 references.append(None)
             columns.append(f"{target}\n{style.name if style.reference else f'style {style.name}'}")
             references.append(style.reference)
+        columns += ["true partner"] if self._shows_partners else []
         header = [("reference", references)] if any(references) else []
         return draw_sheet(columns, [*header, *self._rows.values()], self._cell, corner)
 
@@ -69,8 +75,13 @@ def held_out_sheet(
     reference: int,
     only: Target | None = None,
     corner: str = "",
+    paired: bool = False,
 ) -> Image.Image:
-    """With up to `latent` random styles and `reference` references per target, as room allows."""
+    """With up to `latent` random styles and `reference` references per target, as room allows.
+
+    Pairs get one style, and the partner.
+    """
+    latent, reference = (1, 0) if paired else (latent, reference)
     targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
     wanted = targets
     if direction := translator.arch.direction:
@@ -86,10 +97,9 @@ def held_out_sheet(
     sheet = StyleSheet(translator, styles)
     count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
     for target in targets:  # with several groups, one image has many of their values
-        fresh = [
-            each for each in _examples(translator, held_out, target) if each[0].numpy().tobytes() not in shown
-        ]
-        for pixels, masks in fresh[:count]:
+        examples = enumerate(_examples(translator, held_out, target))
+        fresh = [(at, *each) for at, each in examples if each[0].numpy().tobytes() not in shown]
+        for at, pixels, masks in fresh[:count]:
             shown.add(pixels.numpy().tobytes())
             key, (source,) = object(), pictures_of(pixels)
             for edit in translator.edit(pixels, [style.vector[None] for style in styles], masks):
@@ -99,6 +109,9 @@ def held_out_sheet(
                     source,
                     translator.finish(edit.draft(0, source), source),
                 )
+            if paired:
+                partner = held_out.having({0: 1 - target[0]})[at : at + 1]
+                sheet.add_partner(key, pictures_of(held_out.pixels(partner))[0])
     return sheet.draw(corner)
 
 

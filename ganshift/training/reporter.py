@@ -82,6 +82,7 @@ class Reporter:
     def _sheet(self) -> Image.Image:
         run = self._run
         held_out, seed = run.loader.dataset.held_out, run.settings.train.seed
+        corner, paired = f"step {run.state.step}", run.loader.dataset.paired
         return held_out_sheet(
-            self._translator, held_out, seed, latent=2, reference=1, corner=f"step {run.state.step}"
+            self._translator, held_out, seed, latent=2, reference=1, corner=corner, paired=paired
         )

@@ -2,14 +2,18 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from ganshift.inference import style_sheets
 from ganshift.inference.translator import Edit, Translator
 from ganshift.media.images import to_pixels, to_tensor
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 from tests.support import largest_difference, last_state, loader_of, pixels, records, run_process, tiny
 from tests.tiny_backbone import tiny_photo
 from tests.workers import launch
@@ -72,6 +76,18 @@ def test_data_without_pairs_is_refused(refused, photos, drawn):
     for each in list(Path(draw_pairs(), "b").iterdir()):
         each.rename(each.with_stem(f"other{each.stem}"))
     assert "finds no pair" in refused(*tiny("pairs", "run", "--paired"))
+
+
+def test_a_sheet_ends_with_the_true_partner(cli):
+    cli(*tiny(draw_pairs(), "run", "--paired", "--steps", 1, "--eval_every", 0, "--direction", "a:b"))
+    model, held_out = load_model(Path("run")), loader_of("--dataset", "pairs", "--paired").dataset.held_out
+    with mock.patch.object(style_sheets, "draw_sheet") as drawn:
+        style_sheets.held_out_sheet(
+            Translator(model.networks, Hardware()), held_out, 0, latent=4, reference=1, paired=True
+        )
+    columns, rows, *_ = drawn.call_args.args
+    assert columns[::2] == ["source", "true partner"]
+    assert all(np.abs(np.asarray(row[0], int) + np.asarray(row[2]) - 255).mean() < 1 for _, row in rows)
 
 
 def test_a_run_nears_its_partners(cli):
