@@ -27,7 +27,7 @@ from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 
 SECONDS = {"checks": 125, "run": 315, "published step": 70, "frames": 20}
-TRAINING_SECONDS, GOOD_GAP = 300, 0.75
+TRAINING_SECONDS, GOOD_GAP = 280, 0.75
 TOY_RUN = ["--recipe", "photo", "--image_size", "32", "--steps", "4", "--eval_every", "0", "--log_every", "2"]
 TOY_NETWORKS = [
     "--image_size",
@@ -55,7 +55,9 @@ def whole_run(given: argparse.Namespace) -> dict[str, Any]:
         "peak_gb": max(each["memory_mb"] for each in steps) / 1000,
         "graphs": not given.cpu and EAGER.partition("{")[0] not in run.log.read_text(),
         "gap_closed": gaps,
-        "first_good_step": next((step for step, gap in gaps.items() if gap >= GOOD_GAP), None),
+        "seconds_to_good_gap": next(
+            (run.sheet(step).stat().st_mtime - began for step, gap in gaps.items() if gap >= GOOD_GAP), None
+        ),
     }
 
 
@@ -110,7 +112,11 @@ def _apart(name: str, given: argparse.Namespace) -> dict[str, Any]:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
     lines = log.read_text().splitlines()
-    found = json.loads(lines[-1]) if outcome == "ok" and name in PARTS else {"output": lines[-40:]}
+    found = (
+        json.loads(log.with_suffix(".json").read_text())
+        if outcome == "ok" and name in PARTS
+        else {"output": lines[-40:]}
+    )
     return {"outcome": outcome, "took": round(time.time() - began), **found}
 
 
@@ -128,7 +134,7 @@ def main() -> int:
     if not (given.cpu or (given.photos and torch.cuda.is_available())):
         parser.error("it needs a CUDA GPU and --photos, or else --cpu")
     if given.part:
-        print(json.dumps(PARTS[given.part](given)))
+        (given.out / f"{given.part}.json").write_text(json.dumps(PARTS[given.part](given)))
         return 0
     given.out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {"machine": machine(_device(given))}

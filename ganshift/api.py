@@ -135,14 +135,14 @@ class LoadedModel:
         self, image: AnyImage, style: Style, applier: Applier, mask: str | os.PathLike[str] | None
     ) -> AnyImage:
         arch = self._translator.arch
-        if arch.formats and not mask:
+        if mask and not arch.takes_masks:
+            raise UserError("This model edits photos directly, and has no use for a mask.")
+        if arch.formats:
             return self._translate_deep(image, style, applier)
         if isinstance(image, str | os.PathLike) and not Stack(Path(image), applier).is_one_picture:
             raise UserError(f"{image} has several pages. Give them as a batch, or use --mode demo.")
         if arch.needs_given_masks and mask is None:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
-        if mask and not arch.takes_masks:
-            raise UserError("This model edits photos directly, and has no use for a mask.")
         source = Source(as_picture(image), read_mask([(Path(mask), None)], arch.classes) if mask else None)
         if excess := applier.excess(source):
             raise UserError(f"The image is too large: {excess}.")

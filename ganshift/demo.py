@@ -1,5 +1,6 @@
 """`--mode demo`: translate the user's own files, or serve a page that does."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import DemoSettings
@@ -36,6 +37,9 @@ class Demo(Mode):
             raise UserError("--native and --work_size both say at what size the networks work. Drop one.")
         work_size = NATIVE if demo.native else demo.work_size
         applier = Applier(translator, model.classifier, demo.strength, label, work_size, demo.detail)
+        applier = replace(applier, half=self._input_half(model, applier))
+        if self.settings.has("data.value_range") and self.settings.data.value_range != model.data.value_range:
+            log.warning("data.value_range has no effect here: a model keeps the ranges that it learnt with.")
         if demo.web:
             self.group.from_leader(lambda: serve(model, applier, self.settings))
         elif (place := self.settings.output.dir) and names_a_file(place):
@@ -44,12 +48,31 @@ class Demo(Mode):
             self._translate_files(model, applier)
         return 0
 
+    def _input_half(self, model: Model, applier: Applier) -> int | None:
+        """A lock or a data set's YAML file says `paired` too, but of the training data."""
+        if self.settings.sources.get("data.paired") != "--paired" or not self.settings.data.paired:
+            return None
+        groups, direction, target = model.arch.groups, model.arch.direction, self.settings.demo.target
+        said = (
+            applier.label
+            or (direction and {0: direction.source})
+            or (target and {0: 1 - groups.parse(target)[0]})
+        )
+        if groups.sizes != [2] or not said:
+            raise UserError(
+                "Here --paired takes one half of each file. It needs two domains, and --direction."
+            )
+        return said[0]
+
+    def _options(self, applier: Applier) -> dict[str, object]:
+        """That decide a result."""
+        half = {} if applier.half is None else {"half": applier.half}
+        return self.settings.demo.model_dump(include=DECIDING) | half
+
     def _translate_one(self, model: Model, applier: Applier, path: Path) -> None:
         demo, translator = self.settings.demo, applier.translator
         styles, inputs = self._styles(model, applier, [path]), Inputs(demo, model, [path])
-        output = LoneOutput(
-            path, translator.groups, styles, self._origin(model), demo.model_dump(include=DECIDING)
-        )
+        output = LoneOutput(path, translator.groups, styles, self._origin(model), self._options(applier))
         output.check(list(inputs.files.values()), demo, self.settings.output)
         job = Job(applier, styles, inputs, output, StyleSheet(translator, styles), replaces_any=True)
         tally = job.run(list(inputs.files), sheet_rows=0)
@@ -66,10 +89,13 @@ class Demo(Mode):
         names = [*target_folders(groups, []).values(), SHEET, *([GLIDE_FOLDER] if demo.glide else [])]
         styles = self._styles(model, applier, [folder / name for name in names])
         origin = self._origin(model)
-        outputs = Outputs(folder, groups, styles, (origin, demo.model_dump(include=DECIDING)))
+        outputs = Outputs(folder, groups, styles, (origin, self._options(applier)))
         names = list(dict.fromkeys([*names, *outputs.subfolders]))  # a reference may name several groups
+        written = [GLIDE_FOLDER, *outputs.subfolders] if demo.glide else outputs.subfolders
         inputs = self.group.from_leader(lambda: Inputs(demo, model, [folder / name for name in names]))
-        replaces_any = self.group.from_leader(lambda: prepare_folder(folder, names, origin, output.overwrite))
+        replaces_any = self.group.from_leader(
+            lambda: prepare_folder(folder, names, written, origin, output.overwrite)
+        )
 
         sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
         share = stems[self.group.rank :: self.group.size]

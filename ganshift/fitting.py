@@ -10,7 +10,7 @@ from ganshift.api import LoadedModel
 from ganshift.config import SECTIONS
 from ganshift.main import run_mode
 from ganshift.misc.console import Progress, start_logging
-from ganshift.misc.errors import GanshiftError
+from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.run_paths import RunPaths
 from ganshift.runtime.gpus import VISIBLE
 from ganshift.runtime.launchers import Placement
@@ -21,6 +21,8 @@ from ganshift.settings.parser import parse
 
 def fit(dataset: str | os.PathLike[str], options: Mapping[str, Any]) -> LoadedModel:
     words = ["--mode", "train", f"--dataset={os.fspath(dataset)}", *_words(options)]
+    if options.get("mode", "train") != "train":
+        raise UserError("fit only trains. Use the command line for the other modes.")
     start_logging(to_terminal=True)
     settings, visible = gather_settings(parse(words)), os.environ.get(VISIBLE)
     Progress.bars = settings.log.progress

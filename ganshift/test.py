@@ -44,7 +44,21 @@ class Test(Mode):
             write_image(folder / name, sheet)
             log.info(f"Wrote {short_path(folder / name)}")
 
-        example = (dataset.root / dataset.held_out.paths[0]).parent
-        demo = suggest("--mode", "demo", "--pretrained_model", model.path, "--rgb_demo", example)
+        held_out, direction = dataset.held_out, translator.arch.direction
+        path = held_out.paths[held_out.having({0: direction.source})[0] if direction else 0]
+        joined = (
+            dataset.paired
+            and len({held_out.labels[at, 0] for at, each in enumerate(held_out.paths) if each == path}) > 1
+        )
+        halves = ["--paired", *([] if direction else ["--direction", "AtoB"])] if joined else []
+        demo = suggest(
+            "--mode",
+            "demo",
+            "--pretrained_model",
+            model.path,
+            "--rgb_demo",
+            (dataset.root / path).parent,
+            *halves,
+        )
         config = ", with the same --config" if model.custom_networks else ""
         log.info(f"Next, translate a folder{config}:\n  {demo}")

@@ -44,7 +44,8 @@ class Train(Mode):
             for step, batch in zip(steps, profiler.watch(batches), strict=True):
                 losses = learner.step(batch, step)
                 state.advance(losses)
-                verdict = vote.count(losses)
+                with self.group.waiting():
+                    verdict = vote.count(losses)
                 if verdict.diverged:
                     report_divergence(run)
                 if verdict.out_of_memory:

@@ -54,6 +54,9 @@ class PretendGraphs:
     own_stream = nullcontext
     captured = replayed = 0
 
+    def leave_room(self):
+        return True
+
     @contextmanager
     def capture(self):
         def replay():

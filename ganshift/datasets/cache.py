@@ -19,7 +19,7 @@ from ganshift.datasets.items import Item
 from ganshift.labels.classes import Classes
 from ganshift.media.encoding import SIGNED, read_signature
 from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
-from ganshift.media.levels import finite_range
+from ganshift.media.levels import finite_range, has_value
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.media.rasters import by_band, read_header, read_rasters
 from ganshift.misc.files import digest
@@ -145,6 +145,7 @@ def _raster(file: Path, raster: np.ndarray, row: Row) -> Decoded:
     """Resampling would spread a value that is not finite over its neighbours."""
     if not (ends := finite_range(raster)):
         raise UnreadableImage(file, "it has no finite value")
-    finite = np.isfinite(raster)
-    row = row._replace(low=ends[0], high=ends[1], has_gaps=not finite.all())
+    finite = has_value(raster)
+    inner = finite_range(raster[(raster > ends[0]) & (raster < ends[1])]) or ends
+    row = row._replace(low=ends[0], high=ends[1], span=inner[1] - inner[0], has_gaps=not finite.all())
     return Decoded(file, np.where(finite, raster, ends[0]) if row.has_gaps else raster, row)

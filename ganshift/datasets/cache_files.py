@@ -24,7 +24,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, replacing, write_text
 from ganshift.misc.sizes import Size
 
-CACHE_VERSION = 3  # raise it when a file would decode to other pixels
+CACHE_VERSION = 4  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
 
 Shape = tuple[int, ...]
@@ -45,6 +45,10 @@ class Row(NamedTuple):
     low: float = 0
     high: float = 255
     """Its lowest and highest value, before it was shrunk."""
+    span: float = 255
+    """That of the values between those two, either of which may be a mark for missing data."""
+    scale: Sequence[float] = ()
+    """The range by which a deep image is scaled when it is read."""
     has_gaps: bool = False
     """Whether some values were not finite."""
     signed: bool = False

@@ -60,7 +60,10 @@ class Images:
     def contents(self, rows: np.ndarray) -> list[object]:
         """Changes whenever the pictures of these rows of the cache would."""
         return [
-            *(self.cache.rows[row].digest for row in rows),
+            *(
+                each.digest + "".join(map(ascii, each.scale))
+                for each in (self.cache.rows[row] for row in rows)
+            ),
             *(self.colouring.colours if self.colouring else ()),
         ]
 

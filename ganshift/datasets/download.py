@@ -100,9 +100,16 @@ def _unpack(archive: Path, folder: Path) -> Path:
             tar.extractall(folder, filter="data")  # it refuses links that lead outside
     else:
         raise ValueError("it is neither a zip nor a tar archive")
-    entries = visible_entries(folder)
+    entries = [
+        each for each in visible_entries(folder) if not each.name.lower().startswith(("readme", "licen"))
+    ]
     wrapped = len(entries) == 1 and entries[0].is_dir(follow_symlinks=False)
-    return Path(entries[0]) if wrapped else folder
+    if not wrapped:
+        return folder
+    for note in set(folder.iterdir()) - {Path(entries[0])}:
+        if not (kept := Path(entries[0], note.name)).exists():
+            note.rename(kept)
+    return Path(entries[0])
 
 
 def _check(members: Iterable[tuple[str, int]], place: Path) -> None:

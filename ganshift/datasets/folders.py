@@ -8,7 +8,7 @@ from pathlib import Path
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import is_folder, visible_entries, walk
+from ganshift.misc.files import is_folder, is_run, visible_entries, walk
 from ganshift.misc.own_files import results_in
 
 TRAINING_NAMES = ("train", "training")
@@ -41,7 +41,9 @@ def scan(root: Path) -> list[Entry]:
     ]
     domains = sorted({entry.domain for entry in entries if not entry.held_out})
     for domain in sorted(training.keys() - set(domains)):
-        if results_in(root / training[domain]):
+        if is_run(root / training[domain]) and find_images(root / training[domain]):
+            log.warning(f"{root / training[domain]} is a run's folder, so the images in it are left out.")
+        elif results_in(root / training[domain]):
             log.info(f"{root / training[domain]} holds ganshift's results, so it is not a domain.")
         elif any(
             path.count("/") == training[domain].count("/") + 1 for path in walk(root, below=training[domain])
@@ -120,7 +122,10 @@ def _has_files(folder: str) -> bool:
 def _inside(root: Path, split: str) -> dict[str, str]:
     domains = _subfolders(root / split)
     if not domains and split.lower() in TRAINING_NAMES:
-        raise UserError(f"{root / split} has no subfolders. {LAYOUT} If 'train' is a domain, rename it.")
+        raise UserError(
+            f"{root / split} has no subfolders. {LAYOUT} If each file holds a pair side by side, "
+            "pass --paired. If 'train' is a domain, rename it."
+        )
     return {name: f"{split}/{name}" for name in domains}
 
 

@@ -12,8 +12,8 @@ from ganshift.config_types import EVERY_DOMAIN, PixelFormat
 from ganshift.datasets.cache_files import Row, WholeImages
 from ganshift.labels.groups import Groups
 from ganshift.media.levels import is_clipped, to_scale
-from ganshift.media.rasters import Header
-from ganshift.misc.errors import UserError, listing
+from ganshift.media.tiff import Header
+from ganshift.misc.errors import MOST_NAMED, UserError, listing
 
 LEAST_SHARE = 0.25  # of a shared range that each domain must fill
 NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
@@ -61,15 +61,17 @@ def report_losses(rows: Sequence[Row], paths: Sequence[str], format: PixelFormat
     """Of one domain."""
 
     def named(chosen: Callable[[Row], bool]) -> str:
-        return listing(list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), 5)
+        return listing(
+            list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), MOST_NAMED
+        )
 
     if gaps := named(lambda row: row.has_gaps):
         warn(f"Values that are not finite count as the lowest of their image in: {gaps}.")
     if clipped := named(lambda row: is_clipped(row.low, row.high, format)):
         warn(f"Values outside {format.low:g} to {format.high:g} are clipped in: {clipped}.")
-    spans = [row.high - row.low for row in rows]
+    spans = [row.span for row in rows]
     if spans and np.median(spans) < NARROW * (format.high - format.low):
-        widest = paths[int(np.argmax(spans))]
+        widest = paths[int(np.argmax([row.high - row.low for row in rows]))]
         warn(
             f"Most images fill little of the range {format.low:g} to {format.high:g}. If extreme values, "
             f"as in {widest}, mean nothing, set data.value_range."

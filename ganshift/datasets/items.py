@@ -10,8 +10,9 @@ from ganshift.config import Settings
 from ganshift.datasets import folders
 from ganshift.datasets.cache_files import Entry, Row, View, open_views, stamp
 from ganshift.datasets.formats import Warn, usual_headers
-from ganshift.media.rasters import MAYBE_DEEP, Header, read_header
-from ganshift.misc.errors import listing
+from ganshift.media.rasters import MAYBE_DEEP, read_header
+from ganshift.media.tiff import Header
+from ganshift.misc.errors import MOST_NAMED, listing
 
 FEWEST_STACKS = 20  # to hold out whole ones; neighbouring pages look alike
 
@@ -70,7 +71,8 @@ def items_of(
         rows += [(Item(entry.path, page, entry.half, deep), owner, header, misfit) for page in range(pages)]
     if flattened:
         why = "Runs with masks" if with_masks else "Domains of mostly 8-bit files"
-        warn(f"{why} take only one 8-bit picture from each of: {listing(list(dict.fromkeys(flattened)), 5)}.")
+        named = listing(list(dict.fromkeys(flattened)), MOST_NAMED)
+        warn(f"{why} take only one 8-bit picture from each of: {named}.")
     items, owners, own_headers, misfits = map(list, zip(*rows, strict=True))
     return Items(items, np.array(owners), own_headers, np.array(misfits), usual)
 

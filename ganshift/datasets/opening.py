@@ -23,7 +23,7 @@ from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Groups
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError, listing
+from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 
@@ -101,11 +101,9 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
 
 
 def _scaled(cache: ImageCache, formats: list[PixelFormat], size: Size) -> ImageCache:
-    """`formats` are by row. The scale joins each digest, since features are cached by those."""
+    """`formats` are by row."""
     assert isinstance(cache.pixels, WholeImages)
-    rows = [
-        row._replace(digest=f"{row.digest} {own[2:]}") for row, own in zip(cache.rows, formats, strict=True)
-    ]
+    rows = [row._replace(scale=own[2:]) for row, own in zip(cache.rows, formats, strict=True)]
     return ImageCache(Scaled(cache.pixels, formats, max(each.bands for each in formats), size), rows)
 
 
@@ -191,5 +189,5 @@ def _readable(
 
 def _leave_out(usable: np.ndarray, lacking: np.ndarray, paths: list[str], why: str, warn: Warn) -> None:
     if names := list(dict.fromkeys(paths[row] for row in np.flatnonzero(usable & lacking))):
-        warn(f"Skipped {len(names)} image(s) with {why}: {listing(names, 5)}.")
+        warn(f"Skipped {len(names)} image(s) with {why}: {listing(names, MOST_NAMED)}.")
     usable &= ~lacking

@@ -13,8 +13,8 @@ import numpy as np
 from ganshift.datasets import folders
 from ganshift.datasets.folders import Entry
 from ganshift.datasets.items import Item
-from ganshift.media.rasters import Header
-from ganshift.misc.errors import UserError, listing
+from ganshift.media.tiff import Header
+from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.sizes import format_size
 
 LAYOUTS = (
@@ -33,7 +33,17 @@ def scan_pairs(root: Path) -> list[Entry]:
     entries = folders.scan(root)
     if len(domains := sorted({each.domain for each in entries})) != 2:
         raise UserError(f"--paired needs two domains, and {root} has {listing(domains)}. {LAYOUTS}")
-    return [replace(each, name=f"{each.held_out} {_shared_stem(each)}") for each in entries]
+    return [replace(each, name=f"{each.held_out} {_shared_stem(each)}") for each in _split_within(entries)]
+
+
+def _split_within(entries: list[Entry]) -> list[Entry]:
+    """pix2pix keeps pairs that are not yet joined in `A/train`, `A/val`, `B/train` and `B/val`."""
+    roles = [each.name.partition("/")[0].lower() for each in entries]
+    held = next((each for each in folders.HELD_OUT_NAMES if each in roles), None)
+    if not held or not set(roles) <= {*folders.TRAINING_NAMES, *folders.HELD_OUT_NAMES}:
+        return entries
+    used = (pair for pair in zip(entries, roles, strict=True) if pair[1] in (held, *folders.TRAINING_NAMES))
+    return [replace(each, held_out=role == held) for each, role in used]
 
 
 def unpaired(
@@ -54,14 +64,17 @@ def unpaired(
         named, sizes = [items[each].path for each in members], [headers[each].size for each in members]
         if sorted(domains[members]) != [0, 1]:
             reason = "without a partner" if len(set(domains[members])) == 1 else "that share their stem"
-            faults[reason] |= dict.fromkeys(named)
+            page = items[members[0]].page
+            faults[reason] |= dict.fromkeys(f"{each} (page {page + 1})" if page else each for each in named)
         elif sizes[0] != sizes[1]:
             both = (f"{path} ({format_size(size)})" for path, size in zip(named, sizes, strict=True))
             faults["in pairs of different sizes"][" and ".join(both)] = None
         else:
             continue
         lone[members] = True
-    messages = [f"Skipped images {reason}: {listing(list(named), 20)}." for reason, named in faults.items()]
+    messages = [
+        f"Skipped images {reason}: {listing(list(named), MOST_NAMED)}." for reason, named in faults.items()
+    ]
     if not (usable & ~lone).any():
         raise UserError(" ".join(["--paired finds no pair.", *messages, LAYOUTS]))
     for message in messages:

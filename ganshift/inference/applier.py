@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from ganshift.config_types import Scale
@@ -39,6 +40,8 @@ class Applier:
     work_size: Scale | None = None
     """Without it, the scale of training."""
     detail: bool = True
+    half: int | None = None
+    """Which of two images side by side is the input, if files hold such pairs."""
 
     def __post_init__(self) -> None:
         if self.work_size and self.translator.arch.is_framed:
@@ -65,6 +68,9 @@ class Applier:
                 style,
                 self.translator.finish(revise(draft), pictures[index], self.strength, self.detail),
             )
+
+    def input_half(self, values: np.ndarray) -> np.ndarray:
+        return values if self.half is None else np.array_split(values, 2, axis=1)[self.half]
 
     def working_size(self, source: Source) -> Size:
         arch = self.translator.arch

@@ -40,7 +40,8 @@ def fitting_domains(arch: Architecture, raster: np.ndarray) -> list[int]:
     ]
     if not alike:
         known = listing(list(dict.fromkeys(map(str, arch.formats))))
-        raise UnfitRaster(f"it has {bands} band(s) of {kind}, and the model knows {known}")
+        own = "8-bit colour or grey" if (kind, bands) == ("uint8", 3) else f"{bands} band(s) of {kind}"
+        raise UnfitRaster(f"it has {own}, and the model knows {known}")
     return [domain for domain, each in alike if each.type == kind] or [domain for domain, _ in alike]
 
 

@@ -49,7 +49,7 @@ ganshift --mode demo --pretrained_model hf://OWNER/NAME --rgb_demo in/ --out out
 import ganshift
 
 model = ganshift.load("hf://OWNER/NAME")
-model.translate("photo.jpg", target=model.groups[next(iter(model.groups))][-1])
+model.translate("photo.jpg"{target})
 ```
 
 ## Uploading it
@@ -71,12 +71,18 @@ def model_card(model: Model, run: RunPaths | None, description: str | None, *, w
         "name": model.data.name,
         **({"images": description} if description else {}),
         "labels": arch.groups.as_dict(),
+        **(
+            {"direction": " → ".join(arch.groups.names[each] for each in arch.direction)}
+            if arch.direction
+            else {}
+        ),
         "size": format_size(arch.image_size),
-        "pixels": list(map(str, arch.formats)) or ("8-bit grey" if arch.channels == 1 else "8-bit colour"),
+        "pixels": arch.describe_pixels(),
     }
     scores = _scores(model, run) if run else {}
     return TEMPLATE.format(
         version=__version__,
+        target="" if arch.direction else ', target="ONE OF THE LABELS"',
         step=model.stored.header["step"],
         sheet=f"![Held-out images and their translations]({SHEET})\n\n" if with_sheet else "",
         data=_as_text(data),
@@ -97,7 +103,9 @@ def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
         values = merge.settings().flat(only_set=True) | values
     plain = Settings().flat()
     public = (
-        key for key in values if key not in PLACES and key.startswith(("data.", "model.", "train.", "loss."))
+        key
+        for key in values
+        if key not in (*PLACES, "data.formats") and key.startswith(("data.", "model.", "train.", "loss."))
     )
     return {key: values[key] for key in public if values[key] != plain[key]}
 
@@ -114,11 +122,13 @@ def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
                 "by DINOv2": report.get("judge", {}).get("pairs"),
                 "against the partners": report.get("partners"),
             }
-            found["with random styles"] = report.get("latent", {}).get("mean")
+            means = report.get("latent", {}).get("mean", {})
+            found["with random styles"] = {name: each for name, each in means.items() if each is not None}
             return {name: each for name, each in found.items() if each}
     with suppress(OSError, ValueError, KeyError):
         for record in map(json.loads, run.metrics.read_bytes().splitlines()):
-            quick = {name: float(f"{value:.3g}") for name, value in record.items() if name.startswith("eval")}
+            chosen = (name for name in record if name.startswith(("eval/", "eval_latent/")))
+            quick = {name.partition("/")[2]: float(f"{record[name]:.3g}") for name in chosen}
             if quick and record["step"] == model.stored.header["step"]:
                 return {"by the quick evaluation of training": quick}
     return {}

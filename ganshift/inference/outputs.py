@@ -97,15 +97,16 @@ def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:
     return dict(zip(names, distinct([SHEET, *map(safe_name, names)])[1:], strict=True))
 
 
-def prepare_folder(folder: Path, names: list[str], origin: dict[str, object], overwrite: bool) -> bool:
+def prepare_folder(
+    folder: Path, names: list[str], written: list[str], origin: dict[str, object], overwrite: bool
+) -> bool:
     """Says whether files without a signature may be replaced, as those from before signatures must be."""
     unsigned = (folder / ORIGIN_NAME.format(mode="demo")).exists() and not (folder / SIGNED_MARK).exists()
+    own = {SHEET, *demo_folders(folder), *(each for each in written if not (folder / each).exists())}
     claim_results(folder, "demo", origin, names, overwrite)
     if not unsigned:
         with replacing(folder / SIGNED_MARK) as partial:
-            partial.write_bytes(
-                b"".join(os.fsencode(f"{each}\n") for each in sorted({*names, *demo_folders(folder)}))
-            )
+            partial.write_bytes(b"".join(os.fsencode(f"{each}\n") for each in sorted(own)))
     for leftover in (each for name in names for each in (folder / name).rglob(f".*{PARTIAL_SUFFIX}.*")):
         if is_abandoned(leftover):
             leftover.unlink()

@@ -39,18 +39,19 @@ class Stack:
         self._pages = header.pages
         if header.plain or self._arch.formats:
             return
+        unfit = f"it has {header}, and the model learnt from 8-bit images"
         try:
             with opened(self.path) as image:  # it counts each channel of a hyperstack as a page
                 self._pages = getattr(image, "n_frames", 1)
         except UnreadableImage as error:
-            raise UnreadableImage(
-                self.path, f"it has {header}, and the model learnt from 8-bit images"
-            ) from error
+            raise UnreadableImage(self.path, unfit) from error
+        if self._pages not in (header.pages, header.pages * header.bands):
+            raise UnreadableImage(self.path, unfit)
         log.warning(f"{short_path(self.path)} has {header}. This model takes it as 8-bit colour.")
 
     @property
     def is_one_picture(self) -> bool:
-        return self._pages == 1 and not self._arch.formats
+        return self._pages == 1 and not self._arch.formats and self.applier.half is None
 
     def suffixes(self, style: Style) -> tuple[str, ...] | None:
         """Of the files that can hold its result. None where any can."""
@@ -62,7 +63,7 @@ class Stack:
     def load(self, targets: Sequence[Target]) -> Source:
         """Gives the first page."""
         if self._arch.formats:
-            self._rasters = read_pages(self.path)
+            self._rasters = list(map(self.applier.input_half, read_pages(self.path)))
             try:
                 self._format = deep.source_format(self.applier, self._rasters[0], targets)
             except deep.UnfitRaster as error:
@@ -91,7 +92,9 @@ class Stack:
             if self._arch.formats:
                 source = deep.as_source(self._rasters[page], self._format, self._arch)
             else:
-                source = Source(opaque(read_image(self.path, page)))
+                source = Source(
+                    Image.fromarray(self.applier.input_half(np.asarray(opaque(read_image(self.path, page)))))
+                )
             if excess := self.applier.excess(source):
                 raise UnreadableImage(self.path, excess)
             yield source

@@ -97,8 +97,8 @@ def held_out_sheet(
     sheet = StyleSheet(translator, styles)
     count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
     for target in targets:  # with several groups, one image has many of their values
-        examples = enumerate(_examples(translator, held_out, target))
-        fresh = [(at, *each) for at, each in examples if each[0].numpy().tobytes() not in shown]
+        sources = enumerate(_examples(translator, held_out, target))
+        fresh = [(at, *each) for at, each in sources if each[0].numpy().tobytes() not in shown]
         for at, pixels, masks in fresh[:count]:
             shown.add(pixels.numpy().tobytes())
             key, (source,) = object(), pictures_of(pixels)

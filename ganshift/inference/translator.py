@@ -1,6 +1,7 @@
 """The one way to use trained networks, so that every mode gives the same pixels."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -214,7 +215,9 @@ class Translator:
                 yield index, style, edit.draft(index, small)
 
     def _tile(self, vector: Tensor, small: Image.Image, mask: Image.Image | None) -> Draft:
-        ((_, _, draft),) = self._whole([small], [vector], [mask])
+        exact = copy(self)
+        exact._half = None  # tiles share recorded statistics, which a second pass would run past
+        ((_, _, draft),) = exact._whole([small], [vector], [mask])
         return draft
 
     def _mask_pictures(self, draft: Draft) -> tuple[Image.Image, ...]:

@@ -26,7 +26,7 @@ from ganshift.learning.passes import (
     SegmenterPass,
 )
 from ganshift.learning.photo_fakes import PhotoFake
-from ganshift.learning.terms import TERMS
+from ganshift.learning.terms import editor_terms
 from ganshift.learning.updater import Losses
 
 G, M, E, D = "generator", "mapping", "style_encoder", "discriminator"
@@ -104,8 +104,9 @@ RECIPES = {"photo": photo, "fast": fast, "stargan2": stargan2}
 
 def kind_of_step(settings: Settings, step: int) -> tuple[bool, ...]:
     """Steps of one kind launch the same kernels."""
-    due = (term.is_due(settings, step) for terms in TERMS.values() for term in terms)
-    return (settings.model.regions and step % 2 == 0,) if settings.train.recipe == "photo" else tuple(due)
+    photo, regions = settings.train.recipe == "photo", settings.model.regions
+    due = (term.is_due(settings, step) for term in editor_terms(photo=photo, regions=regions))
+    return (regions and step % 2 == 0, *due)
 
 
 def take_step(c: Context, batch: Batch, objective: Objective) -> dict[str, Losses]:

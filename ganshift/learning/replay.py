@@ -1,7 +1,7 @@
 """Replaying each kind of step as CUDA graphs, since a GPU runs small kernels faster than Python starts them.
 
 The first step of a kind runs eagerly, and is then captured. The second runs both ways from one state, and
-the graphs are kept only if the two agree. Any failure costs only speed.
+the graphs are kept only if the two agree. Otherwise the run goes on eagerly.
 """
 
 from collections.abc import Callable, Hashable
@@ -112,7 +112,7 @@ class Replayer:
         finally:
             updater.outside_graphs = at_once
         self._recordings[kind] = recording
-        return None
+        return None if self._graphs.leave_room() else "memory is short"
 
     def _check(self, step: Step, batch: Batch, recording: Recording) -> tuple[Losses, str | None]:
         """It leaves the state that the eager step made."""
@@ -121,14 +121,14 @@ class Replayer:
         found, replayed = recording.play(), _copied(live)
         _restore(live, before)
         losses = step(batch)
-        outcomes = [_changes(each, before) for each in (replayed, live)]
+        outcomes = [_changes(each, before) for each in (replayed, _copied(live))]
         outcomes += [torch.stack([each[name] for name in losses]) for each in (found, losses)]
         recording.checked = _agree(*outcomes[:2]) and _agree(*outcomes[2:])
         return losses, None if recording.checked else "a replayed step differed from the eager one"
 
 
 def _copied(state: State) -> State:
-    return {name: each.clone() for name, each in state.items()}
+    return {name: each.to("cpu", copy=True) for name, each in state.items()}
 
 
 def _restore(state: State, saved: State) -> None:

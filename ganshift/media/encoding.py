@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 
 from ganshift.media.images import opaque, opened
-from ganshift.media.rasters import is_tiff, read_header, tiff_dpi, tiff_software
+from ganshift.media.tiff import SIDEWAYS, is_tiff, read_tiff_header, tiff_dpi, tiff_software
 from ganshift.misc.files import replacing
 
 
@@ -39,7 +39,7 @@ CAPTURE_TAGS = [
 ]
 SIGNED = "ganshift "  # how a signature begins
 LONGEST_TAG = 1000  # bytes; JPEG has 64 kB for all of them
-SRGB_SPACE, UPRIGHT, SIDEWAYS = 1, 1, (5, 6, 7, 8)
+SRGB_SPACE, UPRIGHT = 1, 1
 PER_INCH = {2: 1, 3: 2.54}  # by EXIF's unit of resolution
 MOST_DPI = 65_535
 SRGB_PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -56,7 +56,7 @@ class Metadata:
 
 def read_metadata(path: Path) -> Metadata:
     """Damaged metadata is left out, since the picture matters more."""
-    if is_tiff(path) and not read_header(path).plain:  # Pillow may not know its kind
+    if is_tiff(path) and ((header := read_tiff_header(path)).pages > 1 or not header.plain):
         return Metadata(dpi=tiff_dpi(path))
     with opened(path) as image, suppress(*MISTYPED):
         exif = image.getexif()

@@ -5,17 +5,24 @@ from pathlib import Path
 import numpy as np
 
 from ganshift.config_types import PixelFormat
+from ganshift.media.images import LUMA
 from ganshift.misc.console import log, short_path
 
+NO_DATA = 1e30
 SLACK = 0.01  # of the range; resampling overshoots by about that much
 
 
 def to_scale(raster: np.ndarray, format: PixelFormat, channels: int) -> np.ndarray:
-    """Its bands repeat until there are `channels`. What is not a number becomes the lowest value."""
-    values = raster[..., np.arange(channels) % format.bands % raster.shape[-1]].astype(np.float32, copy=False)
+    """Its bands repeat until there are `channels`. A missing value becomes the lowest."""
+    if format.bands == 1 and raster.shape[-1] == 3:  # a colour file of a grey domain
+        raster = raster @ np.array(LUMA, np.float32)[:, None]
+    bands = np.arange(channels) % format.bands % raster.shape[-1]
+    values = raster[..., bands].astype(np.result_type(raster, np.float32), copy=False)
+    values[~has_value(values)] = format.low
+    values.clip(format.low, format.high, out=values)
     values -= format.low
     values *= 255 / (format.high - format.low)
-    return np.nan_to_num(values, copy=False).clip(0, 255, out=values)
+    return values.astype(np.float32, copy=False)
 
 
 def from_scale(values: np.ndarray, format: PixelFormat) -> np.ndarray:
@@ -28,8 +35,13 @@ def from_scale(values: np.ndarray, format: PixelFormat) -> np.ndarray:
     return raster.round().clip(limits.min, limits.max).astype(format.type)
 
 
+def has_value(raster: np.ndarray) -> np.ndarray:
+    """Not NaN, infinite, or the extreme float with which maps mark missing data."""
+    return np.abs(raster) < np.float64(NO_DATA) if raster.dtype.kind == "f" else np.ones(raster.shape, bool)
+
+
 def finite_range(raster: np.ndarray) -> tuple[float, float] | None:
-    finite = raster[np.isfinite(raster)] if raster.dtype.kind == "f" else raster
+    finite = raster[has_value(raster)] if raster.dtype.kind == "f" else raster
     return (float(finite.min()), float(finite.max())) if finite.size else None
 
 
@@ -39,8 +51,8 @@ def is_clipped(low: float, high: float, format: PixelFormat) -> bool:
 
 
 def warn_of_losses(name: Path, rasters: list[np.ndarray], format: PixelFormat) -> None:
-    if not all(np.isfinite(each).all() for each in rasters):
-        log.warning(f"{short_path(name)} has values that are not finite. They count as the range's ends.")
+    if not all(has_value(each).all() for each in rasters):
+        log.warning(f"{short_path(name)} has values that are not finite. They count as the range's lowest.")
     ends = [end for each in rasters for end in finite_range(each) or ()]
     if ends and is_clipped(min(ends), max(ends), format):
         log.warning(

@@ -19,7 +19,9 @@ from ganshift.misc.text_file import read_text
 MOST_MEGABYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 200, 2_000_000, 2000, 30_000_000
 SAMPLE_ROWS = 50
 NAMES_FILES = re.compile(
-    r"file|imag|img|photo|foto|pic|path|name|datei|bild|fichier|archivo|(\b|_)id$", re.IGNORECASE
+    r"((file|image|img|photo|foto|pic(ture)?|sample|frame|face|datei|bild|fichier|archivo)s?[-_ .]?)*"
+    r"(name|id|path|key|index)?",
+    re.IGNORECASE,
 )
 PLAIN_VALUE = re.compile(r"[-+(]?\d[\d.,e+)-]*|yes|no|true|false", re.IGNORECASE)
 
@@ -73,8 +75,9 @@ def read_table(path: Path, *, header: bool = True) -> Table:
 def _columns(path: Path, names: Row, rows: list[Row], width: int, separator: str) -> list[str]:
     """CelebA's and R's headers have no cell above the file names, so one cell more shifts every label."""
     place, unnamed = f"{path}, line {names.line}", [""] * (width - len(names.cells))
-    above_files = bool(NAMES_FILES.search(names.cells[0]))
-    starts_with_files = bool(rows and IMAGE_SUFFIX.search(rows[0].cells[0]))
+    above_files = any(NAMES_FILES.fullmatch(each) for each in names.cells if each)
+    firsts = [row.cells[0] for row in rows[:SAMPLE_ROWS]]
+    starts_with_files = len(set(firsts)) > max(2, len(firsts) / 2) or any(map(IMAGE_SUFFIX.search, firsts))
     counted = f"{place}: the header names {len(names.cells)} of {width} columns."
     if (
         separator == " "
@@ -98,7 +101,7 @@ def _columns(path: Path, names: Row, rows: list[Row], width: int, separator: str
 
 def _narrow(line: str, path: Path) -> str:
     """Counting is far quicker than parsing."""
-    if len(line) > MOST_COLUMNS:
+    if len(line) > MOST_COLUMNS and '"' not in line:
         separators = max(map(line.count, ",;\t")) or len(line.split(None, MOST_COLUMNS)) - 1
         if separators >= MOST_COLUMNS:
             raise UserError(f"{path} has more than the limit of {MOST_COLUMNS:,} columns.")

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
+MOST_NAMED = 100  # files in one warning
+
 
 class GanshiftError(Exception):
     status = 1

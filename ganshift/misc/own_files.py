@@ -6,7 +6,7 @@ from pathlib import Path
 from ganshift.misc.run_paths import NINE_DIGITS, RunPaths
 
 ORIGIN_NAME = ".ganshift-{mode}.json"
-SIGNED_MARK = ".ganshift-signed"  # it lists the subfolders of `demo`, a line each
+SIGNED_MARK = ".ganshift-signed"  # it lists the subfolders that `demo` made, a line each
 OF_A_RUN = (
     *("log-rank*.txt", "profile/trace.json", "profile/summary.txt"),
     *(f"checkpoints/step-{NINE_DIGITS}.safetensors", "checkpoints/best.safetensors"),

@@ -13,6 +13,7 @@ import psutil
 
 PARTIAL_SUFFIX = ".partial"
 HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+WRITER = re.compile(rf"\.(\d{{1,9}})(?:-([0-9a-f]{{8}}))?\{PARTIAL_SUFFIX}")  # its process and host
 ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
 in_writing: set[Path] = set()
 
@@ -29,8 +30,9 @@ def remove_own() -> None:
 
 def remove_all(folder: Path) -> None:
     """The caller must hold the folder's lock."""
-    for leftover in folder.glob(f".[0-9]*{PARTIAL_SUFFIX}*"):
-        leftover.unlink()
+    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
+        if WRITER.match(leftover.name):
+            leftover.unlink()
 
 
 @functools.cache
@@ -43,7 +45,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def is_abandoned(partial: Path) -> bool:
-    if not (writer := re.match(rf"\.(\d{{1,9}})(?:-(\w{{8}}))?\{PARTIAL_SUFFIX}", partial.name)):
+    if not (writer := WRITER.match(partial.name)):
         return False
     if writer[2] in (None, HOST):
         return not psutil.pid_exists(int(writer[1]))

@@ -127,6 +127,13 @@ class Architecture:
         """As many as bring the shorter side down to between 4 and 7 positions."""
         return nominal_size(self.image_size).bit_length() - 3
 
+    def describe_pixels(self) -> str:
+        if len(set(self.formats)) > 1:
+            return "; ".join(
+                f"{name}: {each}" for name, each in zip(self.groups.names, self.formats, strict=True)
+            )
+        return str(self.formats[0]) if self.formats else "grey" if self.channels == 1 else "colour"
+
     def format_of(self, target: Target) -> PixelFormat:
         return self.formats[target.get(0, 0) if len(self.formats) > 1 else 0]
 

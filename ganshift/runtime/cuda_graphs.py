@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+ROOM = 1.2
+
 
 class CudaGraphs:
     """Its graphs share their memory, so only what is kept from a capture outlasts the next replay."""
@@ -19,6 +21,10 @@ class CudaGraphs:
         with torch.cuda.stream(self._stream):
             yield
         torch.cuda.current_stream().wait_stream(self._stream)
+
+    def leave_room(self) -> bool:
+        """Whether an eager step still fits beside them. Just after a capture, little else is reserved."""
+        return torch.cuda.mem_get_info()[0] > ROOM * torch.cuda.memory_reserved()
 
     @contextmanager
     def capture(self) -> Iterator[Callable[[], None]]:

@@ -4,7 +4,7 @@ import atexit
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -84,10 +84,14 @@ class ProcessGroup:
                 self._watchdog.close()
             self._watchdog = None
 
+    def waiting(self) -> AbstractContextManager[None]:
+        """Also for a read from a GPU: NCCL returns at once, and the wait for the others comes there."""
+        return self._watchdog.waiting() if self._watchdog else nullcontext()
+
     @contextmanager
     def _communicating(self) -> Iterator[None]:
         try:
-            with self._watchdog.waiting() if self._watchdog else nullcontext():
+            with self.waiting():
                 yield
         except RuntimeError as error:
             cause = str(error).strip().partition("\n")[0]

@@ -55,7 +55,7 @@ class Hardware:
     def memory_in_use(self) -> int:
         """In bytes: the peak on a CUDA device, else what this process holds now."""
         if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
+            return self.peak_memory()  # what is allocated leaves out the graphs' memory
         return psutil.Process().memory_info().rss
 
     def peak_memory(self) -> int:

@@ -19,7 +19,9 @@ def choose_interface(store: dist.Store, rank: int, size: int) -> None:
     place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     store.set(f"master/{rank}", str(socket.getaddrinfo(*place, type=socket.SOCK_DGRAM)[0][4][0]))
     seen = [store.get(f"master/{each}").decode() for each in (rank, *range(size))]
-    remote = [each for each in seen if not ipaddress.ip_address(each).is_loopback]
+    remote = [
+        str(each) for each in map(ipaddress.ip_address, seen) if not (each.is_loopback or each.is_unspecified)
+    ]
     if remote and VARIABLE not in os.environ and (name := _interface_towards(remote[0], place[1])):
         os.environ[VARIABLE] = name
 

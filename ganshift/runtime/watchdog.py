@@ -61,8 +61,8 @@ class Watchdog:
         who = f"Worker {', '.join(map(str, known))}" if known else "Another worker"
         with suppress(OSError):
             print(
-                f"ganshift (worker {self._rank}): {who} has been silent for {self.seconds:g} s. The last "
-                "checkpoint stands: repeat the command to go on. If it is only slow, raise hardware.timeout.",
+                f"ganshift (worker {self._rank}): {who} has been silent for {self.seconds:g} s. What was "
+                "saved stands: repeat the command to go on. If it is only slow, raise hardware.timeout.",
                 file=sys.stderr,
                 flush=True,
             )

@@ -122,7 +122,7 @@ def _merged(command: Command) -> Settings:
 def _with_locked_data(settings: Settings) -> Settings:
     """A run folder alone is enough to go on. Only the data's place is needed; the checkpoint has the rest."""
     data, run = settings.data, settings.run
-    if data.root or data.builtin or data.url or settings.custom.dataset or run.restart or not run.dir:
+    if data.root or data.builtin or data.url or settings.custom.dataset or not run.dir:
         return settings
     if not (lock := RunPaths(run.dir).lock).exists():
         return settings

@@ -25,6 +25,11 @@ ANSWERS = {
     "num_test": "--mode demo translates every file. For eval, use --set eval.sources=N.",
     "input_nc output_nc": "The bands of each domain are found from its files.",
     "num_threads nthreads": "Use --num_workers.",
+    "display_winsize display_ncols flip_equivariance no_antialias no_antialias_up normg normd": (
+        "ganshift has no such setting. Drop it."
+    ),
+    "suffix model_suffix": "Use --run_dir, or --pretrained_model with --direction.",
+    "evaluation_freq": "Use --eval_every.",
     "serial_batches pool_size no_dropout no_html aspect_ratio init_type init_gain gan_mode norm": (
         "ganshift needs no such setting. Drop it."
     ),

@@ -161,8 +161,8 @@ def _respell(word: str, known: dict[str, str]) -> list[str]:
         return [ALIASES.get(word, word)]
     typed, equals, value = word.partition("=")
     name = "--" + typed[2:].lower().replace("-", "_")
-    if name in SHORTHANDS and not equals:
-        return SHORTHANDS[name]
+    if name in SHORTHANDS and (not equals or value.lower() in TRUTHS):
+        return SHORTHANDS[name] if TRUTHS.get(value.lower(), True) else []
     if name not in known:
         raise UserError(
             f"Unknown flag {typed}. {EQUIVALENTS.get(name) or _hint(name, [*known, *SHORTHANDS])}"

@@ -63,13 +63,20 @@ def _best(run: RunPaths, restore: RestoreSettings, to_train: bool) -> Model:
 
 
 def _is_own(best: Model, run: RunPaths) -> bool:
-    """The newest checkpoint knows the best step, unless a kill came between the two."""
-    for newest in run.saved_checkpoints()[:1]:
-        with suppress(DamagedFile):
-            last, step = load_model(newest), best.stored.header["step"]
-            known = last.stored.header["training"]["best"]
-            unsaved = step > last.stored.header["step"] and not run.finished.exists()
-            return best.arch == last.arch and (unsaved or bool(known and known[0] == step))
+    """Whether a checkpoint has its weights. Early versions kept none of the best, and only noted its step."""
+    step, weights = best.stored.header["step"], best.stored.tensors
+    with suppress(DamagedFile):
+        for twin in (
+            load_model(each).stored for each in (run.best_checkpoint, run.checkpoint(step)) if each.exists()
+        ):
+            torn = twin.header["step"] > step and not run.finished.exists()  # killed between the two files
+            if torn or all(
+                twin.tensors[name].equal(weights[name]) for name in twin.tensors.keys() & weights.keys()
+            ):
+                return True
+        for newest in run.saved_checkpoints()[:1]:
+            known = load_model(newest).stored.header["training"]["best"]
+            return bool(known and known[0] == step and not run.best_checkpoint.exists())
     return True
 
 

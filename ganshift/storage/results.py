@@ -30,11 +30,12 @@ def results_folder(output: OutputSettings, model: Model | None, mode: str) -> Pa
     if output.overwrite or held in (None, model.identity):
         return usual
     if model.path != run.model:
-        return (
-            run.path / f"{mode}-{'best' if model.path.stem == run.best.stem else model.stored.header['step']}"
-        )
-    is_of_best = run.best.exists() and load_model(run.best).identity == held
-    return run.path / f"{mode}-last" if is_of_best else usual
+        step = f"{model.stored.header['step']}-{model.identity}"  # means of checkpoints share a step
+        return run.path / f"{mode}-{'best' if model.path.stem == run.best.stem else step}"
+    others = (load_model(each).identity for each in (run.best, *run.saved_checkpoints()) if each.exists())
+    with suppress(UserError):
+        return run.path / f"{mode}-last" if held in others else usual
+    return usual
 
 
 def claim_results(

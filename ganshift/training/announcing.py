@@ -33,7 +33,7 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     settings = loader.settings
     data, train, model, epoch = settings.data, settings.train, settings.model, settings.run.steps_per_epoch
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
-    kind = "; ".join(dict.fromkeys(map(str, data.formats))) or ("grey" if data.channels == 1 else "colour")
+    kind = loader.arch.describe_pixels()
     yield f"Images:   {format_size(data.image_size)}, {kind}" + (", in pairs" if data.paired else "")
     if loader.arch.is_photo:
         yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt{_purpose(model)}"

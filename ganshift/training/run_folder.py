@@ -62,7 +62,7 @@ class RunFolder(RunPaths):
         self._finish_succession()
 
     def _finish_succession(self) -> None:
-        """It only renames, and after a kill it goes on where it was."""
+        """After a kill or a failure, it goes on where it was."""
         whole, arriving = self.path / WHOLE, self.path / ARRIVING
         if whole.exists():
             aside = self.path.with_name(f"{self.path.name}.old-{(whole / ASIDE).read_text()}")
@@ -112,7 +112,7 @@ def _move(entries: set[Path], source: Path, target: Path) -> None:
     for entry in sorted(entries, key=lambda each: each.name.startswith(".")):
         place = target / entry.relative_to(source)
         place.parent.mkdir(parents=True, exist_ok=True)
-        entry.rename(place)
+        shutil.move(entry, place)  # `checkpoints` may be a link to another disk
     for folder in {each.parent for each in entries} - {source}:
         with suppress(OSError):
             folder.rmdir()

@@ -57,6 +57,23 @@ def test_the_left_half_is_a():
     assert train.labels[0, 0] == 0
 
 
+def test_demo_takes_a_half_of_side_by_side_files(cli, refused):
+    words = tiny(draw_pairs("side by side"), "run", "--steps", 1, "--eval_every", 0, "--direction", "BtoA")
+    assert "--paired" in refused(*words)
+    cli(*words, "--paired")
+    assert "pairs/train --paired" in cli("--mode", "test", "--run_dir", "run").out
+    cli("--mode", "demo", "--run_dir", "run", "--rgb_demo", "pairs/train", "--paired", "--strength", 0)
+    assert np.array_equal(pixels("run/demo/A/0.png"), pixels("pairs/train/0.png")[:, 48:])
+
+
+def test_a_split_within_the_domains_is_kept():
+    for each in list(Path(draw_pairs()).glob("*/*")):
+        (folder := each.parent / {"0": "val", "1": "test"}.get(each.stem, "train")).mkdir(exist_ok=True)
+        each.rename(folder / each.name)
+    dataset = loader_of("--dataset", "pairs", "--paired").dataset
+    assert (dataset.held_out.paths, len(dataset.train)) == (["a/val/0.png", "b/val/0.bmp"], 20)
+
+
 def test_what_makes_no_pair_is_named(cli):
     draw_pairs()
     Path("pairs/b/3.bmp").unlink()

@@ -9,9 +9,12 @@ import tifffile
 from PIL import Image
 
 import ganshift
+from ganshift.config_types import PixelFormat
 from ganshift.inference import tiles
+from ganshift.media.encoding import read_metadata
 from ganshift.media.images import UnreadableImage, read_image
-from ganshift.media.rasters import read_header, read_rasters
+from ganshift.media.levels import to_scale
+from ganshift.media.rasters import read_header, read_rasters, write_rasters
 from tests.support import dataset_of, largest_difference, last_state, lock, tiny
 from tests.tiny_backbone import tiny_photo
 
@@ -223,3 +226,59 @@ def test_a_file_past_the_limit_is_refused_from_its_header():
     tifffile.imwrite("vast.tif", shape=(9, 8192, 8192), dtype="uint8")  # a hole in the disk
     with pytest.raises(UnreadableImage, match="split the stack"):
         read_header(Path("vast.tif"))
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}])
+@pytest.mark.parametrize("lost", [400, 6000])
+def test_a_stack_that_is_cut_short_is_refused(options, lost):
+    tifffile.imwrite("x.tif", np.ones((6, 32, 32), "uint16"), **options)
+    Path("x.tif").write_bytes(Path("x.tif").read_bytes()[:-lost])
+    with pytest.raises(UnreadableImage):
+        read_rasters(Path("x.tif"))
+
+
+def test_bands_that_tifffile_wrote_as_narrow_pages_are_bands():
+    tifffile.imwrite("x.tif", given := scene("uint16", 0, 9, 5))
+    assert np.array_equal(read_rasters(Path("x.tif")), [given])
+
+
+def test_an_ome_file_of_a_set_gives_only_its_own_page():
+    planes = "".join(
+        f'<TiffData FirstZ="{n}" PlaneCount="1"><UUID FileName="{n}.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n in (0, 1)
+    )
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="32" SizeY="32" SizeZ="2" SizeC="1" SizeT="1"'
+    xml = (
+        f'<?xml version="1.0"?><OME UUID="urn:uuid:0"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
+    )
+    put("0.tif", given := scene("uint16", 0, 9), description=xml, metadata=None)
+    assert np.array_equal(read_rasters(Path("0.tif")), [given])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (4, 4), "metadata": {"unit": "micron"}},
+        {"ome": True, "metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}},
+    ],
+)
+def test_a_microscopes_pixel_size_is_kept(options):
+    tifffile.imwrite("x.tif", scene("uint16", 0, 9)[..., 0], **options)
+    write_rasters(Path("y.png"), read_rasters(Path("x.tif")), read_metadata(Path("x.tif")).dpi, "")
+    assert Image.open("y.png").info["dpi"] == pytest.approx((101_600, 101_600))
+
+
+@pytest.mark.parametrize(("mark", "said"), [(-9999, "set data.value_range"), (-3.4e38, "not finite")])
+def test_a_mark_for_missing_data_is_noticed(cli, mark, said):
+    for number in range(8):
+        put(
+            f"data/{'ab'[number % 2]}/{number}.tif",
+            np.where(np.tri(32)[..., None], mark, scene("float32", 0, 1, seed=number)),
+        )
+    assert said in cli(*tiny("data", "run", *QUICK)).err
+
+
+def test_every_colour_counts_in_a_grey_domain():
+    assert to_scale(
+        np.array([[[0, 255, 0]]], "uint8"), PixelFormat("uint8", 1, 0, 255), 2
+    ).round().tolist() == [[[150, 150]]]

@@ -6,7 +6,11 @@ import pytest
 import torch
 
 from ganshift.inference.half_precision import HalfPrecision
+from ganshift.inference.tiles import Tiling
+from ganshift.inference.translator import Translator
+from ganshift.media.images import read_image
 from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 from tests.support import pixels
 from tests.tiny_backbone import tiny_photo
 
@@ -56,3 +60,18 @@ def test_demo_stays_within_one_of_255(cli, backbone, photos, monkeypatch):
     assert "Half precision" not in cli(*words, "--out", "half").out
     results = (each.relative_to("half") for each in Path("half/blue").iterdir())
     assert max(abs(pixels("half" / each) - pixels("exact" / each)).max() for each in results) == 1
+
+
+def test_tiles_stay_in_single_precision(trained, photos, monkeypatch):
+    monkeypatch.setattr(Hardware, "has_tensor_cores", True)
+    monkeypatch.setattr(Tiling, "of", lambda _: Tiling(100, 32, 8))
+    translator = Translator(load_model(trained).networks, Hardware())
+    given = (
+        [read_image(photos / "red/00.png")],
+        [translator.random_style({0: 0}, 0, 1).vector],
+        [None],
+        (48, 48),
+    )
+    exact = list(translator.drafts(*given))
+    translator.try_half_precision()
+    assert list(translator.drafts(*given)) == exact

@@ -36,6 +36,17 @@ def test_the_data_folder_can_be_the_run_folder(cli):
     assert not list(Path("data.old-1").glob("*/[0-9][0-9].png"))
 
 
+def test_a_restart_moves_no_folder_that_demo_only_wrote_into(cli, own_photos):
+    own, words = set(own_photos.glob("*/*")), tiny(own_photos, ".", *QUICK)
+    cli(*words)
+    shutil.copy(own_photos / "red/00.png", "new.png")
+    cli("--mode", "demo", "--run_dir", ".", "--rgb_demo", "new.png", "--out", own_photos, "--overwrite")
+    assert (
+        "(blue 10, green 10, red 10)" in cli("--mode", "train", "--run_dir", ".", "--restart", *words[6:]).out
+    )
+    assert own <= set(own_photos.glob("*/*"))
+
+
 def test_a_run_inside_the_data_is_left_out(cli, refused, own_photos, monkeypatch):
     monkeypatch.chdir(own_photos)
     for run in ("runs/a", "b", "b"):
@@ -52,6 +63,13 @@ def test_results_inside_the_data_are_no_data(cli, own_photos, trained, photos, o
     cli("--mode", "demo", "--pretrained_model", trained, *words, "--out", own_photos / out)
     after = dataset_of("--dataset", own_photos)
     assert (after.train.paths, after.held_out.paths) == (before.train.paths, before.held_out.paths)
+
+
+def test_a_best_model_of_the_same_step_and_another_seed_is_not_served(cli, refused, photos):
+    for seed in (0, 1):
+        cli(*tiny(photos, f"run{seed}", "--steps", 1, "--seed", seed))
+    shutil.copy("run1/best.safetensors", "run0")
+    assert "another run" in refused("--mode", "test", "--run_dir", "run0", "--restore", "best")
 
 
 def test_the_best_of_another_run_is_not_served(cli, refused, photos, trained):
@@ -94,7 +112,7 @@ def test_a_restore_on_a_full_disk_leaves_the_run_in_place(cli, refused, photos, 
 def test_a_restore_that_is_killed_between_renames_goes_on(cli, photos, monkeypatch, renames):
     words = tiny(photos, "run", *QUICK, "--save_every", 1)
     cli(*words)
-    whole, rename, left = last_state("run"), Path.rename, iter(range(renames + 1))
+    whole, rename, left = last_state("run"), os.rename, iter(range(renames + 1))
 
     def dying(path, target):
         if next(left, None) is None:
@@ -102,7 +120,7 @@ def test_a_restore_that_is_killed_between_renames_goes_on(cli, photos, monkeypat
         rename(path, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "rename", dying)
+        patch.setattr(os, "rename", dying)
         cli(*words, "--restore", 1, status=130)
     cli(*words, "--restore", 1)
     assert (
