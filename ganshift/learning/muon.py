@@ -48,7 +48,7 @@ class Muon(Adam):
             gradient = gradient if overflowed is None else gradient.where(overflowed == 0, momentum)
             momenta.append(momentum.lerp_(gradient, 1 - group["betas"][0]).movedim(1, 3))
         stacked = torch.stack(momenta)
-        rate = rate if overflowed is None else rate * (overflowed == 0).reshape(())
+        rate = rate if overflowed is None else rate * (overflowed == 0).to(stacked.dtype).reshape(())
         steps = rate * _orthogonalised(stacked.flatten(2)).view_as(stacked).movedim(4, 2)
         torch._foreach_mul_(list(kernels), 1 - SHRINKING * rate**2)
         torch._foreach_sub_(list(kernels), steps.unbind())
