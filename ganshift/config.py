@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 10
+LOCK_VERSION = 11
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -171,10 +171,6 @@ class ModelSettings(Section):
     """`photo` edits attributes: each group changes only the region in which its values differ."""
     aligned: bool = False
     """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
-    margin: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """Widens each region towards the places where only some images differ, as at a hat's brim."""
-    style_floor: Annotated[float, Field(ge=1)] = 2.5
-    """A value's style holds what varies this many times as much in its images as in the others."""
     demodulate: bool = False
     """`photo` follows `modulated`, which it ignored before format version 10."""
 
@@ -224,8 +220,6 @@ class TrainSettings(Section):
     """The average's half-life is at most this share of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     """How often each augmentation hits what the discriminator sees. Not in `photo`."""
-    double_edits: Share = 0.25
-    """With `model.regions`, the share of samples that edit two groups in one pass, as ONNX files do."""
     recolour: bool = True
     """`augment` also changes colours, which can make outputs garish."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.config import Settings, TrainSettings
+from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
@@ -63,7 +63,7 @@ class Loader:
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = _sampler(self.arch, dataset, settings.train)
+        self._sampler = _sampler(self.arch, dataset, settings.train.seed)
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
         """For each step, these samples of its global batch. A thread reads one step ahead."""
@@ -156,14 +156,14 @@ class Loader:
         return images.contiguous(memory_format=self._hardware.memory_format).unflatten(0, (-1, 3))
 
 
-def _sampler(arch: Architecture, dataset: Dataset, train: TrainSettings) -> Sampler:
-    labels, seed, latent_dim = dataset.train.labels, train.seed, arch.model.latent_dim
+def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
+    labels, latent_dim = dataset.train.labels, arch.model.latent_dim
     if dataset.paired:
         return PairSampler(labels, seed, latent_dim, arch.direction)
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        return MatchedSampler(labels, seed, latent_dim, train.double_edits)
+        return MatchedSampler(labels, seed, latent_dim)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 

@@ -12,7 +12,7 @@ SAME_VALUE = 0.15  # how often an edit among several groups asks only for anothe
 FURTHER_GROUPS = 0.3  # how many more it changes, on average
 SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
 SWAPPED = [1, 0, 2]
-KEPT_VALUE = 0.15  # how often matched partners share a value
+KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
 FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
 
 
@@ -136,10 +136,6 @@ class MatchedSampler(PartnerSampler):
     Most wearers of eyeglasses are men, and unmatched partners would teach that glasses bring a beard.
     """
 
-    def __init__(self, labels: np.ndarray, seed: int, latent_dim: int, double_edits: float) -> None:
-        super().__init__(labels, seed, latent_dim)
-        self._double_edits = double_edits
-
     def contrasts(self, group: int, samples: range) -> Draws:
         """Partners that differ in `group` alone. Its values take turns."""
         heads, edited = np.flatnonzero(self._group_of == group), np.arange(self._labels.shape[1]) == group
@@ -161,7 +157,7 @@ class MatchedSampler(PartnerSampler):
         edited, keeps = np.arange(labels.shape[1]) == group, random.random() < KEPT_VALUE
         others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
         alike = self._by_head[head if keeps or not len(others) else _one_of(others, random)]
-        if random.random() < self._double_edits:
+        if random.random() < SECOND_GROUP:
             second = _one_of(np.flatnonzero(~edited), random)
             if len(differing := alike[labels[alike, second] != labels[source, second]]):
                 alike, edited[second] = differing, True

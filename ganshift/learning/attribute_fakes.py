@@ -15,17 +15,18 @@ from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.generator import Content
 from ganshift.models.photo.styles import whole_cells
 
+MOST_EDITED = 2  # groups in a sample
 MOST_SPOILT = 0.55  # of the frame; a larger region is spoilt only in a window
 WINDOW_REACH, WINDOW_EDGE = 0.25, 0.06
 
 
 class AttributeFake:
-    """Each sample has a slot for each group that it may edit. A slot that it does not use has no share."""
+    """Each sample has two slots, for its edited groups. With one such group, the second has no share."""
 
     largest_shift = 1 / 32
 
     def __init__(
-        self, networks: Networks, batch: Batch, layout: torch.memory_format, *, reuses: bool, slots: int = 2
+        self, networks: Networks, batch: Batch, layout: torch.memory_format, *, reuses: bool
     ) -> None:
         """With `reuses`, a partner's source stands for the reference, where the two are in one batch."""
         self._networks, self._batch, self._layout = networks, batch, layout
@@ -33,7 +34,7 @@ class AttributeFake:
         self.source = self._encode(whole_cells(batch.source))
         self.reference = references(batch, self.source, self._encode, reuses)
         self.edited = torch.ones_like(batch.source_label) if batch.edited is None else batch.edited.long()
-        shares, groups = self.edited.to(batch.source.dtype).topk(min(slots, self.edited.shape[1]))
+        shares, groups = self.edited.to(batch.source.dtype).topk(min(MOST_EDITED, self.edited.shape[1]))
         self.shares = shares / shares.sum(1, keepdim=True)
         first_heads = networks.style_encoder.pick.first_heads
         self.all_own = batch.source_label + first_heads

@@ -17,7 +17,7 @@ from ganshift.models.photo.styles import appearance, whole_cells
 REGION_STAGES = (0, 1)  # later ones see too far to tell where a difference lies
 LEAST_EFFECT = 1e-3
 DIRECTIONS, RIDGE = 16, 0.05
-NOISE = 1 / 16  # times `model.margin`: the share of the largest effect that a widened region leaves out
+CHANCE = 2.5  # a ratio of variances that two samples of one kind reach in some direction
 LOOK_SPREAD = 0.5
 
 
@@ -36,8 +36,7 @@ def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) ->
     values, patches, *features = map(torch.cat, zip(*measured, strict=True))
     first, size = sum(networks.arch.groups.sizes[:group]), networks.arch.groups.sizes[group]
     members, regions = [values == value for value in range(size)], generator.regions
-    model, effects = networks.arch.model, _effects(features, members, regions.effects.shape[1:])
-    regions.effects[first : first + size] = _widened(effects, model.margin)
+    regions.effects[first : first + size] = _effects(features, members, regions.effects.shape[1:])
     shares = regions.shares()[first]
     pooled = in_regions(patches, shares.expand(len(patches), 1, -1, -1))[:, 0]
     for head, own in enumerate(members, first):
@@ -45,9 +44,7 @@ def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) ->
             means.features[head] = F.adaptive_avg_pool2d(stage[own].mean(0), means.features.shape[2:])
         for bank, index in zip(critic.banks, MATCHED_STAGES, strict=True):
             _fill(bank, head, features[index][own], shares)
-        projection, spreads = _looks(
-            pooled[own], pooled[~own], max(networks.arch.look_dims), model.style_floor
-        )
+        projection, spreads = _looks(pooled[own], pooled[~own], max(networks.arch.look_dims))
         used = networks.arch.look_dims[group]
         networks.style_encoder.centres[head] = pooled[own].mean(0)
         networks.style_encoder.projections[head, :, :used] = projection[:, :used]
@@ -66,12 +63,6 @@ def _effects(features: Sequence[Tensor], members: Sequence[Tensor], cells: Seque
     return F.avg_pool2d(effects, 3, 1)[0].clamp(min=LEAST_EFFECT)
 
 
-def _widened(effects: Tensor, margin: float) -> Tensor:
-    """A root of each cell's share raises a slow fall, as along a brim, and leaves a sharp one sharp."""
-    shares = (effects / effects.max() - margin * NOISE).relu() / (1 - margin * NOISE)
-    return (effects.max() * shares ** (1 - margin)).clamp(min=LEAST_EFFECT)
-
-
 def _fill(bank: PatchBank, head: int, features: Tensor, shares: Tensor) -> None:
     """With patches of the region, in proportion to its shares."""
     weights = F.adaptive_avg_pool2d(shares[None], (features.shape[2], features.shape[3])).flatten()
@@ -81,16 +72,13 @@ def _fill(bank: PatchBank, head: int, features: Tensor, shares: Tensor) -> None:
     bank.patches[head] = F.normalize(features.movedim(1, 3).flatten(0, 2)[chosen], dim=1)
 
 
-def _looks(own: Tensor, others: Tensor, count: int, floor: float) -> tuple[Tensor, Tensor]:
-    """A projection on the directions in which `own` varies more than `others` do, and its spread in each.
-
-    Two samples of one kind reach a ratio of 2 or 3 in some direction by chance, which `floor` leaves out.
-    """
+def _looks(own: Tensor, others: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """A projection on the directions in which `own` varies more than `others` do, and its spread in each."""
     deviations = [each.cpu().double() - each.cpu().double().mean(0) for each in (own, others)]
     axes = principal(torch.cat(deviations), max(DIRECTIONS, count))[0].T
     theirs = (deviations[1] @ axes).T.cov()
     ridge = (RIDGE * theirs.diag().mean() + 1e-6) * torch.eye(len(theirs))
     whitening = axes @ torch.linalg.inv(torch.linalg.cholesky(theirs + ridge)).T
     directions, spreads = principal(deviations[0] @ whitening, count)
-    kept = LOOK_SPREAD * (1 - floor / spreads.square()).clamp(min=0).sqrt()
+    kept = LOOK_SPREAD * (1 - CHANCE / spreads.square()).clamp(min=0).sqrt()
     return (whitening @ directions.T * kept / spreads.clamp(min=1)).to(own), kept.to(own)

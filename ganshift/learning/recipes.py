@@ -50,8 +50,7 @@ def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, 
     """Edits and repairs take turns."""
     kind, of_generator = (AttributeFake, AttributeGeneratorPass) if c.step % 2 else (Repair, RepairPass)
     layout, reuses = c.updater.hardware.memory_format, not c.settings.custom.transforms
-    slots = 2 if c.settings.train.double_edits else 1
-    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses, slots=slots))
+    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses))
     return {
         "d": update([D], lambda part: AttributeDiscriminatorPass(c, part, fake.peek(part))),
         "g": update([G], lambda part: of_generator(c, part, fake.take(part))),

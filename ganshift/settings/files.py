@@ -16,7 +16,7 @@ from ganshift.settings.yaml_file import read_yaml
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
 # An old lock lacks newer settings, and must still repeat its run.
 IMPLIED: dict[str, dict[str, Any]] = {
-    "10": {"model.margin": 0, "model.style_floor": 2.5, "train.double_edits": 0.25, "data.keep_depth": False},
+    "10": {"data.keep_depth": False},
     "4": {
         "data.keep_depth": False,
         "model.linear_mapping": False,
@@ -34,7 +34,7 @@ IMPLIED["6"] = IMPLIED["7"] | {
     "loss.smoothing": 0,
     "loss.clip_inward": False,
 }
-IMPLIED["5"] = {"data.keep_depth": False}
+IMPLIED["5"] = IMPLIED["10"]
 IMPLIED["3"] = IMPLIED["4"] | {
     "model.skips": False,
     "model.even_styles": False,

@@ -123,7 +123,6 @@ GPU = Rule("on a GPU", lambda facts: facts.device != "cpu")
 DOMAINS = Rule("domain folders", lambda facts: facts.settings.task == "domains")
 ATTRIBUTES = Rule("attributes or masks", lambda facts: facts.settings.task != "domains")
 MASKS = Rule("masks", lambda facts: facts.settings.task == "masks")
-NOT_MASKS = Rule("not masks", lambda facts: facts.settings.task != "masks")
 BUILT_IN = Rule("a built-in set", lambda facts: bool(facts.settings.data.builtin))
 EDITOR = Rule("with an editor", lambda facts: "editor" in facts.settings.model.parts)
 SMALL = Rule("under 128 px", lambda facts: facts.side <= 64)
@@ -168,7 +167,6 @@ PHOTO_ATTRIBUTES = {
     "loss.structure": 10,
     "loss.style": 5,
 }
-PHOTO_REGIONS = {"model.margin": 0.4, "model.style_floor": 4, "train.double_edits": 0}
 # The partner says what must stay, and there are no styles.
 PHOTO_PAIRS = {
     "model.subjects": False,
@@ -271,9 +269,8 @@ PRESETS = (
     ),
     Preset("photo's painter", (PHOTO, WHOLE_PATH), {"train.steps": _photo_length(2000)}),
     Preset("photo on masks", (PHOTO, MASK_PARTS), FALLING_RATES),
-    Preset("regions of photos", (PHOTO, REGIONS, NOT_MASKS), PHOTO_REGIONS),
     Preset(
-        "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(9000)}
+        "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(6000)}
     ),
     Preset("photo", (PHOTO,), PHOTO_METHOD | {"train.steps": _photo_length(PHOTO_STEPS)}),
     # Not in their YAML files, whose values would contradict a run that an earlier release began.

@@ -20,7 +20,7 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
-OF_EDITOR |= {"regions", "aligned", "margin", "style_floor", "subjects", "guided", "split_style"}
+OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
 
 
 @dataclass(frozen=True, kw_only=True)

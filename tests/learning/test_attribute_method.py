@@ -18,7 +18,7 @@ from ganshift.learning.attribute_fakes import AttributeFake, Repair
 from ganshift.learning.batch import Batch
 from ganshift.learning.calibration import standardise
 from ganshift.learning.class_calibration import describe_classes
-from ganshift.learning.group_calibration import _widened, describe_group
+from ganshift.learning.group_calibration import describe_group
 from ganshift.learning.photo_losses import moved
 from ganshift.learning.terms import names_in_use
 from ganshift.metrics.double_edits import double_accuracy
@@ -99,7 +99,7 @@ def test_partners_differ_in_the_edited_groups_alone_although_the_data_ties_group
     labels = np.stack(
         [male, random.random(4000) < np.where(male, 0.2, 0.02), random.random(4000) < 0.5], 1
     ).astype(int)
-    sampler = MatchedSampler(labels, 0, 4, double_edits=0.25)
+    sampler = MatchedSampler(labels, 0, 4)
     draws = sampler.draw(1, range(600))
     differing = labels[draws.images[:, 0]] != labels[draws.images[:, 1]]
     assert not (differing & ~draws.edited).any()
@@ -256,10 +256,3 @@ def test_a_model_that_makes_one_edit_of_two_scores_nothing(obeyed, expected):
     )
     classifier = SimpleNamespace(read=lambda x: (None, x), labels=lambda x: x)
     assert double_accuracy(translator, classifier, Images(), 10, 0, ProcessGroup()) == expected
-
-
-def test_a_margin_raises_a_slow_fall_and_leaves_noise_out():
-    effects = torch.tensor([0.5, 0.04, 0.01])
-    assert _widened(effects, 0) == pytest.approx(effects)
-    core, brim, noise = _widened(effects, 0.4) / 0.5
-    assert (core, brim > 2 * 0.08, noise < 0.02) == (1, True, True)
