@@ -27,7 +27,7 @@ from ganshift.storage.model_file import load_model
 
 SIZE = (128, 128)
 SHORT = 600  # seconds on one thread
-SEEDS = tuple(map(int, os.environ.get("PHOTO_SEEDS", "0,1,2").split(",")))
+SEEDS = tuple(map(int, os.environ.get("PHOTO_SEEDS", "0").split(",")))
 NAMES = {
     "horse2zebra": ("horse", "zebra"),
     "monet2photo": ("Monet", "photo"),

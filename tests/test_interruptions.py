@@ -1,0 +1,131 @@
+"""Each kind of file is cut off at a random byte, by a kill or a full disk. The same command mends all."""
+
+import hashlib
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from ganshift.inference.stacks import read_pages
+from ganshift.main import main
+from ganshift.media.images import UnreadableImage
+from ganshift.media.rasters import write_rasters
+from tests.support import draw_scans, need_module, run_process, tiny, web_server
+from tests.tiny_backbone import tiny_photo
+
+QUICK = "--steps", 1, "--eval_every", 0
+
+
+def cut_off(words, folder, size, killed):
+    """A write past the limit ends the process, or with the signal ignored gives it an error."""
+    os.chdir(folder)
+    sys.dont_write_bytecode = True
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    sys.exit(main(words))
+
+
+def contents(folder):
+    return {each.relative_to(folder): each.read_bytes() for each in Path(folder).rglob("*") if each.is_file()}
+
+
+def interrupt(words, largest):
+    processes, chance = multiprocessing.get_context("forkserver"), random.Random(0)
+    processes.set_forkserver_preload(["ganshift.train", "torch._dynamo", __name__])
+    for killed in (True, False, True):
+        size = chance.randrange(largest // 4, largest)
+        process = processes.Process(target=cut_off, args=(list(map(str, words)), Path.cwd(), size, killed))
+        process.start()
+        process.join()
+        assert process.exitcode == (-signal.SIGXFSZ if killed else 2)
+
+
+def video(cli, trained):
+    need_module("av")
+    import imageio_ffmpeg
+
+    run_process([imageio_ffmpeg.get_ffmpeg_exe(), "-f", "lavfi", "-i", "testsrc=d=1:s=64x48:r=10", "in.mp4"])
+    return trained, "in.mp4", "--target", "red"
+
+
+def picture(cli, trained):
+    Image.linear_gradient("L").resize((96, 64)).save("in.png")
+    return trained, "in.png", "--target", "red", "--native"
+
+
+def stack(cli, trained):
+    cli(*tiny(draw_scans(Path("scans")), "run", *QUICK))
+    return "run", "scans/ct/0.tif", "--target", "map"
+
+
+@pytest.mark.parametrize("prepare", [video, picture, stack])
+def test_a_result_is_whole_or_absent(cli, trained, prepare):
+    model, source, *more = prepare(cli, trained)
+    words = "--mode", "demo", "--pretrained_model", model, "--rgb_demo", source, *more, "--out"
+    cli(*words, "whole")
+    interrupt([*words, "broken"], max(each.stat().st_size for each in Path("whole").glob("*/*")))
+    assert not list(Path("broken").glob("*/[!.]*"))
+    cli(*words, "broken")
+    assert contents("broken") == contents("whole")
+
+
+@pytest.mark.parametrize("largest", ["cache/images/*/*.pixels", "whole/backbone.safetensors"])
+def test_a_run_on_deep_pairs_starts_again(cli, backbone, largest):
+    def words(run, cache):
+        return tiny_photo(draw_scans(Path("scans")), run, backbone, "--paired", *QUICK, "--cache_dir", cache)
+
+    cli(*words("whole", "cache"))
+    again = words("broken", "new" if "cache" in largest else "cache")
+    interrupt(again, max(each.stat().st_size for each in Path().glob(largest)))
+    cli(*again)
+    assert Path("broken/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
+    assert not list(Path().rglob("*.partial*"))
+
+
+def test_a_download_starts_again(cli, photos):
+    body = Path(shutil.make_archive("all", "zip", photos.parent, photos.name)).read_bytes()
+    with web_server(lambda _: (200, {}, body)) as address:
+        Path("a.yaml").write_text(
+            f"data: {{url: '{address}/a', checksum: '{hashlib.sha256(body).hexdigest()}'}}"
+        )
+        interrupt(tiny("a.yaml", "run", *QUICK), len(body))
+        assert not Path("data").exists()
+        cli(*tiny("a.yaml", "run", *QUICK))
+    assert contents("data/a") == contents(photos)
+    assert not list(Path().rglob("*.partial*"))
+
+
+@pytest.fixture(scope="module")
+def deep_files(tmp_path_factory):
+    folder, values = (
+        tmp_path_factory.mktemp("deep"),
+        np.arange(2 * 8 * 8 * 3, dtype="uint16").reshape(2, 8, 8, 3),
+    )
+    write_rasters(folder / "a.png", values[:1], None, "")
+    write_rasters(folder / "b.tif", values, None, "")
+    tifffile.imwrite(folder / "c.tif", values[..., 0], imagej=True, compression="lzw")
+    return sorted(folder.iterdir())
+
+
+@given(which=st.integers(0, 2), damage=st.dictionaries(st.integers(0, 999), st.integers(0, 255), max_size=4))
+def test_a_damaged_deep_file_gives_pages_or_a_message(deep_files, which, damage):
+    content, path = bytearray(deep_files[which].read_bytes()), deep_files[which].with_stem("damaged")
+    for place, value in damage.items():
+        content[place % len(content)] = value
+    path.write_bytes(content)
+    with suppress(UnreadableImage):
+        assert all(page.ndim == 3 and page.size for page in read_pages(path))
