@@ -21,7 +21,8 @@ RUN = "--dataset shoes --DATASET_SAMPLED 1 --recipe photo --image_size 32 --batc
 BUSY = "--save_every 1 --log_every 1 --sample_every 20 --set model.base_width=2 log.plots=false"
 LAUNCHERS = ("alone", "nproc", "torchrun", "horovodrun")
 ENDLESS, LAST_STEPS = 10**6, 3
-LONGEST_LIFE = 0.5  # seconds from an attempt's first sign of life to its kill
+LONGEST_LIFE = 0.3  # seconds from the awaited write to the kill
+EARLY = 0.2  # the share of kills that wait only for the lock, and not for a new save
 
 
 def command(launcher: str, workers: int, run: RunPaths, more: list[str]) -> list[str]:
@@ -42,11 +43,11 @@ def command(launcher: str, workers: int, run: RunPaths, more: list[str]) -> list
 
 
 def kill_once(words: list[str], run: RunPaths, chance: random.Random) -> None:
-    """Once it has claimed the folder and begun to write, so that no kill is spent on imports."""
-    began = time.time()
+    """Once it has begun to write, so that no kill is spent on imports and the run moves on."""
+    began, awaited = time.time(), run.lock if chance.random() < EARLY else run.model
     with run.path.with_suffix(".txt").open("w+") as output:
         process = psutil.Popen(words, stdout=output, stderr=subprocess.STDOUT)
-        while not (run.lock.exists() and run.lock.stat().st_mtime > began) and process.poll() is None:
+        while not (awaited.exists() and awaited.stat().st_mtime > began) and process.poll() is None:
             time.sleep(0.01)
         time.sleep(chance.uniform(0, LONGEST_LIFE))
         if process.poll() is not None:
