@@ -73,9 +73,7 @@ class Export(Mode):
                 paired=dataset.paired,
             )
             write_image(folder / SHEET, sheet)
-        write_text(
-            folder / CARD, model_card(model, run_of(model.path), description, with_sheet=bool(description))
-        )
+        write_text(folder / CARD, model_card(model, run_of(model.path), description))
         log.info(f"Wrote a model to share in {short_path(folder)}. Its {CARD} says how to upload it.")
 
 

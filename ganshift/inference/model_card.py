@@ -64,8 +64,11 @@ hf upload OWNER/NAME . .
 """
 
 
-def model_card(model: Model, run: RunPaths | None, description: str | None, *, with_sheet: bool) -> str:
-    """`run` is the folder that it came from, and `description` that of its data, where they are known."""
+def model_card(model: Model, run: RunPaths | None, description: str | None) -> str:
+    """`run` is the folder that it came from, and `description` that of its data, where they are known.
+
+    Only data that is at hand has a description, and a sheet beside the card.
+    """
     arch = model.arch
     data = {
         "name": model.data.name,
@@ -84,7 +87,7 @@ def model_card(model: Model, run: RunPaths | None, description: str | None, *, w
         version=__version__,
         target="" if arch.direction else ', target="ONE OF THE LABELS"',
         step=model.stored.header["step"],
-        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if with_sheet else "",
+        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if description else "",
         data=_as_text(data),
         scores=_as_text(scores) if scores else "It has not been scored. `--mode eval` does that.",
         settings=_as_text(nest(_settings(model, run))),

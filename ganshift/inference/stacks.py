@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -79,12 +80,7 @@ class Stack:
         if output and self.suffixes(style) is None:
             output.write(_as_picture(first), metadata)
         elif output:
-            write_rasters(
-                output.path,
-                (each for some in ([first], pages) for each in some),
-                metadata.dpi,
-                output.signature,
-            )
+            write_rasters(output.path, chain([first], pages), metadata.dpi, output.signature)
         return Result(picture)
 
     def _sources(self) -> Iterator[Source]:

@@ -14,9 +14,9 @@ from ganshift.misc.run_paths import RunPaths
 from ganshift.storage.model_file import Model, load_model
 
 
-def run_of(model: Path | None) -> RunPaths | None:
+def run_of(model: Path) -> RunPaths | None:
     """The run that holds this model file or checkpoint."""
-    runs = map(RunPaths, model.parents[:2] if model else ())
+    runs = map(RunPaths, model.parents[:2])
     return next((run for run in runs if run.lock.exists()), None)
 
 
