@@ -1,26 +1,33 @@
 """How soon input past each limit is refused, and how the time grows below the limits."""
 
+import gzip
 import json
 import logging
 import multiprocessing
 import os
 import resource
 import struct
+import tarfile
 import tempfile
 import time
+import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tifffile
 import torch
 from PIL import Image
 
 from benchmarks.setup import table
 from ganshift.config import Settings
 from ganshift.datasets.attributes import AttributeTable
+from ganshift.datasets.download import unpack
 from ganshift.datasets.opening import open_dataset
+from ganshift.inference.stacks import read_pages
 from ganshift.media.images import read_image
+from ganshift.media.video import video_frames
 from ganshift.misc.errors import UserError
 from ganshift.settings.yaml_file import read_yaml
 from ganshift.storage.model_file import load_model
@@ -54,12 +61,64 @@ def model_with(key: str, change: dict[str, Any]) -> Callable[[Path], None]:
     return write
 
 
+def tiff(shape: tuple[int, ...], axes: str) -> Callable[[Path], object]:
+    """Its pixels are a hole in the file."""
+    options: dict[str, Any] = {
+        "photometric": "minisblack",
+        "metadata": {"axes": axes},
+        "planarconfig": "contig" if "S" in axes else None,
+    }
+    return lambda path: tifffile.imwrite(path, shape=shape, dtype="uint16", **options)
+
+
+def huge_frame(path: Path) -> None:
+    path.write_bytes(b"YUV4MPEG2 W11000 H11000 F25:1 Cmono\nFRAME\n")
+    os.truncate(path, path.stat().st_size + 11_000**2)
+
+
+def zipped(members: int, size: int) -> Callable[[Path], None]:
+    """Its list of members claims that size for each."""
+
+    def write(path: Path) -> None:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("a.png", b"")
+            archive.filelist[0].file_size = size
+            archive.filelist *= members
+
+    return write
+
+
+def tarred(members: int, size: int) -> Callable[[Path], None]:
+    def write(path: Path) -> None:
+        (member := tarfile.TarInfo("a.png")).size = size
+        with gzip.open(path, "wb", 1) as archive:
+            archive.writelines([member.tobuf()] * members)
+
+    return write
+
+
+def unpacked(path: Path) -> None:
+    try:
+        unpack(path, path.with_name("unpacked"))
+    except ValueError as error:
+        raise UserError(error) from error
+
+
 def text(make: Callable[[], str]) -> Callable[[Path], object]:
     return lambda path: path.write_text(make())
 
 
 PAST_LIMITS: dict[str, tuple[Callable[[Path], object], Callable[[Path], object]]] = {
     "pixels": (huge_image, read_image),
+    "a frame's pixels": (huge_frame, lambda path: next(video_frames(path))),
+    "TIFF pixels": (tiff((11_000, 11_000), "YX"), read_pages),
+    "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_pages),
+    "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_pages),
+    "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_pages),
+    "zip members": (zipped(2_000_001, 0), unpacked),
+    "zip size": (zipped(1, 2**50), unpacked),
+    "tar members": (tarred(2_000_001, 0), unpacked),
+    "tar size": (tarred(1, 2**50), unpacked),
     "table bytes": (text(lambda: "x" * 200_000_001), labels),
     "table rows": (text(lambda: "1.jpg,1\n" * 2_000_001), labels),
     "table columns": (text(lambda: ("a," * 2001 + "a\n") * 14_000), labels),
@@ -88,7 +147,8 @@ def seconds_to_refuse(path: Path) -> dict[str, float]:
         began = time.process_time()
         try:
             read(path)
-        except UserError:
+        except UserError as error:
+            print(f"{name}: {str(error)[:200]}", flush=True)
             seconds[name] = time.process_time() - began
         assert name in seconds, f"{name} was accepted"
     return seconds

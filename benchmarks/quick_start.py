@@ -94,6 +94,6 @@ def report(results: dict[str, Any]) -> str:
     return table(
         ("seconds", "step", "styles", "target accuracy", "`content_ratio`", "`diversity_l1`"), rows
     ) + (
-        f"\nThe judge gets {results['judge']:.1%} of real test images right. "
+        f"\nThe classifier gets {results['judge']:.1%} of real test images right. "
         f"Training waited for data {results['data_wait']:.1%} of the time.\n"
     )

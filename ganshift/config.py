@@ -79,7 +79,7 @@ class DataSettings(Section):
     channels: Channels = 3
     """1 for grey, or 3 for colour. For deep images, the most bands of any domain."""
     keep_depth: bool = False
-    """Keep each file's type, bands and pages. Without it, each is read as one 8-bit picture."""
+    """Keep each file's type, bands and pages. Otherwise each is one 8-bit picture. Default: true."""
     value_range: Ranges = {}
     """What deep images' values span: `[0, 4095]`, or such a pair by domain. Default: as in the data."""
     formats: PixelFormats = ()
@@ -172,7 +172,7 @@ class ModelSettings(Section):
     aligned: bool = False
     """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
     demodulate: bool = False
-    """`photo` follows `modulated`, which it ignored before format version 10."""
+    """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 
 
 class TrainSettings(Section):
@@ -434,7 +434,7 @@ class EvalSettings(Section):
     sources: Count = 1000
     """The most held-out images to translate, per value."""
     batch_size: Count | None = None
-    """Images that go through the networks at once. It changes no score. Default: up to 32, by size."""
+    """Images in one pass. It changes scores only through `eval.steps`. Default: up to 32, by size."""
     steps: Count | None = None
     """Translate at most this many batches per value, in training's quick evaluation too."""
     num_workers: Natural | None = None

@@ -144,7 +144,7 @@ class Loader:
         """One at a time, so that each photo's draws are the same on any worker."""
         results = []
         for index, photo in enumerate(photos.split(1), first):
-            key = index - index % 3 * self.dataset.paired  # partners must change alike
+            key = index - index % 3 if self.dataset.paired else index  # partners must change alike
             self._hardware.reseed(self.settings.train.seed, step, key, TRANSFORM_DRAWS)
             for name, transform in self._transforms.items():
                 if getattr(photo := transform(photo, step=step), "shape", None) != (1, *photos.shape[1:]):
@@ -168,7 +168,7 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
 
 
 def get_loader(settings: Settings, hardware: Hardware, dataset: Dataset | None = None) -> Loader:
-    """Takes what `resolve_run` gives. Without a `dataset`, it resolves `settings` as a new run would."""
+    """Takes what `resolve_run` gives. Without a `dataset`, it calls that, with `train.recipe` as it is."""
     if dataset is None:
         settings, dataset = resolve_run(settings, open_dataset, hardware.device.type)
     return Loader(dataset, settings, hardware)

@@ -10,7 +10,7 @@ from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
 from ganshift.inference.lone_output import LoneOutput, names_a_file
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.outputs import GLIDE_FOLDER, SHEET, Outputs, prepare_folder, target_folders
+from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory
 from ganshift.inference.translator import Style
@@ -18,6 +18,7 @@ from ganshift.inference.web.server import serve
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, quoted, short_path
 from ganshift.misc.errors import UserError
+from ganshift.misc.own_files import SHEET
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
@@ -67,7 +68,9 @@ class Demo(Mode):
     def _options(self, applier: Applier) -> dict[str, object]:
         """That decide a result."""
         half = {} if applier.half is None else {"half": applier.half}
-        return self.settings.demo.model_dump(include=DECIDING) | half
+        arch = applier.translator.arch
+        ranges = {"source": arch.direction.source} if arch.direction and len(set(arch.formats)) > 2 else {}
+        return self.settings.demo.model_dump(include=DECIDING) | half | ranges
 
     def _translate_one(self, model: Model, applier: Applier, path: Path) -> None:
         demo, translator = self.settings.demo, applier.translator

@@ -14,7 +14,7 @@ from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.survey import describe_sizes, duplicates, other_files
 from ganshift.learning.learner import Learner
-from ganshift.misc.console import columns, log
+from ganshift.misc.console import columns, log, short_path
 from ganshift.misc.errors import listing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
@@ -44,7 +44,9 @@ class DryRun(Mode):
 
     def _report_with(self, cache: str) -> None:
         asked = with_custom_dataset(self.settings.replace({"run.cache_dir": cache}))
-        origin = with_recipe(from_another_model(asked), asked, RunPaths(asked.run_dir).backbone)
+        if (run := RunPaths(asked.run_dir)).lock.exists():
+            log.info(f"This is for a new run. For the one that exists, add --config {short_path(run.lock)}")
+        origin = with_recipe(from_another_model(asked), asked, run.backbone)
         settings, dataset = resolve_run(
             asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
         )
@@ -84,11 +86,10 @@ class DryRun(Mode):
             seconds.append(time.perf_counter() - began)
         step = sum(seconds[1:]) / len(seconds[1:])  # the first one warms up
         files = len(loader.dataset.train.cache.rows)
-        cache = (
-            files
-            * math.prod(size)
-            * ((4 * loader.arch.channels if loader.arch.formats else 3) + bool(loader.dataset.classes))
+        per_pixel = (4 * loader.arch.channels if loader.arch.formats else 3) + (
+            1 if loader.dataset.classes else 0
         )
+        cache = files * math.prod(size) * per_pixel
         state = sum(each.nbytes for each in learner.tensors().values())
         log.info(f"Memory:   about {hardware.peak_memory() / 1e6:,.0f} MB at the peak")
         log.info(

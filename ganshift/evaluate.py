@@ -28,7 +28,7 @@ from ganshift.misc.files import cache_folder, write_text
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
-from ganshift.storage.results import claim_results, results_folder
+from ganshift.storage.results import claim_results, results_folder, run_of
 
 SCORES_VERSION = 1
 
@@ -75,6 +75,7 @@ class Eval(Mode):
         settings, seed = model.data_settings(with_custom_dataset(self.settings)), self.settings.train.seed
         arch, dataset = model.arch, open_dataset(settings, known=model.arch.groups)
         dataset.require(arch.groups, arch.classes)
+        _warn_of_training_images(model, dataset)
         evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None
         folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
         features = evaluators.extractor.weights if evaluators else None
@@ -184,6 +185,21 @@ class Eval(Mode):
             log.info(note)
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
         log.info(f"{features}Wrote {short_path(folder / 'scores.json')}")
+
+
+def _warn_of_training_images(model: Model, dataset: Dataset) -> None:
+    """`--paired`, or another held-out share, divides the same files in another way."""
+    run = run_of(model.path)
+    if not (run and run.held_out.exists() and model.data.root == dataset.root):
+        return
+    kept_out = set(run.held_out.read_bytes().splitlines())
+    if others := [
+        each for each in dataset.held_out.paths if each.encode(errors="backslashreplace") not in kept_out
+    ]:
+        log.warning(
+            f"The run did not hold out {len(others)} of the images to score, such as {others[0]}. "
+            "If it learnt from them, the scores flatter it."
+        )
 
 
 def _add_verdict(report: Report, judged: Report | str, evaluators: Evaluators) -> None:

@@ -6,13 +6,14 @@ from pathlib import Path
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.model_card import CARD, SHEET, model_card
+from ganshift.inference.model_card import CARD, model_card
 from ganshift.inference.onnx_export import KEEP, NAMES, Exporter
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
+from ganshift.misc.own_files import SHEET
 from ganshift.misc.run_paths import RunPaths
 from ganshift.models.architecture import Architecture
 from ganshift.models.photo.decoder import reach

@@ -48,11 +48,18 @@ def _words(options: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"--set={name}.{key}={_spelt(each)}" for key, each in value.items())
         elif "." in name:
             yield f"--set={name}={_spelt(value)}"
+        elif name == "milestones" and isinstance(value, Mapping | list | tuple):
+            yield f"--set=train.{name}={_spelt(value)}"
         elif value is not None:
             yield f"--{name}={_spelt(value)}"
 
 
 def _spelt(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return json.dumps(value) if value is None or isinstance(value, Mapping) else str(value)
+    is_list = isinstance(value, list | tuple)
+    if (
+        value is None
+        or isinstance(value, Mapping)
+        or (is_list and any(isinstance(each, list | tuple) for each in value))
+    ):
+        return json.dumps(value)
+    return ",".join(map(str, value)) if is_list else str(value)

@@ -70,8 +70,8 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
 
     mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
     group = join(placement, wanted.backend, gpu, wanted.timeout)
-    hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
     try:
+        hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
         status: int = mode_class(settings, hardware, group).run()
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):

@@ -22,6 +22,8 @@ from safetensors.torch import load_file
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets.portraits import write_portraits
+from ganshift.inference.applier import Applier
+from ganshift.inference.sources import Source
 from ganshift.labels.groups import Groups
 from ganshift.learning.batch import Batch
 from ganshift.media.rasters import write_rasters
@@ -174,6 +176,11 @@ def web_server(answer):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def rendered(translator, picture, style, mask=None):
+    ((_, _, result),) = Applier(translator, None).apply([Source(picture, mask)], [style.vector])
+    return result
 
 
 def shared_data(name):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import yaml
 from nbclient import NotebookClient
 
 import ganshift
@@ -24,6 +25,22 @@ def test_fit_is_the_command(cli, photos):
 def test_fit_raises_its_errors(photos, options, cause):
     with pytest.raises(ganshift.UserError, match=cause):
         ganshift.fit(photos, **options)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"milestones": {0: 1, 900: 0.1}},
+        {"milestones": [(0, 1), (900, 0.1)]},
+        {"train": {"milestones": [[0, 1], [900, 0.1]]}},
+    ],
+)
+def test_fit_takes_nested_values(photos, given):
+    ganshift.fit(photos, image_size=16, steps=1, eval_every=0, **TINY, **given)
+    assert yaml.safe_load(Path("runs/photos/config-lock.yaml").read_text())["train"]["milestones"] == [
+        [0, 1],
+        [900, 0.1],
+    ]
 
 
 def test_the_notebook_runs():

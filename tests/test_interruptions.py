@@ -1,6 +1,7 @@
 """Each kind of file is cut off at a random byte, by a kill or a full disk. The same command mends all."""
 
 import hashlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -9,27 +10,33 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
+from huggingface_hub import constants, hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ganshift.inference import tiles
 from ganshift.inference.stacks import read_pages
 from ganshift.main import main
 from ganshift.media.images import UnreadableImage
 from ganshift.media.rasters import write_rasters
+from ganshift.storage import hub
+from ganshift.storage.backbone_file import read_backbone
 from tests.support import draw_scans, need_module, run_process, tiny, web_server
 from tests.tiny_backbone import tiny_photo
 
 QUICK = "--steps", 1, "--eval_every", 0
 
 
-def cut_off(words, folder, size, killed):
+def cut_off(words, folder, size, killed, prepare):
     """A write past the limit ends the process, or with the signal ignored gives it an error."""
+    prepare()
     os.chdir(folder)
     sys.dont_write_bytecode = True
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -43,15 +50,21 @@ def contents(folder):
     return {each.relative_to(folder): each.read_bytes() for each in Path(folder).rglob("*") if each.is_file()}
 
 
-def interrupt(words, largest):
-    processes, chance = multiprocessing.get_context("forkserver"), random.Random(0)
+def run_apart(target, *arguments):
+    processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["ganshift.train", "torch._dynamo", __name__])
+    process = processes.Process(target=target, args=arguments)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def interrupt(words, largest, prepare=tuple):
+    chance = random.Random(0)
     for killed in (True, False, True):
         size = chance.randrange(largest // 4, largest)
-        process = processes.Process(target=cut_off, args=(list(map(str, words)), Path.cwd(), size, killed))
-        process.start()
-        process.join()
-        assert process.exitcode == (-signal.SIGXFSZ if killed else 2)
+        status = run_apart(cut_off, list(map(str, words)), Path.cwd(), size, killed, prepare)
+        assert status == (-signal.SIGXFSZ if killed else 2)
 
 
 def video(cli, trained):
@@ -83,6 +96,35 @@ def test_a_result_is_whole_or_absent(cli, trained, prepare):
     assert contents("broken") == contents("whole")
 
 
+def killed_in_tile(words, folder, number):
+    """With None, it is not killed."""
+    os.chdir(folder)
+    tiles.WHOLE_NUMBERS = tiles.TILE_NUMBERS = 2**16
+    share, done = tiles._share, itertools.count()
+    tiles._share = lambda *given: (
+        os.kill(os.getpid(), signal.SIGKILL) if next(done) == number else share(*given)
+    )
+    sys.exit(main(list(map(str, words))))
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_kill_among_tiles_leaves_no_part_of_a_picture(cli, trained, deep):
+    """In a stack, it comes on the second page, when the first is written."""
+    if deep:
+        model, _, *more = stack(cli, trained)
+        page = np.resize(read_pages(Path("scans/ct/0.tif"))[0], (80, 1000, 1))
+        write_rasters(source := Path("in.tif"), [page, page], None, "")
+    else:
+        model, source, more = trained, "in.png", ["--target", "red"]
+        Image.linear_gradient("L").resize((2000, 80)).save(source)
+    words = "--mode", "demo", "--pretrained_model", model, "--rgb_demo", source, *more, "--native", "--out"
+    assert run_apart(killed_in_tile, [*words, "broken"], Path.cwd(), 8) == -signal.SIGKILL
+    assert not list(Path("broken").glob("*/[!.]*"))
+    for out in ("whole", "broken"):
+        assert run_apart(killed_in_tile, [*words, out], Path.cwd(), None) == 0
+    assert contents("broken") == contents("whole")
+
+
 @pytest.mark.parametrize("largest", ["cache/images/*/*.pixels", "whole/backbone.safetensors"])
 def test_a_run_on_deep_pairs_starts_again(cli, backbone, largest):
     def words(run, cache):
@@ -107,6 +149,29 @@ def test_a_download_starts_again(cli, photos):
         cli(*tiny("a.yaml", "run", *QUICK))
     assert contents("data/a") == contents(photos)
     assert not list(Path().rglob("*.partial*"))
+
+
+def use_hub(address, cache, change=setattr):
+    change(constants, "HF_HUB_CACHE", str(cache))
+    change(constants, "HF_HUB_OFFLINE", False)
+    change(hub, "hf_hub_download", partial(hf_hub_download, endpoint=address))
+
+
+def test_the_backbones_download_starts_again(cli, refused, photos, backbone, monkeypatch):
+    body = backbone.read_bytes()
+    headers = {"X-Repo-Commit": "c" * 40, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+    words = tiny_photo(photos, "run", None, "--recipe", "photo", *QUICK)
+    with web_server(lambda _: (200, headers, body)) as address:
+        interrupt(words, len(body), partial(use_hub, address, Path("hub").resolve()))
+        assert not Path("run").exists()
+        use_hub(address, Path("hub").resolve(), monkeypatch.setattr)
+        cli(*words)
+        assert read_backbone(Path("run/backbone.safetensors")).checksum == read_backbone(backbone).checksum
+        (cached,) = Path("hub").glob("*/snapshots/*/*")
+        cached.write_bytes(body[: len(body) // 2])
+        assert f"Delete {cached.resolve()}" in refused(*words, "--run_dir", "second")
+        cached.resolve().unlink()
+        cli(*words, "--run_dir", "second")
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,1 @@
-"""Finding, caching, drawing and augmenting images."""
+"""Finding, labelling, caching and drawing images."""

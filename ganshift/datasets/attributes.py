@@ -20,7 +20,8 @@ TRUTHS = {
     **dict.fromkeys(("1", "yes", "y", "true"), "yes"),
     **dict.fromkeys(("0", "-1", "no", "n", "false"), "no"),
 }
-NAMES_FILES = re.compile(r"file|image|img|photo|picture|path", re.IGNORECASE)
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,]000|(,\d{3})+)")
+HINTS_AT_FILES = re.compile(r"file|image|img|photo|picture|path", re.IGNORECASE)
 TRAINING, VALIDATION, TEST = range(3)
 SPLITS = {
     **dict.fromkeys(("0", "train", "training"), TRAINING),
@@ -114,10 +115,10 @@ class AttributeTable:
             raise self._table.error(others[0], f"'{word}' stands in a column of yes and no. Correct it.")
 
 
-def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
+def read_partition(path: Path, images: Sequence[str], quietly: bool = False) -> np.ndarray:
     """`TRAINING`, `VALIDATION` or `TEST` for each image. One that is not listed is for training."""
     table = read_table(path, header=False)
-    splits = np.full(len(images), TRAINING)
+    splits: dict[int, int] = {}
     key, rows = _join(table, images, quietly=True)
     columns = [at for at in range(len(table.columns)) if at != key]
     words = {word for word in SPLITS if word.isalpha()}
@@ -130,16 +131,23 @@ def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
         word = row.cells[candidates[0]]
         if folded(word) not in SPLITS:
             raise table.error(row, f"'{word}' is none of 0 or train, 1 or val, 2 or test.")
-        splits[image] = SPLITS[folded(word)]
-    return splits
+        if splits.setdefault(image, SPLITS[folded(word)]) != SPLITS[folded(word)]:
+            raise table.error(row, f"an earlier row puts {images[image]} in another split. Keep one of them.")
+    if not quietly and (unlisted := [name for at, name in enumerate(images) if at not in splits]):
+        log.warning(
+            f"{len(unlisted)} image(s) are not in {path}, and are trained on: {listing(unlisted, 5)}."
+        )
+    return np.array([splits.get(at, TRAINING) for at in range(len(images))])
 
 
 def _meanings(cells: list[str]) -> dict[str, str]:
     """Cells that differ only in letter case or number format are one value."""
     spellings: dict[str, str] = {}
-    meanings = {}
-    for cell in sorted(set(cells), reverse=True):
-        word = _whole_number(cell) or unicodedata.normalize("NFC", cell)
+    meanings, distinct = {}, sorted(set(cells), reverse=True)
+    large = any(re.fullmatch(r"-?[1-9]\d+", cell) for cell in distinct)  # beside 100, 1,000 is no 1
+    for cell in distinct:
+        plain = re.sub("[.,]", "", cell) if large and THOUSANDS.fullmatch(cell) else cell
+        word = _whole_number(plain) or unicodedata.normalize("NFC", cell)
         meanings[cell] = "" if folded(word) in MISSING else spellings.setdefault(folded(word), word)
     three_way = {"-1", "0", "1"} <= spellings.keys()
     if spellings.keys() <= TRUTHS.keys() and not three_way:
@@ -166,7 +174,7 @@ def _join(table: Table, images: Sequence[str], quietly: bool) -> tuple[int, list
         names = {row.cells[at] for row in sample}
         suffixed = sum(bool(IMAGE_SUFFIX.search(name)) for name in names)
         found = sum(bool(matcher.find(name)) for name in names)
-        named_so = found > len(sample) / 2 and bool(NAMES_FILES.search(table.columns[at]))
+        named_so = found > len(sample) / 2 and bool(HINTS_AT_FILES.search(table.columns[at]))
         return suffixed, named_so, found, bool(table.columns[at])
 
     fits = [fitness(at) for at in range(len(table.columns))]

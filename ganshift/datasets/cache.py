@@ -14,7 +14,7 @@ from PIL import Image
 
 from ganshift.config import Settings
 from ganshift.config_types import NATIVE, Scale
-from ganshift.datasets.cache_files import Entry, ImageCache, Row, View, open_views, stamp
+from ganshift.datasets.cache_files import CachedImage, ImageCache, Row, View, open_views, stamp
 from ganshift.datasets.items import Item
 from ganshift.labels.classes import Classes
 from ganshift.media.encoding import SIGNED, read_signature
@@ -26,6 +26,7 @@ from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 
 NO_MASK = "it has no mask"
+MASKS_VERSION = 2  # raise it when a mask would give other classes
 THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
 
 
@@ -78,11 +79,12 @@ def open_mask_cache(
             raise UnreadableImage(photos[index], f"its mask {error.path} is unfit: {error.reason}") from error
 
     def view(size: Size) -> View:
-        def shrink(mask: Image.Image) -> Entry:
+        def shrink(mask: Image.Image) -> CachedImage:
             present = sum(1 << number for number, count in enumerate(mask.histogram()) if count)
             return Row(digest=digest(mask.tobytes()), classes=present), fit_mask(mask, size)
 
-        return View((str(settings.data.masks), size, classes.names, classes.colours), size, shrink)
+        identity = MASKS_VERSION, str(settings.data.masks), size, classes.names, classes.colours
+        return View(identity, size, shrink)
 
     stamps = [
         digest([stamp(str(path), str(path)) for path in (photo, *(path for path, _ in own))])
@@ -108,7 +110,7 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
             return (found.bands if item.deep else 3) * min(MOST_PIXELS, math.prod(size))
         return 0
 
-    def shrink(decoded: Decoded) -> Entry:
+    def shrink(decoded: Decoded) -> CachedImage:
         size, content = scaled(decoded.size), decoded.content
         if math.prod(size) > MOST_PIXELS:
             raise UnreadableImage(

@@ -85,7 +85,7 @@ class ImageCache:
     rows: list[Row]
 
 
-Entry = tuple[Row, np.ndarray]
+CachedImage = tuple[Row, np.ndarray]
 
 
 class View(NamedTuple):
@@ -94,7 +94,7 @@ class View(NamedTuple):
     identity: tuple[object, ...]
     shape: Shape | None
     """Of every entry, or None where each has its own."""
-    shrink: Callable[[Any], Entry]
+    shrink: Callable[[Any], CachedImage]
     """From what was decoded."""
     numbers_of: Callable[[int], int] | None = None
     """Without a `shape`: how many the entry of this index will have."""
@@ -109,9 +109,9 @@ def open_views(
     threads = (os.cpu_count() if threads is None else threads) or 1
     with ExitStack() as locks:
         first, others = views[0], [view for view in views if view.identity != views[0].identity]
-        wanted = _Shelf(home, first, stamps, locks)
+        wanted = _ViewFolder(home, first, stamps, locks)
         if not wanted.is_current() or wanted.has_healed(decode):
-            rest = (_Shelf(home, view, stamps, locks) for view in others)
+            rest = (_ViewFolder(home, view, stamps, locks) for view in others)
             _build([wanted, *rest], stamps, decode, threads)
         assert wanted.cache
         return wanted.cache
@@ -126,7 +126,7 @@ def stamp(file: str, path: str) -> str:
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-class _Shelf:
+class _ViewFolder:
     """A view's folder, which it locks."""
 
     def __init__(self, home: Path, view: View, stamps: list[str], locks: ExitStack) -> None:
@@ -153,7 +153,7 @@ class _Shelf:
             )
         return len(self._stamps) * math.prod(self.view.shape or ())
 
-    def entry(self, index: int, decoded: Callable[[], Any]) -> Entry:
+    def entry(self, index: int, decoded: Callable[[], Any]) -> CachedImage:
         stamp = self._stamps[index]
         if self.cache and (known := self._known.get(stamp)) is not None:
             return self.cache.rows[known], self.cache.pixels[known]
@@ -188,8 +188,8 @@ class _Shelf:
             self.cache = ImageCache(WholeImages(file, rows, self.view.kind), rows)
 
 
-def _build(shelves: list[_Shelf], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:
-    def entries(index: int) -> list[Entry]:
+def _build(shelves: list[_ViewFolder], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:
+    def entries(index: int) -> list[CachedImage]:
         decoded = functools.cache(functools.partial(decode, index))
         return [shelf.entry(index, decoded) for shelf in shelves]
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from ganshift.config import Settings
 from ganshift.misc.console import Progress, log, short_path
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, first_sentence
 from ganshift.misc.files import cache_folder, digest, visible_entries
 from ganshift.misc.partial_files import PARTIAL_SUFFIX
 
@@ -40,7 +40,7 @@ def download_data(settings: Settings) -> None:
             shutil.rmtree(leftover)
         try:
             with tempfile.TemporaryDirectory(prefix=prefix, dir=home) as scratch:
-                unpacked = _unpack(_fetch(url, checksum, Path(scratch)), Path(scratch, "data"))
+                unpacked = unpack(_fetch(url, checksum, Path(scratch)), Path(scratch, "data"))
                 root.parent.mkdir(parents=True, exist_ok=True)
                 unpacked.rename(root)
         except (
@@ -52,10 +52,9 @@ def download_data(settings: Settings) -> None:
             tarfile.TarError,
             zlib.error,
         ) as error:
-            cause = str(error).partition(". ")[0].rstrip(".")
             raise UserError(
-                f"Cannot get the data from {url}: {cause}. Nothing was kept. To do it by hand, download that "
-                f"file and unpack it, so that its folders of images lie in {root}."
+                f"Cannot get the data from {url}: {first_sentence(error)}. Nothing was kept. To do it by "
+                f"hand, download that file and unpack it, so that its folders of images lie in {root}."
             ) from error
 
 
@@ -88,7 +87,7 @@ def _fetch(url: str, checksum: str, folder: Path) -> Path:
         return Path(pooch.retrieve(url, f"sha256:{checksum}", "archive", folder, downloader=downloader))
 
 
-def _unpack(archive: Path, folder: Path) -> Path:
+def unpack(archive: Path, folder: Path) -> Path:
     """Gives the data's own folder, which most archives wrap in one more."""
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:

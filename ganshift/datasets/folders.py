@@ -18,7 +18,7 @@ LAYOUT = "Put each domain's images in a subfolder of its own, such as photos/cat
 
 
 @dataclass(frozen=True)
-class Entry:
+class ImageFile:
     path: str
     """Relative to the data folder."""
     domain: str
@@ -29,12 +29,12 @@ class Entry:
     """Of a file with two images side by side."""
 
 
-def scan(root: Path) -> list[Entry]:
+def scan(root: Path) -> list[ImageFile]:
     training, held_out = _domain_folders(root)
     if len(training) > MOST_DOMAINS:
         raise UserError(f"{root} has {len(training)} subfolders; the limit is {MOST_DOMAINS}. {LAYOUT}")
     entries = [
-        Entry(path, domain, is_held_out, path.removeprefix(f"{folder}/"))
+        ImageFile(path, domain, is_held_out, path.removeprefix(f"{folder}/"))
         for is_held_out, folders in ((False, training), (True, held_out))
         for domain, folder in folders.items()
         for path in find_images(root, folder)
@@ -60,12 +60,28 @@ def scan(root: Path) -> list[Entry]:
     return entries
 
 
-def scan_without_domains(root: Path) -> list[Entry]:
+def warn_of_inner_splits(root: Path, entries: list[ImageFile]) -> None:
+    """In `cat/test`, the inner folder is one more subfolder of a domain."""
+    inner = {
+        each.path.removesuffix(each.name) + folder
+        for each in entries
+        if (folder := each.name.partition("/")[0]).lower() in HELD_OUT_NAMES and not each.held_out
+    }
+    if inner:
+        log.warning(
+            f"The images in {listing(sorted(inner), 4)} are trained on like any others. To hold them out, "
+            f"arrange {root} as train/DOMAIN and val/DOMAIN."
+        )
+
+
+def scan_without_domains(root: Path) -> list[ImageFile]:
     """For images whose labels come from elsewhere. Folders say only what is held out."""
     names = _subfolders(root)
     training, held_out = _with_role(TRAINING_NAMES, names), _with_role(HELD_OUT_NAMES, names)
     sides = {training: False, held_out: True} if training and held_out else {"": False}
-    entries = [Entry(path, "", held) for folder, held in sides.items() for path in find_images(root, folder)]
+    entries = [
+        ImageFile(path, "", held) for folder, held in sides.items() for path in find_images(root, folder)
+    ]
     if not entries:
         raise UserError(f"{root} holds no images. Check data.root.")
     return entries

@@ -8,7 +8,7 @@ import numpy as np
 
 from ganshift.config import Settings
 from ganshift.datasets import folders
-from ganshift.datasets.cache_files import Entry, Row, View, open_views, stamp
+from ganshift.datasets.cache_files import CachedImage, Row, View, open_views, stamp
 from ganshift.datasets.formats import Warn, usual_headers
 from ganshift.media.rasters import MAYBE_DEEP, read_header
 from ganshift.media.tiff import Header
@@ -46,7 +46,7 @@ class Items(NamedTuple):
 
 def items_of(
     root: Path,
-    entries: list[folders.Entry],
+    entries: list[folders.ImageFile],
     domains: np.ndarray,
     settings: Settings,
     warn: Warn,
@@ -85,7 +85,7 @@ def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Head
     if not wanted:
         return [Header()] * len(paths)
 
-    def as_entry(header: Header) -> Entry:
+    def as_entry(header: Header) -> CachedImage:
         return Row(header=header), np.zeros(1, np.uint8)
 
     view, stamps = (

@@ -34,14 +34,14 @@ class Labelling:
         labelled_elsewhere = data.labels or data.mask_groups or "editor" not in self.settings.model.parts
         if data.paired and (labelled_elsewhere or self.settings.needs_masks or self.settings.model.regions):
             raise UserError("--paired is for two domains, and does not go with attributes or masks. Drop it.")
-        scan = (
-            folders.scan_without_domains
-            if labelled_elsewhere
-            else scan_pairs
-            if data.paired
-            else folders.scan
-        )
-        self.entries = scan(self.root)
+        if labelled_elsewhere:
+            self.entries = folders.scan_without_domains(self.root)
+        elif data.paired:
+            self.entries = scan_pairs(self.root)
+        else:
+            self.entries = folders.scan(self.root)
+            if not (self.quietly or data.partition):
+                folders.warn_of_inner_splits(self.root, self.entries)
         if data.masks and data.masks != self.root and data.masks.is_relative_to(self.root):
             inside = f"{data.masks.relative_to(self.root).as_posix()}/"
             self.entries = [entry for entry in self.entries if not entry.path.startswith(inside)]
@@ -68,7 +68,7 @@ class Labelling:
         """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""
         if not (partition := self.settings.data.partition):
             return np.array([VALIDATION if entry.held_out else TRAINING for entry in self.entries])
-        splits = read_partition(partition, self.paths)
+        splits = read_partition(partition, self.paths, self.quietly)
         return splits if VALIDATION in splits else np.where(splits == TEST, VALIDATION, splits)
 
     @cached_property

@@ -11,7 +11,7 @@ from posixpath import splitext
 import numpy as np
 
 from ganshift.datasets import folders
-from ganshift.datasets.folders import Entry
+from ganshift.datasets.folders import ImageFile
 from ganshift.datasets.items import Item
 from ganshift.media.tiff import Header
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
@@ -23,7 +23,7 @@ LAYOUTS = (
 )
 
 
-def scan_pairs(root: Path) -> list[Entry]:
+def scan_pairs(root: Path) -> list[ImageFile]:
     """Partners get the same `name`."""
     if not folders.has_domain_folders(root):
         files = folders.scan_without_domains(root)
@@ -36,7 +36,7 @@ def scan_pairs(root: Path) -> list[Entry]:
     return [replace(each, name=f"{each.held_out} {_shared_stem(each)}") for each in _split_within(entries)]
 
 
-def _split_within(entries: list[Entry]) -> list[Entry]:
+def _split_within(entries: list[ImageFile]) -> list[ImageFile]:
     """pix2pix keeps pairs that are not yet joined in `A/train`, `A/val`, `B/train` and `B/val`."""
     roles = [each.name.partition("/")[0].lower() for each in entries]
     held = next((each for each in folders.HELD_OUT_NAMES if each in roles), None)
@@ -82,7 +82,7 @@ def unpaired(
     return lone
 
 
-def _shared_stem(entry: Entry) -> str:
+def _shared_stem(entry: ImageFile) -> str:
     """CycleGAN's copies of paired sets have `1_A.jpg` and `1_B.jpg`."""
     stem = unicodedata.normalize("NFC", splitext(entry.name)[0]).casefold()
     return re.sub(f"_{re.escape(entry.domain.casefold())}$", "", stem)

@@ -125,7 +125,8 @@ class Job:
         for index, style in enumerate(self.styles):
             if index in missing or on_sheet:
                 result = stack.translate(style, missing.get(index), metadata)
-                self.tally.written += index in missing
+            if index in missing:
+                self.tally.written += 1
             if on_sheet:
                 self.sheet.add(stem, stem, first.picture, result)
 

@@ -9,7 +9,7 @@ from ganshift.inference.outputs import ANIMATION, VIDEO, Output, Outputs, output
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
 from ganshift.media import images, video
-from ganshift.media.encoding import FORMATS
+from ganshift.media.encoding import FORMATS, SIGNED
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest
 
@@ -25,7 +25,7 @@ class LoneOutput(Outputs):
         self, path: Path, groups: Groups, styles: list[Style], origin: object, options: object
     ) -> None:
         super().__init__(path.parent, groups, styles, (origin, options))
-        self.path, self._origin = path, f"ganshift {digest(origin)}"
+        self.path, self._origin = path, SIGNED + digest(origin)
 
     def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
         return list(map(self._moved, super().each(stem, suffixes, content)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from ganshift import __version__
 from ganshift.config import Settings, nest
+from ganshift.misc.own_files import SHEET
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
 from ganshift.settings.merge import Merge
@@ -14,7 +15,7 @@ from ganshift.settings.yaml_file import to_yaml
 from ganshift.storage.lock import PLACES
 from ganshift.storage.model_file import Model
 
-CARD, SHEET = "README.md", "sheet.png"
+CARD = "README.md"
 TEMPLATE = """---
 library_name: ganshift
 pipeline_tag: image-to-image

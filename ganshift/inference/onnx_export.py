@@ -37,7 +37,6 @@ class Exporter:
 
     def export(self, name: str, path: Path) -> float:
         """Gives the largest difference from PyTorch, on inputs of other sizes than those that were traced."""
-        import_extra("onnx", "export")
         runtime = import_extra("onnxruntime", "export")
         network = getattr(self.networks, name)
         network = network if name == "generator" else _Keeping(network, self.networks.arch.style_dims)

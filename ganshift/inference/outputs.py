@@ -20,11 +20,11 @@ from ganshift.media import video
 from ganshift.media.encoding import FORMATS, SIGNED, Metadata, read_signature, write_result
 from ganshift.media.images import UnreadableImage
 from ganshift.misc.files import digest, replacing, safe_name
-from ganshift.misc.own_files import ORIGIN_NAME, SIGNED_MARK, demo_folders
-from ganshift.misc.partial_files import PARTIAL_SUFFIX, is_abandoned
+from ganshift.misc.own_files import ORIGIN_NAME, SHEET, SIGNED_MARK, demo_folders
+from ganshift.misc.partial_files import remove_abandoned_below
 from ganshift.storage.results import claim_results
 
-GLIDE_FOLDER, SHEET = "glide", "sheet.png"
+GLIDE_FOLDER = "glide"
 ANIMATION, VIDEO = ".gif", ".mp4"
 
 
@@ -51,8 +51,8 @@ class Output:
 
 
 class Outputs:
-    def __init__(self, folder: Path, groups: Groups, styles: list[Style], recipe: object) -> None:
-        """`recipe` is what decides every output alike."""
+    def __init__(self, folder: Path, groups: Groups, styles: list[Style], options: object) -> None:
+        """`options` is what decides every output alike."""
         self._folder, subfolders = folder, target_folders(groups, styles)
         self.subfolders = [subfolders[groups.name(style.target)] for style in styles]
         counts = Counter(self.subfolders)
@@ -64,23 +64,21 @@ class Outputs:
             for place, name in zip(self.subfolders, names, strict=True)
         ]
         self._styles = [
-            digest((recipe, each.target, each.name, each.reference and digest(each.reference.tobytes())))
+            digest((options, each.target, each.name, each.reference and digest(each.reference.tobytes())))
             for each in styles
         ]
 
     def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
         """One per style and its suffix, for an input with this `content_of`."""
         return [
-            Output(self._folder / place / f"{stem}{ending}{suffix}", f"ganshift {digest((style, content))}")
+            Output(self._folder / place / f"{stem}{ending}{suffix}", SIGNED + digest((style, content)))
             for place, ending, suffix, style in zip(
                 self.subfolders, self._endings, suffixes, self._styles, strict=True
             )
         ]
 
     def glide(self, stem: str, content: str) -> Output:
-        return Output(
-            self._folder / GLIDE_FOLDER / f"{stem}.gif", f"ganshift {digest((self._styles, content))}"
-        )
+        return Output(self._folder / GLIDE_FOLDER / f"{stem}.gif", SIGNED + digest((self._styles, content)))
 
 
 def output_suffix(source: Path, format: str = "png") -> str:
@@ -107,9 +105,8 @@ def prepare_folder(
     if not unsigned:
         with replacing(folder / SIGNED_MARK) as partial:
             partial.write_bytes(b"".join(os.fsencode(f"{each}\n") for each in sorted(own)))
-    for leftover in (each for name in names for each in (folder / name).rglob(f".*{PARTIAL_SUFFIX}.*")):
-        if is_abandoned(leftover):
-            leftover.unlink()
+    for name in names:
+        remove_abandoned_below(folder / name)
     return overwrite or unsigned
 
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
 from ganshift.inference.half_precision import HalfPrecision
-from ganshift.inference.rescaling import working_size
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.labels.groups import Target
 from ganshift.media import images
@@ -99,17 +98,6 @@ class Translator:
         """The pixels that the model's classifier can label."""
         return self.as_seen(self._fitted(picture, mask)[0])
 
-    def translate(self, picture: Image.Image, styles: Sequence[Style]) -> Iterator[Image.Image]:
-        return (result.picture for result in self.render(picture, styles))
-
-    def render(
-        self, picture: Image.Image, styles: Sequence[Style], mask: Image.Image | None = None
-    ) -> Iterator[Result]:
-        """For a picture that is framed as the training images were."""
-        size = working_size((picture.height, picture.width), self.arch.image_size)
-        drafts = self.drafts([picture], [style.vector for style in styles], [mask], size)
-        return (self.finish(draft, picture) for _, _, draft in drafts)
-
     def drafts(
         self,
         pictures: Sequence[Image.Image],
@@ -164,7 +152,9 @@ class Translator:
         if arch.model.guided and not arch.model.edits_masks:
             inputs.append(self._one_hot(self.segment(pixels) if masks is None else masks))
         # A framed editor takes the middle of what it gets for the middle of the picture.
-        top, left = (-side % 2**arch.generator_halvings // 2 * arch.is_framed for side in (height, width))
+        top, left = (
+            -side % 2**arch.generator_halvings // 2 if arch.is_framed else 0 for side in (height, width)
+        )
         inputs = [F.pad(each, (left, 0, top, 0), "replicate") for each in inputs]
         inside = ..., slice(top, top + height), slice(left, left + width)
         encoded = cache(

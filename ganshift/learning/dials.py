@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganshift.config import Settings
 
-Course = Callable[[Settings, int], float]
+StepFunction = Callable[[Settings, int], float]
 """A number for each step."""
 
 
@@ -16,14 +16,14 @@ class Dials:
 
     def __init__(self, settings: Settings, device: torch.device | None = None) -> None:
         self._settings, self._device, self._step = settings, device, 0
-        self._tensors: dict[Course, Tensor] = {}
+        self._tensors: dict[StepFunction, Tensor] = {}
 
     def turn_to(self, step: int) -> None:
         self._step = step
         for course, tensor in self._tensors.items():
             tensor.fill_(course(self._settings, step))
 
-    def __getitem__(self, course: Course) -> float | Tensor:
+    def __getitem__(self, course: StepFunction) -> float | Tensor:
         value = course(self._settings, self._step)
         if self._device is None:
             return value

@@ -55,7 +55,7 @@ class Learner:
         updates = partial(self._updates, step)
         kind = kind_of_step(self._settings, step)
         losses = self.replayer.run(updates, batch, kind) if self.replayer else updates(batch)
-        with phase("average"):
+        with phase("ema"):
             self._update_ema(1 - self._decay(step))
         return losses
 

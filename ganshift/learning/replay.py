@@ -15,7 +15,7 @@ from ganshift.config import Settings
 from ganshift.learning.batch import Batch
 from ganshift.learning.updater import Losses, Updater, at_once
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, first_sentence
 from ganshift.runtime.cuda_graphs import CudaGraphs, graphs_on
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
@@ -73,8 +73,10 @@ class Replayer:
         if recording and recording.checked:
             return recording.play()
         with self._graphs.own_stream():
-            losses, failure = self._check(step, batch, recording) if recording else (step(batch), None)
-            if not recording:
+            if recording:
+                losses, failure = self._check(step, batch, recording)
+            else:
+                losses = step(batch)
                 failure = self._capture(step, batch, kind)
         if self._updater.memory_limit:
             failure = "memory is short"
@@ -108,7 +110,7 @@ class Replayer:
                 recording.losses = step(batch)
         except (RuntimeError, UserError) as error:
             updater.drop_gradients()
-            return f"capturing failed ({str(error).strip().splitlines()[0]})"
+            return f"capturing failed ({first_sentence(error)})"
         finally:
             updater.outside_graphs = at_once
         self._recordings[kind] = recording

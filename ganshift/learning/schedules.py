@@ -22,7 +22,7 @@ class Schedule:
     def __init__(self, settings: Settings) -> None:
         self._train, custom = settings.train, settings.custom.scheduler
         self._length = self._train.schedule_steps or self._train.steps
-        self._custom = _Replay(custom, self._train, self._length) if custom else None
+        self._custom = _CustomSchedule(custom, self._train, self._length) if custom else None
 
     def share(self, step: int) -> float:
         """Steps count from 1."""
@@ -37,7 +37,7 @@ class Schedule:
         return share * self._custom.share(held - 1) if self._custom else share
 
 
-class _Replay:
+class _CustomSchedule:
     """A torch scheduler on an optimiser of its own. After a resume it runs again from its start.
 
     On the real ones, a scheduler that sets a rate outright would level those of all layers and networks.

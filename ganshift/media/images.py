@@ -147,7 +147,7 @@ def to_pixels(images: Tensor) -> Tensor:
     return pixels.permute(0, 2, 3, 1).cpu().contiguous()
 
 
-def as_bytes(pixels: Tensor) -> Tensor:
+def as_uint8(pixels: Tensor) -> Tensor:
     """What deep pixels look like."""
     return to_pixels(to_tensor(pixels, 3)) if pixels.is_floating_point() else pixels
 
@@ -158,7 +158,7 @@ def pixels_of(image: Image.Image) -> Tensor:
 
 
 def pictures_of(pixels: Tensor) -> list[Image.Image]:
-    return [Image.fromarray(each) for each in as_bytes(pixels).numpy()]
+    return [Image.fromarray(each) for each in as_uint8(pixels).numpy()]
 
 
 def write_image(path: Path, image: Image.Image) -> None:

@@ -102,7 +102,7 @@ def _numbers(mask: Image.Image, classes: Classes) -> np.ndarray:
         by_colour, distances = classes.nearest(palette)
         fits = distances[indices].max() <= (PALETTE_TOLERANCE if classes.has_own_colours else 0)
         return by_colour[indices] if fits else _checked(indices, classes)
-    if len(classes) == 2 and not classes.has_own_colours:
+    if len(classes) == 2 and not classes.has_own_colours and not _has_void(np.asarray(mask)):
         return _shown(mask).astype(np.uint8)
     if len(mask.getbands()) == 1:
         return _checked(np.asarray(mask), classes)
@@ -126,8 +126,14 @@ def _all_around(truths: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(truths).convert("L").filter(ImageFilter.MinFilter(5))) > 0
 
 
+def _has_void(numbers: np.ndarray) -> bool:
+    """With two classes, 255 is the second one unless 1 stands for that."""
+    return set(np.unique(numbers)) - {0} == {1, VOID} and numbers.ndim == 2
+
+
 def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:
-    numbers = np.where(numbers == VOID, int(len(classes) == 2), numbers)  # white on black, with two classes
+    white_on_black = len(classes) == 2 and not _has_void(numbers)
+    numbers = np.where(numbers == VOID, int(white_on_black), numbers)
     if numbers.max() >= len(classes) or numbers.min() < 0:
         raise ValueError(
             f"it has the class number {numbers.max()}, but data.classes has 0 to {len(classes) - 1}"

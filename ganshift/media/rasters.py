@@ -39,7 +39,7 @@ def read_rasters(path: Path) -> list[np.ndarray]:
     if is_tiff(path):
         return read_tiff(path)
     with opened(path) as image:
-        # Pillow, and so imageio, would cut a colour PNG down to 8 bits.
+        # Pillow would cut a colour PNG down to 8 bits.
         values = imagecodecs.png_decode(path.read_bytes()) if image.format == "PNG" else np.array(image)
     header = read_header(path)
     return [np.atleast_3d(values)[..., : header.bands].astype(header.type)]

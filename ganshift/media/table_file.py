@@ -18,7 +18,7 @@ from ganshift.misc.text_file import read_text
 # CelebA has 202,599 rows of 41 columns, in 27 MB.
 MOST_MEGABYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 200, 2_000_000, 2000, 30_000_000
 SAMPLE_ROWS = 50
-NAMES_FILES = re.compile(
+FILE_HEADING = re.compile(
     r"((file|image|img|photo|foto|pic(ture)?|sample|frame|face|datei|bild|fichier|archivo)s?[-_ .]?)*"
     r"(name|id|path|key|index)?",
     re.IGNORECASE,
@@ -75,7 +75,7 @@ def read_table(path: Path, *, header: bool = True) -> Table:
 def _columns(path: Path, names: Row, rows: list[Row], width: int, separator: str) -> list[str]:
     """CelebA's and R's headers have no cell above the file names, so one cell more shifts every label."""
     place, unnamed = f"{path}, line {names.line}", [""] * (width - len(names.cells))
-    above_files = any(NAMES_FILES.fullmatch(each) for each in names.cells if each)
+    above_files = any(FILE_HEADING.fullmatch(each) for each in names.cells if each)
     firsts = [row.cells[0] for row in rows[:SAMPLE_ROWS]]
     starts_with_files = len(set(firsts)) > max(2, len(firsts) / 2) or any(map(IMAGE_SUFFIX.search, firsts))
     counted = f"{place}: the header names {len(names.cells)} of {width} columns."

@@ -8,10 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import imageio.v3 as iio
 import numpy as np
 import tifffile
-from imageio.plugins.tifffile_v3 import TifffilePlugin
 
 from ganshift.config_types import MOST_BANDS
 from ganshift.media.images import MOST_PIXELS, TOO_LARGE, UnreadableImage
@@ -53,12 +51,12 @@ def read_tiff_header(path: Path) -> Header:
 
 
 def read_tiff(path: Path) -> list[np.ndarray]:
-    with _opened(path) as file, iio.imopen(path, "r", plugin=TifffilePlugin, is_ome=file.is_ome) as reader:
+    with _opened(path) as file:
         _header(file)
         return [
             _upright(page, series.keyframe.tags.valueof("Orientation", 1))
-            for index, series in _full_size_series(file)
-            for page in _as_pages(reader.read(index=index), _axes(series))
+            for series in _full_size_series(file)
+            for page in _as_pages(series.asarray(), _axes(series))
         ]
 
 
@@ -116,15 +114,15 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
         raise UnreadableImage(path, reason) from error
 
 
-def _full_size_series(file: tifffile.TiffFile) -> list[tuple[int, tifffile.TiffPageSeries]]:
+def _full_size_series(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
     """Without thumbnails."""
-    return [(at, each) for at, each in enumerate(file.series) if not (at and each.keyframe.is_reduced)]
+    return [each for at, each in enumerate(file.series) if not (at and each.keyframe.is_reduced)]
 
 
 def _header(file: tifffile.TiffFile) -> Header:
     if any(number == MOST_PAGES for number, _ in enumerate(file.pages)):
         raise ValueError(f"it has more than {MOST_PAGES:,} pages")
-    every = [series for _, series in _full_size_series(file)]
+    every = _full_size_series(file)
     headers = list(map(_series_header, every))
     if not headers or _is_cut_short(file):
         raise ValueError("it is cut short")

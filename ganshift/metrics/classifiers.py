@@ -63,7 +63,7 @@ def _cached(images: Images, sizes: list[int], examples: Examples, home: Path) ->
     with suppress(FileNotFoundError, DamagedFile):
         if found := stored_classifier(read_tensor_file(path).tensors, sizes):
             return found
-    log.info("Training a small classifier of the real images, to judge with. This is done once.")
+    log.info("Training a small classifier of the real images, for the scores. This is done once.")
     most_steps = MOST_STEPS * min(len(sizes), 2)
     with _repeatable():
         classifier = _train(sizes, examples, min(most_steps, max(20, MOST_EPOCHS * len(images) // BATCH)))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
-from ganshift.media.images import as_bytes, for_imagenet, square, to_tensor
+from ganshift.media.images import as_uint8, for_imagenet, square, to_tensor
 from ganshift.metrics import dino
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
 from ganshift.misc.files import digest, replacing, typed_path
@@ -55,7 +55,7 @@ class Extractor:
     def __call__(self, pixels: Tensor) -> Tensor:
         """(n, height, width, 3) bytes to (n, features) on the CPU."""
         parts = pixels.split(IMAGES_AT_ONCE)
-        return torch.cat([self.run(as_bytes(part)).flatten(1).float().cpu() for part in parts])
+        return torch.cat([self.run(as_uint8(part)).flatten(1).float().cpu() for part in parts])
 
 
 def classifier_extractor(classifier: Classifier, name: str = "classifier") -> Extractor:

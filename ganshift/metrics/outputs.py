@@ -15,7 +15,7 @@ from ganshift.metrics.evaluators import Evaluators
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Measurements:
     features: np.ndarray
     """(sources, styles, features)."""
     probabilities: np.ndarray
@@ -26,7 +26,7 @@ class Outputs:
     """(sources, groups): how often the classifier reads the output as it reads the source."""
 
     @classmethod
-    def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
+    def join(cls, parts: Sequence["Measurements"]) -> "Measurements":
         return cls(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.probabilities for part in parts]),
@@ -49,7 +49,7 @@ def measure_outputs(
     vectors: Tensor,
     rings: list[int],
     at_once: int,
-) -> Outputs:
+) -> Measurements:
     """`sources` are bytes of one value, in `rings` of these sizes. `vectors` are (sources, styles, n)."""
     batches = zip(sources.split(at_once), vectors.split(at_once), strict=True)
     by_batch = [list(translator.translate_pixels(pixels, own.unbind(1))) for pixels, own in batches]
@@ -73,7 +73,7 @@ def measure_outputs(
         measures[f"custom {name}"] = [
             _custom_score(metric, translator, output, sources) for output in outputs
         ]
-    return Outputs(
+    return Measurements(
         torch.stack(features, 1).numpy(),
         torch.stack(probabilities, 1).numpy(),
         {name: torch.stack(values).mean(0).numpy() for name, values in measures.items()},

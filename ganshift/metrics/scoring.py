@@ -21,7 +21,7 @@ from ganshift.metrics.distances import FEWEST, Scores, compare
 from ganshift.metrics.double_edits import double_accuracy
 from ganshift.metrics.evaluators import Evaluators
 from ganshift.metrics.features import cached_features
-from ganshift.metrics.outputs import Outputs, measure_outputs
+from ganshift.metrics.outputs import Measurements, measure_outputs
 from ganshift.misc.console import Progress
 from ganshift.misc.shares import in_parts
 from ganshift.misc.sizes import Size
@@ -144,7 +144,7 @@ class Scorer:
             for a, b in ways
         }
 
-    def _translate(self, translator: Translator, kind: str, source: Target, target: Target) -> Outputs:
+    def _translate(self, translator: Translator, kind: str, source: Target, target: Target) -> Measurements:
         held_out, styles = self.dataset.held_out, self.protocol.styles
         references = self._reference_vectors(translator, target) if kind == "reference" else None
 
@@ -156,7 +156,7 @@ class Scorer:
             codes = random.standard_normal((styles, translator.arch.model.latent_dim))
             return translator.latent_vectors(torch.from_numpy(codes), target)
 
-        def measure(rings: list[np.ndarray]) -> Outputs:
+        def measure(rings: list[np.ndarray]) -> Measurements:
             chunk = np.concatenate(rings)
             chosen, sizes = torch.stack([vectors(index) for index in chunk]), list(map(len, rings))
             return measure_outputs(
@@ -168,7 +168,7 @@ class Scorer:
         rings = in_parts(held_out.having(source)[: self.protocol.most_sources(size)], _ring_size(size))
         together = math.ceil(at_once / _ring_size(size))
         chunks = [rings[first : first + together] for first in range(0, len(rings), together)]
-        return Outputs.join(self.group.map(measure, chunks))
+        return Measurements.join(self.group.map(measure, chunks))
 
     def _reference_vectors(self, translator: Translator, target: Target) -> Tensor:
         held_out, size = self.dataset.held_out, translator.arch.image_size
@@ -176,7 +176,7 @@ class Scorer:
         chunks = in_parts(indices, self.protocol.at_once(size))
         return torch.cat([translator.reference_vectors(held_out.pixels(chunk), target) for chunk in chunks])
 
-    def _describe(self, outputs: Outputs, real: Tensor) -> Report:
+    def _describe(self, outputs: Measurements, real: Tensor) -> Report:
         sources, styles, _ = outputs.features.shape
         if sources < FEWEST:
             self._note(f"A domain has fewer than {FEWEST} held-out images, so its scores are rough.")
@@ -192,7 +192,9 @@ class Scorer:
             **{name: outputs.mean(f"custom {name}") for name in self.evaluators.metrics},
         }
 
-    def _target_scores(self, outputs: Outputs, opposite: Outputs | None, group: int, value: int) -> Scores:
+    def _target_scores(
+        self, outputs: Measurements, opposite: Measurements | None, group: int, value: int
+    ) -> Scores:
         """The outputs of the opposite direction are the negatives: they should have left `value`."""
         positives = self._probabilities(outputs, group)
         reached = positives.argmax(1) == value
@@ -203,12 +205,12 @@ class Scorer:
             scores["average_precision"] = average_precision(positives[:, value], negatives[:, value])
         return scores
 
-    def _probabilities(self, outputs: Outputs, group: int) -> Tensor:
+    def _probabilities(self, outputs: Measurements, group: int) -> Tensor:
         return (
             torch.from_numpy(outputs.probabilities).flatten(0, 1).split(self.dataset.groups.sizes, 1)[group]
         )
 
-    def _kept_scores(self, outputs: Outputs, edited: int) -> Report:
+    def _kept_scores(self, outputs: Measurements, edited: int) -> Report:
         names = list(self.dataset.groups.as_dict())
         kept = dict(zip(names, outputs.agreement.mean(0).tolist(), strict=True))
         del kept[names[edited]]

@@ -6,6 +6,7 @@ from pathlib import Path
 from ganshift.misc.run_paths import NINE_DIGITS, RunPaths
 
 ORIGIN_NAME = ".ganshift-{mode}.json"
+SHEET = "sheet.png"
 SIGNED_MARK = ".ganshift-signed"  # it lists the subfolders that `demo` made, a line each
 OF_A_RUN = (
     *("log-rank*.txt", "profile/trace.json", "profile/summary.txt"),
@@ -16,7 +17,7 @@ OF_A_RUN = (
 )
 OF_RESULTS = {
     "test": ("latent.png", "reference.png"),
-    "demo": ("sheet.png", SIGNED_MARK),
+    "demo": (SHEET, SIGNED_MARK),
     "eval": ("scores.json",),
     "export": ("*.onnx", "README.txt", "average.safetensors", "share"),
 }

@@ -6,12 +6,14 @@ import re
 import socket
 import time
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 PARTIAL_SUFFIX = ".partial"
+LEFTOVERS = f".*{PARTIAL_SUFFIX}*"
 HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 WRITER = re.compile(rf"\.(\d{{1,9}})(?:-([0-9a-f]{{8}}))?\{PARTIAL_SUFFIX}")  # its process and host
 ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
@@ -30,7 +32,7 @@ def remove_own() -> None:
 
 def remove_all(folder: Path) -> None:
     """The caller must hold the folder's lock."""
-    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
+    for leftover in folder.glob(LEFTOVERS):
         if WRITER.match(leftover.name):
             leftover.unlink()
 
@@ -38,10 +40,18 @@ def remove_all(folder: Path) -> None:
 @functools.cache
 def remove_abandoned(folder: Path) -> None:
     """Once in a process, since a folder can be large."""
-    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}*"):
+    _sweep(folder.glob(LEFTOVERS))
+
+
+def remove_abandoned_below(folder: Path) -> None:
+    _sweep(folder.rglob(LEFTOVERS))
+
+
+def _sweep(leftovers: Iterable[Path]) -> None:
+    for each in leftovers:
         with suppress(OSError):
-            if is_abandoned(leftover):
-                leftover.unlink()
+            if is_abandoned(each):
+                each.unlink()
 
 
 def is_abandoned(partial: Path) -> bool:

@@ -110,7 +110,9 @@ class Architecture:
 
     @property
     def generator_halvings(self) -> int:
-        return BACKBONE_HALVINGS if self.is_photo else self.model.downsamples + self.model.guided
+        if self.is_photo:
+            return BACKBONE_HALVINGS
+        return self.model.downsamples + (1 if self.model.guided else 0)
 
     @property
     def mask_halvings(self) -> int:

@@ -1,4 +1,4 @@
-"""A small classifier of real images. It judges the GAN, which never learns from it."""
+"""A small classifier of real images. It scores the GAN, which never learns from it."""
 
 from itertools import pairwise
 

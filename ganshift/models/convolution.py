@@ -52,10 +52,12 @@ class _ByInput(torch.autograd.Function):
         return _stock(x, kernel, None, stride, transposed)
 
     @staticmethod
-    def backward(context: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         (kernel,) = context.saved_tensors
-        by_x = convolve(by_output, kernel, None, *context.adjoint) if context.needs_input_grad[0] else None
-        return by_x, None, None, None
+        grad_input = (
+            convolve(grad_output, kernel, None, *context.adjoint) if context.needs_input_grad[0] else None
+        )
+        return grad_input, None, None, None
 
 
 class _ByKernel(torch.autograd.Function):
@@ -71,9 +73,9 @@ class _ByKernel(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         (x,) = context.saved_tensors
-        fine, coarse = (by_output, x) if context.transposed else (x, by_output)
+        fine, coarse = (grad_output, x) if context.transposed else (x, grad_output)
         return _correlate(fine, coarse, context.side, context.stride), None, None, None, None
 
 

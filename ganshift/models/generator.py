@@ -46,7 +46,9 @@ class Generator(nn.Module):
             for outer, inner, resize in reversed(blocks)
         )
         self.last_norm = StyledNormAct(widths[0], arch.style_dim) if model.styled_end else NormAct(widths[0])
-        self.to_image = nn.Conv2d(widths[0], arch.planes + (model.blend and not model.edits_masks), 1)
+        self.to_image = nn.Conv2d(
+            widths[0], arch.planes + (1 if model.blend and not model.edits_masks else 0), 1
+        )
         self.softmax = ClassSoftmax(arch) if model.edits_masks else None
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
@@ -101,7 +103,7 @@ class ClassSoftmax(nn.Module):
         editable = (edited[:, :, None] & self.editable).any(1)[:, :, None, None]
         own = source > 0.5
         allowed = own | editable | (own & editable).any(1, keepdim=True)
-        lead = SOURCE_LEAD * (self.arch.model.blend or self.arch.is_photo)
+        lead = SOURCE_LEAD if self.arch.model.blend or self.arch.is_photo else 0
         return (logits.to(source.dtype) + lead * source).masked_fill(~allowed, -torch.inf).softmax(1)
 
 

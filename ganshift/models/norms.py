@@ -33,14 +33,16 @@ class _NormAct(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, by_output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         centred, output, inverse_spread, gain = context.saved_tensors
-        by_norm = torch.ops.aten.leaky_relu_backward(by_output, output, SLOPE, True).to(gain.dtype)
+        by_norm = torch.ops.aten.leaky_relu_backward(grad_output, output, SLOPE, True).to(gain.dtype)
         by_shift = by_norm.sum(POSITIONS, keepdim=True)
         by_scale = (by_norm * centred).sum(POSITIONS, keepdim=True) * inverse_spread
         count = centred.shape[2] * centred.shape[3]
-        by_x = by_norm.sub_(by_shift / count).addcmul_(centred, by_scale * inverse_spread, value=-1 / count)
-        return by_x.mul_(gain), by_scale, by_shift
+        grad_input = by_norm.sub_(by_shift / count).addcmul_(
+            centred, by_scale * inverse_spread, value=-1 / count
+        )
+        return grad_input.mul_(gain), by_scale, by_shift
 
 
 def norm_act(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:

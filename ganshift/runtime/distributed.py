@@ -17,7 +17,7 @@ from ganshift.misc.shares import even_shares
 from ganshift.runtime.gpus import Claim, gradient_backend
 from ganshift.runtime.interfaces import choose_interface
 from ganshift.runtime.launchers import Placement
-from ganshift.runtime.watchdog import Watchdog, Whereabouts
+from ganshift.runtime.watchdog import Watchdog, WorkerProcess
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class ProcessGroup:
     def watched(self, seconds: float) -> Iterator[None]:
         """Meanwhile, this process ends if it waits that long for the others."""
         if self.size > 1:
-            self._watchdog = Watchdog(seconds, self.rank, self.gather(Whereabouts.own()))
+            self._watchdog = Watchdog(seconds, self.rank, self.gather(WorkerProcess.own()))
         try:
             yield
         finally:

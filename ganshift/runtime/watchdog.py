@@ -13,12 +13,12 @@ import psutil
 TICKS = 20  # in a time-out; counting them leaves out the time for which all workers were suspended
 
 
-class Whereabouts(NamedTuple):
+class WorkerProcess(NamedTuple):
     host: str
     pid: int
 
     @classmethod
-    def own(cls) -> "Whereabouts":
+    def own(cls) -> "WorkerProcess":
         return cls(socket.gethostname(), os.getpid())
 
     def is_stopped(self) -> bool:
@@ -31,7 +31,7 @@ class Whereabouts(NamedTuple):
 
 
 class Watchdog:
-    def __init__(self, seconds: float, rank: int, workers: Sequence[Whereabouts]) -> None:
+    def __init__(self, seconds: float, rank: int, workers: Sequence[WorkerProcess]) -> None:
         self.seconds, self._rank, self._workers = seconds, rank, workers
         self._ticks: int | None = None
         self._closed = threading.Event()

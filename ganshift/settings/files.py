@@ -14,39 +14,41 @@ from ganshift.misc.files import typed_path
 from ganshift.settings.yaml_file import read_yaml
 
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
-# An old lock lacks newer settings, and must still repeat its run.
-IMPLIED: dict[str, dict[str, Any]] = {
-    "10": {"data.keep_depth": False},
-    "4": {
-        "data.keep_depth": False,
+# An old lock lacks newer settings, and must still repeat its run. By the version that brought a setting,
+# these are its values before then.
+ADDED_IN: dict[int, dict[str, Any]] = {
+    2: {"loss.content_slack": 0},
+    3: {"model.styled_end": False, "loss.cycle_every": 1},
+    4: {
+        "model.skips": False,
+        "model.even_styles": False,
+        "model.patch_heads": False,
+        "train.muon": 0,
+        "train.recolour": True,
+        "loss.relativistic": False,
+        "loss.style_every": 1,
+        "loss.coarse_diversity": False,
+    },
+    5: {
         "model.linear_mapping": False,
         "loss.imitation": 0,
         "loss.through_references": 0,
         "loss.cycle_cell": 1,
     },
+    11: {"data.keep_depth": False},
 }
-IMPLIED["8"] = IMPLIED["9"] = IMPLIED["10"] | {"model.regions": False, "model.demodulate": False}
-IMPLIED["7"] = IMPLIED["8"] | {"model.sub_pixel": False, "loss.small_subject": 0}
-IMPLIED["6"] = IMPLIED["7"] | {
-    "model.subjects": False,
-    "model.full_size_width": 2,
-    "loss.cycle_crop": 1,
-    "loss.smoothing": 0,
-    "loss.clip_inward": False,
+FIRST_WITH_PHOTO = 6
+ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
+    7: {
+        "model.subjects": False,
+        "model.full_size_width": 2,
+        "loss.cycle_crop": 1,
+        "loss.smoothing": 0,
+        "loss.clip_inward": False,
+    },
+    8: {"model.sub_pixel": False, "loss.small_subject": 0},
+    10: {"model.regions": False, "model.demodulate": False},
 }
-IMPLIED["5"] = IMPLIED["10"]
-IMPLIED["3"] = IMPLIED["4"] | {
-    "model.skips": False,
-    "model.even_styles": False,
-    "model.patch_heads": False,
-    "train.muon": 0,
-    "train.recolour": True,
-    "loss.relativistic": False,
-    "loss.style_every": 1,
-    "loss.coarse_diversity": False,
-}
-IMPLIED["2"] = IMPLIED["3"] | {"model.styled_end": False, "loss.cycle_every": 1}
-IMPLIED["1"] = IMPLIED["2"] | {"loss.content_slack": 0}
 MOST_FILES = 50
 
 
@@ -130,4 +132,10 @@ def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
         if twice := found.keys() & values.keys():
             raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
         values |= found
-    return IMPLIED.get(version, {}) | values
+    return implied_by(int(version)) | values
+
+
+def implied_by(version: int) -> dict[str, Any]:
+    tables = [ADDED_IN, ADDED_TO_PHOTO_IN] if version >= FIRST_WITH_PHOTO else [ADDED_IN]
+    later = (values for table in tables for added, values in table.items() if added > version)
+    return {key: value for values in later for key, value in values.items()}

@@ -5,9 +5,11 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, NoReturn
 
 from ganshift import __version__
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.settings.flags import ALIASES, ATTRIBUTE_FLAGS, EVERY_FLAG, FLAGS, FREQUENT, SHORTHANDS, Flag
 from ganshift.settings.other_tools import EQUIVALENTS
@@ -122,6 +124,9 @@ def parse(words: Sequence[str]) -> Command:
     if given.mode is None:
         raise UserError(f"Say what to do with --mode: {', '.join(MODES)}. --help has examples.")
     flags = {flag: value for flag in EVERY_FLAG if (value := getattr(given, flag.name)) is not None}
+    for first, second in combinations(flags, 2):
+        if first.key == second.key and flags[first] != flags[second]:
+            log.warning(f"{first.name} and {second.name} both set {first.key}, and {second.name} counts.")
     mode = "demo" if given.mode == "test" and getattr(given, "--rgb_demo") else given.mode
     dataset = given.dataset if mode in TRAINING_MODES else given.dataset_test or given.dataset
     return Command(

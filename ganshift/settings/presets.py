@@ -243,7 +243,7 @@ SLACK = Rule(
     lambda facts: round(min(1, max(0.6, 1.2 - facts.data.likeness)), 1),
 )
 PERIOD = Rule("500, or 1,000 in `photo`; 2,000 in a run of over 20,000 steps", _report_period)
-MOST_BANDS = Rule("the most bands of any domain", lambda f: max(each.bands for each in f.data.formats))
+BANDS_OF_DATA = Rule("the most bands of any domain", lambda f: max(each.bands for each in f.data.formats))
 CUSTOM_PATCHES = Rule("a custom loss is named `patches`", lambda f: "patches" in f.settings.custom.losses)
 NO_IMITATION = Rule("the mapping is not linear, or a custom loss is named `imitation`", _cannot_imitate)
 
@@ -310,7 +310,7 @@ DATA_PRESETS = (
     # A heavier style loss would tint the backgrounds.
     Preset("whole frame", (PHOTO, OF_DOMAINS), {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20}),
     Preset("slack", (FAST, EDITOR), {"loss.content_slack": SLACK}),
-    Preset("deep", (DEEP,), {"data.channels": MOST_BANDS}),
+    Preset("deep", (DEEP,), {"data.channels": BANDS_OF_DATA}),
     Preset("grey", (Rule("all images are grey", lambda facts: facts.data.grey),), {"data.channels": 1}),
     Preset("colour", (), {"data.channels": 3}),
     Preset("reports", (), {"eval.every": PERIOD, "log.sample_every": PERIOD}),

@@ -60,4 +60,10 @@ def read_backbone(path: Path) -> BackboneWeights:
 
 
 def download_backbone() -> BackboneWeights:
-    return read_backbone(hub.download(REPOSITORY, FILE))
+    cached = hub.download(REPOSITORY, FILE)
+    try:
+        return read_backbone(cached)
+    except UserError as error:
+        raise UserError(
+            f"The downloaded backbone is damaged. Delete {cached.resolve()}, and try again."
+        ) from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, first_sentence
 
 
 class DownloadFailed(UserError):
@@ -40,5 +40,6 @@ def _fetch(repository: str, name: str, revision: str | None = None) -> Path:
     try:
         return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # those of the Hub, of its HTTP client and of the disk share no class
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
-        raise DownloadFailed(f"Cannot download {repository} from huggingface.co ({cause}).") from error
+        raise DownloadFailed(
+            f"Cannot download {repository} from huggingface.co ({first_sentence(error)})."
+        ) from error

@@ -44,7 +44,12 @@ def chosen_state(path: Path, restore: RestoreSettings, *, to_train: bool = False
     if restore.at == "best":
         return _best(run, restore, to_train)
     if restore.at != "last" or restore.average > 1:
-        return _mean(_checkpoints(run, restore))
+        paths = _checkpoints(run, restore)
+        mean = mean_of(paths)
+        if len(paths) > 1:
+            steps = ", ".join(str(step_of(each)) for each in paths[::-1])
+            log.info(f"Averaged steps {steps} of {short_path(run.path)}.")
+        return mean
     for newest in run.saved_checkpoints()[:1] if to_train else ():
         with suppress(DamagedFile):
             return load_model(newest)
@@ -96,7 +101,7 @@ def _checkpoints(run: RunPaths, restore: RestoreSettings) -> list[Path]:
     return chosen
 
 
-def _mean(paths: list[Path]) -> Model:
+def mean_of(paths: list[Path]) -> Model:
     """Of the networks' weights. All else is the newest checkpoint's."""
     model = load_model(paths[0])
     if len(paths) == 1:
@@ -113,6 +118,4 @@ def _mean(paths: list[Path]) -> Model:
             raise UserError(f"{path} holds other networks than {paths[0]}, so the two have no mean.")
         sums = {name: total + earlier[name] for name, total in sums.items()}
     tensors = tensors | {name: (total / len(paths)).to(tensors[name].dtype) for name, total in sums.items()}
-    steps = ", ".join(str(step_of(each)) for each in paths[::-1])
-    log.info(f"Averaged steps {steps} of {short_path(paths[0].parents[1])}.")
     return replace(model, stored=Stored(model.stored.header | {"checksum": checksum({}, tensors)}, tensors))

@@ -1,7 +1,7 @@
 """The folder that a mode other than `train` writes to."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from ganshift.misc.files import write_text
 from ganshift.misc.own_files import ORIGIN_NAME
 from ganshift.misc.run_paths import RunPaths
 from ganshift.storage.model_file import Model, load_model
+from ganshift.storage.pretrained import mean_of
 
 
 def run_of(model: Path) -> RunPaths | None:
@@ -32,10 +33,17 @@ def results_folder(output: OutputSettings, model: Model | None, mode: str) -> Pa
     if model.path != run.model:
         step = f"{model.stored.header['step']}-{model.identity}"  # means of checkpoints share a step
         return run.path / f"{mode}-{'best' if model.path.stem == run.best.stem else step}"
-    others = (load_model(each).identity for each in (run.best, *run.saved_checkpoints()) if each.exists())
     with suppress(UserError):
-        return run.path / f"{mode}-last" if held in others else usual
+        if any(held == each.identity for each in _states(run)):
+            return run.path / f"{mode}-last"
     return usual
+
+
+def _states(run: RunPaths) -> Iterator[Model]:
+    """What --restore can choose, and --restore_average back from the last checkpoint."""
+    saved = run.saved_checkpoints()
+    yield from (load_model(each) for each in (run.best, *saved) if each.exists())
+    yield from (mean_of(saved[:count]) for count in range(2, len(saved) + 1))
 
 
 def claim_results(

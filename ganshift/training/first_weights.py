@@ -109,7 +109,7 @@ def _probes(start: Model, groups: Groups) -> Probes:
     Letters do not count as names, since `trainA` may now hold anything.
     """
     names, tensors = start.arch.groups.names, start.stored.tensors
-    if groups.is_lettered or not (start.arch.model.subjects and set() < set(names) < set(groups.names)):
+    if groups.is_lettered or not (start.arch.model.subjects and names and set(names) < set(groups.names)):
         return {}
     weights, biases = (tensors[f"style_encoder.finder.{each}"] for each in ("weight", "bias"))
     return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}

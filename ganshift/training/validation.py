@@ -118,7 +118,7 @@ class Validator:
 
     def _keep_if_best(self, cost: float, measure: str) -> None:
         run, best = self._run, self._run.state.best
-        if best and best.measure == BY_JUDGE != measure:
+        if best and best.measure == BY_JUDGE and measure != BY_JUDGE:
             self._warn([f"Without the judge, the best model stays that of step {best.step}."])
         elif best and best.measure == measure and best.cost <= cost:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)

@@ -89,9 +89,10 @@ def _copy_weights(
     for name, new in own.items():
         old = next((tensors[key] for key in (prefix + name, name, f"raw.{name}") if key in tensors), None)
         per_head = _is_per_head(networks, name)
+        shared_axes = slice(1 if per_head else 0, None)
         if old is None:
             found.missing.append(name)
-        elif old.shape[per_head:] != new.shape[per_head:]:
+        elif old.shape[shared_axes] != new.shape[shared_axes]:
             found.reshaped[name] = f"{list(old.shape)} → {list(new.shape)}"
         elif per_head:
             for new_head, old_head in pairs:

@@ -15,6 +15,7 @@ from ganshift.datasets.sampler import Sampler
 from ganshift.labels.groups import Groups
 from ganshift.media import table_file
 from ganshift.media.table_file import read_table
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from tests.support import dataset_of, tiny
 
@@ -89,6 +90,30 @@ def test_a_faulty_table_is_refused_with_its_place(text, message):
     Path("table.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         labels("table.csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "100", "1,000", "1.000"], ["1", "100", "1000", "1000"]),
+        (["1,000", "0,000"] * 2, ["yes", "no"] * 2),
+    ],
+)
+def test_a_thousand_is_not_one(cells, values):
+    Path("a.csv").write_text(
+        "file;iso\n" + "".join(f"{name};{cell}\n" for name, cell in zip(IMAGES, cells, strict=True))
+    )
+    assert labels("a.csv") == {"iso": values}
+
+
+def test_a_partition_neither_contradicts_itself_nor_leaves_out_in_silence(monkeypatch):
+    monkeypatch.setattr(log, "warning", (said := []).append)
+    Path("a.csv").write_text("1.jpg,test\n2.jpg,val\n3.png,train\n")
+    assert read_partition(Path("a.csv"), IMAGES).tolist() == [2, 1, 0, 0]
+    assert "trained on: b/é.png" in said[0]
+    Path("a.csv").write_text("1.jpg,test\n2.jpg,val\n1.jpg,train\n")
+    with pytest.raises(UserError, match=r"line 3.*another split"):
+        read_partition(Path("a.csv"), IMAGES)
 
 
 def test_row_numbers_are_not_taken_for_file_names():

@@ -36,8 +36,8 @@ def put(name, values, **options):
     tifffile.imwrite(name, values[..., 0] if values.shape[-1] == 1 else values, **layout | options)
 
 
-def domains(first, second=None, suffix=".tif", count=5):
-    for name, kind in zip("ab", (first, second or first), strict=True):
+def domains(first, second=None, *more, suffix=".tif", count=5):
+    for name, kind in zip("abc", (first, second or first, *more), strict=False):
         for number in range(count):
             put(f"data/{name}/{number}{suffix}", scene(*kind, seed=number))
     return "data"
@@ -134,6 +134,14 @@ def test_domains_far_apart_get_ranges_of_their_own(cli):
     assert "--rgb_label" in demo(cli, status=2).err
     demo(cli, "--target", "b", "--strength", 0)
     assert (result("b/x.tif").min(), result("b/x.tif").max()) == pytest.approx((0, 1000), abs=0.01)
+
+
+def test_another_direction_makes_the_result_anew(cli):
+    cli(*tiny(domains(("float32", 0, 1), ("float32", -1000, 3000), ("float32", 0, 50)), "run", *QUICK))
+    put("in/x.tif", scene("float32", 0.25, 0.5))
+    for direction, highest in (("a:c", 25), ("b:c", 12.5)):
+        demo(cli, "--direction", direction, "--strength", 0)
+        assert result("c/x.tif").max() == pytest.approx(highest, abs=0.1)
 
 
 def test_a_range_from_the_settings_wins_and_clipping_is_named(cli, refused):

@@ -16,7 +16,7 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.main import main
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
-from tests.support import checkpoints, largest_difference, last_state, need_module, pixels, tiny
+from tests.support import checkpoints, largest_difference, last_state, need_module, pixels, rendered, tiny
 
 HAT = 8
 
@@ -77,7 +77,7 @@ def test_each_group_takes_its_own_reference(cli, models, photo, kind):
     ]
     assert [style.vector[:24].view(3, 8).any(1).tolist() for style in styles] == torch.eye(3).bool().tolist()
     whole = type(styles[0])({}, sum(style.vector for style in styles), "")
-    (expected,) = translator.translate(Image.open(photo(0)), [whole])
+    expected = rendered(translator, Image.open(photo(0)), whole).picture
     assert np.array_equal(pixels(f"out/{target}/0000.png"), expected)
 
 
@@ -105,8 +105,8 @@ def test_pixels_outside_the_edit_are_the_sources(cli, models, photo):
     model = load_model(models["masks"])
     model.networks.generator.to_image.bias[HAT] = -100
     translator = photo_translator(model.networks, Hardware())
-    (result,) = translator.render(
-        Image.open("in.png"), [translator.random_style({0: 0}, 0, 1)], Image.open("mask.png")
+    result = rendered(
+        translator, Image.open("in.png"), translator.random_style({0: 0}, 0, 1), Image.open("mask.png")
     )
     changed = (np.asarray(result.picture) != pixels("in.png")).any(2)
     assert HAT not in np.asarray(result.masks[1])

@@ -64,6 +64,16 @@ def test_a_mask_of_other_classes_is_refused(pixels, message):
         read_mask([(Path("mask.png"), None)], CLASSES)
 
 
+@pytest.mark.parametrize(("stored", "read"), [([0, 1, 255], [0, 1, 0]), ([0, 255, 255], [0, 1, 1])])
+@pytest.mark.parametrize("colours", [{}, {"sky": "blue", "bird": "red"}])
+def test_with_two_classes_255_is_void_only_beside_1(stored, read, colours):
+    classes = Classes.of(
+        Settings().replace({"data.classes": ["sky", "bird"], "data.class_colours": colours}).data
+    )
+    Image.fromarray(np.array([stored], np.uint8)).save("mask.png")
+    assert np.asarray(read_mask([(Path("mask.png"), None)], classes)).tolist() == [read]
+
+
 def test_the_fringes_of_a_busy_jpeg_go_to_the_nearest_class():
     thin = np.random.default_rng(0).integers(3, size=(32, 32)).repeat(2, 0).repeat(2, 1)
     Image.fromarray(CLASSES.coloured(thin)).save("mask.jpg", quality=50, subsampling=2)

@@ -91,6 +91,14 @@ def test_a_card_without_kernels_names_the_wheel(card, monkeypatch):
     assert hardware.choose_hardware(Settings(), "GPU-0", ProcessGroup(), training=False).device.type == "cpu"
 
 
+def test_a_card_that_is_full_from_the_start_gets_a_message(card, refused, photos, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(torch, "ones", fail)
+    assert "other programs" in refused(*tiny(photos, "run"), "--GPU", "auto")
+
+
 def test_gpu_workers_sum_once_before_they_fill_memory(card, monkeypatch):
     summed = []
     monkeypatch.setattr(hardware, "_lack_of_kernels", lambda: None)

@@ -244,7 +244,7 @@ def test_a_profile_names_the_phases_and_changes_no_weight(cli):
     assert largest_difference(last_state("run"), last_state("plain")) == 0
     names = [each["name"] for each in json.loads(Path("run/profile/trace.json").read_text())["traceEvents"]]
     assert {"forward", "backward", "all-reduce", "optimiser", "update painter", "[memory]"} <= set(names)
-    assert [names.count(each) for each in ("data", "update discriminator", "average", "report")] == [2] * 4
+    assert [names.count(each) for each in ("data", "update discriminator", "ema", "report")] == [2] * 4
     assert Path("run/profile/summary.txt").read_text() in said
     assert "Steps 3 to 4" in said
     assert "aten::" in said

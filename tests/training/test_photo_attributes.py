@@ -23,6 +23,7 @@ from tests.support import (
     need_module,
     pixels,
     records,
+    rendered,
     run_process,
 )
 from tests.tiny_backbone import tiny_faces
@@ -131,7 +132,7 @@ def test_a_mask_edit_changes_only_its_classes_and_a_lone_mask_is_painted(cli, ed
     assert pixels("painted.png").std() > 5
     translator = ganshift.load(edits_masks)._translator
     given = Image.fromarray(pixels(mask).astype(np.uint8))
-    (result,) = translator.render(Image.open(photo), [translator.random_style({0: 1}, 0, 1)], given)
+    result = rendered(translator, Image.open(photo), translator.random_style({0: 1}, 0, 1), given)
     before, after = map(np.asarray, result.masks)
     hat = translator.arch.classes.names.index("hat")
     assert ((before == after) | (before == hat) | (after == hat)).all()

@@ -26,7 +26,9 @@ SUB_PIXEL_REACH, SHAPES_REACH = 6, 48
 def reach(model: ModelSettings) -> int:
     """How many pixels away an input can still change a generator's output."""
     stages = zip(model.backbone_layout, STRIDES, strict=True)
-    decoder = DECODER_REACH + SUB_PIXEL_REACH * model.sub_pixel + SHAPES_REACH * model.regions
+    decoder = (
+        DECODER_REACH + (SUB_PIXEL_REACH if model.sub_pixel else 0) + (SHAPES_REACH if model.regions else 0)
+    )
     return decoder + sum(3 * depth * stride for (_, depth), stride in stages)
 
 

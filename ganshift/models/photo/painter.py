@@ -59,6 +59,8 @@ class PhotoPainter(Decoder):
         spread = torch.einsum("nchw,ncs->nhws", mask, styles).movedim(3, 1).to(mask.dtype)
         sketch = spread[:, : self.channels].contiguous(memory_format=torch.channels_last)
         planes = torch.cat([spread.movedim(1, 3), 2 * mask.movedim(1, 3)], 3).movedim(3, 1)
+        if mask.is_mps:  # its gradients can be wrong with the channels last
+            sketch, planes = sketch.contiguous(), planes.contiguous()
         return painted_over(
             sketch, self.decode(planes, self._features(sketch), mask.new_zeros(1, STYLE_WIDTH))
         )
