@@ -115,9 +115,9 @@ PAST_LIMITS: dict[str, tuple[Callable[[Path], object], Callable[[Path], object]]
     "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_pages),
     "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_pages),
     "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_pages),
-    "zip members": (zipped(2_000_001, 0), unpacked),
+    "zip members": (zipped(500_001, 0), unpacked),
     "zip size": (zipped(1, 2**50), unpacked),
-    "tar members": (tarred(2_000_001, 0), unpacked),
+    "tar members": (tarred(500_001, 0), unpacked),
     "tar size": (tarred(1, 2**50), unpacked),
     "table bytes": (text(lambda: "x" * 200_000_001), labels),
     "table rows": (text(lambda: "1.jpg,1\n" * 2_000_001), labels),
@@ -147,8 +147,7 @@ def seconds_to_refuse(path: Path) -> dict[str, float]:
         began = time.process_time()
         try:
             read(path)
-        except UserError as error:
-            print(f"{name}: {str(error)[:200]}", flush=True)
+        except UserError:
             seconds[name] = time.process_time() - began
         assert name in seconds, f"{name} was accepted"
     return seconds

@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 11
+LOCK_VERSION = 12
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -171,6 +171,10 @@ class ModelSettings(Section):
     """`photo` edits attributes: each group changes only the region in which its values differ."""
     aligned: bool = False
     """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
+    locates: bool = False
+    """With `regions`, training finds where each photo shows its value, and edits reach past the region."""
+    symmetric: bool = False
+    """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 
@@ -265,6 +269,8 @@ class LossSettings(Section):
     """With `data.paired`, the weight of the output matching its true partner, in pixels and in features."""
     contrast: Weight = 0.0
     """With `model.regions`, the weight of features moving from their value's mean to the target's."""
+    traces: Weight = 0.0
+    """With `model.locates`, the weight of leaving nothing of the source's value."""
     others_kept: Weight = 0.0
     """With `model.regions`, the weight of the other groups' features not moving towards another value."""
     small_subject: Share = 0.0

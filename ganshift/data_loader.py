@@ -163,7 +163,7 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        return MatchedSampler(labels, seed, latent_dim)
+        return MatchedSampler(labels, seed, latent_dim, doubles=arch.edits_at_once > 1)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 

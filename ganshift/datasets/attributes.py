@@ -145,6 +145,7 @@ def _meanings(cells: list[str]) -> dict[str, str]:
     spellings: dict[str, str] = {}
     meanings, distinct = {}, sorted(set(cells), reverse=True)
     large = any(re.fullmatch(r"-?[1-9]\d+", cell) for cell in distinct)  # beside 100, 1,000 is no 1
+    large &= all(THOUSANDS.fullmatch(cell) for cell in distinct if re.search(r"\d[.,]\d", cell))
     for cell in distinct:
         plain = re.sub("[.,]", "", cell) if large and THOUSANDS.fullmatch(cell) else cell
         word = _whole_number(plain) or unicodedata.normalize("NFC", cell)

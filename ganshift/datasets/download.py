@@ -17,7 +17,7 @@ from ganshift.misc.errors import UserError, first_sentence
 from ganshift.misc.files import cache_folder, digest, visible_entries
 from ganshift.misc.partial_files import PARTIAL_SUFFIX
 
-MOST_MEMBERS = 2_000_000
+MOST_MEMBERS = 500_000
 SECONDS_OF_SILENCE, CHUNK_BYTES = 30, 2**18
 
 

@@ -136,6 +136,11 @@ class MatchedSampler(PartnerSampler):
     Most wearers of eyeglasses are men, and unmatched partners would teach that glasses bring a beard.
     """
 
+    def __init__(self, labels: np.ndarray, seed: int, latent_dim: int, *, doubles: bool = True) -> None:
+        """Without `doubles`, they differ in one group at most."""
+        super().__init__(labels, seed, latent_dim)
+        self._doubles = doubles
+
     def contrasts(self, group: int, samples: range) -> Draws:
         """Partners that differ in `group` alone. Its values take turns."""
         heads, edited = np.flatnonzero(self._group_of == group), np.arange(self._labels.shape[1]) == group
@@ -157,7 +162,7 @@ class MatchedSampler(PartnerSampler):
         edited, keeps = np.arange(labels.shape[1]) == group, random.random() < KEPT_VALUE
         others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
         alike = self._by_head[head if keeps or not len(others) else _one_of(others, random)]
-        if random.random() < SECOND_GROUP:
+        if self._doubles and random.random() < SECOND_GROUP:
             second = _one_of(np.flatnonzero(~edited), random)
             if len(differing := alike[labels[alike, second] != labels[source, second]]):
                 alike, edited[second] = differing, True

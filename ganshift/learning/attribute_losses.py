@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.attribute_fakes import AttributeFake
-from ganshift.learning.photo_losses import SMALL_CHANGE, STRUCTURE_STAGES, moved, unit_patches
+from ganshift.learning.photo_losses import SMALL_CHANGE, STRUCTURE_STAGES, unit_patches
+from ganshift.learning.views import Shift
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.discriminator import MATCHED_STAGES
@@ -19,6 +20,8 @@ from ganshift.models.photo.discriminator import MATCHED_STAGES
 CRITIC_STRIDES = (16, 8, 8, 16, 32)
 LEAST_WEIGHT = 0.02
 REPULSION = 0.6
+OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
+USUAL_EVIDENCE, LEAST_EVIDENCE = 1.5, 0.12  # in standard deviations; the second is a mean over the frame
 FREE_EFFECT, FREEDOM = 0.25, 0.9  # from this effect on, a cell is spared that share of `content`
 
 
@@ -59,28 +62,45 @@ def contrast(fake: AttributeFake, networks: Networks) -> Tensor:
 
     Any first step along it earns something, where the critics would punish half a pair of eyeglasses.
     """
-    terms, gates = [], networks.generator.regions.gates()[fake.own][:, :, None]
-    for means, features in zip(networks.discriminator.means, fake.shifted.features, strict=True):
+    terms, cores = [], networks.generator.regions.cores()[fake.own][:, :, None]
+    # A thing that overshot would grow to cover every place where one can be.
+    overshoot = OVERSHOOT * (1 - networks.generator.regions.things[fake.other])[:, :, None, None, None]
+    for stage, means in enumerate(networks.discriminator.means):
         start, end = means.features[fake.own], means.features[fake.other]
-        weighted = (end - start) * _resized(gates, start)
-        left = (weighted * (end - _unshifted(features, fake, start))).sum((2, 3, 4)).relu()
-        terms.append(
-            (changes(fake) * left / ((weighted * (end - start)).sum((2, 3, 4)) + 1e-6)).sum(1).mean()
-        )
+        output, _, (start, end, weights) = _in_one_frame(fake, stage, start, end, _resized(cores, start))
+        weighted = (end - start) * weights
+        whole = weighted * (end - start)
+        # By cell, a caricature of one eye cannot make up for the other.
+        if networks.arch.model.locates:
+            left = (weighted * (end - output) + overshoot * whole).sum(2).relu().sum((2, 3))
+        else:
+            left = (weighted * (end - output)).sum((2, 3, 4)).relu()
+        terms.append((changes(fake) * left / (whole.sum((2, 3, 4)) + 1e-6)).sum(1).mean())
     return torch.stack(terms).mean()
+
+
+def traces(fake: AttributeFake, networks: Networks) -> Tensor | None:
+    """How much evidence of the source's value is left anywhere in reach, such as a brim or a temple."""
+    if not (finder := networks.discriminator.finder):
+        return None
+    gate = fake.view.maps(fake.over_slots(networks.generator.regions.reaches()))
+    after, before = (
+        ((finder(each.features, fake.own) - USUAL_EVIDENCE).relu() * gate).mean((1, 2, 3))
+        for each in (fake.shifted, fake.real)
+    )
+    return (changes(fake)[:, 0] * after / (before + LEAST_EVIDENCE)).mean()
 
 
 def others_kept(fake: AttributeFake, networks: Networks) -> Tensor:
     """How far the output has gone towards another value, in each group that should stay."""
-    terms, gates = [], networks.generator.regions.gates()[fake.all_own][:, :, None]
+    terms, cores = [], networks.generator.regions.cores()[fake.all_own][:, :, None]
     for stage in STRUCTURE_STAGES:
         means = networks.discriminator.means[stage].features
         centres = torch.stack([each.mean(0) for each in means.split(networks.arch.groups.sizes)])
         away = 2 * (centres - means[fake.all_own])  # with two values, from the own one to the other
-        weighted, before = away * _resized(gates, away), _resized(fake.source.features[stage][:, None], away)
-        gone = (
-            (weighted * (_unshifted(fake.shifted.features[stage], fake, away) - before)).sum((2, 3, 4)).relu()
-        )
+        output, source, (away, weights) = _in_one_frame(fake, stage, away, _resized(cores, away))
+        weighted = away * weights
+        gone = (weighted * (output - source)).sum((2, 3, 4)).relu()
         terms.append(((1 - fake.edited) * gone / ((weighted * away).sum((2, 3, 4)) + 1e-6)).sum(1).mean())
     return torch.stack(terms).mean()
 
@@ -95,10 +115,13 @@ def content(fake: AttributeFake, networks: Networks) -> Tensor:
 
 def structure(fake: AttributeFake, networks: Networks) -> Tensor:
     """The change in the region's features, which keeps a nose where it was."""
-    terms, gate = [], fake.over_slots(networks.generator.regions.gates())
-    weights = moved((_costs(fake, networks) * gate).expand_as(fake.regions[:, :1]), fake.shifts)
+    terms, gate = [], fake.over_slots(networks.generator.regions.cores())
+    weights = fake.view.maps(_costs(fake, networks) * gate)
     for stage in STRUCTURE_STAGES:
-        change = fake.shifted.features[stage] - moved(fake.source.features[stage], fake.shifts)
+        real = fake.real.features[stage]
+        change = fake.shifted.features[stage] - (
+            fake.view.maps(real) if isinstance(fake.view, Shift) else real
+        )
         costs = change.abs().mean(1, keepdim=True) * F.avg_pool2d(weights, STRIDES[stage] // STRIDES[1])
         terms.append((costs.mean((1, 2, 3)) / gate.mean((1, 2, 3))).mean())
     return torch.stack(terms).mean()
@@ -109,7 +132,7 @@ def style(fake: AttributeFake, networks: Networks) -> Tensor:
         networks.style_encoder.looks(
             networks.generator.picture(each.image), each.features, fake.other, regions
         )
-        for each, regions in ((fake.shifted, fake.shifted_regions), (fake.reference, fake.regions))
+        for each, regions in ((fake.shifted, fake.view.maps(fake.regions)), fake.seen_reference())
     )
     return ((found - asked).square().sum(2) * (fake.shares > 0)).sum(1).mean()
 
@@ -122,8 +145,9 @@ def in_hole(differences: Tensor, hole: Tensor) -> Tensor:
 
 
 def _costs(fake: AttributeFake, networks: Networks) -> Tensor:
-    """A change is nearly free where the values differ much, against how images of one value differ."""
-    return 1 - FREEDOM * (fake.over_slots(networks.generator.regions.effects) / FREE_EFFECT).clamp(max=1)
+    """A change is nearly free where the values differ much, and where the source shows its own."""
+    by_effect = (fake.over_slots(networks.generator.regions.effects) / FREE_EFFECT).clamp(max=1)
+    return 1 - FREEDOM * by_effect.maximum(fake.subject)
 
 
 def _weights(regions: Tensor, stride: int) -> Tensor:
@@ -138,13 +162,14 @@ def _resized(maps: Tensor, like: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(maps.flatten(0, 1).to(like.dtype), cells).unflatten(0, maps.shape[:2])
 
 
-def _unshifted(features: Tensor, fake: AttributeFake, like: Tensor) -> Tensor:
-    """By matrices, since `moved` and adaptive pooling have no deterministic gradient on a GPU."""
-    mixers = []
-    for side, shift in zip(features.shape[2:], fake.shifts.unbind(1), strict=True):
-        cells = torch.arange(side, device=features.device)
-        places = (cells - shift[:, None] * side).clamp(0, side - 1)
-        mixers.append((1 - (places[:, None, :, None] - cells).abs()).relu())
-    with torch.autocast(features.device.type, enabled=False):
-        back = (mixers[0] @ features.to(like.dtype) @ mixers[1].mT)[:, None]
-    return back if back.shape[3:] == like.shape[3:] else back.mean((3, 4), keepdim=True)
+def _in_one_frame(fake: AttributeFake, stage: int, *maps: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The output's and the source's features at `stage`, and `maps`, so that their cells correspond."""
+    output, source, view = fake.shifted.features[stage], fake.real.features[stage], fake.view
+    if isinstance(view, Shift):
+        output, seen = view.undone(output), list(maps)
+    else:
+        seen = [view.maps(each.flatten(1, 2)).view_as(each) for each in maps]
+    output, source = (each.to(maps[0].dtype)[:, None] for each in (output, source))
+    if output.shape[3:] != maps[0].shape[3:]:  # images that are not aligned have maps of one cell
+        output, source = (each.mean((3, 4), keepdim=True) for each in (output, source))
+    return output, source, seen

@@ -16,14 +16,14 @@ OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only t
 
 
 def real(p: AttributeDiscriminatorPass) -> Tensor:
-    return logistic(p.real_logits, p.fake.own, 1, p.fake.regions, p.fake.shares, p.loss.smoothing).sum()
+    return logistic(p.real_logits, p.fake.own, 1, p.fake.real_regions, p.fake.shares, p.loss.smoothing).sum()
 
 
 def not_real(p: AttributeDiscriminatorPass) -> Tensor:
     """A real image counts as a fake of its partner's value, which teaches what sets the values apart."""
     fake, smoothing = p.fake, p.loss.smoothing
     fakes = logistic(p.fake_logits, fake.wanted, -1, fake.shifted_regions, fake.shares, smoothing)
-    reals = logistic(p.real_logits, fake.other, -1, fake.regions, changes(fake), smoothing)
+    reals = logistic(p.real_logits, fake.other, -1, fake.real_regions, changes(fake), smoothing)
     return ((1 - OTHER_DOMAIN) * fakes + OTHER_DOMAIN * reals).sum()
 
 
@@ -54,20 +54,38 @@ def repair_pixels(p: RepairPass) -> Tensor:
 
 
 def repair_features(p: RepairPass) -> Tensor:
-    pairs = zip(p.fake.shifted.features, p.fake.source.features, strict=True)
-    return torch.stack([in_hole(found - real, p.fake.hole) for found, real in pairs]).mean()
+    hole, pairs = (
+        p.fake.view.image(p.fake.hole),
+        zip(p.fake.shifted.features, p.fake.real.features, strict=True),
+    )
+    return torch.stack([in_hole(found - real, hole) for found, real in pairs]).mean()
 
 
-def _started(settings: Settings, step: int) -> float:
+def started(settings: Settings, step: int) -> float:
     """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
     length = settings.train.schedule_steps or settings.train.steps
     return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
 
 
 def once_started(settings: Settings, step: int) -> float:
-    return 0.2 + 0.8 * _started(settings, step)
+    return 0.2 + 0.8 * started(settings, step)
+
+
+def once_drawn(settings: Settings, step: int) -> float:
+    """Asked for a hat's colour too soon, the generator would dye the hair."""
+    return started(settings, step) ** 2 if settings.model.locates else once_started(settings, step)
 
 
 def while_starting(settings: Settings, step: int) -> float:
     """`contrast` gets an edit started, and would then exaggerate it."""
-    return 6 - 5 * _started(settings, step)
+    first = 2 if settings.model.locates else 6
+    return first + (1 - first) * started(settings, step)
+
+
+def as_critics_take_over(settings: Settings, step: int) -> float:
+    """Early on they would stop every edit. Later, only they can tell a face from a caricature."""
+    return 1 + 2 * started(settings, step) if settings.model.locates else 1
+
+
+def as_neighbours_give_way(settings: Settings, step: int) -> float:
+    return 2 - started(settings, step) if settings.model.locates else 1

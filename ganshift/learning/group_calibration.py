@@ -1,24 +1,26 @@
 """What `photo` measures of each group of attributes before its first step, and then keeps."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.batch import Batch
-from ganshift.learning.calibration import principal
+from ganshift.learning.looks import looks, looks_of_thing
+from ganshift.learning.subject_probes import fit_finder
 from ganshift.models.architecture import Architecture
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attribute_styles import in_regions
 from ganshift.models.photo.discriminator import MATCHED_STAGES, PatchBank, examples_per_domain
 from ganshift.models.photo.styles import appearance, whole_cells
+from ganshift.models.photo.subjects import SubjectFinder
 
 REGION_STAGES = (0, 1)  # later ones see too far to tell where a difference lies
 LEAST_EFFECT = 1e-3
-DIRECTIONS, RIDGE = 16, 0.05
-CHANCE = 2.5  # a ratio of variances that two samples of one kind reach in some direction
-LOOK_SPREAD = 0.5
+FAINTEST, BROADENING = 0.025, 0.6  # a share of the largest effect, and a power
+NO_EVIDENCE = -10
 
 
 def contrasts_of(arch: Architecture, group: int) -> int:
@@ -28,7 +30,7 @@ def contrasts_of(arch: Architecture, group: int) -> int:
 
 @torch.no_grad()
 def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) -> None:
-    """Fills the group's rows in the regions, the means, the banks, the style encoder and the mapping."""
+    """Fills the group's rows in the regions, the means, the banks, the finder and the styles."""
     generator, critic, measured = networks.generator, networks.discriminator, []
     for batch in examples:
         picture, stages = generator.see(whole_cells(batch.source))
@@ -36,19 +38,34 @@ def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) ->
     values, patches, *features = map(torch.cat, zip(*measured, strict=True))
     first, size = sum(networks.arch.groups.sizes[:group]), networks.arch.groups.sizes[group]
     members, regions = [values == value for value in range(size)], generator.regions
-    regions.effects[first : first + size] = _effects(features, members, regions.effects.shape[1:])
+    locates = networks.arch.model.locates
+    effects = _effects(features, members, regions.effects.shape[1:])
+    regions.effects[first : first + size] = _broadened(effects) if locates else effects
     shares = regions.shares()[first]
     pooled = in_regions(patches, shares.expand(len(patches), 1, -1, -1))[:, 0]
+    choose = partial(looks_of_thing, colours=1 + picture.shape[1]) if locates else looks
     for head, own in enumerate(members, first):
         for means, stage in zip(critic.means, features, strict=True):
             means.features[head] = F.adaptive_avg_pool2d(stage[own].mean(0), means.features.shape[2:])
         for bank, index in zip(critic.banks, MATCHED_STAGES, strict=True):
             _fill(bank, head, features[index][own], shares)
-        projection, spreads = _looks(pooled[own], pooled[~own], max(networks.arch.look_dims))
+        projection, spreads = choose(pooled[own], pooled[~own], max(networks.arch.look_dims))
         used = networks.arch.look_dims[group]
         networks.style_encoder.centres[head] = pooled[own].mean(0)
         networks.style_encoder.projections[head, :, :used] = projection[:, :used]
         networks.mapping.spreads[head, :used] = spreads[:used]
+    if locates:
+        _fit_finder(networks, slice(first, first + size), features, values)
+
+
+def _fit_finder(networks: Networks, heads: slice, features: Sequence[Tensor], values: Tensor) -> None:
+    """Only things are looked for. Searching for a smile would erase the nose."""
+    finder, is_thing = networks.discriminator.finder, networks.mapping.spreads[heads].any(1)
+    networks.generator.regions.things[heads] = is_thing
+    fitted = SubjectFinder(len(is_thing), networks.generator.backbone.widths).to(finder.weight)
+    fit_finder(fitted, features, values)
+    finder.weight[heads] = fitted.weight * is_thing[:, None]
+    finder.bias[heads] = fitted.bias.where(is_thing, NO_EVIDENCE)
 
 
 def _effects(features: Sequence[Tensor], members: Sequence[Tensor], cells: Sequence[int]) -> Tensor:
@@ -63,6 +80,12 @@ def _effects(features: Sequence[Tensor], members: Sequence[Tensor], cells: Seque
     return F.avg_pool2d(effects, 3, 1)[0].clamp(min=LEAST_EFFECT)
 
 
+def _broadened(effects: Tensor) -> Tensor:
+    """A hat's edge lies elsewhere on each head, so its effect is faint beside that of the crown."""
+    shares = ((effects / effects.max() - FAINTEST).relu() / (1 - FAINTEST)) ** BROADENING
+    return (effects.max() * shares).clamp(min=LEAST_EFFECT)
+
+
 def _fill(bank: PatchBank, head: int, features: Tensor, shares: Tensor) -> None:
     """With patches of the region, in proportion to its shares."""
     weights = F.adaptive_avg_pool2d(shares[None], (features.shape[2], features.shape[3])).flatten()
@@ -70,15 +93,3 @@ def _fill(bank: PatchBank, head: int, features: Tensor, shares: Tensor) -> None:
     marks = (torch.arange(bank.patches.shape[1]) + 0.5) * reached[-1] / bank.patches.shape[1]
     chosen = torch.searchsorted(reached, marks.double())
     bank.patches[head] = F.normalize(features.movedim(1, 3).flatten(0, 2)[chosen], dim=1)
-
-
-def _looks(own: Tensor, others: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """A projection on the directions in which `own` varies more than `others` do, and its spread in each."""
-    deviations = [each.cpu().double() - each.cpu().double().mean(0) for each in (own, others)]
-    axes = principal(torch.cat(deviations), max(DIRECTIONS, count))[0].T
-    theirs = (deviations[1] @ axes).T.cov()
-    ridge = (RIDGE * theirs.diag().mean() + 1e-6) * torch.eye(len(theirs))
-    whitening = axes @ torch.linalg.inv(torch.linalg.cholesky(theirs + ridge)).T
-    directions, spreads = principal(deviations[0] @ whitening, count)
-    kept = LOOK_SPREAD * (1 - CHANCE / spreads.square()).clamp(min=0).sqrt()
-    return (whitening @ directions.T * kept / spreads.clamp(min=1)).to(own), kept.to(own)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.learning.acceleration import uncompiled
-from ganshift.learning.attribute_fakes import AttributeFake, Repair
+from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.learning.augment import augment
 from ganshift.learning.batch import Batch
 from ganshift.learning.dials import Dials
@@ -15,6 +15,7 @@ from ganshift.learning.fakes import Fake
 from ganshift.learning.painting import Painting
 from ganshift.learning.photo_fakes import PhotoFake
 from ganshift.learning.photo_losses import moved
+from ganshift.learning.repairs import Repair
 from ganshift.learning.updater import Updater
 from ganshift.models.networks import Networks
 from ganshift.models.photo.styles import whole_cells
@@ -105,7 +106,7 @@ class PhotoGeneratorPass(Pass):
 class AttributeDiscriminatorPass(Pass):
     def __init__(self, context: Context, batch: Batch, fake: AttributeFake) -> None:
         super().__init__(context, batch)
-        self.fake, logits = fake, self.networks.discriminator.all_heads(*fake.source.joined(fake.shifted))
+        self.fake, logits = fake, self.networks.discriminator.all_heads(*fake.real.joined(fake.shifted))
         self.real_logits, self.fake_logits = zip(*(each.chunk(2) for each in logits), strict=True)
 
 

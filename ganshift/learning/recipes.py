@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ganshift.config import Settings
-from ganshift.learning.attribute_fakes import AttributeFake, Repair
+from ganshift.learning.attribute_fakes import AttributeFake
+from ganshift.learning.attribute_terms import started
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import Fake, SharedFake, latent_style, mixed_style, reference_style
 from ganshift.learning.objective import Objective
@@ -26,6 +27,7 @@ from ganshift.learning.passes import (
     SegmenterPass,
 )
 from ganshift.learning.photo_fakes import PhotoFake
+from ganshift.learning.repairs import Repair, RoundTrip
 from ganshift.learning.terms import editor_terms
 from ganshift.learning.updater import Losses
 
@@ -47,14 +49,21 @@ def photo(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
 
 
 def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
-    """Edits and repairs take turns."""
-    kind, of_generator = (AttributeFake, AttributeGeneratorPass) if c.step % 2 else (Repair, RepairPass)
+    kind = _kind_of_fake(c.settings, c.step)
+    of_generator = AttributeGeneratorPass if kind is AttributeFake else RepairPass
     layout, reuses = c.updater.hardware.memory_format, not c.settings.custom.transforms
     fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses))
     return {
         "d": update([D], lambda part: AttributeDiscriminatorPass(c, part, fake.peek(part))),
         "g": update([G], lambda part: of_generator(c, part, fake.take(part))),
     }
+
+
+def _kind_of_fake(settings: Settings, step: int) -> type[AttributeFake]:
+    """Edits and repairs take turns. Round trips wait until there are edits to undo."""
+    if step % 2:
+        return AttributeFake
+    return RoundTrip if settings.model.locates and step % 4 == 0 and started(settings, step) else Repair
 
 
 def _paint(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
@@ -101,11 +110,11 @@ def stargan2(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:
 RECIPES = {"photo": photo, "fast": fast, "stargan2": stargan2}
 
 
-def kind_of_step(settings: Settings, step: int) -> tuple[bool, ...]:
+def kind_of_step(settings: Settings, step: int) -> tuple[object, ...]:
     """Steps of one kind launch the same kernels."""
     photo, regions = settings.train.recipe == "photo", settings.model.regions
     due = (term.is_due(settings, step) for term in editor_terms(photo=photo, regions=regions))
-    return (regions and step % 2 == 0, *due)
+    return (regions and _kind_of_fake(settings, step), *due)
 
 
 def take_step(c: Context, batch: Batch, objective: Objective) -> dict[str, Losses]:

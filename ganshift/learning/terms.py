@@ -126,13 +126,21 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         Term("fake", attribute_terms.not_real, 1),
     ),
     AttributeGeneratorPass: (
-        Term("adversarial", attribute_terms.adversarial, 1),
-        Term("neighbours", lambda p: attribute_losses.neighbours(p.fake, p.networks), always=True),
+        Term("adversarial", attribute_terms.adversarial, 1, ramp=attribute_terms.as_critics_take_over),
+        Term(
+            "neighbours",
+            lambda p: attribute_losses.neighbours(p.fake, p.networks),
+            always=True,
+            ramp=attribute_terms.as_neighbours_give_way,
+        ),
         Term(
             "contrast",
             lambda p: attribute_losses.contrast(p.fake, p.networks),
             always=True,
             ramp=attribute_terms.while_starting,
+        ),
+        Term(
+            "traces", lambda p: attribute_losses.traces(p.fake, p.networks), ramp=attribute_terms.once_started
         ),
         Term("others_kept", lambda p: attribute_losses.others_kept(p.fake, p.networks), always=True),
         Term(
@@ -151,13 +159,13 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
             "style",
             lambda p: attribute_losses.style(p.fake, p.networks),
             always=True,
-            ramp=attribute_terms.once_started,
+            ramp=attribute_terms.once_drawn,
         ),
         Term("outline", attribute_terms.outline, OUTLINE),
         RANGE,
     ),
     RepairPass: (
-        Term("repair_realism", attribute_terms.repair_realism, REALISM),
+        Term("repair_realism", attribute_terms.repair_realism, lambda s: 1 if s.model.locates else REALISM),
         Term("repair_pixels", attribute_terms.repair_pixels, REPAIR_PIXELS),
         Term("repair_features", attribute_terms.repair_features, REPAIR_FEATURES),
         RANGE,

@@ -128,7 +128,8 @@ def _all_around(truths: np.ndarray) -> np.ndarray:
 
 def _has_void(numbers: np.ndarray) -> bool:
     """With two classes, 255 is the second one unless 1 stands for that."""
-    return set(np.unique(numbers)) - {0} == {1, VOID} and numbers.ndim == 2
+    is_grey = (np.atleast_3d(numbers) == np.atleast_3d(numbers)[..., :1]).all()
+    return bool(is_grey) and set(np.unique(numbers)) - {0} == {1, VOID}
 
 
 def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:

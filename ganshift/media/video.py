@@ -86,6 +86,8 @@ def opened_video(path: Path) -> Iterator[tuple[Any, Any]]:
             ]
             if not streams:
                 raise UnreadableImage(path, "it has no frames")
+            if streams[0].width * streams[0].height > MOST_PIXELS:  # the decoder would call it damaged
+                raise UnreadableImage(path, f"its frames have more than {MOST_PIXELS:,} pixels")
             yield file, streams[0]
     except av.FFmpegError as error:
         raise UnreadableImage(path, f"it is not a whole video ({error.strerror})") from error

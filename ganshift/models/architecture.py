@@ -109,6 +109,16 @@ class Architecture:
         return sum(self.style_dims)
 
     @property
+    def is_symmetric(self) -> bool:
+        """Only aligned images have a middle."""
+        return self.model.symmetric and self.model.aligned
+
+    @property
+    def edits_at_once(self) -> int:
+        """The most groups that `photo` changes in one training sample."""
+        return 1 if self.model.locates else 2
+
+    @property
     def generator_halvings(self) -> int:
         if self.is_photo:
             return BACKBONE_HALVINGS

@@ -132,9 +132,15 @@ ALIGNED = Rule(f"images framed alike, at most {MOST_ALIGNED} values, and no `dat
 PAIRED = _is("data.paired", True)
 DEEP = Rule("images of more than 8-bit colour", lambda facts: bool(facts.data.formats))
 REGIONS = _is("model.regions", True)
+LOCATES = _is("model.locates", True)
+FLIPS = Rule("with `data.flip`", lambda facts: bool(facts.settings.data.flip))
 OF_DOMAINS = Rule(
     "an editor without `model.regions`",
     lambda facts: EDITOR.compute(facts) and not facts.settings.model.regions,
+)
+EDITS_PHOTOS = Rule(
+    "an editor of photos learns",
+    lambda f: "editor" in f.settings.train.parts and not f.settings.model.edits_masks,
 )
 MASK_PARTS = Rule("a painter or a segmenter learns", lambda facts: facts.settings.train.parts != ("editor",))
 WHOLE_PATH = Rule("a painter learns", lambda facts: "painter" in facts.settings.train.parts)
@@ -166,6 +172,18 @@ PHOTO_ATTRIBUTES = {
     "loss.content": 5,
     "loss.structure": 10,
     "loss.style": 5,
+}
+LOCATING = {
+    "model.modulated": True,
+    "train.steps": _photo_length(5000),
+    "train.ema_ramp": 0.15,  # a long mean evens out the hats and rims that come and go
+    "loss.neighbours": 10,
+    "loss.contrast": 12,
+    "loss.traces": 8,
+    "loss.others_kept": 24,
+    "loss.content": 4,
+    "loss.structure": 8,
+    "loss.style": 20,
 }
 # The partner says what must stay, and there are no styles.
 PHOTO_PAIRS = {
@@ -260,7 +278,6 @@ PRESETS = (
         {"data.image_size": 256, "train.batch_size": 8, "train.steps": 8000, "model.base_width": 32},
     ),
     Preset("photo on a CPU", (PHOTO, CPU), {"data.image_size": 128, "train.batch_size": 4}),
-    Preset("modulated photo", (PHOTO, _is("model.modulated", True)), {"model.demodulate": True}),
     Preset("photo on attributes", (PHOTO, ATTRIBUTES), {"model.regions": True}),
     Preset(
         "photo's segmenter",
@@ -269,6 +286,9 @@ PRESETS = (
     ),
     Preset("photo's painter", (PHOTO, WHOLE_PATH), {"train.steps": _photo_length(2000)}),
     Preset("photo on masks", (PHOTO, MASK_PARTS), FALLING_RATES),
+    Preset("regions of photos", (PHOTO, REGIONS, EDITS_PHOTOS), {"model.locates": True}),
+    Preset("locating", (PHOTO, REGIONS, LOCATES), LOCATING),
+    Preset("modulated photo", (PHOTO, _is("model.modulated", True)), {"model.demodulate": True}),
     Preset(
         "regions", (PHOTO, REGIONS), PHOTO_ATTRIBUTES | FALLING_RATES | {"train.steps": _photo_length(6000)}
     ),
@@ -298,6 +318,7 @@ PRESETS = (
 # These wait for the images, which are read at the size that `PRESETS` choose.
 DATA_PRESETS = (
     Preset("aligned", (PHOTO, REGIONS, ALIGNED), {"model.aligned": True}),
+    Preset("symmetric", (PHOTO, LOCATES, _is("model.aligned", True), FLIPS), {"model.symmetric": True}),
     # The whole frame must change. With either of these on, the generator keeps its source's brightness.
     Preset("far domains", (PHOTO, OF_DOMAINS, FAR), {"model.subjects": False, "loss.clip_inward": False}),
     Preset("near domains", (PHOTO, OF_DOMAINS), {"model.subjects": True, "loss.clip_inward": True}),

@@ -44,13 +44,8 @@ def set_first_weights(
         describe_classes(networks, loader.examples(CLASS_EXAMPLES))
     if start:
         warm_start(state, start)
-    if (
-        measures
-        and start
-        and start.arch.groups.members
-        and start.arch.model.edits_masks != arch.model.edits_masks
-    ):
-        _describe_groups(networks, loader)  # what was measured on photos says nothing of masks
+    if measures and start and start.arch.groups.members and _measures_otherwise(start.arch, arch):
+        _describe_groups(networks, loader)
     if examples:  # after a warm start, since the data may be new
         probes = _probes(model, arch.groups) if model else {}
         describe_domains(networks, examples, _mean_styles(start) if start else {}, probes)
@@ -61,6 +56,11 @@ def set_first_weights(
         measured = group.from_leader(lambda: {name: each.cpu() for name, each in networks.named_buffers()})
         for each in (networks, learner.ema):
             each.load_state_dict(measured, strict=False)
+
+
+def _measures_otherwise(old: Architecture, new: Architecture) -> bool:
+    """What was measured on photos says nothing of masks, and `locates` has regions and looks of its own."""
+    return (old.model.edits_masks, old.model.locates) != (new.model.edits_masks, new.model.locates)
 
 
 def _prepare_backbone(

@@ -9,6 +9,7 @@ from ganshift.labels.groups import Groups
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import RunPaths
+from ganshift.models.architecture import Architecture
 from ganshift.settings.resolve import Inherited
 from ganshift.storage.backbone_file import BackboneWeights
 from ganshift.storage.model_file import Model
@@ -20,7 +21,7 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
-OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
+OF_EDITOR |= {"regions", "aligned", "locates", "symmetric", "subjects", "guided", "split_style"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,9 +132,7 @@ def from_another_model(asked: Settings) -> Origin:
             "those weights, or pass --set restore.checksum=null to begin from these."
         )
     arch = start.arch
-    of_editor = set() if "editor" in arch.model.parts else OF_EDITOR
-    if asked.has("model.modulated") and asked.model.modulated != arch.model.modulated:
-        of_editor = of_editor | {"demodulate"}  # a preset derives it
+    of_editor = _chosen_anew(arch, asked)
     sizes = {f"model.{key}": value for key, value in arch.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,
@@ -142,6 +141,18 @@ def from_another_model(asked: Settings) -> Origin:
     }
     recipe = _recipe_of(start)
     return WarmStart(start, settings={"data.image_size": arch.image_size, **recipe, **sizes, **restore})
+
+
+def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
+    """The starting model's settings that the presets derive again."""
+    anew = set() if "editor" in arch.model.parts else set(OF_EDITOR)
+    if anew and arch.is_photo:
+        anew |= {"modulated", "demodulate"}
+    if asked.has("model.modulated") and asked.model.modulated != arch.model.modulated:
+        anew |= {"demodulate"}
+    if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
+        anew |= {"locates", "symmetric"}
+    return anew if asked.data.flip else anew | {"symmetric"}
 
 
 def _recipe_of(model: Model) -> dict[str, str]:

@@ -31,7 +31,7 @@ OF_PHOTO = {
 OF_PHOTO_ALONE = {
     *(f"loss.{name}" for name in term_names(photo=True) - term_names(photo=False)),
     *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel"),
-    *("model.aligned", "model.demodulate"),
+    *("model.aligned", "model.locates", "model.symmetric", "model.demodulate"),
     *("loss.small_subject", "loss.cycle_crop", "loss.smoothing", "loss.clip_inward"),
 }
 OF_DOMAINS_ALONE = {
@@ -41,7 +41,14 @@ OF_DOMAINS_ALONE = {
     "loss.small_subject",
     "loss.clip_inward",
 }
-OF_REGIONS_ALONE = {"model.aligned", "loss.contrast", "loss.others_kept"}
+OF_REGIONS_ALONE = {
+    "model.aligned",
+    "model.locates",
+    "model.symmetric",
+    "loss.traces",
+    "loss.contrast",
+    "loss.others_kept",
+}
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 
 

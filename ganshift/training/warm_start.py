@@ -14,7 +14,7 @@ from ganshift.models.networks import PART_OF, TranslatorNetworks
 from ganshift.storage.model_file import Model
 from ganshift.training.state import TrainState
 
-WEIGHTLESS = ("skips", "even_styles")  # settings of the networks that no tensor gives away
+WEIGHTLESS = ("skips", "even_styles", "symmetric")  # settings of the networks that no tensor gives away
 
 
 @dataclass
@@ -156,7 +156,9 @@ def _network(tensor: str) -> str:
 
 
 def _is_per_head(networks: nn.Module, tensor: str) -> bool:
-    return isinstance(networks.get_submodule(tensor.rpartition(".")[0]), PerHead)
+    """The painter's critics have one head, which is no value's."""
+    owner = networks.get_submodule(tensor.rpartition(".")[0])
+    return isinstance(owner, PerHead) and _network(tensor) != "paint_critic"
 
 
 def _in_short(names: list[str], every: Iterable[str]) -> list[str]:

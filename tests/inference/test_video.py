@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 import ganshift
 from ganshift.inference.draft import Draft
 from ganshift.inference.steadying import Steadier
+from ganshift.media.images import UnreadableImage
 from ganshift.media.video import video_frames
 from tests.support import need_module, pixels, run_process
 
@@ -203,3 +204,10 @@ def test_nothing_is_carried_across_a_cut():
     steady(Draft(Image.fromarray(first), Image.fromarray(first + 60)))
     draft = steady(Draft(Image.fromarray(second), Image.fromarray(second)))
     assert abs(np.asarray(draft.picture).astype(int) - second).mean() < 1
+
+
+def test_frames_past_the_limit_are_called_large_and_not_damaged():
+    need_module("av")
+    (path := Path("big.y4m")).write_bytes(b"YUV4MPEG2 W11000 H11000 F25:1 Cmono\nFRAME\n")
+    with pytest.raises(UnreadableImage, match="more than 120,000,000 pixels"):
+        next(video_frames(path))

@@ -14,13 +14,16 @@ from ganshift.datasets.sampler import MatchedSampler
 from ganshift.inference.seams import set_into
 from ganshift.labels.classes import Classes
 from ganshift.learning import attribute_losses
-from ganshift.learning.attribute_fakes import AttributeFake, Repair
+from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.learning.batch import Batch
 from ganshift.learning.calibration import standardise
 from ganshift.learning.class_calibration import describe_classes
 from ganshift.learning.group_calibration import describe_group
+from ganshift.learning.looks import looks_of_thing
 from ganshift.learning.photo_losses import moved
+from ganshift.learning.repairs import Repair, RoundTrip
 from ganshift.learning.terms import names_in_use
+from ganshift.learning.views import Shift, Zoom
 from ganshift.metrics.double_edits import double_accuracy
 from ganshift.models.networks import Networks
 from ganshift.models.photo.guide import Guide, with_detail
@@ -78,18 +81,27 @@ def built(arch, backbone, images):
     return networks
 
 
-@pytest.fixture(scope="module")
-def networks(backbone):
-    networks = built(small_setup(VALUES, {"a": "ny", "b": "ny"}, (64, 64))[0], backbone, pairs(0, 48).source)
+def described(backbone, values):
+    networks = built(small_setup(values, {"a": "ny", "b": "ny"}, (64, 64))[0], backbone, pairs(0, 48).source)
     for group in range(2):
         describe_group(networks, group, [pairs(group, 128)])
     return networks
 
 
+@pytest.fixture(scope="module")
+def networks(backbone):
+    return described(backbone, VALUES)
+
+
+@pytest.fixture(scope="module")
+def locating(backbone):
+    return described(backbone, VALUES | {"model.locates": True, "model.symmetric": True})
+
+
 def giving(networks, batch, image):
     """A fake whose output is `image`."""
     fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
-    fake.image, fake.shifted = image, fake._encode(image)
+    fake.image, fake.shifted = image, fake._encode(fake.view.image(image))
     return fake
 
 
@@ -157,8 +169,101 @@ def test_a_source_whose_partner_has_its_value_is_not_spoilt(networks):
     assert (repair.image - batch.source)[:, :, *SPOTS[1]].abs().mean() < 0.25
 
 
-def test_a_step_has_no_gradient_that_a_gpu_cannot_repeat(networks):
-    networks = deepcopy(networks).requires_grad_()
+def test_a_zoom_scales_shifts_and_mirrors_as_grid_sample_would():
+    draws = torch.tensor([[0.5, 0.5, 2 / 3, 0.9], [1, 0, 0, 0.1], [0.2, 0.7, 1, 0.6]])
+    images = spotted(torch.ones(3, 2))
+    seen = Zoom(draws, mirrors=True).image(images)
+    assert torch.allclose(seen[0], images[0].flip(2), atol=1e-4)
+    shift = 2 * 2 / 63  # two pixels
+    windows = torch.tensor(
+        [[[0.84, 0, -shift], [0, 0.84, shift]], [[-1.08, 0, 0.4 * shift], [0, 1.08, -0.6 * shift]]]
+    )
+    grid = F.affine_grid(windows, [2, 3, 64, 64], align_corners=True)
+    assert torch.allclose(
+        seen[1:], F.grid_sample(images[1:], grid, "bilinear", "reflection", True), atol=1e-4
+    )
+
+
+def test_an_edit_may_reach_past_the_region_and_the_source_says_where(locating):
+    regions = locating.generator.regions
+    assert torch.equal(regions.gates()[1], regions.cores()[1])  # the square is a thing
+    assert regions.gates()[0].sum() > regions.cores()[0].sum()
+    subject = AttributeFake(locating, pairs(0, 16), torch.contiguous_format, reuses=True).subject[1::2, 0]
+    assert subject[:, 1:3, 1:3].mean() > 5 * subject[:, 4, :5].mean() > 0
+    assert subject[:, 6:, 6:].max() == 0
+
+
+def test_a_thing_that_replaces_another_has_the_margin(locating):
+    regions = deepcopy(locating.generator.regions)
+    regions.things[:2] = 1
+    assert torch.equal(regions.gates()[:2], regions.reaches()[:2])
+
+
+def test_the_terms_fall_as_an_edit_grows_whole(locating):
+    batch = pairs(0, 32)
+    half = batch.source.clone()
+    half[..., :16] = batch.references[:, 0, ..., :16]
+    copy, partly, perfect = (
+        giving(locating, batch, each) for each in (batch.source, half, batch.references[:, 0])
+    )
+    left = [attribute_losses.contrast(each, locating) for each in (perfect, partly, copy)]
+    assert left[0] < left[1] < left[2]
+    for term in (attribute_losses.content, attribute_losses.structure, attribute_losses.others_kept):
+        assert float(term(copy, locating)) == pytest.approx(0, abs=1e-4)
+    assert float(attribute_losses.style(perfect, locating)) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("width", [32, 64, 160])
+def test_a_mirrored_source_gives_the_mirrored_edit(locating, width):
+    generator, images = deepcopy(locating.generator).eval(), F.interpolate(pairs(0, 2).source, (64, width))
+    generator.regions.effects.fill_(1)
+    style = locating.mapping(torch.zeros(2, 16), torch.ones(2, 2, dtype=torch.long))
+    edit = generator(images, style)
+    assert (edit - images).abs().mean() > 0.01
+    assert torch.allclose(generator(images.flip(3), style).flip(3), edit, atol=1e-5)
+
+
+def test_only_a_value_that_brings_looks_of_its_own_is_searched_for(locating):
+    subject = AttributeFake(locating, pairs(0, 16), torch.contiguous_format, reuses=True).subject
+    assert subject[::2].max() < 1e-6 < 0.5 < subject[1::2].max()
+
+
+@pytest.mark.parametrize(("tints", "followed"), [(2, True), (1, False)])
+def test_a_things_look_holds_its_colour_where_that_varies_more_than_without_it(tints, followed):
+    others, own = torch.randn(2, 400, 12, generator=torch.Generator().manual_seed(0))
+    own = own * torch.tensor([tints] * 3 + [4] + [1] * 8)
+    assert not looks_of_thing(others.flip(0), others, 8, 3).spreads.any()
+    projection, spreads = looks_of_thing(own, others, 8, 3)
+    assert (own @ projection).std(0).tolist() == pytest.approx(spreads.tolist(), abs=0.01)
+    read = (own @ projection)[:, spreads > 0]
+    unexplained = own[:, :3] - read @ torch.linalg.lstsq(read, own[:, :3]).solution
+    assert (unexplained.std() < 0.1) == followed
+
+
+@pytest.mark.parametrize("left", [0, 0.5, 1])
+def test_traces_are_the_share_of_the_evidence_that_is_left_within_reach(locating, monkeypatch, left):
+    unmirrored = replace(pairs(0, 2), augments=torch.full((2, 2, 12), 0.49))
+    fake = AttributeFake(locating, unmirrored, torch.contiguous_format, reuses=True)
+    evidence = torch.zeros(2, 1, 8, 8)
+    evidence[..., 1:3, 1:3] = 1000
+    fake.real, fake.shifted = (fake.real._replace(features=each * evidence) for each in (1, left))
+    fake.shifted.features[..., 7, 7] = 1000  # out of reach
+    monkeypatch.setattr(locating.discriminator.finder, "forward", lambda features, _: features)
+    assert float(attribute_losses.traces(fake, locating)) == pytest.approx(left, abs=0.01)
+
+
+def test_a_round_trip_undoes_the_generators_own_edit(locating):
+    batch, generator = pairs(1, 4), locating.generator
+    edit = AttributeFake(locating, batch, torch.contiguous_format, reuses=True)
+    trip = RoundTrip(locating, batch, torch.contiguous_format, reuses=True)
+    back, _ = generator.paint(generator.encode(edit.image), trip.style, under=batch.source)
+    assert torch.allclose(trip.unclipped, back, atol=1e-5)
+    assert torch.equal(trip.wanted, edit.own)
+
+
+@pytest.mark.parametrize("kind", ["networks", "locating"])
+def test_a_step_has_no_gradient_that_a_gpu_cannot_repeat(request, kind):
+    networks = deepcopy(request.getfixturevalue(kind)).requires_grad_()
     batch = replace(pairs(0, 2), augments=torch.full((2, 2, 12), 0.9))
     fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
     terms = (getattr(attribute_losses, name) for name in ("contrast", "others_kept", "structure", "style"))
@@ -168,9 +273,11 @@ def test_a_step_has_no_gradient_that_a_gpu_cannot_repeat(networks):
             seen.add(node)
             waiting += [each for each, _ in node.next_functions]
     assert not [each for each in seen if "GridSampler" in each.name() or "AdaptiveAvg" in each.name()]
-    features = fake.shifted.features[1]
-    back = attribute_losses._unshifted(features, fake, features[:, None])[:, 0]
-    assert torch.allclose(back, moved(features, -fake.shifts), atol=1e-4)
+
+
+def test_a_shift_of_features_can_be_undone():
+    view, features = Shift(torch.full((2, 12), 0.9)), spotted(torch.ones(2, 2))[:, :, ::8, ::8]
+    assert torch.allclose(view.undone(features), moved(features, -view.shares), atol=1e-4)
 
 
 def test_a_users_loss_may_have_the_name_of_a_term_that_its_run_lacks():

@@ -66,11 +66,12 @@ def test_a_mask_of_other_classes_is_refused(pixels, message):
 
 @pytest.mark.parametrize(("stored", "read"), [([0, 1, 255], [0, 1, 0]), ([0, 255, 255], [0, 1, 1])])
 @pytest.mark.parametrize("colours", [{}, {"sky": "blue", "bird": "red"}])
-def test_with_two_classes_255_is_void_only_beside_1(stored, read, colours):
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_with_two_classes_255_is_void_only_beside_1(stored, read, colours, mode):
     classes = Classes.of(
         Settings().replace({"data.classes": ["sky", "bird"], "data.class_colours": colours}).data
     )
-    Image.fromarray(np.array([stored], np.uint8)).save("mask.png")
+    Image.fromarray(np.array([stored], np.uint8)).convert(mode).save("mask.png")
     assert np.asarray(read_mask([(Path("mask.png"), None)], classes)).tolist() == [read]
 
 

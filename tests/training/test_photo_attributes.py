@@ -52,13 +52,25 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
+        assert model["locates"] == model["symmetric"] == (run == edits_photos)
     names = {name for record in records(edits_masks) for name in record}
     assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
 
 
-@pytest.mark.parametrize("words", [(), ("--TRAIN_MASK", "--FAN", "--MOD")])
-def test_a_split_batch_and_a_resume_give_the_same_run(cli, backbone, words):
-    words = *words, "--precision", "fp64", "--batch_size", 3, "--steps", 2, "--attributes", "hat,eyeglasses"
+@pytest.mark.parametrize(("words", "steps"), [((), 4), (("--TRAIN_MASK", "--FAN", "--MOD"), 2)])
+def test_a_split_batch_and_a_resume_give_the_same_run(cli, backbone, words, steps):
+    """On photos, the fourth step is a round trip."""
+    words = (
+        *words,
+        "--precision",
+        "fp64",
+        "--batch_size",
+        3,
+        "--steps",
+        steps,
+        "--attributes",
+        "hat,eyeglasses",
+    )
     cli(*tiny_faces("whole", backbone, *words))
     cli(*tiny_faces("split", backbone, *words, "--accumulate", 2, "--stop_at", 1))
     cli(*tiny_faces("split", backbone, *words, "--accumulate", 2))
@@ -74,15 +86,21 @@ def test_two_workers_give_the_same_run_as_one(cli, backbone):
 
 def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
     model = ganshift.load(edits_photos)
-    effects = model._translator._networks.generator.regions.effects
-    effects[:], effects[:, 3, 3] = 1e-3, 1  # pixels 24 to 32, and half a cell around them
+    regions = model._translator._networks.generator.regions
+    effects, regions.things[:] = regions.effects, 0
+    effects[:], effects[:, 3, 3] = 1e-3, 1  # pixels 24 to 32, a cell of margin, and half a cell around them
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
     rows, columns = (
         (np.asarray(model.translate(picture, target="hat=yes")) != np.asarray(picture)).any(2).nonzero()
     )
     left = (170 - 64) // 2
-    assert 20 <= rows.min() < rows.max() < 36
-    assert left + 20 <= columns.min() < columns.max() < left + 36
+    assert 12 <= rows.min() < rows.max() < 44
+    assert left + 12 <= columns.min() < columns.max() < left + 44
+
+
+def test_without_flips_left_and_right_may_differ(cli, backbone):
+    cli(*tiny_faces("run", backbone, "--steps", 1, "--set", "data.flip=0"))
+    assert (lock()["model"]["locates"], lock()["model"]["symmetric"]) == (True, False)
 
 
 def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, drawn):
@@ -170,12 +188,27 @@ def test_a_warm_start_keeps_each_groups_region_and_template_by_name(cli, edits_p
         assert torch.allclose(last_state("run")[name], last_state(edits_photos)[name][[4, 5, 0, 1]])
 
 
+def test_a_model_of_masks_starts_another_with_its_critics(cli, edits_masks):
+    cli(
+        *tiny_faces(
+            "run", None, "--TRAIN_MASK", "--pretrained_model", edits_masks, "--lr", 1e-30, "--steps", 1
+        )
+    )
+    name = "raw.paint_critic.critics.0.heads.weight"
+    assert torch.allclose(last_state("run")[name], last_state(edits_masks)[name])
+
+
+def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
+    cli(*tiny_faces("run", None, "--pretrained_model", edits_photos, "--steps", 1, "--set", "data.flip=0"))
+    assert not lock()["model"]["symmetric"]
+
+
 def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):
     cli(*tiny_faces("first", backbone, "--dataset", photos, "--steps", 1))
     assert "model of domains" in refused(*tiny_faces("run", None, "--pretrained_model", "first"))
 
 
-@pytest.mark.parametrize("flag", ["--MOD", "--SPLIT_STYLE", "--FAN"])
+@pytest.mark.parametrize("flag", ["--MOD=0", "--SPLIT_STYLE", "--FAN"])
 def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos, drawn, flag):
     need_module("onnxruntime")
     cli(*tiny_faces("run", backbone, flag, "--lr", 0.02))

@@ -17,6 +17,7 @@ from ganshift.models.photo.regions import Regions, Template, frame_of, laid_over
 
 TEMPLATE_STAGES = 3
 LOGIT_GAIN = 3
+OVERLAP = 8  # pixels by which each half reaches past the middle, and over which the two blend
 CERTAIN = 1e-6
 
 
@@ -53,7 +54,8 @@ class AttributeGenerator(Decoder):
         (source, deep, mask), heads = content, by_head(self.arch, style)
         chosen = heads[:, :, 0]
         templates = [each(chosen, like) for each, like in zip(self.templates, deep, strict=False)]
-        output = self.decode(source, deep, (chosen[:, :, None] * self.from_style(heads)).sum(1), templates)
+        decode = self._decode_by_halves if self.arch.is_symmetric else self.decode
+        output = decode(source, deep, (chosen[:, :, None] * self.from_style(heads)).sum(1), templates)
         gate = laid_over(self.regions.gate(chosen), source, 1, frame_of(self.arch))
         edited = torch.stack([each.sum(1) for each in chosen.split(self.arch.groups.sizes, 1)], 1)
         under = source if under is None else under
@@ -67,6 +69,21 @@ class AttributeGenerator(Decoder):
         image = with_detail(image, source, self.guide(mask, edited)) if self.guide else image
         return under.lerp(image, gate), gate
 
+    def _decode_by_halves(
+        self, source: Tensor, deep: list[Tensor], style: Tensor, templates: list[Tensor]
+    ) -> Tensor:
+        """The right half is the mirror image's left half, so both eyes get what either has learnt."""
+        mirrored, width = source.flip(3), source.shape[3]
+        deep = [torch.cat(pair) for pair in zip(deep, self.see(mirrored)[1], strict=True)]
+        style, *templates = (torch.cat([each, each]) for each in (style, *templates))
+        halves = self.decode(
+            torch.cat([source, mirrored])[..., : width // 2 + OVERLAP], deep, style, templates
+        )
+        to_edge = torch.arange(halves.shape[3], device=source.device).flip(0).to(halves.dtype) + 0.5
+        faded = halves * (to_edge / (2 * OVERLAP)).clamp(max=1)
+        left, right = F.pad(faded, (0, width // 2 - OVERLAP)).chunk(2)
+        return left + right.flip(3)
+
     def draw(self, content: Content, style: Tensor) -> Decoded:
         """Group by group, the largest region first. In one pass, one edit can drown another."""
         image, kept = content.source, torch.ones_like(content.source[:, :1])
@@ -78,7 +95,7 @@ class AttributeGenerator(Decoder):
     def _by_group(self, style: Tensor) -> list[Tensor]:
         """A style for each group that some sample edits."""
         groups = torch.repeat_interleave(torch.tensor(self.arch.style_dims)).to(style.device)
-        areas = [float(each[0].mean()) for each in self.regions.gates().split(self.arch.groups.sizes)]
+        areas = [float(each[0].mean()) for each in self.regions.cores().split(self.arch.groups.sizes)]
         order = sorted(range(len(areas)), key=lambda group: -areas[group])
         return [own for group in order if (own := style * (groups == group)).any()]
 

@@ -83,7 +83,10 @@ class Decoder(nn.Module):
     def decode(
         self, planes: Tensor, deep: Sequence[Tensor], style: Tensor, templates: Sequence[Tensor] = ()
     ) -> Tensor:
-        """`style` comes from `from_style`. `templates` join the stages of `deep`, from the first."""
+        """`style` comes from `from_style`. `templates` join the stages of `deep`, from the first.
+
+        `planes` may be only the left part of what `deep` covers, and so is the result then.
+        """
         style = act(style)
         taps = [tap(features, style) for tap, features in zip(self.taps, deep, strict=True)]
         for stage, template in enumerate(templates):
@@ -93,7 +96,8 @@ class Decoder(nn.Module):
         quarter = self.encoder[2](half, style)
         x = self.at_sixteenth(upsampled(taps[3]) + taps[2], style)
         x = self.at_eighth(upsampled(x) + taps[1], style)
-        x = self.grain((upsampled(x) + taps[0]) * 0.5 + 2 * quarter)  # the source's own edges lead
+        x = (upsampled(x) + taps[0])[..., : quarter.shape[3]]
+        x = self.grain(x * 0.5 + 2 * quarter)  # the source's own edges lead
         coarse = self.at_quarter[0](x + self.residual(x, style) if self.residual else x, style)
         x = upsampled(self.at_quarter[1](coarse, style)) + half
         if self.sub_pixel:

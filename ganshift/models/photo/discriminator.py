@@ -17,6 +17,7 @@ from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.layers import pixel_norm
 from ganshift.models.photo.regions import cells
 from ganshift.models.photo.styles import whole_cells
+from ganshift.models.photo.subjects import SubjectFinder
 
 MOST_EXAMPLES, FEWEST_EXAMPLES, EXAMPLES_IN_ALL = 96, 4, 384  # images of a domain that are measured
 PATCHES_PER_EXAMPLE = 32
@@ -93,6 +94,10 @@ class ValueMeans(PerHead):
         self.register_buffer("features", torch.zeros(arch.heads, width, *cells(arch, stride)))
 
 
+class ValueFinder(SubjectFinder, PerHead):
+    """Where in an image each value shows."""
+
+
 class Critics(nn.Module):
     def __init__(self, arch: Architecture, planes: int, heads: int) -> None:
         super().__init__()
@@ -118,6 +123,8 @@ class AttributeDiscriminator(Critics):
         self._see, self.banks, self.pick = see, _banks(arch), PickHeads(arch)
         stages = zip(arch.model.backbone_layout, STRIDES, strict=True)
         self.means = nn.ModuleList(ValueMeans(arch, width, stride) for (width, _), stride in stages)
+        widths = [width for width, _ in arch.model.backbone_layout]
+        self.finder = ValueFinder(arch.heads, widths) if arch.model.locates else None
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
         """A part of each logit is common to all heads, since what looks false does so for any value."""

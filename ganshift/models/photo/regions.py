@@ -14,6 +14,7 @@ from ganshift.models.photo.backbone import STRIDES
 
 REGION_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # shares of a group's largest effect, between which its gate opens
+MARGIN = 1 / 8  # of the frame: room around a region for what only some images have
 TEMPLATE_PACE = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
 
 
@@ -45,18 +46,32 @@ def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
 class Regions(PerHead):
     effects: Tensor
     """For each head, how far its group's values lie apart in each cell, against the spread within a value."""
+    things: Tensor
+    """One for each head whose value brings a look of its own, as a hat does."""
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
         self.register_buffer("effects", torch.ones(arch.heads, *cells(arch, REGION_STRIDE)))
+        self.register_buffer("things", torch.zeros(arch.heads), persistent=arch.model.locates)
+        self._sizes = arch.groups.sizes
+        self.margin = round(MARGIN * min(self.effects.shape[1:])) if arch.model.locates else 0
 
     def shares(self) -> Tensor:
         """Of each head's largest effect."""
         return self.effects / self.effects.amax((1, 2), keepdim=True)
 
-    def gates(self) -> Tensor:
-        """How far an edit to each head may change each cell."""
+    def cores(self) -> Tensor:
+        """How far each cell belongs to each head's region."""
         return ((self.shares() - SHUT) / (OPEN - SHUT)).clamp(0, 1)
+
+    def reaches(self) -> Tensor:
+        """The regions with their margins."""
+        return F.max_pool2d(self.cores()[None], 2 * self.margin + 1, 1, self.margin)[0]
+
+    def gates(self) -> Tensor:
+        """How far an edit to each head may change each cell. A lone thing is drawn without the margin."""
+        lone = torch.cat([each * (each.sum() == 1) for each in self.things.split(self._sizes)])
+        return self.reaches().lerp(self.cores(), lone[:, None, None])
 
     def gate(self, chosen: Tensor) -> Tensor:
         """Of an edit to the `chosen` (n, heads): (n, 1, rows, columns)."""

@@ -76,7 +76,7 @@ class PhotoStyleEncoder(nn.Module):
 
     def weights(self, features: list[Tensor], label: Tensor) -> Tensor:
         if self.finder:
-            return by_evidence(self.finder(features, label))
+            return by_evidence(self.finder([each.detach() for each in features], label))
         return by_response(features, self.offsets.dtype)
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:

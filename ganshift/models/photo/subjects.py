@@ -33,7 +33,7 @@ class SubjectFinder(nn.Module):
         return logits + self.bias[label][:, :, None, None]
 
     def unit_stages(self, features: Sequence[Tensor]) -> list[Tensor]:
-        chosen = (features[stage].detach().to(self.weight.dtype) for stage in STAGES)
+        chosen = (features[stage].to(self.weight.dtype) for stage in STAGES)
         return [F.normalize(each.permute(0, 2, 3, 1), dim=3) for each in chosen]
 
     def logits(self, stages: Sequence[Tensor], probes: Tensor) -> Tensor:
