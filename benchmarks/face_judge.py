@@ -66,8 +66,8 @@ def verdicts(features: Tensor) -> np.ndarray:
     return (features @ weight + bias > 0).long().numpy()
 
 
-def gap_closed(numbers: np.ndarray, outputs: Tensor, group: int, value: int) -> float:
-    """Against faces with that value, matched to the sources in age and, unless it is edited, gender."""
+def _matches(numbers: np.ndarray, group: int, value: int) -> Tensor:
+    """Real faces with that value, matched to the sources in age and, unless it is edited, gender."""
     columns, pool = (
         [each for each in MATCHED if each != group],
         having(range(TEST.start - 1, 0, -1), group, value),
@@ -77,6 +77,15 @@ def gap_closed(numbers: np.ndarray, outputs: Tensor, group: int, value: int) -> 
         pool[(labels()[pool][:, columns] == kind).all(1)][: MATCHES * count]
         for kind, count in zip(kinds, counts, strict=True)
     ]
-    reals = of_real(np.concatenate(alike)).double()
+    return of_real(np.concatenate(alike))
+
+
+def accuracy_on_matches(numbers: np.ndarray, group: int, value: int) -> float:
+    """What an edit would score if its outputs were real faces."""
+    return float((verdicts(_matches(numbers, group, value))[:, group] == value).mean())
+
+
+def gap_closed(numbers: np.ndarray, outputs: Tensor, group: int, value: int) -> float:
+    reals = _matches(numbers, group, value).double()
     before, after = (kernel_distance(reals, each.double())[0] for each in (of_real(numbers), outputs))
     return 1 - after / before

@@ -1,7 +1,7 @@
 """SMILE's variants beside the default, for equal time on one thread.
 
---FAN needs masks, so all learn on the faces of FACE_MASKS. Each gets the attributes of the same photo in
-FACES, and those that are among the test faces or the probe's are left out.
+The default has --MOD already. --FAN needs masks, so all learn on the faces of FACE_MASKS. Each gets the
+attributes of the same photo in FACES, and those that are among the test faces or the probe's are left out.
 """
 
 import os
@@ -20,7 +20,7 @@ from benchmarks.setup import table, train
 from ganshift.inference.translator import Translator
 from ganshift.runtime.hardware import Hardware
 
-VARIANTS = {"default": [], "MOD": ["--MOD"], "SPLIT_STYLE": ["--SPLIT_STYLE"], "FAN": ["--FAN"]}
+VARIANTS = {"default": [], "MOD=0": ["--MOD=0"], "SPLIT_STYLE": ["--SPLIT_STYLE"], "FAN": ["--FAN"]}
 SECONDS, SOURCES = 240, 20
 SCHEDULE = 400  # steps, so that the rates have fallen when the time is up
 SAME_PHOTO = 8  # the root mean square difference of two thumbnails, of 255

@@ -59,6 +59,7 @@ class Trial:
         return {
             "edit": spelt(group, value),
             "probe": float((before[:, group] != value).mean()),
+            "probe_on_target": face_judge.accuracy_on_matches(numbers, group, value),
             "success": float((after[:, group] == value).mean()),
             "kept": {
                 name: float((after == before)[:, at].mean()) for at, name in enumerate(GROUPS) if at != group
@@ -133,7 +134,7 @@ def _eyes(faces: Tensor) -> Tensor:
 def measure(device: torch.device) -> dict[str, Any]:
     if not {"FACES", "FACE_MASKS"} <= set(os.environ):
         return {}
-    model, seconds = train("faces default", ["--dataset", face_data.with_attributes()])
+    model, seconds = train("faces default", ["--dataset", face_data.with_attributes(), "--eval_every", "0"])
     trial = Trial(Translator(model.networks, Hardware(device)))
     pairs = combinations(range(len(GROUPS)), 2)
     return {
@@ -160,7 +161,7 @@ def report(results: dict[str, Any]) -> str:
             kept,
             f"{each['gap_closed']:.0%}",
             f"{each['around']:.1f}",
-            f"{each['probe']:.0%}",
+            f"{each['probe']:.0%}, {each['probe_on_target']:.0%}",
         )
 
     header = (
@@ -169,7 +170,7 @@ def report(results: dict[str, Any]) -> str:
         "least kept",
         "gap closed",
         "hair and background, of 255",
-        "probe on the sources",
+        "probe on real faces",
     )
     glasses, two = (
         results["glasses"],
