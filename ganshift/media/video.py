@@ -62,7 +62,9 @@ def video_frames(path: Path) -> Iterator[Frame]:
             duration = max(TICK, frame.duration * tick) if frame.duration else usual
             yield (last := Frame(_upright(frame, _in_rgb(frame, size, converter)), start, duration))
         if last is None:
-            raise UnreadableImage(path, "none of its frames can be decoded")
+            # FFmpeg gives a stream past `max_pixels` no size, as it does one whose header is damaged.
+            hint = "" if stream.width else f"; they may be past the limit of {MOST_PIXELS:,} pixels"
+            raise UnreadableImage(path, f"none of its frames can be decoded{hint}")
 
 
 def video_comment(path: Path) -> str:
@@ -86,8 +88,6 @@ def opened_video(path: Path) -> Iterator[tuple[Any, Any]]:
             ]
             if not streams:
                 raise UnreadableImage(path, "it has no frames")
-            if streams[0].width * streams[0].height > MOST_PIXELS:  # the decoder would call it damaged
-                raise UnreadableImage(path, f"its frames have more than {MOST_PIXELS:,} pixels")
             yield file, streams[0]
     except av.FFmpegError as error:
         raise UnreadableImage(path, f"it is not a whole video ({error.strerror})") from error

@@ -1,5 +1,6 @@
 """Videos. They are made by ffmpeg's own program, and not by the library that ganshift uses."""
 
+import os
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -206,8 +207,9 @@ def test_nothing_is_carried_across_a_cut():
     assert abs(np.asarray(draft.picture).astype(int) - second).mean() < 1
 
 
-def test_frames_past_the_limit_are_called_large_and_not_damaged():
+def test_frames_past_the_limit_get_a_message_that_names_it():
     need_module("av")
     (path := Path("big.y4m")).write_bytes(b"YUV4MPEG2 W11000 H11000 F25:1 Cmono\nFRAME\n")
-    with pytest.raises(UnreadableImage, match="more than 120,000,000 pixels"):
+    os.truncate(path, path.stat().st_size + 11_000**2)
+    with pytest.raises(UnreadableImage, match="limit of 120,000,000 pixels"):
         next(video_frames(path))
