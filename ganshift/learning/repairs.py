@@ -30,8 +30,9 @@ class Repair(AttributeFake):
 
     def _spoilt(self) -> tuple[Tensor, Tensor]:
         """The share of each pixel that is lost, and the image."""
-        generator, source, gate = self._networks.generator, self.source.image, self._with_subjects()
-        large = self._core().mean((1, 2, 3), keepdim=True) > MOST_SPOILT
+        generator, source, core = self._networks.generator, self.source.image, self._core()
+        gate = self._with_subjects(core)
+        large = core.mean((1, 2, 3), keepdim=True) > MOST_SPOILT
         hole = gate.where(~large, gate * _window(self._batch.augments[:, 0, :2], source))
         if generator.softmax:
             hole = self._by_classes(hole.round(), generator.softmax.editable)
@@ -43,11 +44,11 @@ class Repair(AttributeFake):
         cores = self.over_slots(self._networks.generator.regions.cores())
         return F.interpolate(cores, self.source.image.shape[2:], mode="bilinear")
 
-    def _with_subjects(self) -> Tensor:
+    def _with_subjects(self, core: Tensor) -> Tensor:
         """The region, and all of a brim that reaches past it in either partner."""
         both = F.max_pool2d(self.subject.maximum(self._subject(self.reference, self.other)), 3, 1, 1)
         shares = ((both - SPOILT_FROM) / (SPOILT_WHOLLY - SPOILT_FROM)).clamp(0, 1)
-        return self._core().maximum(F.interpolate(shares, self.source.image.shape[2:], mode="bilinear"))
+        return core.maximum(F.interpolate(shares, self.source.image.shape[2:], mode="bilinear"))
 
     def _by_classes(self, region: Tensor, editable: Tensor) -> Tensor:
         """A mask gets its partner's hat. Its own goes with all the region, or its outline would show."""
@@ -62,7 +63,7 @@ class RoundTrip(Repair):
     @torch.no_grad()
     def _spoilt(self) -> tuple[Tensor, Tensor]:
         _, edit, _ = AttributeFake._paint(self)
-        return self._with_subjects(), edit.clamp(-1, 1)
+        return self._with_subjects(self._core()), edit.clamp(-1, 1)
 
 
 def _window(draws: Tensor, like: Tensor) -> Tensor:

@@ -128,8 +128,10 @@ def _all_around(truths: np.ndarray) -> np.ndarray:
 
 def _has_void(numbers: np.ndarray) -> bool:
     """With two classes, 255 is the second one unless 1 stands for that."""
-    is_grey = (np.atleast_3d(numbers) == np.atleast_3d(numbers)[..., :1]).all()
-    return bool(is_grey) and set(np.unique(numbers)) - {0} == {1, VOID}
+    if not ((numbers == 1).any() and (numbers == VOID).any() and np.isin(numbers, (0, 1, VOID)).all()):
+        return False
+    bands = np.atleast_3d(numbers)
+    return bool((bands == bands[..., :1]).all())
 
 
 def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:
