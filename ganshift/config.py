@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 12
+LOCK_VERSION = 13
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -175,6 +175,12 @@ class ModelSettings(Section):
     """With `regions`, training finds where each photo shows its value, and edits reach past the region."""
     symmetric: bool = False
     """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
+    probes: bool = False
+    """With `locates`, linear probes on the backbone's features tell training what sets the values apart."""
+    confines: bool = False
+    """With `locates`, a group that shows all over may be edited only where images align, as in the face."""
+    erases: bool = False
+    """With `regions`, an edit can fade out a photo's tone, shapes and texture, each on its own."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 
@@ -271,6 +277,8 @@ class LossSettings(Section):
     """With `model.regions`, the weight of features moving from their value's mean to the target's."""
     traces: Weight = 0.0
     """With `model.locates`, the weight of leaving nothing of the source's value."""
+    probe: Weight = 0.0
+    """With `model.probes`, the weight of the probes reading the wanted value in every group."""
     others_kept: Weight = 0.0
     """With `model.regions`, the weight of the other groups' features not moving towards another value."""
     small_subject: Share = 0.0

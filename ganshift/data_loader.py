@@ -13,7 +13,7 @@ from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
+from ganshift.datasets.sampler import KEPT_VALUE, Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.learning.batch import Batch
@@ -163,7 +163,9 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        return MatchedSampler(labels, seed, latent_dim, doubles=arch.edits_at_once > 1)
+        # Shown many that need no edit, the generator also leaves alone those that only look so.
+        kept = KEPT_VALUE / 2 if arch.model.probes else KEPT_VALUE
+        return MatchedSampler(labels, seed, latent_dim, doubles=arch.edits_at_once > 1, kept=kept)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 

@@ -136,10 +136,18 @@ class MatchedSampler(PartnerSampler):
     Most wearers of eyeglasses are men, and unmatched partners would teach that glasses bring a beard.
     """
 
-    def __init__(self, labels: np.ndarray, seed: int, latent_dim: int, *, doubles: bool = True) -> None:
-        """Without `doubles`, they differ in one group at most."""
+    def __init__(
+        self,
+        labels: np.ndarray,
+        seed: int,
+        latent_dim: int,
+        *,
+        doubles: bool = True,
+        kept: float = KEPT_VALUE,
+    ) -> None:
+        """Without `doubles`, they differ in one group at most. `kept` is the share that differ in none."""
         super().__init__(labels, seed, latent_dim)
-        self._doubles = doubles
+        self._doubles, self._kept = doubles, kept
 
     def contrasts(self, group: int, samples: range) -> Draws:
         """Partners that differ in `group` alone. Its values take turns."""
@@ -159,7 +167,7 @@ class MatchedSampler(PartnerSampler):
         self, source: int, head: int, random: np.random.Generator
     ) -> tuple[int, np.ndarray, np.ndarray]:
         labels, group = self._labels, self._group_of[head]
-        edited, keeps = np.arange(labels.shape[1]) == group, random.random() < KEPT_VALUE
+        edited, keeps = np.arange(labels.shape[1]) == group, random.random() < self._kept
         others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
         alike = self._by_head[head if keeps or not len(others) else _one_of(others, random)]
         if self._doubles and random.random() < SECOND_GROUP:

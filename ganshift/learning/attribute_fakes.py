@@ -25,7 +25,7 @@ class AttributeFake:
     ) -> None:
         """With `reuses`, a partner's source stands for the reference, where the two are in one batch."""
         self._networks, self._batch, self._layout, self._reuses = networks, batch, layout, reuses
-        model = networks.arch.model
+        self.arch, model = networks.arch, networks.arch.model
         self._mask = None if batch.mask is None else whole_cells(batch.mask)
         self.source = self._encode(whole_cells(batch.source))
         self.reference = references(batch, self.source, self._encode, reuses)

@@ -21,6 +21,8 @@ CRITIC_STRIDES = (16, 8, 8, 16, 32)
 LEAST_WEIGHT = 0.02
 REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
+PERSONAL = 0.5  # the share of what sets a source apart from its value's mean that its target keeps
+MORE_FOR_THINGS = 1.0  # beside the probes, which do little for their shapes
 USUAL_EVIDENCE, LEAST_EVIDENCE = 1.5, 0.12  # in standard deviations; the second is a mean over the frame
 FREE_EFFECT, FREEDOM = 0.25, 0.9  # from this effect on, a cell is spared that share of `content`
 
@@ -64,18 +66,25 @@ def contrast(fake: AttributeFake, networks: Networks) -> Tensor:
     """
     terms, cores = [], networks.generator.regions.cores()[fake.own][:, :, None]
     # A thing that overshot would grow to cover every place where one can be.
-    overshoot = OVERSHOOT * (1 - networks.generator.regions.things[fake.other])[:, :, None, None, None]
+    no_thing = (1 - networks.generator.regions.things)[:, None, None, None]
+    overshoot, personal = OVERSHOOT * no_thing[fake.other], PERSONAL * no_thing[fake.own]
+    shares = changes(fake)
+    if networks.arch.model.probes:
+        things = networks.generator.regions.things
+        shares = shares * (1 + MORE_FOR_THINGS * things[fake.own].maximum(things[fake.other]))
     for stage, means in enumerate(networks.discriminator.means):
         start, end = means.features[fake.own], means.features[fake.other]
-        output, _, (start, end, weights) = _in_one_frame(fake, stage, start, end, _resized(cores, start))
+        output, source, (start, end, weights) = in_one_frame(fake, stage, start, end, _resized(cores, start))
         weighted = (end - start) * weights
         whole = weighted * (end - start)
+        if networks.arch.model.probes:
+            end = end + personal * (source - start)
         # By cell, a caricature of one eye cannot make up for the other.
         if networks.arch.model.locates:
             left = (weighted * (end - output) + overshoot * whole).sum(2).relu().sum((2, 3))
         else:
             left = (weighted * (end - output)).sum((2, 3, 4)).relu()
-        terms.append((changes(fake) * left / (whole.sum((2, 3, 4)) + 1e-6)).sum(1).mean())
+        terms.append((shares * left / (whole.sum((2, 3, 4)) + 1e-6)).sum(1).mean())
     return torch.stack(terms).mean()
 
 
@@ -98,7 +107,7 @@ def others_kept(fake: AttributeFake, networks: Networks) -> Tensor:
         means = networks.discriminator.means[stage].features
         centres = torch.stack([each.mean(0) for each in means.split(networks.arch.groups.sizes)])
         away = 2 * (centres - means[fake.all_own])  # with two values, from the own one to the other
-        output, source, (away, weights) = _in_one_frame(fake, stage, away, _resized(cores, away))
+        output, source, (away, weights) = in_one_frame(fake, stage, away, _resized(cores, away))
         weighted = away * weights
         gone = (weighted * (output - source)).sum((2, 3, 4)).relu()
         terms.append(((1 - fake.edited) * gone / ((weighted * away).sum((2, 3, 4)) + 1e-6)).sum(1).mean())
@@ -162,13 +171,14 @@ def _resized(maps: Tensor, like: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(maps.flatten(0, 1).to(like.dtype), cells).unflatten(0, maps.shape[:2])
 
 
-def _in_one_frame(fake: AttributeFake, stage: int, *maps: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+def in_one_frame(fake: AttributeFake, stage: int, *maps: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The output's and the source's features at `stage`, and `maps`, so that their cells correspond."""
     output, source, view = fake.shifted.features[stage], fake.real.features[stage], fake.view
     if isinstance(view, Shift):
         output, seen = view.undone(output), list(maps)
     else:
-        seen = [view.maps(each.flatten(1, 2)).view_as(each) for each in maps]
+        in_view = view.means if fake.arch.model.probes else view.maps
+        seen = [in_view(each.flatten(1, 2)).view_as(each) for each in maps]
     output, source = (each.to(maps[0].dtype)[:, None] for each in (output, source))
     if output.shape[3:] != maps[0].shape[3:]:  # images that are not aligned have maps of one cell
         output, source = (each.mean((3, 4), keepdim=True) for each in (output, source))

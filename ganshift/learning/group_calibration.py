@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.batch import Batch
+from ganshift.learning.confinement import confinement
 from ganshift.learning.looks import looks, looks_of_thing
 from ganshift.learning.subject_probes import fit_finder
 from ganshift.models.architecture import Architecture
@@ -41,6 +42,11 @@ def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) ->
     locates = networks.arch.model.locates
     effects = _effects(features, members, regions.effects.shape[1:])
     regions.effects[first : first + size] = _broadened(effects) if locates else effects
+    if networks.arch.model.confines:
+        kept = confinement(features, values, regions.cores()[first])
+        regions.confined[first : first + size] = kept is not None
+        if kept is not None:
+            regions.effects[first : first + size] = (regions.effects[first] * kept).clamp(min=LEAST_EFFECT)
     shares = regions.shares()[first]
     pooled = in_regions(patches, shares.expand(len(patches), 1, -1, -1))[:, 0]
     choose = partial(looks_of_thing, colours=1 + picture.shape[1]) if locates else looks

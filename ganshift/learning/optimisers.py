@@ -15,6 +15,7 @@ from ganshift.misc.custom_code import build
 from ganshift.misc.errors import UserError
 from ganshift.models.networks import LinearMapping, fan_in
 from ganshift.models.photo.discriminator import Critics, PhotoDiscriminator
+from ganshift.models.photo.regions import Template
 from ganshift.storage.tensor_trees import Packed, pack, unpack
 
 NOMINAL_FAN_IN = 256
@@ -25,7 +26,10 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def adam(network: nn.Module, lr: float, train: TrainSettings, *, fused: bool = True) -> torch.optim.Adam:
-    groups, betas = _groups(network.named_parameters(), lr, train), (train.beta1, train.beta2)
+    groups, betas = (
+        _groups(network.named_parameters(), lr, train, _decays(network)),
+        (train.beta1, train.beta2),
+    )
     return Adam(groups, betas=betas, weight_decay=train.weight_decay, fused=fused or None)
 
 
@@ -34,7 +38,7 @@ def muon(network: nn.Module, lr: float, train: TrainSettings) -> Muon:
     by_shape: dict[torch.Size, list[Tensor]] = {}
     for kernel in filter(suits_muon, network.parameters()):
         by_shape.setdefault(kernel.shape, []).append(kernel)
-    groups = _groups(others, lr, train)
+    groups = _groups(others, lr, train, _decays(network))
     groups += [{"params": kernels, "lr": lr * train.muon, "muon": True} for kernels in by_shape.values()]
     return Muon(groups, betas=(train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True)
 
@@ -51,7 +55,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
                 continue  # it is measured, not learnt
             lr = (train.f_lr if name == "mapping" else train.lr) * PACES.get(type(network), 1)
             if self._custom:
-                self[name] = build(self._custom, _groups(network.named_parameters(), lr, train), lr=lr)
+                self[name] = build(self._custom, _groups(network.named_parameters(), lr, train, {}), lr=lr)
             else:
                 by_muon = train.muon and (name in EDITORS_NETWORKS or train.recipe == "photo")
                 self[name] = (muon if by_muon else adam)(network, lr, train)
@@ -113,11 +117,22 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
         return [group for optimiser in self.values() for group in optimiser.param_groups]
 
 
-def _groups(weights: Iterable[tuple[str, Tensor]], lr: float, train: TrainSettings) -> list[dict[str, Any]]:
-    by_factor: dict[float, list[Tensor]] = {}
+def _decays(network: nn.Module) -> dict[Tensor, float]:
+    return {each.weight: each.decay for each in network.modules() if isinstance(each, Template)}
+
+
+def _groups(
+    weights: Iterable[tuple[str, Tensor]], lr: float, train: TrainSettings, decays: dict[Tensor, float]
+) -> list[dict[str, Any]]:
+    alike: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in weights:
-        by_factor.setdefault(_factor(name, parameter) if train.layer_rates else 1, []).append(parameter)
-    return [{"params": parameters, "lr": lr * factor} for factor, parameters in by_factor.items()]
+        factor = _factor(name, parameter) if train.layer_rates else 1
+        alike.setdefault((factor, decays.get(parameter, 0)), []).append(parameter)
+    return [
+        {"params": parameters, "lr": lr * factor}
+        | ({"weight_decay": decay, "decoupled_weight_decay": True} if decay else {})
+        for (factor, decay), parameters in alike.items()
+    ]
 
 
 def _factor(name: str, parameter: Tensor) -> float:

@@ -60,10 +60,11 @@ def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, 
 
 
 def _kind_of_fake(settings: Settings, step: int) -> type[AttributeFake]:
-    """Edits and repairs take turns. Round trips wait until there are edits to undo."""
-    if step % 2:
+    """Every second or third step is a repair. Round trips wait until there are edits to undo."""
+    repairs, edits_since = divmod(step, 3 if settings.model.probes else 2)
+    if edits_since:
         return AttributeFake
-    return RoundTrip if settings.model.locates and step % 4 == 0 and started(settings, step) else Repair
+    return RoundTrip if settings.model.locates and repairs % 2 == 0 and started(settings, step) else Repair
 
 
 def _paint(c: Context, batch: Batch, update: Update) -> dict[str, Losses]:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.learning import attribute_losses, attribute_terms, losses, photo_losses
+from ganshift.learning import attribute_losses, attribute_terms, losses, photo_losses, value_probes
 from ganshift.learning.dials import StepFunction
 from ganshift.learning.mask_distance import mask_distance
 from ganshift.learning.passes import (
@@ -142,6 +142,7 @@ TERMS: dict[type[Pass], tuple[Term, ...]] = {
         Term(
             "traces", lambda p: attribute_losses.traces(p.fake, p.networks), ramp=attribute_terms.once_started
         ),
+        Term("probe", lambda p: value_probes.probe(p.fake, p.networks), ramp=attribute_terms.started),
         Term("others_kept", lambda p: attribute_losses.others_kept(p.fake, p.networks), always=True),
         Term(
             "content",

@@ -49,6 +49,13 @@ class Zoom:
     def maps(self, maps: Tensor) -> Tensor:
         return self.image(maps)
 
+    def means(self, means: Tensor) -> Tensor:
+        """Statistics of all images, which hold for their mirror images as they are.
+
+        A mirrored map of features would be wrong, since the backbone tells a left edge from a right one.
+        """
+        return self.image(means.where(self._spans[1][:, :, None, None] > 0, means.flip(3)))
+
 
 def _resampled(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Bilinearly at each sample's places. By matrices, since `grid_sample` has no deterministic gradient."""

@@ -49,6 +49,7 @@ ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
     8: {"model.sub_pixel": False, "loss.small_subject": 0},
     10: {"model.regions": False, "model.demodulate": False},
     12: {"model.locates": False, "model.symmetric": False, "loss.traces": 0},
+    13: {"model.probes": False, "model.confines": False, "model.erases": False, "loss.probe": 0},
 }
 MOST_FILES = 50
 

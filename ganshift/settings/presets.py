@@ -185,6 +185,13 @@ LOCATING = {
     "loss.structure": 8,
     "loss.style": 20,
 }
+PROBING = {
+    "loss.probe": 10,
+    "loss.contrast": 7,
+    "loss.others_kept": 22,
+    "loss.structure": 7,
+    "loss.style": 30,
+}
 # The partner says what must stay, and there are no styles.
 PHOTO_PAIRS = {
     "model.subjects": False,
@@ -287,6 +294,12 @@ PRESETS = (
     Preset("photo's painter", (PHOTO, WHOLE_PATH), {"train.steps": _photo_length(2000)}),
     Preset("photo on masks", (PHOTO, MASK_PARTS), FALLING_RATES),
     Preset("regions of photos", (PHOTO, REGIONS, EDITS_PHOTOS), {"model.locates": True}),
+    Preset(
+        "locating in photos",
+        (PHOTO, REGIONS, LOCATES, EDITS_PHOTOS),
+        {"model.probes": True, "model.erases": True},
+    ),
+    Preset("probing", (PHOTO, REGIONS, _is("model.probes", True)), PROBING),
     Preset("locating", (PHOTO, REGIONS, LOCATES), LOCATING),
     Preset("modulated photo", (PHOTO, _is("model.modulated", True)), {"model.demodulate": True}),
     Preset(
@@ -318,6 +331,9 @@ PRESETS = (
 # These wait for the images, which are read at the size that `PRESETS` choose.
 DATA_PRESETS = (
     Preset("aligned", (PHOTO, REGIONS, ALIGNED), {"model.aligned": True}),
+    Preset(
+        "confining", (PHOTO, _is("model.probes", True), _is("model.aligned", True)), {"model.confines": True}
+    ),
     Preset("symmetric", (PHOTO, LOCATES, _is("model.aligned", True), FLIPS), {"model.symmetric": True}),
     # The whole frame must change. With either of these on, the generator keeps its source's brightness.
     Preset("far domains", (PHOTO, OF_DOMAINS, FAR), {"model.subjects": False, "loss.clip_inward": False}),

@@ -12,7 +12,9 @@ from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.learning.calibration import STANDARDISED_BY, Probes, describe_domains, drop_looks, standardise
 from ganshift.learning.class_calibration import CLASS_EXAMPLES, describe_classes
 from ganshift.learning.group_calibration import contrasts_of, describe_group
+from ganshift.learning.value_probes import fit_probes, probed_by
 from ganshift.media.images import to_tensor
+from ganshift.misc.console import log
 from ganshift.models.architecture import Architecture
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import Backbone
@@ -60,7 +62,10 @@ def set_first_weights(
 
 def _measures_otherwise(old: Architecture, new: Architecture) -> bool:
     """What was measured on photos says nothing of masks, and `locates` has regions and looks of its own."""
-    return (old.model.edits_masks, old.model.locates) != (new.model.edits_masks, new.model.locates)
+    return any(
+        getattr(old.model, key) != getattr(new.model, key)
+        for key in ("edits_masks", "locates", "probes", "confines")
+    )
 
 
 def _prepare_backbone(
@@ -85,6 +90,13 @@ def _describe_groups(networks: Networks, loader: Loader) -> None:
     if "editor" in arch.model.parts and arch.model.regions:
         for group in range(len(arch.groups.members)):
             describe_group(networks, group, loader.examples(contrasts_of(arch, group), group))
+            if networks.generator.regions.confined[sum(arch.groups.sizes[:group])]:
+                log.info(
+                    f"Edits of {arch.groups.members[group].name} stay where images align, as in the face. "
+                    "--set model.confines=false lets them change the whole frame."
+                )
+            if arch.model.probes:
+                fit_probes(networks, group, loader.examples(probed_by(arch), group))
 
 
 def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:

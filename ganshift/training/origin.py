@@ -21,7 +21,8 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
-OF_EDITOR |= {"regions", "aligned", "locates", "symmetric", "subjects", "guided", "split_style"}
+OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
+OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases"}  # an editor of masks has none of these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,13 +146,13 @@ def from_another_model(asked: Settings) -> Origin:
 
 def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
     """The starting model's settings that the presets derive again."""
-    anew = set() if "editor" in arch.model.parts else set(OF_EDITOR)
+    anew = set() if "editor" in arch.model.parts else OF_EDITOR | OF_PHOTOS
     if anew and arch.is_photo:
         anew |= {"modulated", "demodulate"}
     if asked.has("model.modulated") and asked.model.modulated != arch.model.modulated:
         anew |= {"demodulate"}
     if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
-        anew |= {"locates", "symmetric"}
+        anew |= OF_PHOTOS
     return anew if asked.data.flip else anew | {"symmetric"}
 
 

@@ -32,6 +32,7 @@ OF_PHOTO_ALONE = {
     *(f"loss.{name}" for name in term_names(photo=True) - term_names(photo=False)),
     *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel"),
     *("model.aligned", "model.locates", "model.symmetric", "model.demodulate"),
+    *("model.probes", "model.confines", "model.erases"),
     *("loss.small_subject", "loss.cycle_crop", "loss.smoothing", "loss.clip_inward"),
 }
 OF_DOMAINS_ALONE = {
@@ -45,6 +46,10 @@ OF_REGIONS_ALONE = {
     "model.aligned",
     "model.locates",
     "model.symmetric",
+    "model.probes",
+    "model.confines",
+    "model.erases",
+    "loss.probe",
     "loss.traces",
     "loss.contrast",
     "loss.others_kept",

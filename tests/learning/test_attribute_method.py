@@ -20,12 +20,16 @@ from ganshift.learning.calibration import standardise
 from ganshift.learning.class_calibration import describe_classes
 from ganshift.learning.group_calibration import describe_group
 from ganshift.learning.looks import looks_of_thing
+from ganshift.learning.optimisers import Optimisers
 from ganshift.learning.photo_losses import moved
+from ganshift.learning.recipes import kind_of_step
 from ganshift.learning.repairs import Repair, RoundTrip
 from ganshift.learning.terms import names_in_use
+from ganshift.learning.value_probes import FOR_THINGS, PAST_THE_MEAN, fit_probes, probe
 from ganshift.learning.views import Shift, Zoom
 from ganshift.metrics.double_edits import double_accuracy
 from ganshift.models.networks import Networks
+from ganshift.models.photo.erasing import erased_and_painted
 from ganshift.models.photo.guide import Guide, with_detail
 from ganshift.models.photo.layers import STYLE_WIDTH, ModulatedConv
 from ganshift.runtime.distributed import ProcessGroup
@@ -74,6 +78,10 @@ def pairs(group, count):
     )
 
 
+def seen_as_it_is(batch):
+    return replace(batch, augments=torch.tensor([0.5, 0.5, 2 / 3] + [0] * 9).expand_as(batch.augments))
+
+
 def built(arch, backbone, images):
     networks = Networks(arch, 0).requires_grad_(False)
     networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
@@ -96,6 +104,15 @@ def networks(backbone):
 @pytest.fixture(scope="module")
 def locating(backbone):
     return described(backbone, VALUES | {"model.locates": True, "model.symmetric": True})
+
+
+@pytest.fixture(scope="module")
+def probing(backbone):
+    chosen = dict.fromkeys(("model.locates", "model.symmetric", "model.probes", "model.erases"), True)
+    networks = described(backbone, VALUES | chosen)
+    for group in range(2):
+        fit_probes(networks, group, [pairs(group, 128)])
+    return networks
 
 
 def giving(networks, batch, image):
@@ -184,6 +201,20 @@ def test_a_zoom_scales_shifts_and_mirrors_as_grid_sample_would():
     )
 
 
+@pytest.mark.parametrize("mirrored", [0.1, 0.9])
+def test_the_mean_features_of_mirrored_views_are_not_the_mirrored_means(networks, mirrored):
+    halves = spotted(torch.ones(8, 2))
+    images, view = (
+        torch.cat([halves, halves.flip(3)]),
+        Zoom(torch.tensor([[0.5, 0.5, 2 / 3, mirrored]]), mirrors=True),
+    )
+    means, found = (
+        networks.generator.see(each)[1][0].mean(0, keepdim=True) for each in (images, view.image(images))
+    )
+    assert torch.allclose(view.means(means), found, atol=1e-3)
+    assert torch.allclose(view.maps(means), found, atol=0.1) == (mirrored < 0.5)
+
+
 def test_an_edit_may_reach_past_the_region_and_the_source_says_where(locating):
     regions = locating.generator.regions
     assert torch.equal(regions.gates()[1], regions.cores()[1])  # the square is a thing
@@ -242,14 +273,102 @@ def test_a_things_look_holds_its_colour_where_that_varies_more_than_without_it(t
 
 @pytest.mark.parametrize("left", [0, 0.5, 1])
 def test_traces_are_the_share_of_the_evidence_that_is_left_within_reach(locating, monkeypatch, left):
-    unmirrored = replace(pairs(0, 2), augments=torch.full((2, 2, 12), 0.49))
-    fake = AttributeFake(locating, unmirrored, torch.contiguous_format, reuses=True)
+    fake = AttributeFake(locating, seen_as_it_is(pairs(0, 2)), torch.contiguous_format, reuses=True)
     evidence = torch.zeros(2, 1, 8, 8)
     evidence[..., 1:3, 1:3] = 1000
     fake.real, fake.shifted = (fake.real._replace(features=each * evidence) for each in (1, left))
     fake.shifted.features[..., 7, 7] = 1000  # out of reach
     monkeypatch.setattr(locating.discriminator.finder, "forward", lambda features, _: features)
     assert float(attribute_losses.traces(fake, locating)) == pytest.approx(left, abs=0.01)
+
+
+def test_the_probes_count_the_way_that_is_left_and_what_goes_astray(probing):
+    batch = seen_as_it_is(pairs(1, 32))
+    both = spotted(batch.target_label ^ torch.tensor([1, 0]))
+    copy, perfect, disturbed = (
+        float(probe(giving(probing, batch, each), probing))
+        for each in (batch.source, batch.references[:, 0], both)
+    )
+    assert probing.generator.regions.things[2:].tolist() == [0, 1]  # half of the edits add it
+    assert copy == pytest.approx((1 + PAST_THE_MEAN + FOR_THINGS) / 2, abs=0.05)
+    assert perfect < 0.3
+    assert disturbed - perfect == pytest.approx(1, abs=0.2)
+
+
+def test_a_probe_discounts_what_varies_within_a_value(probing):
+    """Both squares go with the value, but the first only on average."""
+    networks, batch = deepcopy(probing), pairs(1, 128)
+    networks.generator.regions.effects.fill_(1)
+    shades = 0.4 * batch.source_label[:, 1] + 0.4 * torch.randn(
+        128, generator=torch.Generator().manual_seed(0)
+    )
+    batch.source[:, :, *SPOTS[0]] = -shades[:, None, None, None]
+    batch.source[:, :, *SPOTS[1]] /= 2
+    fit_probes(networks, 1, [batch])
+    features, values = networks.generator.see(batch.source)[1][1], batch.source_label[:, 1] == 1
+    by_means, by_probe = (
+        each[:, 1:3, 1:3].norm() / each[:, 5:7, 5:7].norm()
+        for each in (
+            features[values].mean(0) - features[~values].mean(0),
+            networks.discriminator.probes[0].weight[3],
+        )
+    )
+    assert by_probe < 0.8 * by_means
+
+
+def test_values_that_look_the_same_give_a_small_term(probing):
+    networks, batch = deepcopy(probing), pairs(0, 8)
+    same = replace(batch, source=torch.zeros_like(batch.source))
+    describe_group(networks, 0, [same])
+    fit_probes(networks, 0, [same])
+    assert float(probe(giving(networks, batch, batch.source), networks)) == pytest.approx(
+        PAST_THE_MEAN, abs=0.01
+    )
+
+
+def test_a_confined_group_has_no_margin_and_is_spoilt_only_in_a_window(probing):
+    networks, batch = deepcopy(probing), pairs(1, 4)
+    regions = networks.generator.regions
+    regions.confined[2:] = 1
+    assert torch.equal(regions.gates()[2:], regions.cores()[2:])
+    assert regions.gates()[0].sum() > regions.cores()[0].sum()
+    whole, windowed = (
+        Repair(each, batch, torch.contiguous_format, reuses=True).hole for each in (probing, networks)
+    )
+    assert 0 < windowed.sum() < 0.6 * whole.sum()
+
+
+def test_each_gain_erases_its_own_part_of_the_source():
+    source, output = (0.5 + 0.25 * (-1) ** torch.arange(32)).expand(1, 1, 32, 32), torch.zeros(1, 4, 32, 32)
+    assert torch.allclose(erased_and_painted(source, output), source)
+    output[:, 3] = -2
+    assert torch.allclose(erased_and_painted(source, output), torch.tensor(0.5))
+    output[:, 0], output[:, 1:] = 0.3, -2
+    assert torch.allclose(
+        erased_and_painted(spotted(torch.ones(1, 2))[:, :1, :32, :32], output), torch.tensor(0.3)
+    )
+
+
+@pytest.mark.parametrize(("kind", "fades"), [("probing", True), ("locating", False)])
+@pytest.mark.parametrize("muon", [0, 6])
+def test_a_template_that_learns_nothing_fades_and_no_other_weight_does(request, kind, fades, muon):
+    networks = deepcopy(request.getfixturevalue(kind)).requires_grad_()
+    settings = Settings().replace({"train.recipe": "photo", "train.weight_decay": 0, "train.muon": muon})
+    before = {name: each.clone() for name, each in networks.generator.named_parameters() if each.ndim < 4}
+    for name in before:
+        networks.generator.get_parameter(name).grad = torch.zeros_like(before[name])
+    Optimisers(networks, settings)["generator"].step()
+    shrunk = {
+        name for name, old in before.items() if networks.generator.get_parameter(name).norm() < old.norm()
+    }
+    assert shrunk == ({"templates.1.weight", "templates.2.weight"} if fades else set())
+
+
+@pytest.mark.parametrize(("probes", "expected"), [(True, "AARAAT"), (False, "ARATAR")])
+def test_edits_repairs_and_round_trips_take_turns(probes, expected):
+    settings = Settings().replace({"model.regions": True, "model.locates": True, "model.probes": probes})
+    letters = {AttributeFake: "A", Repair: "R", RoundTrip: "T"}
+    assert "".join(letters[kind_of_step(settings, step)[0]] for step in range(1201, 1207)) == expected
 
 
 def test_a_round_trip_undoes_the_generators_own_edit(locating):
@@ -261,12 +380,13 @@ def test_a_round_trip_undoes_the_generators_own_edit(locating):
     assert torch.equal(trip.wanted, edit.own)
 
 
-@pytest.mark.parametrize("kind", ["networks", "locating"])
+@pytest.mark.parametrize("kind", ["networks", "locating", "probing"])
 def test_a_step_has_no_gradient_that_a_gpu_cannot_repeat(request, kind):
     networks = deepcopy(request.getfixturevalue(kind)).requires_grad_()
     batch = replace(pairs(0, 2), augments=torch.full((2, 2, 12), 0.9))
     fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
     terms = (getattr(attribute_losses, name) for name in ("contrast", "others_kept", "structure", "style"))
+    terms = (*terms, probe) if kind == "probing" else terms
     waiting, seen = [term(fake, networks).grad_fn for term in terms], set()
     while waiting:
         if (node := waiting.pop()) and node not in seen:

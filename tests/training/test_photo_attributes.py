@@ -52,14 +52,15 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
-        assert model["locates"] == model["symmetric"] == (run == edits_photos)
+        for key in ("locates", "symmetric", "probes", "confines", "erases"):
+            assert model[key] == (run == edits_photos)
     names = {name for record in records(edits_masks) for name in record}
     assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
 
 
-@pytest.mark.parametrize(("words", "steps"), [((), 4), (("--TRAIN_MASK", "--FAN", "--MOD"), 2)])
+@pytest.mark.parametrize(("words", "steps"), [((), 6), (("--TRAIN_MASK", "--FAN", "--MOD"), 2)])
 def test_a_split_batch_and_a_resume_give_the_same_run(cli, backbone, words, steps):
-    """On photos, the fourth step is a round trip."""
+    """On photos, the sixth step is a round trip."""
     words = (
         *words,
         "--precision",
@@ -184,7 +185,7 @@ def test_a_warm_start_keeps_each_groups_region_and_template_by_name(cli, edits_p
         1,
     )
     cli(*tiny_faces("run", None, *words))
-    for name in ("generator.regions.effects", "generator.templates.0.weight", "style_encoder.centres"):
+    for name in ("generator.regions.effects", "generator.templates.1.weight", "style_encoder.centres"):
         assert torch.allclose(last_state("run")[name], last_state(edits_photos)[name][[4, 5, 0, 1]])
 
 
@@ -201,6 +202,16 @@ def test_a_model_of_masks_starts_another_with_its_critics(cli, edits_masks):
 def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
     cli(*tiny_faces("run", None, "--pretrained_model", edits_photos, "--steps", 1, "--set", "data.flip=0"))
     assert not lock()["model"]["symmetric"]
+
+
+def test_a_warm_start_from_a_model_without_probes_can_add_them(cli):
+    stored = Path(__file__).parents[1] / "stored" / "version-12"
+    words = "--pretrained_model", stored, "--steps", 2
+    cli(*tiny_faces("as it was", None, *words))
+    cli(*tiny_faces("run", None, *words, "--set", "model.probes=true"))
+    assert [lock(each)["loss"]["probe"] for each in ("as it was", "run")] == [0, 10]
+    assert not lock()["model"]["erases"]
+    assert last_state("run")["raw.discriminator.probes.0.weight"].flatten(1).any(1).all()
 
 
 def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):

@@ -10,12 +10,13 @@ from ganshift.models.generator import ClassSoftmax, Decoded, straight_through
 from ganshift.models.photo.attribute_styles import by_head
 from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.decoder import WIDTHS, Decoder, painted_over
+from ganshift.models.photo.erasing import GAINS, erased_and_painted
 from ganshift.models.photo.generator import Content
 from ganshift.models.photo.guide import Guide, with_detail
 from ganshift.models.photo.layers import STYLE_WIDTH, upsampled
 from ganshift.models.photo.regions import Regions, Template, frame_of, laid_over
 
-TEMPLATE_STAGES = 3
+TEMPLATE_STAGES = 0, 1, 2
 LOGIT_GAIN = 3
 OVERLAP = 8  # pixels by which each half reaches past the middle, and over which the two blend
 CERTAIN = 1e-6
@@ -26,13 +27,18 @@ class AttributeGenerator(Decoder):
 
     def __init__(self, arch: Architecture) -> None:
         model, from_style = arch.model, HeadLinear(arch.heads, 1 + max(arch.look_dims), STYLE_WIDTH)
-        super().__init__(model, from_style, arch.planes, arch.planes + (not model.edits_masks), shapes=True)
+        gains = 0 if model.edits_masks else GAINS if model.erases else 1
+        super().__init__(model, from_style, arch.planes, arch.planes + gains, shapes=True)
         nn.init.zeros_(from_style.bias)
         self.grain.amount.data *= 0.3  # skin is smoother than fur
         self.arch, self.backbone, self.regions = arch, Backbone(model.backbone_layout), Regions(arch)
-        self.templates = nn.ModuleList(
-            Template(arch, model.base_width * WIDTHS[1 + stage], STRIDES[stage])
-            for stage in range(TEMPLATE_STAGES)
+        # Where the source is erased, the finest template would show as the same pattern in every picture.
+        stages = TEMPLATE_STAGES[1:] if model.erases else TEMPLATE_STAGES
+        self.templates = nn.ModuleDict(
+            {
+                str(stage): Template(arch, model.base_width * WIDTHS[1 + stage], STRIDES[stage])
+                for stage in stages
+            }
         )
         self.guide = Guide(arch) if model.guided else None
         self.softmax = ClassSoftmax(arch) if model.edits_masks else None
@@ -53,7 +59,7 @@ class AttributeGenerator(Decoder):
         """The output, not yet clipped, and the share of each pixel that is new. The rest shows `under`."""
         (source, deep, mask), heads = content, by_head(self.arch, style)
         chosen = heads[:, :, 0]
-        templates = [each(chosen, like) for each, like in zip(self.templates, deep, strict=False)]
+        templates = {int(stage): each(chosen, deep[int(stage)]) for stage, each in self.templates.items()}
         decode = self._decode_by_halves if self.arch.is_symmetric else self.decode
         output = decode(source, deep, (chosen[:, :, None] * self.from_style(heads)).sum(1), templates)
         gate = laid_over(self.regions.gate(chosen), source, 1, frame_of(self.arch))
@@ -65,17 +71,20 @@ class AttributeGenerator(Decoder):
             gate = gate * (1 - self.guide(source, edited)) if self.guide else gate
             logits = LOGIT_GAIN * upsampled(upsampled(F.avg_pool2d(output, 4)))  # finer ones would dither
             return under.lerp(self.softmax(logits, source, style), gate), gate
-        image = painted_over(source, output)
+        image = (erased_and_painted if self.arch.model.erases else painted_over)(source, output)
         image = with_detail(image, source, self.guide(mask, edited)) if self.guide else image
         return under.lerp(image, gate), gate
 
     def _decode_by_halves(
-        self, source: Tensor, deep: list[Tensor], style: Tensor, templates: list[Tensor]
+        self, source: Tensor, deep: list[Tensor], style: Tensor, templates: dict[int, Tensor]
     ) -> Tensor:
         """The right half is the mirror image's left half, so both eyes get what either has learnt."""
         mirrored, width = source.flip(3), source.shape[3]
         deep = [torch.cat(pair) for pair in zip(deep, self.see(mirrored)[1], strict=True)]
-        style, *templates = (torch.cat([each, each]) for each in (style, *templates))
+        style, templates = (
+            style.repeat(2, 1),
+            {stage: torch.cat([each, each]) for stage, each in templates.items()},
+        )
         halves = self.decode(
             torch.cat([source, mirrored])[..., : width // 2 + OVERLAP], deep, style, templates
         )

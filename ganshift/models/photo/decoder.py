@@ -1,6 +1,6 @@
 """The decoder of the backbone's features, which both generators and the painter are built on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch.nn.functional as F
@@ -81,15 +81,19 @@ class Decoder(nn.Module):
         nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
 
     def decode(
-        self, planes: Tensor, deep: Sequence[Tensor], style: Tensor, templates: Sequence[Tensor] = ()
+        self,
+        planes: Tensor,
+        deep: Sequence[Tensor],
+        style: Tensor,
+        templates: Mapping[int, Tensor] | None = None,
     ) -> Tensor:
-        """`style` comes from `from_style`. `templates` join the stages of `deep`, from the first.
+        """`style` comes from `from_style`. `templates` join those stages of `deep`.
 
         `planes` may be only the left part of what `deep` covers, and so is the result then.
         """
         style = act(style)
         taps = [tap(features, style) for tap, features in zip(self.taps, deep, strict=True)]
-        for stage, template in enumerate(templates):
+        for stage, template in (templates or {}).items():
             taps[stage] = taps[stage] + template.to(taps[stage].dtype)
         full = self.encoder[0](planes, style)
         half = self.encoder[1](full, style)

@@ -94,6 +94,17 @@ class ValueMeans(PerHead):
         self.register_buffer("features", torch.zeros(arch.heads, width, *cells(arch, stride)))
 
 
+class ValueProbe(PerHead):
+    """The weights that tell each value from its group's others at one stage, cell by cell."""
+
+    weight: Tensor
+
+    def __init__(self, arch: Architecture, stage: int) -> None:
+        super().__init__()
+        width, _ = arch.model.backbone_layout[stage]
+        self.register_buffer("weight", torch.zeros(arch.heads, width, *cells(arch, STRIDES[stage])))
+
+
 class ValueFinder(SubjectFinder, PerHead):
     """Where in an image each value shows."""
 
@@ -125,6 +136,7 @@ class AttributeDiscriminator(Critics):
         self.means = nn.ModuleList(ValueMeans(arch, width, stride) for (width, _), stride in stages)
         widths = [width for width, _ in arch.model.backbone_layout]
         self.finder = ValueFinder(arch.heads, widths) if arch.model.locates else None
+        self.probes = nn.ModuleList(ValueProbe(arch, stage) for stage in MATCHED_STAGES if arch.model.probes)
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
         """A part of each logit is common to all heads, since what looks false does so for any value."""

@@ -16,6 +16,7 @@ REGION_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # shares of a group's largest effect, between which its gate opens
 MARGIN = 1 / 8  # of the frame: room around a region for what only some images have
 TEMPLATE_PACE = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
+TEMPLATE_DECAY = 16  # over the number of heads, since each then learns more seldom
 
 
 def frame_of(arch: Architecture) -> Size:
@@ -48,11 +49,14 @@ class Regions(PerHead):
     """For each head, how far its group's values lie apart in each cell, against the spread within a value."""
     things: Tensor
     """One for each head whose value brings a look of its own, as a hat does."""
+    confined: Tensor
+    """One for each head whose group differs all over, but is edited only in the aligned part of the frame."""
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
         self.register_buffer("effects", torch.ones(arch.heads, *cells(arch, REGION_STRIDE)))
         self.register_buffer("things", torch.zeros(arch.heads), persistent=arch.model.locates)
+        self.register_buffer("confined", torch.zeros(arch.heads), persistent=arch.model.confines)
         self._sizes = arch.groups.sizes
         self.margin = round(MARGIN * min(self.effects.shape[1:])) if arch.model.locates else 0
 
@@ -65,8 +69,9 @@ class Regions(PerHead):
         return ((self.shares() - SHUT) / (OPEN - SHUT)).clamp(0, 1)
 
     def reaches(self) -> Tensor:
-        """The regions with their margins."""
-        return F.max_pool2d(self.cores()[None], 2 * self.margin + 1, 1, self.margin)[0]
+        """The regions with their margins. A confined one has none."""
+        wide = F.max_pool2d(self.cores()[None], 2 * self.margin + 1, 1, self.margin)[0]
+        return wide.lerp(self.cores(), self.confined[:, None, None])
 
     def gates(self) -> Tensor:
         """How far an edit to each head may change each cell. A lone thing is drawn without the margin."""
@@ -84,6 +89,8 @@ class Template(PerHead):
     def __init__(self, arch: Architecture, width: int, stride: int) -> None:
         super().__init__()
         self.stride, self.frame, self.shape = stride, frame_of(arch), (width, *cells(arch, stride))
+        self.decay = TEMPLATE_DECAY / arch.heads if arch.model.erases else 0
+        """Without it, those long steps pile up to a noise that drowns the source's features."""
         self.weight = nn.Parameter(torch.randn(arch.heads, *self.shape).flatten(2) * 0.3 / TEMPLATE_PACE)
 
     def forward(self, chosen: Tensor, like: Tensor) -> Tensor:

@@ -1,0 +1,41 @@
+"""Whether a group that differs all over the frame can be edited in the aligned part alone, such as the face.
+
+Men and women differ in hair and collars too. An edit that redraws those must invent a background, and
+looks worse than one that leaves them.
+"""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganshift.learning.ridge import left_out_error
+
+WIDESPREAD, LEAST_OUTSIDE = 0.7, 1 / 3  # shares of the frame
+ALIGNED_FROM = 0.25  # a share of the best aligned cell's figure
+MOST_ERROR = 0.54  # inside over outside. On faces it is 0.45 to 0.5 for gender, and more for hair
+
+
+def confinement(features: Sequence[Tensor], values: Tensor, core: Tensor) -> Tensor | None:
+    """How far each cell of `core` may stay in the region, if the aligned part tells the values far better."""
+    if core.mean() < WIDESPREAD:
+        return None
+    cells = core.shape[0], core.shape[1]
+    inside = _aligned_part(features[2], cells)
+    reach = max(1, min(cells) // 16)
+    window = 2 * reach + 1, 1, reach
+    soft = F.avg_pool2d(F.max_pool2d(inside[None], *window), *window)[0]
+    if (outside := soft < 0.5).float().mean() < LEAST_OUTSIDE:
+        return None
+    stage = F.adaptive_avg_pool2d(features[1], cells)
+    within, without = (left_out_error(stage * part, values) for part in (inside, outside))
+    return soft.square() if within < MOST_ERROR * without else None
+
+
+def _aligned_part(features: Tensor, cells: tuple[int, int]) -> Tensor:
+    """The cells in which all images show the same thing, and another than elsewhere."""
+    own = (features.mean(0) - features.mean((0, 2, 3))[:, None, None]).square().sum(0)
+    spread = features.var(0).sum(0)
+    figures = own / (spread + spread.mean() / 100 + 1e-6)
+    resized = F.interpolate(figures[None, None], cells, mode="bilinear")[0, 0]
+    return (resized > ALIGNED_FROM * figures.max()).to(features.dtype)
