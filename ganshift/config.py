@@ -176,11 +176,11 @@ class ModelSettings(Section):
     symmetric: bool = False
     """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
     probes: bool = False
-    """With `locates`, linear probes on the backbone's features tell training what sets the values apart."""
+    """With `locates`, linear probes tell training what sets values apart, and it makes more edits."""
     confines: bool = False
     """With `locates`, a group that shows all over may be edited only where images align, as in the face."""
     erases: bool = False
-    """With `regions`, an edit can fade out a photo's tone, shapes and texture, each on its own."""
+    """With `regions`, an edit can fade out a photo's tone, shapes and texture, and templates decay."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 

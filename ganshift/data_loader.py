@@ -163,7 +163,7 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
     if not (arch.is_photo and arch.groups.members):
         return Sampler(labels, seed, latent_dim, arch.direction)
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        # Shown many that need no edit, the generator also leaves alone those that only look so.
+        # Many sources that need no edit teach the generator to skip those that it misreads.
         kept = KEPT_VALUE / 2 if arch.model.probes else KEPT_VALUE
         return MatchedSampler(labels, seed, latent_dim, doubles=arch.edits_at_once > 1, kept=kept)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)

@@ -22,7 +22,7 @@ LEAST_WEIGHT = 0.02
 REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
 PERSONAL = 0.5  # the share of what sets a source apart from its value's mean that its target keeps
-MORE_FOR_THINGS = 1.0  # beside the probes, which do little for their shapes
+MORE_FOR_THINGS = 1.0  # `probe` takes over part of this term's work, but cannot give a hat its shape
 USUAL_EVIDENCE, LEAST_EVIDENCE = 1.5, 0.12  # in standard deviations; the second is a mean over the frame
 FREE_EFFECT, FREEDOM = 0.25, 0.9  # from this effect on, a cell is spared that share of `content`
 

@@ -12,8 +12,10 @@ from torch import Tensor
 from ganshift.learning.ridge import left_out_error
 
 WIDESPREAD, LEAST_OUTSIDE = 0.7, 1 / 3  # shares of the frame
-ALIGNED_FROM = 0.25  # a share of the best aligned cell's figure
+ALIGNED_FROM = 0.25  # of the best cell's alignment
 MOST_ERROR = 0.54  # inside over outside. On faces it is 0.45 to 0.5 for gender, and more for hair
+PLAIN_TO_SEE = 0.35  # with less error than this, the outside belongs to the value, as in a painting
+FEWEST_IMAGES = 384  # fewer would blur the difference
 
 
 def confinement(features: Sequence[Tensor], values: Tensor, core: Tensor) -> Tensor | None:
@@ -29,13 +31,13 @@ def confinement(features: Sequence[Tensor], values: Tensor, core: Tensor) -> Ten
         return None
     stage = F.adaptive_avg_pool2d(features[1], cells)
     within, without = (left_out_error(stage * part, values) for part in (inside, outside))
-    return soft.square() if within < MOST_ERROR * without else None
+    return soft.square() if without > PLAIN_TO_SEE and within < MOST_ERROR * without else None
 
 
 def _aligned_part(features: Tensor, cells: tuple[int, int]) -> Tensor:
     """The cells in which all images show the same thing, and another than elsewhere."""
     own = (features.mean(0) - features.mean((0, 2, 3))[:, None, None]).square().sum(0)
     spread = features.var(0).sum(0)
-    figures = own / (spread + spread.mean() / 100 + 1e-6)
-    resized = F.interpolate(figures[None, None], cells, mode="bilinear")[0, 0]
-    return (resized > ALIGNED_FROM * figures.max()).to(features.dtype)
+    alignment = own / (spread + spread.mean() / 100 + 1e-6)
+    resized = F.interpolate(alignment[None, None], cells, mode="bilinear")[0, 0]
+    return (resized > ALIGNED_FROM * alignment.max()).to(features.dtype)

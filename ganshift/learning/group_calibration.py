@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.batch import Batch
-from ganshift.learning.confinement import confinement
+from ganshift.learning.confinement import FEWEST_IMAGES, confinement
 from ganshift.learning.looks import looks, looks_of_thing
 from ganshift.learning.subject_probes import fit_finder
 from ganshift.models.architecture import Architecture
@@ -26,7 +26,8 @@ NO_EVIDENCE = -10
 
 def contrasts_of(arch: Architecture, group: int) -> int:
     """How many images are measured."""
-    return 2 * examples_per_domain(arch) * arch.groups.sizes[group]
+    usual = 2 * examples_per_domain(arch) * arch.groups.sizes[group]
+    return max(usual, FEWEST_IMAGES) if arch.model.confines else usual
 
 
 @torch.no_grad()

@@ -32,7 +32,7 @@ class Repair(AttributeFake):
         """The share of each pixel that is lost, and the image."""
         generator, source, core = self._networks.generator, self.source.image, self._core()
         gate = self._with_subjects(core)
-        # Nothing would be left of whose face it was.
+        # Were all of a confined region pasted over, nothing would tell whose face it was.
         confined = self.over_slots(generator.regions.confined[:, None, None]) > 0
         large = confined | (core.mean((1, 2, 3), keepdim=True) > MOST_SPOILT)
         hole = gate.where(~large, gate * _window(self._batch.augments[:, 0, :2], source))

@@ -16,9 +16,11 @@ def ridge_weights(features: Tensor, values: Tensor, count: int) -> Tensor:
 
 
 def left_out_error(features: Tensor, values: Tensor) -> float:
-    """The mean squared error on each image, of a fit to all the others."""
-    inverse = _inverse((features - features.mean(0)).flatten(1))
-    return float((inverse @ F.one_hot(values.cpu()).double() / inverse.diag()[:, None]).square().mean())
+    """The squared error on each image of a fit to all the others, as a share of that of guessing the mean."""
+    inverse, truth = _inverse((features - features.mean(0)).flatten(1)), F.one_hot(values.cpu()).double()
+    return float(
+        (inverse @ truth / inverse.diag()[:, None]).square().mean() / truth.var(0, correction=0).mean()
+    )
 
 
 def _inverse(deviations: Tensor) -> Tensor:

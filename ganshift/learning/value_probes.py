@@ -26,8 +26,7 @@ FOR_THINGS = 0.3  # of the weight; a probe would blow a hat up until it covers e
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge shares
 
 
-def probed_by(arch: Architecture) -> int:
-    """How many images a group's probe is fitted on."""
+def examples_per_probe(arch: Architecture) -> int:
     height, width = frame_of(arch)
     pairs = PAIRS_IN_ALL * 128**2 // (height * width * len(arch.groups.sizes))
     return 2 * max(FEWEST_PAIRS, min(MOST_PAIRS, pairs))

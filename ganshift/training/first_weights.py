@@ -12,7 +12,7 @@ from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.learning.calibration import STANDARDISED_BY, Probes, describe_domains, drop_looks, standardise
 from ganshift.learning.class_calibration import CLASS_EXAMPLES, describe_classes
 from ganshift.learning.group_calibration import contrasts_of, describe_group
-from ganshift.learning.value_probes import fit_probes, probed_by
+from ganshift.learning.value_probes import examples_per_probe, fit_probes
 from ganshift.media.images import to_tensor
 from ganshift.misc.console import log
 from ganshift.models.architecture import Architecture
@@ -48,6 +48,8 @@ def set_first_weights(
         warm_start(state, start)
     if measures and start and start.arch.groups.members and _measures_otherwise(start.arch, arch):
         _describe_groups(networks, loader)
+    if measures and "editor" in state.settings.train.parts and arch.model.regions:
+        _probe_groups(networks, loader)
     if examples:  # after a warm start, since the data may be new
         probes = _probes(model, arch.groups) if model else {}
         describe_domains(networks, examples, _mean_styles(start) if start else {}, probes)
@@ -61,10 +63,9 @@ def set_first_weights(
 
 
 def _measures_otherwise(old: Architecture, new: Architecture) -> bool:
-    """What was measured on photos says nothing of masks, and `locates` has regions and looks of its own."""
+    """What was measured on photos says nothing of masks, and the other two give regions of their own."""
     return any(
-        getattr(old.model, key) != getattr(new.model, key)
-        for key in ("edits_masks", "locates", "probes", "confines")
+        getattr(old.model, key) != getattr(new.model, key) for key in ("edits_masks", "locates", "confines")
     )
 
 
@@ -90,13 +91,19 @@ def _describe_groups(networks: Networks, loader: Loader) -> None:
     if "editor" in arch.model.parts and arch.model.regions:
         for group in range(len(arch.groups.members)):
             describe_group(networks, group, loader.examples(contrasts_of(arch, group), group))
-            if networks.generator.regions.confined[sum(arch.groups.sizes[:group])]:
-                log.info(
-                    f"Edits of {arch.groups.members[group].name} stay where images align, as in the face. "
-                    "--set model.confines=false lets them change the whole frame."
-                )
-            if arch.model.probes:
-                fit_probes(networks, group, loader.examples(probed_by(arch), group))
+
+
+def _probe_groups(networks: Networks, loader: Loader) -> None:
+    """Once the regions are final, since the probes read only what lies within them."""
+    arch, confined = networks.arch, networks.generator.regions.confined
+    for at, group in enumerate(arch.groups.members):
+        if confined[sum(arch.groups.sizes[:at])]:
+            log.info(
+                f"Edits of {group.name} stay where images align, as in the face. "
+                "--set model.confines=false lets them change the whole frame."
+            )
+        if arch.model.probes:
+            fit_probes(networks, at, loader.examples(examples_per_probe(arch), at))
 
 
 def _named_alike(start: Model, data: DataSettings, groups: Groups) -> Model:

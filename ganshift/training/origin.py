@@ -153,6 +153,8 @@ def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
         anew |= {"demodulate"}
     if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
         anew |= OF_PHOTOS
+    if asked.has("model.locates") and asked.model.locates != arch.model.locates:
+        anew |= {"probes", "confines"}
     return anew if asked.data.flip else anew | {"symmetric"}
 
 

@@ -127,7 +127,8 @@ def _defaults_to_photo(asked: Settings) -> bool:
 def _obstacle(asked: Settings) -> str | None:
     if asked.custom.networks:
         return "takes no custom networks"
-    if clashes := sorted(asked.custom.losses.keys() & names_in_use(asked, photo=True)):
+    by_presets = {"traces", "probe"} if has_regions(asked) else set()  # which have not turned them on yet
+    if clashes := sorted(asked.custom.losses.keys() & (names_in_use(asked, photo=True) | by_presets)):
         return f"has a loss called {clashes[0]} already"
     if min(asked.data.image_size) < 32 or asked.model.style_dim < 8:
         return "needs images of 32 px or more, and a model.style_dim of 8 or more"

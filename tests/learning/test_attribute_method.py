@@ -287,7 +287,7 @@ def test_the_probes_count_the_way_that_is_left_and_what_goes_astray(probing):
     both = spotted(batch.target_label ^ torch.tensor([1, 0]))
     copy, perfect, disturbed = (
         float(probe(giving(probing, batch, each), probing))
-        for each in (batch.source, batch.references[:, 0], both)
+        for each in (batch.source, spotted(batch.target_label), both)
     )
     assert probing.generator.regions.things[2:].tolist() == [0, 1]  # half of the edits add it
     assert copy == pytest.approx((1 + PAST_THE_MEAN + FOR_THINGS) / 2, abs=0.05)

@@ -29,8 +29,8 @@ def test_a_group_that_shows_best_in_the_aligned_part_stays_there():
     assert kept[:3].max() == kept[:, :3].max() == 0
 
 
-@pytest.mark.parametrize(("inside", "outside"), [(0.1, 1), (1, 1), (0, 0)])
-def test_one_that_shows_as_well_around_it_does_not(inside, outside):
+@pytest.mark.parametrize(("inside", "outside"), [(0.1, 1), (1, 1), (0, 0), (30, 0.5)])
+def test_one_that_shows_well_around_it_does_not(inside, outside):
     assert confinement(features(inside, outside), VALUES, EVERYWHERE) is None
 
 
@@ -49,5 +49,5 @@ def test_the_regression_agrees_with_scikit_learn():
     others = ~np.eye(12, dtype=bool)
     guesses = [ridge.fit(x.numpy()[each], truth[each]).predict(x.numpy()[~each]) for each in others]
     assert left_out_error(x, values) == pytest.approx(
-        np.square(np.concatenate(guesses) - truth).mean(), rel=1e-3
+        np.square(np.concatenate(guesses) - truth).mean() / truth.var(0).mean(), rel=1e-3
     )

@@ -211,7 +211,21 @@ def test_a_warm_start_from_a_model_without_probes_can_add_them(cli):
     cli(*tiny_faces("run", None, *words, "--set", "model.probes=true"))
     assert [lock(each)["loss"]["probe"] for each in ("as it was", "run")] == [0, 10]
     assert not lock()["model"]["erases"]
+    assert torch.equal(*(last_state(each)["style_encoder.centres"] for each in ("as it was", "run")))
     assert last_state("run")["raw.discriminator.probes.0.weight"].flatten(1).any(1).all()
+
+
+def test_a_warm_start_that_does_not_locate_has_no_probes(cli, edits_photos):
+    cli(
+        *tiny_faces(
+            "run", None, "--pretrained_model", edits_photos, "--steps", 1, "--set", "model.locates=false"
+        )
+    )
+    assert (lock()["model"]["probes"], lock()["model"]["confines"], lock()["loss"]["contrast"]) == (
+        False,
+        False,
+        3,
+    )
 
 
 def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):
