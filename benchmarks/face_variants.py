@@ -21,8 +21,8 @@ from ganshift.inference.translator import Translator
 from ganshift.runtime.hardware import Hardware
 
 VARIANTS = {"default": [], "MOD=0": ["--MOD=0"], "SPLIT_STYLE": ["--SPLIT_STYLE"], "FAN": ["--FAN"]}
-SECONDS, SOURCES = 240, 20
-SCHEDULE = 400  # steps, so that the rates have fallen when the time is up
+SECONDS, SOURCES = 420, 20
+SCHEDULE = 650  # steps, so that the rates have fallen when the time is up
 SAME_PHOTO = 8  # the root mean square difference of two thumbnails, of 255
 
 

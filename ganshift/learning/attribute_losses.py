@@ -126,13 +126,15 @@ def structure(fake: AttributeFake, networks: Networks) -> Tensor:
     """The change in the region's features, which keeps a nose where it was."""
     terms, gate = [], fake.over_slots(networks.generator.regions.cores())
     weights = fake.view.maps(_costs(fake, networks) * gate)
+    # A confined edit has only the face to work with, so it counts as a share of the whole frame.
+    area = gate.mean((1, 2, 3)).maximum(networks.generator.regions.confined[fake.own].amax(1))
     for stage in STRUCTURE_STAGES:
         real = fake.real.features[stage]
         change = fake.shifted.features[stage] - (
             fake.view.maps(real) if isinstance(fake.view, Shift) else real
         )
         costs = change.abs().mean(1, keepdim=True) * F.avg_pool2d(weights, STRIDES[stage] // STRIDES[1])
-        terms.append((costs.mean((1, 2, 3)) / gate.mean((1, 2, 3))).mean())
+        terms.append((costs.mean((1, 2, 3)) / area).mean())
     return torch.stack(terms).mean()
 
 

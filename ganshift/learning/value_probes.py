@@ -23,6 +23,7 @@ from ganshift.models.photo.styles import whole_cells
 MOST_PAIRS, FEWEST_PAIRS, PAIRS_IN_ALL = 768, 96, 3072  # for a group; the last is at 128 px
 PAST_THE_MEAN = 0.1
 FOR_THINGS = 0.3  # of the weight; a probe would blow a hat up until it covers every place where one can be
+FURTHER, HARDER = 0.12, 0.4  # for a confined edit, since all around it still shows the old value
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge shares
 
 
@@ -51,8 +52,10 @@ def fit_probes(networks: Networks, group: int, examples: Iterable[Batch]) -> Non
 def probe(fake: AttributeFake, networks: Networks) -> Tensor | None:
     """How much of the way to the target the probes find left, and how far other groups went astray."""
     critic, terms = networks.discriminator, []
-    adds_thing = networks.generator.regions.things[fake.other]
-    past, pull = PAST_THE_MEAN * (1 - adds_thing), changes(fake) * (1 - (1 - FOR_THINGS) * adds_thing)
+    regions = networks.generator.regions
+    adds_thing, confined = regions.things[fake.other], regions.confined[fake.other]
+    past = PAST_THE_MEAN * (1 - adds_thing) + FURTHER * confined
+    pull = changes(fake) * (1 - (1 - FOR_THINGS) * adds_thing + HARDER * confined)
     for stage, probes in zip(MATCHED_STAGES, critic.probes, strict=False):
         weights, means = probes.weight, critic.means[stage].features
         start, end = means[fake.own], means[fake.other]

@@ -333,3 +333,14 @@ def test_a_setting_that_only_fast_has_on_attributes_keeps_that_recipe(cli, backb
         0,
     )
     assert not cli("--mode", "train", *words).err
+
+
+@pytest.mark.parametrize("name", ["probe", "traces"])
+def test_a_users_loss_with_the_name_of_a_presets_term_keeps_the_recipe_fast(cli, backbone, name):
+    Path("own.yaml").write_text(
+        yaml.safe_dump({"custom": {"losses": {name: {"_target_": "tests.own_parts.brightness"}}}})
+    )
+    assert (
+        f"a loss called {name}" in cli(*tiny_faces("run", backbone, "--steps", 1, "--config", "own.yaml")).out
+    )
+    assert f"g/{name}" in records("run")[-1]
