@@ -1,4 +1,4 @@
-"""SMILE's variants beside the default, for equal time on one thread.
+"""SMILE's variants beside the default, each for as long as the default takes on one thread.
 
 The default has --MOD already. --FAN needs masks, so all learn on the faces of FACE_MASKS. Each gets the
 attributes of the same photo in FACES, and those that are among the test faces or the probe's are left out.
@@ -20,9 +20,8 @@ from benchmarks.setup import table, train
 from ganshift.inference.translator import Translator
 from ganshift.runtime.hardware import Hardware
 
-VARIANTS = {"default": [], "MOD=0": ["--MOD=0"], "SPLIT_STYLE": ["--SPLIT_STYLE"], "FAN": ["--FAN"]}
-SECONDS, SOURCES = 420, 20
-SCHEDULE = 650  # steps, so that the rates have fallen when the time is up
+VARIANTS = "MOD=0", "SPLIT_STYLE", "FAN"
+STEPS, SOURCES = 650, 20
 SAME_PHOTO = 8  # the root mean square difference of two thumbnails, of 255
 
 
@@ -49,32 +48,32 @@ def labelled_masks() -> str:
     return path
 
 
-def measure_variant(name: str) -> dict[str, Any]:
-    words = ["--dataset", labelled_masks(), "--limit_sec", str(SECONDS), "--eval_every", "0", *VARIANTS[name]]
-    words += ["--set", f"train.schedule_steps={SCHEDULE}"]
-    model, _ = train(f"faces variant {name}", words)
+def measure_variant(name: str, *flags: str) -> dict[str, Any]:
+    words = ["--dataset", labelled_masks(), "--eval_every", "0", "--set", f"train.schedule_steps={STEPS}"]
+    model, seconds = train(f"faces variant {name}", [*words, *flags])
     trial = Trial(Translator(model.networks, Hardware()))
     edits = trial.each_edit(SOURCES, f"variant-{name}")
     means = {key: fmean(each[key] for each in edits) for key in ("success", "gap_closed")}
     return {
         "step": model.stored.header["step"],
+        "seconds": seconds,
         "kept": fmean(v for each in edits for v in each["kept"].values()),
         **means,
     }
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    return (
-        {name: measure_variant(name) for name in VARIANTS}
-        if {"FACES", "FACE_MASKS"} <= set(os.environ)
-        else {}
-    )
+    if not {"FACES", "FACE_MASKS"} <= set(os.environ):
+        return {}
+    default = measure_variant("default", "--steps", str(STEPS))
+    limit = "--limit_sec", f"{default['seconds']:.0f}"
+    return {"default": default} | {name: measure_variant(name, f"--{name}", *limit) for name in VARIANTS}
 
 
 def report(results: dict[str, Any]) -> str:
     rows = [
         (
-            f"`--{name}`" if VARIANTS[name] else name,
+            f"`--{name}`" if name in VARIANTS else name,
             each["step"],
             *(f"{each[key]:.0%}" for key in ("success", "kept", "gap_closed")),
         )
