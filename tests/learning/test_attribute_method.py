@@ -25,7 +25,7 @@ from ganshift.learning.photo_losses import moved
 from ganshift.learning.recipes import kind_of_step
 from ganshift.learning.repairs import Repair, RoundTrip
 from ganshift.learning.terms import names_in_use
-from ganshift.learning.value_probes import FOR_THINGS, PAST_THE_MEAN, fit_probes, probe
+from ganshift.learning.value_probes import FOR_THINGS, FURTHER, HARDER, PAST_THE_MEAN, fit_probes, probe
 from ganshift.learning.views import Shift, Zoom
 from ganshift.metrics.double_edits import double_accuracy
 from ganshift.models.networks import Networks
@@ -336,6 +336,21 @@ def test_a_confined_group_has_no_margin_and_is_spoilt_only_in_a_window(probing):
         Repair(each, batch, torch.contiguous_format, reuses=True).hole for each in (probing, networks)
     )
     assert 0 < windowed.sum() < 0.6 * whole.sum()
+
+
+def test_a_confined_edit_is_pushed_further_and_its_change_counts_against_the_whole_frame(probing):
+    networks, batch = deepcopy(probing), seen_as_it_is(pairs(1, 32))
+    regions = networks.generator.regions
+    regions.things.zero_()
+
+    def terms():
+        copy, edit = (giving(networks, batch, each) for each in (batch.source, spotted(batch.target_label)))
+        return float(probe(copy, networks)), float(attribute_losses.structure(edit, networks))
+
+    left, changed = terms()
+    regions.confined[2:] = 1
+    expected = (1 + HARDER) * (left + FURTHER), changed * float(regions.cores()[2].mean())
+    assert terms() == pytest.approx(expected, rel=0.01)
 
 
 def test_each_gain_erases_its_own_part_of_the_source():
