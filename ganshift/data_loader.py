@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -88,13 +89,22 @@ class Loader:
 
     def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
         """For measuring before the first step. With a `group`, pairs that differ in it alone."""
+        for first, draws in self._example_draws(count, group):
+            yield self.to_device(self._gather(draws, 0), first)
+
+    def distinct_examples(self, count: int, group: int) -> list[int]:
+        """The places in `examples` at which a source comes for the first time."""
+        sources = np.concatenate([draws.images[:, 0] for _, draws in self._example_draws(count, group)])
+        return sorted(np.unique(sources, return_index=True)[1].tolist())
+
+    def _example_draws(self, count: int, group: int | None) -> Iterator[tuple[int, Draws]]:
         count = min(count, 4 * len(self.dataset.train))  # more would only repeat them
         for first in range(0, count, EXAMPLES_AT_ONCE):
             samples, sampler = range(first, min(count, first + EXAMPLES_AT_ONCE)), self._sampler
             if group is not None and isinstance(sampler, MatchedSampler):
-                yield self.to_device(self._gather(sampler.contrasts(group, samples), 0), first)
+                yield first, sampler.contrasts(group, samples)
             else:
-                yield self.to_device(self.read(0, samples), first)
+                yield first, sampler.draw(0, samples)
 
     def _gather(self, draws: Draws, step: int) -> HostBatch:
         images, size = self.dataset.train, self._data.image_size

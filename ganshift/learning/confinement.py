@@ -18,8 +18,13 @@ PLAIN_TO_SEE = 0.35  # with less error than this, the outside belongs to the val
 FEWEST_IMAGES = 384  # fewer would blur the difference
 
 
-def confinement(features: Sequence[Tensor], values: Tensor, core: Tensor) -> Tensor | None:
-    """How far each cell of `core` may stay in the region, if the aligned part tells the values far better."""
+def confinement(
+    features: Sequence[Tensor], values: Tensor, core: Tensor, distinct: list[int] | slice = slice(None)
+) -> Tensor | None:
+    """How far each cell of `core` may stay in the region, if the aligned part tells the values far better.
+
+    The probes see only the `distinct` images, since they would know a second copy by heart.
+    """
     if core.mean() < WIDESPREAD:
         return None
     cells = core.shape[0], core.shape[1]
@@ -29,8 +34,8 @@ def confinement(features: Sequence[Tensor], values: Tensor, core: Tensor) -> Ten
     soft = F.avg_pool2d(F.max_pool2d(inside[None], *window), *window)[0]
     if (outside := soft < 0.5).float().mean() < LEAST_OUTSIDE:
         return None
-    stage = F.adaptive_avg_pool2d(features[1], cells)
-    within, without = (left_out_error(stage * part, values) for part in (inside, outside))
+    stage = F.adaptive_avg_pool2d(features[1][distinct], cells)
+    within, without = (left_out_error(stage * part, values[distinct]) for part in (inside, outside))
     return soft.square() if without > PLAIN_TO_SEE and within < MOST_ERROR * without else None
 
 

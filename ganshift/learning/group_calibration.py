@@ -31,7 +31,9 @@ def contrasts_of(arch: Architecture, group: int) -> int:
 
 
 @torch.no_grad()
-def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) -> None:
+def describe_group(
+    networks: Networks, group: int, examples: Iterable[Batch], distinct: list[int] | slice = slice(None)
+) -> None:
     """Fills the group's rows in the regions, the means, the banks, the finder and the styles."""
     generator, critic, measured = networks.generator, networks.discriminator, []
     for batch in examples:
@@ -44,7 +46,7 @@ def describe_group(networks: Networks, group: int, examples: Iterable[Batch]) ->
     effects = _effects(features, members, regions.effects.shape[1:])
     regions.effects[first : first + size] = _broadened(effects) if locates else effects
     if networks.arch.model.confines:
-        kept = confinement(features, values, regions.cores()[first])
+        kept = confinement(features, values, regions.cores()[first], distinct)
         regions.confined[first : first + size] = kept is not None
         if kept is not None:
             regions.effects[first : first + size] = (regions.effects[first] * kept).clamp(min=LEAST_EFFECT)

@@ -90,7 +90,8 @@ def _describe_groups(networks: Networks, loader: Loader) -> None:
     arch = networks.arch
     if "editor" in arch.model.parts and arch.model.regions:
         for group in range(len(arch.groups.members)):
-            describe_group(networks, group, loader.examples(contrasts_of(arch, group), group))
+            asked = contrasts_of(arch, group), group
+            describe_group(networks, group, loader.examples(*asked), loader.distinct_examples(*asked))
 
 
 def _probe_groups(networks: Networks, loader: Loader) -> None:
@@ -100,7 +101,7 @@ def _probe_groups(networks: Networks, loader: Loader) -> None:
         if confined[sum(arch.groups.sizes[:at])]:
             log.info(
                 f"Edits of {group.name} stay where images align, as in the face. "
-                "--set model.confines=false lets them change the whole frame."
+                "In a new run, --set model.confines=false lets them change the whole frame."
             )
         if arch.model.probes:
             fit_probes(networks, at, loader.examples(examples_per_probe(arch), at))

@@ -34,6 +34,16 @@ def test_one_that_shows_well_around_it_does_not(inside, outside):
     assert confinement(features(inside, outside), VALUES, EVERYWHERE) is None
 
 
+def test_copies_of_an_image_do_not_make_the_outside_look_telling():
+    once = features(1, 0.05)
+    repeated, values = [None, *(each.repeat(4, 1, 1, 1) for each in once[1:])], VALUES.repeat(4)
+    assert confinement(repeated, values, EVERYWHERE) is None
+    assert torch.equal(
+        confinement(repeated, values, EVERYWHERE, list(range(len(VALUES)))),
+        confinement(once, VALUES, EVERYWHERE),
+    )
+
+
 def test_a_small_region_and_a_frame_that_aligns_all_over_are_left_alone():
     assert confinement(features(1, 0.05), VALUES, EVERYWHERE / 2) is None
     assert confinement(features(1, 0.05, aligned=slice(None)), VALUES, EVERYWHERE) is None
