@@ -47,12 +47,16 @@ class Command:
     added_attributes: Sequence[str] = ()
 
 
+STRAY_WORDS = (
+    (r"\w+\.\w+\S*=", "Put --set before a setting"),
+    (r"\w+=", "Join several targets with commas, as in --target hat=yes,bangs=no"),
+)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        is_setting = re.search(r"unrecognized arguments: \w+\.\w+\S*=", message)
-        raise UserError(
-            f"{message}. {'Put --set before a setting' if is_setting else '--help_all lists the flags'}."
-        )
+        hints = (hint for word, hint in STRAY_WORDS if re.search(f"unrecognized arguments: {word}", message))
+        raise UserError(f"{message}. {next(hints, '--help_all lists the flags')}.")
 
 
 class _FullHelp(argparse.Action):

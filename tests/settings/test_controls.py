@@ -65,6 +65,7 @@ def test_slips_that_would_pass_unseen_are_named(cli, refused, trained, photos):
         "Did you mean 'train'" in cli(*tiny(photos, "run", *QUIET, "--config", "slip.py", "--steps", 1)).err
     )
     assert "Put --set before" in refused("--mode", "train", "train.lr=1e-4")
+    assert "with commas" in refused("--mode", "demo", "--target", "hat=yes", "bangs=no")
     both = ["--pretrained_model", trained, "--run_dir", "run", "--out", "out"]
     assert "For the run's own model" in cli("--mode", "test", *both).err
 
