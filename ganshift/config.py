@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 13
+LOCK_VERSION = 14
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -102,6 +102,8 @@ class DataSettings(Section):
     """The groups to use where `attributes` names none. Default: all, if there are eight at most."""
     all_attributes: bool = False
     """Use every group that there is."""
+    matched: Names = ()
+    """With `model.regions`, further columns of `labels` that edits should not change, if it has them."""
     masks: AbsolutePath | None = None
     """The folder of semantic masks, which pair with images by their stems."""
     image_ending: str = ""
@@ -181,6 +183,8 @@ class ModelSettings(Section):
     """With `locates`, a group that shows all over may be edited only where images align, as in the face."""
     erases: bool = False
     """With `regions`, an edit can fade out a photo's tone, shapes and texture, and templates decay."""
+    clears: bool = False
+    """With `locates`, taking a thing off first clears away its far ends, such as a hat's brim."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 
@@ -279,6 +283,8 @@ class LossSettings(Section):
     """With `model.locates`, the weight of leaving nothing of the source's value."""
     probe: Weight = 0.0
     """With `model.probes`, the weight of the probes reading the wanted value in every group."""
+    lead_in: bool = True
+    """With `model.regions`, early steps push edits hard. Default: on, unless a starting model knows them."""
     others_kept: Weight = 0.0
     """With `model.regions`, the weight of the other groups' features not moving towards another value."""
     small_subject: Share = 0.0

@@ -175,7 +175,8 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
     if arch.model.regions:  # both ways even with a direction, since each teaches the other
         # Many sources that need no edit teach the generator to skip those that it misreads.
         kept = KEPT_VALUE / 2 if arch.model.probes else KEPT_VALUE
-        return MatchedSampler(labels, seed, latent_dim, doubles=arch.edits_at_once > 1, kept=kept)
+        doubles, matched = arch.edits_at_once > 1, dataset.train.matched
+        return MatchedSampler(labels, seed, latent_dim, doubles=doubles, kept=kept, matched=matched)
     return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
 
 

@@ -50,6 +50,7 @@ class DryRun(Mode):
         settings, dataset = resolve_run(
             asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
         )
+        settings = origin.suited(settings, dataset.groups)
         self.hardware = self.hardware.suited_to(settings)
         loader = get_loader(settings, self.hardware, dataset)
         _report_sources(settings)

@@ -39,9 +39,13 @@ def page() -> str:
     return "\n".join([*lines, PRESETS_INTRODUCTION, *map(_preset_row, (*PRESETS, *DATA_PRESETS)), ""])
 
 
+def _spelt(value: object) -> str:
+    return ",".join(value) if isinstance(value, tuple) and isinstance(value[0], str) else str(value).lower()
+
+
 def _preset_row(preset: Preset) -> str:
     values = (
-        f"`{key}`: {value.text}" if isinstance(value, Rule) else f"`{key}={str(value).lower()}`"
+        f"`{key}`: {value.text}" if isinstance(value, Rule) else f"`{key}={_spelt(value)}`"
         for key, value in preset.values.items()
     )
     when = ", ".join(each.text for each in preset.conditions) or "always"

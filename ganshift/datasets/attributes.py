@@ -107,6 +107,13 @@ class AttributeTable:
             words[image] = value
         return Column.of(name, words)
 
+    def kinds(self, name: str) -> np.ndarray:
+        """For each image, a number that it shares with those of the same value. A blank is a value too."""
+        cells = {image: row.cells[self._table.columns.index(name)] for image, row in self._rows}
+        meanings = _meanings(list(cells.values()))
+        words = [meanings[cells[image]] if image in cells else "" for image in range(self._images)]
+        return np.unique(words, return_inverse=True)[1]
+
     def _refuse_stray(self, at: int, meanings: dict[str, str]) -> None:
         """One word among ones and zeros is a slip, and no third value."""
         others = [row for _, row in self._rows if folded(meanings[row.cells[at]]) not in TRUTHS]

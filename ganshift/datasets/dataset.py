@@ -31,13 +31,23 @@ class Images:
     mask_cache: ImageCache | None = None
     colouring: Classes | None = None
     """Set where the cache holds masks, which are then given as pictures."""
+    matched: np.ndarray | None = None
+    """(images, columns) of `data.matched`."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def only(self, indices: np.ndarray) -> "Images":
         paths = [self.paths[each] for each in indices]
-        return replace(self, rows=self.rows[indices], paths=paths, labels=self.labels[indices])
+        matched = None if self.matched is None else self.matched[indices]
+        return replace(
+            self, rows=self.rows[indices], paths=paths, labels=self.labels[indices], matched=matched
+        )
+
+    @property
+    def all_labels(self) -> np.ndarray:
+        """The groups' values, and then the matched columns."""
+        return self.labels if self.matched is None else np.hstack([self.labels, self.matched])
 
     def pixels(self, indices: np.ndarray) -> Tensor:
         found = np.asarray(self.cache.pixels[self.rows[indices]])
@@ -146,7 +156,7 @@ class Dataset:
         if train.mask_cache:
             files = {path: f"{files[path]} {mask}" for path, mask in self.of_masks().train.digests().items()}
         if list(self.groups.as_dict()) != [DOMAIN]:  # a path says its domain
-            labels = dict(zip(train.paths, train.labels.tolist(), strict=True))  # crops share a path
+            labels = dict(zip(train.paths, train.all_labels.tolist(), strict=True))  # crops share a path
             files = {path: f"{each} {labels[path]}" for path, each in files.items()}
         return files
 

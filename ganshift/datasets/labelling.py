@@ -13,7 +13,7 @@ from ganshift.datasets.cache import open_mask_cache
 from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.pairs import scan_pairs
 from ganshift.labels.classes import Classes
-from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, folded, same_group
+from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, USUALLY_MATCHED, folded, same_group
 from ganshift.media.masks import pair_masks
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, did_you_mean, listing
@@ -63,6 +63,17 @@ class Labelling:
         if not self.quietly:
             self._check_edited_classes()
         return columns
+
+    def matched(self) -> np.ndarray:
+        """(images, columns): those of `data.matched` that the table has."""
+        asked, found = self.settings.data.matched, []
+        for name in asked:
+            if self._table and (column := self._table.find(name)):
+                found.append(self._table.kinds(column))
+            elif not self.quietly and asked != USUALLY_MATCHED:
+                hint = did_you_mean(name, self._table.names if self._table else ())
+                log.warning(f"data.matched names '{name}', which is no column of data.labels.{hint}")
+        return np.array(found, np.int64).reshape(-1, len(self.paths)).T
 
     def splits(self) -> np.ndarray:
         """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""

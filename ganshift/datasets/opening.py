@@ -74,7 +74,9 @@ def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | N
         cache = _scaled(cache, [formats[each] for each in domains], data.image_size)
     _check_channels(data, formats)
 
-    everything = Images(cache, np.arange(len(paths)), paths, labels, masks)
+    everything = Images(
+        cache, np.arange(len(paths)), paths, labels, masks, matched=labelling.matched()[found.owners]
+    )
     chosen, keys = np.flatnonzero(usable), keys_of(found.items, names, domains)
     train, held_out = (_split_cells if data.load_size else _split_files)(
         everything, keys, chosen, splits[chosen] == VALIDATION, groups, data

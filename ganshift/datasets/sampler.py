@@ -52,7 +52,8 @@ class Sampler:
         head = self._direction.source if self._direction else int(random.integers(len(self._by_head)))
         source = _one_of(self._by_head[head], random)
         if self._labels.shape[1] == 1:
-            alike, edited = self._by_head[self._draw_target(head, random)], np.ones(1, bool)
+            edited = np.ones(1, bool)
+            alike = self._matching(source, self._by_head[self._draw_target(head, random)], edited)
             reference = _one_of(alike, random)
         else:
             reference, alike, edited = self._draw_edit(source, head, random)
@@ -66,6 +67,10 @@ class Sampler:
 
     def _draw_target(self, source: int, random: np.random.Generator) -> int:
         return self._direction.target if self._direction else int(random.integers(len(self._by_head)))
+
+    def _matching(self, source: int, choices: np.ndarray, edited: np.ndarray) -> np.ndarray:
+        """The `choices` that may be the source's reference."""
+        return choices
 
     def _draw_edit(
         self, source: int, head: int, random: np.random.Generator
@@ -144,10 +149,15 @@ class MatchedSampler(PartnerSampler):
         *,
         doubles: bool = True,
         kept: float = KEPT_VALUE,
+        matched: np.ndarray | None = None,
     ) -> None:
-        """Without `doubles`, they differ in one group at most. `kept` is the share that differ in none."""
+        """Without `doubles`, they differ in one group at most. `kept` is the share that differ in none.
+
+        They also agree in the columns of `matched`, which are no groups.
+        """
         super().__init__(labels, seed, latent_dim)
         self._doubles, self._kept = doubles, kept
+        self._matched = labels[:, :0] if matched is None else matched
 
     def contrasts(self, group: int, samples: range) -> Draws:
         """Partners that differ in `group` alone. Its values take turns."""
@@ -179,6 +189,7 @@ class MatchedSampler(PartnerSampler):
 
     def _matching(self, source: int, choices: np.ndarray, edited: np.ndarray) -> np.ndarray:
         mismatches = ((self._labels[choices] != self._labels[source]) & ~edited).sum(1)
+        mismatches += (self._matched[choices] != self._matched[source]).sum(1)
         return choices[mismatches <= np.sort(mismatches)[:FEWEST_MATCHES][-1]]
 
 

@@ -31,6 +31,8 @@ NICKNAMES = {
     "earrings": Nickname("Wearing_Earrings"),
 }
 """SMILE's names for six of CelebA's columns."""
+USUALLY_MATCHED = ("gender", "Young")
+"""Nearly every attribute of a face goes with these, and no edit of another one should change them."""
 
 
 def same_group(first: str, second: str) -> bool:

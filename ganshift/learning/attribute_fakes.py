@@ -19,6 +19,8 @@ class AttributeFake:
     """Each sample has a slot for each edited group. One that it does not need has no share."""
 
     largest_shift = LARGEST_SHIFT
+    start: Content
+    """What the generator paints over."""
 
     def __init__(
         self, networks: Networks, batch: Batch, layout: torch.memory_format, *, reuses: bool
@@ -89,7 +91,9 @@ class AttributeFake:
 
     def _paint(self) -> tuple[Tensor, Tensor, Tensor]:
         style = self._style(self.reference, self._batch.target_label)
-        return self.other, self._networks.generator.paint(Content(*self.source, self._mask), style)[0], style
+        generator = self._networks.generator
+        self.start = generator.cleared(Content(*self.source, self._mask), style)
+        return self.other, generator.paint(self.start, style)[0], style
 
     def _style(self, of: Encoded, label: Tensor) -> Tensor:
         networks = self._networks

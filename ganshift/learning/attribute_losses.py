@@ -116,7 +116,7 @@ def others_kept(fake: AttributeFake, networks: Networks) -> Tensor:
 
 def content(fake: AttributeFake, networks: Networks) -> Tensor:
     """Concave, so that one bold change costs less than a tint of the whole region."""
-    output, source = map(networks.generator.picture, (fake.image, fake.source.image))
+    output, source = map(networks.generator.picture, (fake.image, fake.start.source))
     change = (output - source).abs().mean(1, keepdim=True)
     costs = F.interpolate(_costs(fake, networks), change.shape[2:], mode="bilinear")
     return (costs * torch.log1p(change / SMALL_CHANGE)).mean()

@@ -63,6 +63,8 @@ def repair_features(p: RepairPass) -> Tensor:
 
 def started(settings: Settings, step: int) -> float:
     """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
+    if not settings.loss.lead_in:
+        return 1
     length = settings.train.schedule_steps or settings.train.steps
     return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.batch import Batch
-from ganshift.learning.confinement import FEWEST_IMAGES, confinement
+from ganshift.learning.confinement import ALIGNED_STAGE, FEWEST_IMAGES, aligned_part, confinement
 from ganshift.learning.looks import looks, looks_of_thing
 from ganshift.learning.subject_probes import fit_finder
 from ganshift.models.architecture import Architecture
@@ -22,6 +22,7 @@ REGION_STAGES = (0, 1)  # later ones see too far to tell where a difference lies
 LEAST_EFFECT = 1e-3
 FAINTEST, BROADENING = 0.025, 0.6  # a share of the largest effect, and a power
 NO_EVIDENCE = -10
+LEAST_BESIDE = 2 / 3  # of a thing's region, beside the aligned part; a hat has 0.85 and eyeglasses 0.35
 
 
 def contrasts_of(arch: Architecture, group: int) -> int:
@@ -32,7 +33,12 @@ def contrasts_of(arch: Architecture, group: int) -> int:
 
 @torch.no_grad()
 def describe_group(
-    networks: Networks, group: int, examples: Iterable[Batch], distinct: list[int] | slice = slice(None)
+    networks: Networks,
+    group: int,
+    examples: Iterable[Batch],
+    distinct: list[int] | slice = slice(None),
+    *,
+    matched: bool = False,
 ) -> None:
     """Fills the group's rows in the regions, the means, the banks, the finder and the styles."""
     generator, critic, measured = networks.generator, networks.discriminator, []
@@ -46,7 +52,7 @@ def describe_group(
     effects = _effects(features, members, regions.effects.shape[1:])
     regions.effects[first : first + size] = _broadened(effects) if locates else effects
     if networks.arch.model.confines:
-        kept = confinement(features, values, regions.cores()[first], distinct)
+        kept = confinement(features, values, regions.cores()[first], distinct, matched=matched)
         regions.confined[first : first + size] = kept is not None
         if kept is not None:
             regions.effects[first : first + size] = (regions.effects[first] * kept).clamp(min=LEAST_EFFECT)
@@ -65,6 +71,21 @@ def describe_group(
         networks.mapping.spreads[head, :used] = spreads[:used]
     if locates:
         _fit_finder(networks, slice(first, first + size), features, values)
+    if locates and generator.clearing:
+        plan_clearing(networks, slice(first, first + size), features[ALIGNED_STAGE])
+
+
+def plan_clearing(networks: Networks, heads: slice, features: Tensor) -> None:
+    """Only a thing that lies mostly beside the aligned part is cleared, and only there: never the eyes."""
+    regions, clearing = networks.generator.regions, networks.generator.clearing
+    things, core = regions.things[heads], regions.cores()[heads]
+    beside = 1 - aligned_part(features, (core.shape[1], core.shape[2]))
+    clears = (1 - things) * things.any() * ((core * beside).sum() > LEAST_BESIDE * core.sum())
+    clearing.zones[heads] = clears[:, None, None] * regions.reaches()[heads] * (1 - core.square()) * beside
+    clearing.surroundings[heads] = (1 - core) * beside
+    shares, finder = things / things.sum().clamp(min=1), networks.discriminator.finder
+    clearing.finder.weight[heads] = shares @ finder.weight[heads]
+    clearing.finder.bias[heads] = shares @ finder.bias[heads]
 
 
 def _fit_finder(networks: Networks, heads: slice, features: Sequence[Tensor], values: Tensor) -> None:

@@ -25,8 +25,9 @@ class Repair(AttributeFake):
     def _paint(self) -> tuple[Tensor, Tensor, Tensor]:
         self.hole, spoilt = self._spoilt()
         style = self._style(self.source, self._batch.source_label)
-        content = Content(*self._encode(spoilt), self._mask)
-        return self.own, self._networks.generator.paint(content, style, under=self.source.image)[0], style
+        generator = self._networks.generator
+        self.start = generator.cleared(Content(*self._encode(spoilt), self._mask), style)
+        return self.own, generator.paint(self.start, style, under=self.source.image)[0], style
 
     def _spoilt(self) -> tuple[Tensor, Tensor]:
         """The share of each pixel that is lost, and the image."""

@@ -50,6 +50,7 @@ ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
     10: {"model.regions": False, "model.demodulate": False},
     12: {"model.locates": False, "model.symmetric": False, "loss.traces": 0},
     13: {"model.probes": False, "model.confines": False, "model.erases": False, "loss.probe": 0},
+    14: {"model.clears": False, "data.matched": [], "loss.lead_in": True},
 }
 MOST_FILES = 50
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ganshift.config import Settings
 from ganshift.config_types import PARTS, PixelFormat
+from ganshift.labels.groups import USUALLY_MATCHED
 from ganshift.misc.sizes import nominal_size
 
 FAR_BELOW = 0.4  # of the domains' likeness
@@ -186,6 +187,7 @@ LOCATING = {
     "loss.style": 20,
 }
 PROBING = {
+    "data.matched": USUALLY_MATCHED,
     "loss.probe": 10,
     "loss.contrast": 7,
     "loss.others_kept": 22,
@@ -332,7 +334,9 @@ PRESETS = (
 DATA_PRESETS = (
     Preset("aligned", (PHOTO, REGIONS, ALIGNED), {"model.aligned": True}),
     Preset(
-        "confining", (PHOTO, _is("model.probes", True), _is("model.aligned", True)), {"model.confines": True}
+        "probing aligned photos",
+        (PHOTO, _is("model.probes", True), _is("model.aligned", True)),
+        {"model.confines": True, "model.clears": True},
     ),
     Preset("symmetric", (PHOTO, LOCATES, _is("model.aligned", True), FLIPS), {"model.symmetric": True}),
     # The whole frame must change. With either of these on, the generator keeps its source's brightness.

@@ -87,11 +87,14 @@ def _prepare_backbone(
 
 
 def _describe_groups(networks: Networks, loader: Loader) -> None:
-    arch = networks.arch
+    arch, train = networks.arch, loader.dataset.train
+    matched = train.all_labels.size > train.labels.size
     if "editor" in arch.model.parts and arch.model.regions:
         for group in range(len(arch.groups.members)):
             asked = contrasts_of(arch, group), group
-            describe_group(networks, group, loader.examples(*asked), loader.distinct_examples(*asked))
+            describe_group(
+                networks, group, loader.examples(*asked), loader.distinct_examples(*asked), matched=matched
+            )
 
 
 def _probe_groups(networks: Networks, loader: Loader) -> None:

@@ -22,7 +22,7 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
 OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
-OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases"}  # an editor of masks has none of these
+OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases", "clears"}  # no editor of masks has these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,10 @@ class Origin:
     @property
     def groups(self) -> Groups | None:
         return None
+
+    def suited(self, settings: Settings, groups: Groups) -> Settings:
+        """With what it passes on once the data's `groups` are known."""
+        return settings
 
 
 class Fresh(Origin):
@@ -63,6 +67,15 @@ class WarmStart(Origin):
     @property
     def groups(self) -> Groups:
         return self.model.arch.groups
+
+    def suited(self, settings: Settings, groups: Groups) -> Settings:
+        """A second lead-in would undo the edits that the model has learnt, and draw one wig on every head."""
+        restore, old = settings.restore, self.model.arch
+        goes_on = "step" not in (restore.reset or ())
+        has_generator = not restore.networks or "generator" in restore.networks
+        knows = old.model.locates and settings.model.locates and set(groups.heads) <= set(old.groups.heads)
+        skips = knows and has_generator and not goes_on
+        return settings.fill({"loss.lead_in": False}, self.name) if skips else settings
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,7 @@ def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
     if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
         anew |= OF_PHOTOS
     if asked.has("model.locates") and asked.model.locates != arch.model.locates:
-        anew |= {"probes", "confines"}
+        anew |= {"probes", "confines", "clears"}
     return anew if asked.data.flip else anew | {"symmetric"}
 
 

@@ -22,7 +22,13 @@ from ganshift.storage.hub import DownloadFailed
 from ganshift.training.origin import Fresh, Origin, Resume, WarmStart
 
 DEFAULT_FROM = 64  # pixels
+OF_REGIONS_ALONE = {
+    *("model.aligned", "model.locates", "model.symmetric", "model.probes", "model.confines"),
+    *("model.erases", "model.clears", "data.matched", "loss.lead_in"),
+    *("loss.probe", "loss.traces", "loss.contrast", "loss.others_kept"),
+}
 OF_PHOTO = {
+    *OF_REGIONS_ALONE,
     *keys_given_if(PHOTO),
     *(f"loss.{name}" for name in term_names(photo=True)),
     *("model.style_dim", "model.latent_dim", "model.backbone_layout", "model.parts"),
@@ -30,9 +36,8 @@ OF_PHOTO = {
 }
 OF_PHOTO_ALONE = {
     *(f"loss.{name}" for name in term_names(photo=True) - term_names(photo=False)),
-    *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel"),
-    *("model.aligned", "model.locates", "model.symmetric", "model.demodulate"),
-    *("model.probes", "model.confines", "model.erases"),
+    *OF_REGIONS_ALONE,
+    *("train.backbone", "model.subjects", "model.full_size_width", "model.sub_pixel", "model.demodulate"),
     *("loss.small_subject", "loss.cycle_crop", "loss.smoothing", "loss.clip_inward"),
 }
 OF_DOMAINS_ALONE = {
@@ -41,18 +46,6 @@ OF_DOMAINS_ALONE = {
     "loss.cycle_crop",
     "loss.small_subject",
     "loss.clip_inward",
-}
-OF_REGIONS_ALONE = {
-    "model.aligned",
-    "model.locates",
-    "model.symmetric",
-    "model.probes",
-    "model.confines",
-    "model.erases",
-    "loss.probe",
-    "loss.traces",
-    "loss.contrast",
-    "loss.others_kept",
 }
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 

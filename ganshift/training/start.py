@@ -58,6 +58,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     settings, dataset = resolve_run(
         asked, partial(open_dataset, known=origin.groups), hardware.device.type, group.size, origin.inherited
     )
+    settings = origin.suited(settings, dataset.groups)
     _require_own_folder(folder, dataset)
     hardware = hardware.suited_to(settings)
     loader = get_loader(settings, hardware, dataset)

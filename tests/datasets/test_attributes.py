@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ganshift.datasets.attributes import AttributeTable, read_partition
-from ganshift.datasets.sampler import Sampler
+from ganshift.datasets.sampler import MatchedSampler, Sampler
 from ganshift.labels.groups import Groups
 from ganshift.media import table_file
 from ganshift.media.table_file import read_table
@@ -310,3 +310,39 @@ def test_a_table_past_the_column_limit_is_refused_unparsed(monkeypatch):
     (path := Path("labels.txt")).write_text(("1 " * 3000 + "\n") * 3)
     with pytest.raises(UserError, match="2,000 columns"):
         read_table(path)
+
+
+def test_partners_agree_in_matched_columns_that_are_no_groups():
+    random = np.random.default_rng(0)
+    male = random.random((2000, 1)) < 0.4
+    blond = (random.random((2000, 1)) < np.where(male, 0.05, 0.4)).astype(int)
+
+    def agreeing(sampler):
+        pairs = np.vstack(
+            [each.images[:, :2] for each in (sampler.draw(1, range(100)), sampler.contrasts(0, range(100)))]
+        )
+        assert (blond[pairs[:, 0]] != blond[pairs[:, 1]]).mean() > 0.8
+        return (male[pairs[:, 0]] == male[pairs[:, 1]]).mean()
+
+    assert agreeing(MatchedSampler(blond, 0, 4, doubles=False)) < 0.7
+    assert agreeing(MatchedSampler(blond, 0, 4, doubles=False, matched=male)) == 1
+
+
+def test_matched_columns_follow_their_images_and_may_have_blanks(monkeypatch):
+    for number in range(24):
+        save(f"photos/{number}.png", np.full((16, 16), number, np.uint8))
+    rows = [f"{n}.png,{n % 2},{('1', 'no', '', '1.0')[n // 2 % 4]}" for n in reversed(range(24))]
+    Path("labels.csv").write_text("\n".join(["file,hat,Male", *rows]))
+    warnings = []
+    monkeypatch.setattr(log, "warning", warnings.append)
+
+    def opened(matched):
+        words = "--set", "data.labels=labels.csv", f"data.matched={matched}"
+        return dataset_of("--dataset", "photos", "--image_size", 16, "--attributes", "hat", *words)
+
+    train = (dataset := opened("gender,Young")).train
+    assert train.matched.tolist() == [[(2, 1, 0, 2)[int(Path(each).stem) // 2 % 4]] for each in train.paths]
+    assert not [each for each in warnings if "data.matched" in each]  # the default suits any table
+    mistyped = opened("Mael")
+    assert "'Mael', which is no column of data.labels. Did you mean 'Male'" in " ".join(warnings)
+    assert mistyped.training_files() != dataset.training_files()

@@ -15,6 +15,7 @@ from ganshift.inference.seams import set_into
 from ganshift.labels.classes import Classes
 from ganshift.learning import attribute_losses
 from ganshift.learning.attribute_fakes import AttributeFake
+from ganshift.learning.attribute_terms import started
 from ganshift.learning.batch import Batch
 from ganshift.learning.calibration import standardise
 from ganshift.learning.class_calibration import describe_classes
@@ -384,6 +385,13 @@ def test_edits_repairs_and_round_trips_take_turns(probes, expected):
     settings = Settings().replace({"model.regions": True, "model.locates": True, "model.probes": probes})
     letters = {AttributeFake: "A", Repair: "R", RoundTrip: "T"}
     assert "".join(letters[kind_of_step(settings, step)[0]] for step in range(1201, 1207)) == expected
+
+
+def test_without_a_lead_in_the_first_step_has_the_lasting_weights():
+    usual, without = (
+        Settings().replace({"loss.lead_in": each, "train.steps": 5000}) for each in (True, False)
+    )
+    assert [started(usual, 1), started(usual, 1500), started(without, 1)] == [0, 1, 1]
 
 
 def test_a_round_trip_undoes_the_generators_own_edit(locating):

@@ -34,6 +34,12 @@ def test_one_that_shows_well_around_it_does_not(inside, outside):
     assert confinement(features(inside, outside), VALUES, EVERYWHERE) is None
 
 
+def test_matched_pairs_need_a_smaller_lead_of_the_aligned_part():
+    borderline = features(0.2, 0.05)
+    assert confinement(borderline, VALUES, EVERYWHERE) is None
+    assert confinement(borderline, VALUES, EVERYWHERE, matched=True) is not None
+
+
 def test_copies_of_an_image_do_not_make_the_outside_look_telling():
     once = features(1, 0.05)
     repeated, values = [None, *(each.repeat(4, 1, 1, 1) for each in once[1:])], VALUES.repeat(4)

@@ -28,6 +28,8 @@ from tests.support import (
 )
 from tests.tiny_backbone import tiny_faces
 
+STORED = Path(__file__).parents[1] / "stored"
+
 
 def first_portrait(drawn):
     return min((drawn.parent / "images").iterdir())
@@ -52,8 +54,9 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
-        for key in ("locates", "symmetric", "probes", "confines", "erases"):
+        for key in ("locates", "symmetric", "probes", "confines", "erases", "clears"):
             assert model[key] == (run == edits_photos)
+        assert lock(run)["data"]["matched"] == ["gender", "Young"] * (run == edits_photos)
     names = {name for record in records(edits_masks) for name in record}
     assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
 
@@ -199,14 +202,29 @@ def test_a_model_of_masks_starts_another_with_its_critics(cli, edits_masks):
     assert torch.allclose(last_state("run")[name], last_state(edits_masks)[name])
 
 
+@pytest.mark.parametrize(
+    ("words", "leads_in"),
+    [
+        (("--attributes", "hat"), False),
+        (("--attributes", "hat,hair"), True),
+        (("--restore_only", "discriminator"), True),
+        (("--reset", "optimisers", "--steps", 5), True),
+        (("--set", "loss.lead_in=true"), True),
+    ],
+)
+def test_a_warm_start_skips_the_lead_in_if_its_model_knows_every_edit(cli, words, leads_in):
+    start = "--pretrained_model", STORED / "version-13", "--attributes", "hat,eyeglasses", "--steps", 1
+    cli(*tiny_faces("run", None, *start, *words))
+    assert lock()["loss"]["lead_in"] == leads_in
+
+
 def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
     cli(*tiny_faces("run", None, "--pretrained_model", edits_photos, "--steps", 1, "--set", "data.flip=0"))
     assert not lock()["model"]["symmetric"]
 
 
 def test_a_warm_start_from_a_model_without_probes_can_add_them(cli):
-    stored = Path(__file__).parents[1] / "stored" / "version-12"
-    words = "--pretrained_model", stored, "--steps", 2
+    words = "--pretrained_model", STORED / "version-12", "--steps", 2
     cli(*tiny_faces("as it was", None, *words))
     cli(*tiny_faces("run", None, *words, "--set", "model.probes=true"))
     assert [lock(each)["loss"]["probe"] for each in ("as it was", "run")] == [0, 10]

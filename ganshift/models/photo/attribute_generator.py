@@ -9,6 +9,7 @@ from ganshift.models.blocks import HeadLinear
 from ganshift.models.generator import ClassSoftmax, Decoded, straight_through
 from ganshift.models.photo.attribute_styles import by_head
 from ganshift.models.photo.backbone import STRIDES, Backbone
+from ganshift.models.photo.clearing import Clearing
 from ganshift.models.photo.decoder import WIDTHS, Decoder, painted_over
 from ganshift.models.photo.erasing import GAINS, erased_and_painted
 from ganshift.models.photo.generator import Content
@@ -40,6 +41,7 @@ class AttributeGenerator(Decoder):
                 for stage in stages
             }
         )
+        self.clearing = Clearing(arch, self.backbone.widths) if model.clears else None
         self.guide = Guide(arch) if model.guided else None
         self.softmax = ClassSoftmax(arch) if model.edits_masks else None
         self.register_buffer("colours", torch.tensor(arch.classes.colours) / 127.5 - 1, persistent=False)
@@ -54,6 +56,14 @@ class AttributeGenerator(Decoder):
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         return Content(image, self.see(image)[1], mask)
+
+    def cleared(self, content: Content, style: Tensor) -> Content:
+        """What `paint` should start from: the source, less the far ends of a thing that must go."""
+        chosen = by_head(self.arch, style)[:, :, 0]
+        if not self.clearing or self.clearing.is_idle(chosen):
+            return content
+        gate = laid_over(self.regions.gate(chosen), content.source, 1, frame_of(self.arch))
+        return self.encode(self.clearing(content.source, content.deep, chosen, gate), content.mask)
 
     def paint(self, content: Content, style: Tensor, under: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The output, not yet clipped, and the share of each pixel that is new. The rest shows `under`."""
@@ -97,7 +107,8 @@ class AttributeGenerator(Decoder):
         """Group by group, the largest region first. In one pass, one edit can drown another."""
         image, kept = content.source, torch.ones_like(content.source[:, :1])
         for done, own in enumerate(self._by_group(style)):
-            output, gate = self.paint(self.encode(image, content.mask) if done else content, own)
+            start = self.encode(image, content.mask) if done else content
+            output, gate = self.paint(self.cleared(start, own), own)
             image, kept = straight_through(output) if self.softmax else output.clamp(-1, 1), kept * (1 - gate)
         return Decoded(image, -kept.logit(CERTAIN))
 
@@ -109,4 +120,4 @@ class AttributeGenerator(Decoder):
         return [own for group in order if (own := style * (groups == group)).any()]
 
     def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.paint(self.encode(image, mask), style)[0].clamp(-1, 1)
+        return self.paint(self.cleared(self.encode(image, mask), style), style)[0].clamp(-1, 1)

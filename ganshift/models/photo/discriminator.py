@@ -17,7 +17,7 @@ from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.layers import pixel_norm
 from ganshift.models.photo.regions import cells
 from ganshift.models.photo.styles import whole_cells
-from ganshift.models.photo.subjects import SubjectFinder
+from ganshift.models.photo.subjects import ValueFinder
 
 MOST_EXAMPLES, FEWEST_EXAMPLES, EXAMPLES_IN_ALL = 96, 4, 384  # images of a domain that are measured
 PATCHES_PER_EXAMPLE = 32
@@ -103,10 +103,6 @@ class ValueProbe(PerHead):
         super().__init__()
         width, _ = arch.model.backbone_layout[stage]
         self.register_buffer("weight", torch.zeros(arch.heads, width, *cells(arch, STRIDES[stage])))
-
-
-class ValueFinder(SubjectFinder, PerHead):
-    """Where in an image each value shows."""
 
 
 class Critics(nn.Module):

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganshift.models.blocks import PerHead
+
 STAGES = (1, 2)
 CERTAINTY = 2.5  # the evidence from which a patch is more subject than not
 
@@ -46,3 +48,7 @@ class SubjectFinder(nn.Module):
             for patches, half in zip(stages, halves, strict=True)
         )
         return fine + F.interpolate(coarse, scale_factor=2, mode="bilinear")
+
+
+class ValueFinder(SubjectFinder, PerHead):
+    """Where in an image each value shows."""
