@@ -284,7 +284,7 @@ class LossSettings(Section):
     probe: Weight = 0.0
     """With `model.probes`, the weight of the probes reading the wanted value in every group."""
     lead_in: bool = True
-    """With `model.regions`, early steps push edits hard. Default: on, unless a starting model knows them."""
+    """With `model.regions`, push edits hard at first. Default: on, unless a starting model knows each one."""
     others_kept: Weight = 0.0
     """With `model.regions`, the weight of the other groups' features not moving towards another value."""
     small_subject: Share = 0.0

@@ -32,7 +32,7 @@ def page() -> str:
             key = f"{section}.{name}"
             meaning, _, rule = " ".join(field.description.split()).partition(" Default: ")
             value = "" if defaults[key] in (None, "", [], {}) else f"`{str(defaults[key]).lower()}`"
-            value += " or a [preset](#presets)" if key in in_presets else ""
+            value += f"{' or ' if value else ''}a [preset](#presets)" if key in in_presets else ""
             flags = ", ".join(f"`{flag.name}`" for flag in EVERY_FLAG if flag.key == key)
             lines.append(f"| `{name}` | {flags} | {rule.rstrip('.') or value} | {meaning} |")
         lines.append("")

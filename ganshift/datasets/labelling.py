@@ -65,7 +65,7 @@ class Labelling:
         return columns
 
     def matched(self) -> np.ndarray:
-        """(images, columns): those of `data.matched` that the table has."""
+        """(images, columns): those of `data.matched` that the table has, and that vary."""
         asked, found = self.settings.data.matched, []
         for name in asked:
             if self._table and (column := self._table.find(name)):
@@ -73,7 +73,7 @@ class Labelling:
             elif not self.quietly and asked != USUALLY_MATCHED:
                 hint = did_you_mean(name, self._table.names if self._table else ())
                 log.warning(f"data.matched names '{name}', which is no column of data.labels.{hint}")
-        return np.array(found, np.int64).reshape(-1, len(self.paths)).T
+        return np.array([each for each in found if each.any()], np.int64).reshape(-1, len(self.paths)).T
 
     def splits(self) -> np.ndarray:
         """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""

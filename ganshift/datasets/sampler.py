@@ -14,6 +14,7 @@ SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
 SWAPPED = [1, 0, 2]
 KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
 FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
+COMMON_COUNT, COMMON_SHARE = 64, 0.1  # a matched column needs either; men in heavy make-up are too rare
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,8 @@ class MatchedSampler(PartnerSampler):
 
     def _matching(self, source: int, choices: np.ndarray, edited: np.ndarray) -> np.ndarray:
         mismatches = ((self._labels[choices] != self._labels[source]) & ~edited).sum(1)
-        mismatches += (self._matched[choices] != self._matched[source]).sum(1)
+        differs = self._matched[choices] != self._matched[source]
+        mismatches += (differs & ((~differs).sum(0) >= min(COMMON_COUNT, COMMON_SHARE * len(choices)))).sum(1)
         return choices[mismatches <= np.sort(mismatches)[:FEWEST_MATCHES][-1]]
 
 

@@ -49,7 +49,7 @@ class Command:
 
 STRAY_WORDS = (
     (r"\w+\.\w+\S*=", "Put --set before a setting"),
-    (r"\w+=", "Join several targets with commas, as in --target hat=yes,bangs=no"),
+    (r"\w+=", "Write a setting as --set section.key=value, and join several targets with commas"),
 )
 
 

@@ -23,6 +23,7 @@ PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
 OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
 OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases", "clears"}  # no editor of masks has these
+BESIDE_THE_DECODER = {"parts", "probes", "clears"}  # with others of these, its edits still stand
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +71,14 @@ class WarmStart(Origin):
 
     def suited(self, settings: Settings, groups: Groups) -> Settings:
         """A second lead-in would undo the edits that the model has learnt, and draw one wig on every head."""
-        restore, old = settings.restore, self.model.arch
-        goes_on = "step" not in (restore.reset or ())
-        has_generator = not restore.networks or "generator" in restore.networks
-        knows = old.model.locates and settings.model.locates and set(groups.heads) <= set(old.groups.heads)
-        skips = knows and has_generator and not goes_on
-        return settings.fill({"loss.lead_in": False}, self.name) if skips else settings
+        old = self.model.arch
+        before, now = (each.model_dump(exclude=BESIDE_THE_DECODER) for each in (old.model, settings.model))
+        fits = old.model.locates and before == now and old.image_size == settings.data.image_size
+        knows = fits and _takes_generator(settings.restore) and set(groups.heads) <= set(old.groups.heads)
+        if settings.has("loss.lead_in") or not (knows and "step" in (settings.restore.reset or ())):
+            return settings
+        log.info("The starting model knows every edit, so there is no lead-in (loss.lead_in).")
+        return settings.replace({"loss.lead_in": False}, self.name)
 
 
 @dataclass(frozen=True)
@@ -127,12 +130,18 @@ def _rewind(folder: RunFolder, again: Path | None, restore: RestoreSettings, sav
         "train.pretrained_model": str(again or folder.place_aside()),
         "restore.checksum": start.identity,
     }
+    if "step" in (restore.reset or ()) or not _takes_generator(restore):
+        del settings["loss.lead_in"]  # it is decided anew
     if "step" in (restore.reset or ()):
         return Rewind(start, settings=settings | {"train.schedule_steps": None})
     best, file = start.stored.header.get("training", {}).get("best"), RunPaths(source).best
     is_whole = not restore.networks and restore.strict is not False
     stands = best and is_whole and file.exists() and read_tensor_file(file).header["step"] == best[0]
     return Rewind(start, Best(*best) if stands else None, settings=settings)
+
+
+def _takes_generator(restore: RestoreSettings) -> bool:
+    return not restore.networks or "generator" in restore.networks
 
 
 def from_another_model(asked: Settings) -> Origin:

@@ -315,7 +315,7 @@ def test_a_table_past_the_column_limit_is_refused_unparsed(monkeypatch):
 def test_partners_agree_in_matched_columns_that_are_no_groups():
     random = np.random.default_rng(0)
     male = random.random((2000, 1)) < 0.4
-    blond = (random.random((2000, 1)) < np.where(male, 0.05, 0.4)).astype(int)
+    blond = (random.random((2000, 1)) < np.where(male, 0.12, 0.4)).astype(int)
 
     def agreeing(sampler):
         pairs = np.vstack(
@@ -326,6 +326,13 @@ def test_partners_agree_in_matched_columns_that_are_no_groups():
 
     assert agreeing(MatchedSampler(blond, 0, 4, doubles=False)) < 0.7
     assert agreeing(MatchedSampler(blond, 0, 4, doubles=False, matched=male)) == 1
+
+
+def test_a_rare_combination_is_not_drawn_again_and_again_for_the_sake_of_a_match():
+    made_up = (np.arange(2000) < 1000).astype(int)[:, None]
+    male = (np.arange(2000) >= 990)[:, None]
+    partners = MatchedSampler(made_up, 0, 4, matched=male).contrasts(0, range(400)).images[:, 0]
+    assert np.isin(partners, range(990, 1000)).mean() < 0.02
 
 
 def test_matched_columns_follow_their_images_and_may_have_blanks(monkeypatch):

@@ -52,6 +52,17 @@ def test_nothing_is_cleared_for_another_value_or_where_no_thing_is_found():
     assert torch.equal(cleared(OFF, evidence_of_crown=0), hat())
 
 
+def test_a_larger_picture_is_compared_in_no_more_cells(monkeypatch):
+    clearing, sizes = Clearing(small_setup(CLEARING, {"a": "ny", "b": "ny"}, (64, 64))[0], [1] * 4), []
+    clearing.finder.forward = lambda *_: torch.zeros(1, 1, 32, 32)
+    monkeypatch.setattr(
+        "ganshift.models.photo.clearing._whole_thing", lambda e, *_: sizes.append(e.shape) or e
+    )
+    image = torch.zeros(1, 3, 256, 256)
+    assert clearing(image, [], OFF, image[:, :1]).shape == image.shape
+    assert sizes == [(1, 1, 32, 32)]
+
+
 def test_it_clears_as_much_as_stored_models_have_learnt_to_expect():
     changes = [float((cleared(OFF, evidence) - hat()).abs().sum()) for evidence in (2.2, 6)]
     assert changes == pytest.approx([120.9, 468.3], rel=1e-3)

@@ -210,12 +210,22 @@ def test_a_model_of_masks_starts_another_with_its_critics(cli, edits_masks):
         (("--restore_only", "discriminator"), True),
         (("--reset", "optimisers", "--steps", 5), True),
         (("--set", "loss.lead_in=true"), True),
+        (("--set", "model.base_width=2"), True),
+        (("--image_size", 64), True),
     ],
 )
 def test_a_warm_start_skips_the_lead_in_if_its_model_knows_every_edit(cli, words, leads_in):
     start = "--pretrained_model", STORED / "version-13", "--attributes", "hat,eyeglasses", "--steps", 1
-    cli(*tiny_faces("run", None, *start, *words))
+    cli(*tiny_faces("run", None, *start, "--image_size", 32, "--set", "model.base_width=1", *words))
     assert lock()["loss"]["lead_in"] == leads_in
+
+
+def test_a_run_that_goes_back_to_its_first_step_decides_on_the_lead_in_anew(cli, edits_photos):
+    shutil.copytree(edits_photos, "run")
+    words = tiny_faces("run", None, "--reset", "optimisers,step", "--steps", 1)
+    assert "no lead-in" in cli(*words, "--restore", 4).out
+    cli(*words, "--restore", 1, "--restore_only", "discriminator", "--set", "train.pretrained_model=null")
+    assert lock()["loss"]["lead_in"]
 
 
 def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):

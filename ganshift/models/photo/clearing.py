@@ -45,10 +45,12 @@ class Clearing(PerHead):
     def forward(self, image: Tensor, features: Sequence[Tensor], chosen: Tensor, gate: Tensor) -> Tensor:
         """`gate` bounds an edit to the `chosen` (n, heads)."""
         with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
-            colours = F.avg_pool2d(image, self.stride).to(self.zones.dtype)
+            pooled = F.avg_pool2d(image, self.stride).to(self.zones.dtype)
+            # Each cell is compared with every other, so a larger picture must not have more of them.
+            colours = F.interpolate(pooled, [side // self.stride for side in self.frame], mode="bilinear")
             weight, head = self._asked(chosen).max(1, keepdim=True)
             zone, surroundings = (
-                laid_over(each[head], colours, self.stride, self.frame)
+                _resized(laid_over(each[head], pooled, self.stride, self.frame), colours)
                 for each in (self.zones, self.surroundings)
             )
             evidence = _resized(self.finder(features, head), colours)
