@@ -11,7 +11,7 @@ from benchmarks.face_data import GROUPS, HOME, PROBE, TEST, having, labels, pixe
 from benchmarks.photos import judge
 from ganshift.metrics.distances import kernel_distance
 
-FITTED_ON, RIDGE = 110, 3e-3  # faces of each value, at most
+FITTED_ON, RIDGE = 600, 0.03  # faces of each value, at most; the ridge reads real validation faces best
 MATCHED = GROUPS.index("gender"), len(GROUPS)  # and age
 MATCHES = 2  # real faces for each source
 
