@@ -109,7 +109,8 @@ class AttributeTable:
 
     def kinds(self, name: str) -> np.ndarray:
         """For each image, a number that it shares with those of the same value. A blank is a value too."""
-        cells = {image: row.cells[self._table.columns.index(name)] for image, row in self._rows}
+        at = self._table.columns.index(name)
+        cells = {image: row.cells[at] for image, row in self._rows}
         meanings = _meanings(list(cells.values()))
         words = [meanings[cells[image]] if image in cells else "" for image in range(self._images)]
         return np.unique(words, return_inverse=True)[1]

@@ -59,8 +59,10 @@ class AttributeGenerator(Decoder):
 
     def cleared(self, content: Content, style: Tensor) -> Content:
         """What `paint` should start from: the source, less the far ends of a thing that must go."""
+        if not self.clearing:
+            return content
         chosen = by_head(self.arch, style)[:, :, 0]
-        if not self.clearing or self.clearing.is_idle(chosen):
+        if self.clearing.is_idle(chosen):
             return content
         gate = laid_over(self.regions.gate(chosen), content.source, 1, frame_of(self.arch))
         return self.encode(self.clearing(content.source, content.deep, chosen, gate), content.mask)

@@ -64,9 +64,8 @@ def _whole_thing(evidence: Tensor, colours: Tensor, gate: Tensor) -> Tensor:
     """The finder knows a crown better than a brim. Cells that lie near it and have its colour join it."""
     places = _places(colours).expand(colours.shape[0], -1, -1)
     points = torch.cat([colours.flatten(2).transpose(1, 2) / COLOUR_REACH, places / PLACE_REACH], 2)
-    alike = (points @ points.transpose(1, 2) - points.square().sum(2)[:, None] / 2).softmax(
-        2
-    )  # a Gaussian of distance
+    # A Gaussian of the distance: the softmax cancels each row's own squared length.
+    alike = (points @ points.transpose(1, 2) - points.square().sum(2)[:, None] / 2).softmax(2)
     share, own_vote = share_of_subject(evidence) * gate, (evidence - CERTAINTY).clamp(-2, 2) / 2
     for _ in range(ROUNDS):
         of_alike = (alike @ share.flatten(2).transpose(1, 2)).reshape(share.shape)
