@@ -1,6 +1,7 @@
 """Steps replayed as graphs, on a stand-in that freezes what CUDA's freeze."""
 
 import pytest
+import torch
 
 from ganshift.learning import replay, terms
 from ganshift.learning.passes import PhotoGeneratorPass
@@ -16,6 +17,8 @@ EAGER = "--set", "hardware.graphs=false"
 def graphs(monkeypatch):
     pretend = PretendGraphs()
     monkeypatch.setattr(replay, "graphs_on", lambda _: pretend)
+    # Some shortcuts read a tensor, and are taken only on a CPU.
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     return pretend
 
 
