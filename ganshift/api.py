@@ -149,12 +149,7 @@ class LoadedModel:
         size = applier.working_size(source) if applier.work_size or arch.load_size else arch.image_size
         if isinstance(image, Tensor) and (exact := self._unrounded(image, size)) is not None:
             (edit,) = self._translator.edit(exact, [style.vector[None]])
-            assert edit.unrounded is not None
-            return (
-                to_tensor(exact, arch.channels)[0]
-                .to(image)
-                .lerp(edit.unrounded[0].to(image), applier.strength)
-            )
+            return edit.floats(to_tensor(exact, arch.channels).to(image), applier.strength)[0]
         ((_, _, result),) = applier.apply([source], [style.vector])
         return in_form_of(result.picture, image)
 

@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 14
+LOCK_VERSION = 15
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 
@@ -185,6 +185,8 @@ class ModelSettings(Section):
     """With `regions`, an edit can fade out a photo's tone, shapes and texture, and templates decay."""
     clears: bool = False
     """With `locates`, taking a thing off first clears away its far ends, such as a hat's brim."""
+    warps: bool = False
+    """With `confines`, a confined edit also moves pixels, and new edges in its paint cost more."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 

@@ -112,6 +112,7 @@ def _usage(arch: Architecture, multiple: int) -> str:
         f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
         *(["Keep that scale, with the subject in the middle."] if arch.is_framed else []),
         *(["For the best results, edit one group in each call."] if arch.model.regions else []),
+        *(["Edit a confined group, such as gender, last."] if arch.is_warping else []),
         *([f"A pixel acts at most {reach(arch.model)} px away."] if arch.is_photo else []),
         f"image is float32, {image}. code holds normal numbers.",
         *([f"mask is float32 and one-hot over {', '.join(arch.classes.names)}."] if guided else []),

@@ -12,6 +12,7 @@ from ganshift.config_types import PixelFormat
 from ganshift.inference.applier import Applier
 from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
+from ganshift.inference.reshaping import reshaped
 from ganshift.inference.sources import Source
 from ganshift.inference.tiles import Tiling, raster_in_tiles
 from ganshift.inference.translator import Style, Translator
@@ -78,15 +79,16 @@ def translate_raster(applier: Applier, source: Source, format: PixelFormat, styl
     original = to_scale(source.raster, format, arch.channels)
     small, tiling = by_band(partial(resize, size=size), original), Tiling.of(arch)
     translate = partial(_through_networks, translator, style.vector)
-    whole = size[0] * size[1] <= tiling.most_whole or arch.is_framed
-    drafts = map(
-        Draft,
-        bands_of(small),
-        bands_of(translate(small) if whole else raster_in_tiles(translate, small, tiling)),
-    )
+    if size[0] * size[1] <= tiling.most_whole or arch.is_framed:
+        painted, flow = translate(small)
+    else:
+        painted, flow = raster_in_tiles(lambda tile: translate(tile)[0], small, tiling), None
+    drafts = map(Draft, bands_of(small), bands_of(painted))
     for band, (draft, sharp) in enumerate(zip(drafts, bands_of(original), strict=True)):
         result = np.asarray(full_size(draft, sharp, "F", detail=applier.detail))
         original[..., band] += applier.strength * (result - original[..., band])
+    if flow is not None:
+        original = reshaped(original, applier.strength * flow[0].numpy())
     return from_scale(original, arch.format_of(style.target))
 
 
@@ -94,7 +96,10 @@ def picture_of(raster: np.ndarray, style: Style, arch: Architecture) -> Image.Im
     return as_source(raster, arch.format_of(style.target), arch).picture
 
 
-def _through_networks(translator: Translator, vector: Tensor, values: np.ndarray) -> np.ndarray:
+def _through_networks(
+    translator: Translator, vector: Tensor, values: np.ndarray
+) -> tuple[np.ndarray, Tensor | None]:
+    """The painted values, and the flow that is still to warp them."""
     (edit,) = translator.edit(torch.from_numpy(values)[None], [vector[None]])
     assert edit.unrounded is not None
-    return (edit.unrounded[0].clamp(-1, 1).movedim(0, 2).float().cpu().numpy() + 1) * 127.5
+    return (edit.unrounded[0].clamp(-1, 1).movedim(0, 2).float().cpu().numpy() + 1) * 127.5, edit.flow

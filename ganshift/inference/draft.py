@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 
@@ -13,3 +14,5 @@ class Draft:
     """Of a model that edits only a part: how much of each pixel is still the source's, up to 255."""
     masks: tuple[Image.Image, ...] = ()
     """Before and after, as class numbers."""
+    flow: np.ndarray | None = None
+    """Of an edit that reshapes: what `picture` is still to be warped by."""

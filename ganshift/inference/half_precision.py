@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from torch import Tensor
-
 from ganshift.misc.console import log
+from ganshift.models.generator import Decoded
+from ganshift.models.photo.warping import warped
 from ganshift.runtime.hardware import Hardware
 
 MOST_DIFFERENCE = 1 / 127.5
@@ -18,16 +18,16 @@ class HalfPrecision:
         self._half, self._batches, self._trusted = replace(hardware, precision="fp16"), 0, True
         self._single = hardware
 
-    def run(self, draw: Callable[[Hardware], tuple[Tensor, Tensor | None]]) -> tuple[Tensor, Tensor | None]:
-        """`draw` gives a batch of images first."""
+    def run(self, draw: Callable[[Hardware], Decoded]) -> Decoded:
         if not self._trusted:
             return draw(self._single)
         quick, due = draw(self._half), self._batches % CHECKED_EVERY == 0
         self._batches += 1
-        if not due and quick[0].isfinite().all():
+        if not due and all(each.isfinite().all() for each in (quick.image, quick.flow) if each is not None):
             return quick
         exact = draw(self._single)
-        self._trusted = bool((quick[0].clamp(-1, 1) - exact[0].clamp(-1, 1)).abs().max() <= MOST_DIFFERENCE)
+        found, wanted = (warped(each.image.clamp(-1, 1), each.flow) for each in (quick, exact))
+        self._trusted = bool((found - wanted).abs().max() <= MOST_DIFFERENCE)
         if not self._trusted:
             log.info("Half precision would change this model's pixels, so it goes on in float32.")
         return exact

@@ -16,6 +16,7 @@ from ganshift.misc.errors import import_extra
 
 KEY_EVERY = 12  # frames
 MISMATCH = (6, 18)  # of 255: from a match to another thing, as after a cut or where something is uncovered
+WARP_SHARE = 0.25  # of each frame's own in a running mean; a warp is smooth, so a mean washes nothing out
 FLOW_SIDES = (64, 512)  # the search needs a few patches, and more pixels only take longer
 
 
@@ -30,11 +31,12 @@ class Steadier:
 
     def __init__(self) -> None:
         self._opencv = opencv = import_extra("cv2", "video")
-        self._flow = opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
-        self._flow.setFinestScale(0)
+        self._optical_flow = opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        self._optical_flow.setFinestScale(0)
         self._last: Image.Image | None = None
         self._keys: list[Layer] = []
         self._frames = 0
+        self._warp: np.ndarray | None = None
 
     def __call__(self, draft: Draft) -> Draft:
         source = np.asarray(draft.source, np.float32)
@@ -49,13 +51,17 @@ class Steadier:
         self._last, self._frames = draft.source, self._frames + 1
         old, new = (key.paint for key in self._keys)
         pixels = (source + old + (new - old) * (age / KEY_EVERY)).round().clip(0, 255)
-        return replace(draft, picture=Image.fromarray(pixels.astype(np.uint8)))
+        if self._warp is not None:
+            self._warp = self._warp + WARP_SHARE * ((0 if draft.flow is None else draft.flow) - self._warp)
+        else:
+            self._warp = draft.flow
+        return replace(draft, picture=Image.fromarray(pixels.astype(np.uint8)), flow=self._warp)
 
     def _places(self, now: Image.Image, before: Image.Image) -> np.ndarray:
         """Where each pixel was in the frame before: (height, width, x and y)."""
         size = np.clip(now.size, *FLOW_SIDES)
         greys = (np.asarray(each.convert("L").resize(size.tolist())) for each in (now, before))
-        flow = self._opencv.resize(self._flow.calc(*greys, None), now.size) * now.size / size
+        flow = self._opencv.resize(self._optical_flow.calc(*greys, None), now.size) * now.size / size
         return (np.dstack(np.meshgrid(np.arange(now.width), np.arange(now.height))) + flow).astype(np.float32)
 
     def _carried(self, key: Layer, places: np.ndarray, fresh: Layer) -> Layer:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -14,13 +14,15 @@ from torch import Tensor
 from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
 from ganshift.inference.half_precision import HalfPrecision
+from ganshift.inference.reshaping import reshaped, reshaped_picture
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.labels.groups import Target
 from ganshift.media import images
 from ganshift.media.masks import fit_mask
 from ganshift.misc.sizes import Size
-from ganshift.models.generator import one_hot
+from ganshift.models.generator import Decoded, one_hot
 from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.photo.warping import warped
 from ganshift.runtime.hardware import Hardware
 
 
@@ -38,13 +40,29 @@ class Style:
 class Edit:
     """Of a batch, at the working size."""
 
-    pixels: Tensor
+    painted: Tensor
+    """Its bytes before the `flow`."""
     kept: Tensor | None = None
     """(n, height, width): the share of each pixel that is still the source's."""
     masks: tuple[Tensor, Tensor] | None = None
     """Before and after."""
     unrounded: Tensor | None = None
-    """Of an editor of photos: its output as it is."""
+    """Of an editor of photos: its output as it is, before the `flow`."""
+    flow: Tensor | None = None
+    """(n, 2, height, width), in pixels: what the edit is still to be warped by."""
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """The finished bytes."""
+        if self.flow is None:
+            return self.painted
+        return torch.from_numpy(np.stack(list(map(reshaped, self.painted.numpy(), self.flow.numpy()))))
+
+    def floats(self, source: Tensor, strength: float = 1) -> Tensor:
+        """Unrounded, and `strength` of the way from `source`."""
+        assert self.unrounded is not None
+        image = source.lerp(self.unrounded.to(source), strength)
+        return image if self.flow is None else warped(image, strength * self.flow.to(image)).clamp(-1, 1)
 
     def draft(self, index: int, source: Image.Image) -> Draft:
         def picture(values: Tensor) -> Image.Image:
@@ -52,7 +70,8 @@ class Edit:
 
         kept = None if self.kept is None else picture((255 * self.kept[index]).round())
         masks = tuple(picture(each[index]) for each in self.masks or ())
-        return Draft(source, picture(self.pixels[index]), kept, masks)
+        flow = None if self.flow is None else self.flow[index].numpy()
+        return Draft(source, picture(self.painted[index]), kept, masks, flow)
 
 
 @dataclass(frozen=True)
@@ -127,6 +146,8 @@ class Translator:
             result = Image.blend(images.in_mode(picture, mode), result, strength)
         if picture.mode == "RGBA":
             result.putalpha(picture.getchannel("A"))
+        if draft.flow is not None and strength:
+            result = reshaped_picture(result, strength * draft.flow)
         return Result(result, self._mask_pictures(draft))
 
     @torch.no_grad()
@@ -161,19 +182,21 @@ class Translator:
             lambda _: generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
         )
 
-        def draw(vector: Tensor, hardware: Hardware) -> tuple[Tensor, Tensor | None]:
+        def draw(vector: Tensor, hardware: Hardware) -> Decoded:
             with hardware.autocast():
                 return generator.draw(encoded(hardware), vector)
 
         for vector in vectors:
-            image, gate = self._half.run(partial(draw, vector)) if self._half else draw(vector, self.hardware)
+            drawing = partial(draw, vector)
+            image, gate, flow = self._half.run(drawing) if self._half else drawing(self.hardware)
             image = image[inside]
             if arch.model.edits_masks:
                 before, after = (each.argmax(1).cpu() for each in (inputs[0][inside], image))
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
                 kept = None if gate is None else (-gate[:, 0][inside].float()).sigmoid().cpu()
-                yield Edit(images.to_pixels(image), kept, unrounded=image)
+                flow = None if flow is None else flow[inside].float().cpu()
+                yield Edit(images.to_pixels(image), kept, unrounded=image, flow=flow)
 
     @torch.no_grad()
     def segment(self, pixels: Tensor) -> Tensor:

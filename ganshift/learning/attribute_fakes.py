@@ -9,10 +9,12 @@ from ganshift.learning.photo_fakes import Encoded, clipped, references
 from ganshift.learning.views import LARGEST_SHIFT, Shift, Zoom
 from ganshift.models.generator import straight_through
 from ganshift.models.networks import Networks
+from ganshift.models.photo.attribute_generator import Painted
 from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.generator import Content
 from ganshift.models.photo.styles import whole_cells
 from ganshift.models.photo.subjects import share_of_subject
+from ganshift.models.photo.warping import warped
 
 
 class AttributeFake:
@@ -56,11 +58,13 @@ class AttributeFake:
         if model.locates:
             self.real = self._encode(self.view.image(self.source.image))
             self.real_regions = self.shifted_regions
-        self.wanted, self.unclipped, self.style = self._paint()
+        self.wanted, (self.unclipped, _, self.flow), self.style = self._paint()
         """The heads that the output should have."""
-        self.image = (
+        self.unwarped = self.image = (
             straight_through(self.unclipped) if model.edits_masks else clipped(self.unclipped, inward=True)
         )
+        if self.flow is not None:
+            self.image = clipped(warped(self.unwarped, self.flow), inward=True)
         self.shifted = self._encode(self.view.image(self.image))
 
     def over_slots(self, maps: Tensor) -> Tensor:
@@ -89,11 +93,11 @@ class AttributeFake:
             share_of_subject(finder(of.features, heads)) * gate * (self.own != self.other)[:, :, None, None]
         )
 
-    def _paint(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _paint(self) -> tuple[Tensor, Painted, Tensor]:
         style = self._style(self.reference, self._batch.target_label)
         generator = self._networks.generator
         self.start = generator.cleared(Content(*self.source, self._mask), style)
-        return self.other, generator.paint(self.start, style)[0], style
+        return self.other, generator.paint(self.start, style), style
 
     def _style(self, of: Encoded, label: Tensor) -> Tensor:
         networks = self._networks

@@ -13,6 +13,7 @@ from torch import Tensor
 from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.learning.photo_losses import SMALL_CHANGE, STRUCTURE_STAGES, unit_patches
 from ganshift.learning.views import Shift
+from ganshift.learning.warp_costs import flow_cost, paint_cost
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.discriminator import MATCHED_STAGES
@@ -116,10 +117,16 @@ def others_kept(fake: AttributeFake, networks: Networks) -> Tensor:
 
 def content(fake: AttributeFake, networks: Networks) -> Tensor:
     """Concave, so that one bold change costs less than a tint of the whole region."""
-    output, source = map(networks.generator.picture, (fake.image, fake.start.source))
+    image = fake.image if fake.flow is None else fake.unwarped
+    output, source = map(networks.generator.picture, (image, fake.start.source))
     change = (output - source).abs().mean(1, keepdim=True)
     costs = F.interpolate(_costs(fake, networks), change.shape[2:], mode="bilinear")
-    return (costs * torch.log1p(change / SMALL_CHANGE)).mean()
+    cost = (costs * torch.log1p(change / SMALL_CHANGE)).mean()
+    if fake.flow is None:
+        return cost
+    regions = networks.generator.regions
+    confined, inside = map(fake.over_slots, (regions.confined[:, None, None], regions.interiors()))
+    return cost + (confined * paint_cost(source, output, inside)).mean() + flow_cost(fake.flow)
 
 
 def structure(fake: AttributeFake, networks: Networks) -> Tensor:

@@ -52,7 +52,7 @@ class Fake:
         self._networks, self._batch, self.style_source = networks, batch, style_source
         self._content = networks.generator.encode(batch.source, batch.mask)
         self.style = only_edited(style_source(networks, batch, 0), networks, batch)
-        image, self.gate = networks.generator.draw(self._content, self.style)
+        image, self.gate, _ = networks.generator.draw(self._content, self.style)
         self.image = self._finished(image)
 
     @torch.no_grad()

@@ -5,7 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.attribute_fakes import AttributeFake
+from ganshift.models.photo.attribute_generator import Painted
 from ganshift.models.photo.generator import Content
+from ganshift.models.photo.warping import warped
 
 MOST_SPOILT = 0.55  # of the frame; a larger region is spoilt only in a window
 SPOILT_FROM, SPOILT_WHOLLY = 0.3, 0.8  # a cell's share of a subject
@@ -22,12 +24,12 @@ class Repair(AttributeFake):
     hole: Tensor
     largest_shift = 0  # a `Shift` would move its features away from the source's
 
-    def _paint(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _paint(self) -> tuple[Tensor, Painted, Tensor]:
         self.hole, spoilt = self._spoilt()
         style = self._style(self.source, self._batch.source_label)
         generator = self._networks.generator
         self.start = generator.cleared(Content(*self._encode(spoilt), self._mask), style)
-        return self.own, generator.paint(self.start, style, under=self.source.image)[0], style
+        return self.own, generator.paint(self.start, style, under=self.source.image), style
 
     def _spoilt(self) -> tuple[Tensor, Tensor]:
         """The share of each pixel that is lost, and the image."""
@@ -65,8 +67,8 @@ class RoundTrip(Repair):
 
     @torch.no_grad()
     def _spoilt(self) -> tuple[Tensor, Tensor]:
-        _, edit, _ = AttributeFake._paint(self)
-        return self._with_subjects(self._core()), edit.clamp(-1, 1)
+        _, (edit, _, flow), _ = AttributeFake._paint(self)
+        return self._with_subjects(self._core()), warped(edit.clamp(-1, 1), flow).clamp(-1, 1)
 
 
 def _window(draws: Tensor, like: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from ganshift.models.networks import Networks
 from ganshift.models.photo.discriminator import MATCHED_STAGES
 from ganshift.models.photo.regions import frame_of
 from ganshift.models.photo.styles import whole_cells
+from ganshift.models.photo.warping import NEED_STAGE
 
 MOST_PAIRS, FEWEST_PAIRS, PAIRS_IN_ALL = 768, 96, 3072  # for a group; the last is at 128 px
 PAST_THE_MEAN = 0.1
@@ -47,6 +48,21 @@ def fit_probes(networks: Networks, group: int, examples: Iterable[Batch]) -> Non
     for probe, stage in zip(probes, features, strict=True):
         within = F.adaptive_avg_pool2d(reach, (stage.shape[2], stage.shape[3]))
         probe.weight[first : first + size] = ridge_weights(stage * within, values, size) * within
+    if generator.need:
+        measure_need(networks, slice(first, first + size))
+
+
+def measure_need(networks: Networks, heads: slice) -> None:
+    """It is 0 at a value's mean features, and 1 at the mean of its group's other values."""
+    critic, need = networks.discriminator, networks.generator.need
+    weight = critic.probes[MATCHED_STAGES.index(NEED_STAGE)].weight[heads]
+    end = critic.means[NEED_STAGE].features[heads]
+    start = (end.sum(0) - end) / (len(end) - 1)
+    way = (weight * (end - start)).sum((1, 2, 3)).clamp(min=LEAST_WAY)
+    need.weight[heads], need.bias[heads] = (
+        -weight / way[:, None, None, None],
+        (weight * end).sum((1, 2, 3)) / way,
+    )
 
 
 def probe(fake: AttributeFake, networks: Networks) -> Tensor | None:

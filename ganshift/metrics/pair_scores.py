@@ -15,6 +15,7 @@ from ganshift.metrics.distances import cosine_distance
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.scoring import Protocol, Report
 from ganshift.misc.shares import in_parts
+from ganshift.models.photo.warping import warped
 
 PERFECT = 100  # dB, where the true PSNR is infinite
 
@@ -46,7 +47,7 @@ def _one_way(
         (edit,) = translator.edit(held_out.pixels(own), [style.expand(len(own), -1)])
         assert edit.unrounded is not None
         partners = held_out.pixels(other)
-        both = (edit.unrounded.cpu(), to_tensor(partners, arch.channels))
+        both = (warped(edit.unrounded.cpu(), edit.flow), to_tensor(partners, arch.channels))
         found, true = (from_scale((each.movedim(1, 3).numpy() + 1) * 127.5, unit) for each in both)
         for pair in zip(true, found, strict=True):
             with np.errstate(divide="ignore"):

@@ -114,6 +114,10 @@ class Architecture:
         return self.model.symmetric and self.model.aligned
 
     @property
+    def is_warping(self) -> bool:
+        return self.model.warps and self.model.confines and self.model.aligned and not self.model.edits_masks
+
+    @property
     def edits_at_once(self) -> int:
         """The most groups that `photo` changes in one training sample."""
         return 1 if self.model.locates else 2

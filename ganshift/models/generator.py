@@ -28,6 +28,8 @@ class Decoded(NamedTuple):
     image: Tensor
     gate: Tensor | None = None
     """Of a blended photo: the logit of the share that is new in each pixel."""
+    flow: Tensor | None = None
+    """Of an edit that reshapes: what the image is still to be warped by."""
 
 
 class Generator(nn.Module):

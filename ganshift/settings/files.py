@@ -51,6 +51,7 @@ ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
     12: {"model.locates": False, "model.symmetric": False, "loss.traces": 0},
     13: {"model.probes": False, "model.confines": False, "model.erases": False, "loss.probe": 0},
     14: {"model.clears": False, "data.matched": [], "loss.lead_in": True},
+    15: {"model.warps": False},
 }
 MOST_FILES = 50
 

@@ -336,7 +336,7 @@ DATA_PRESETS = (
     Preset(
         "probing aligned photos",
         (PHOTO, _is("model.probes", True), _is("model.aligned", True)),
-        {"model.confines": True, "model.clears": True},
+        {"model.confines": True, "model.clears": True, "model.warps": True},
     ),
     Preset("symmetric", (PHOTO, LOCATES, _is("model.aligned", True), FLIPS), {"model.symmetric": True}),
     # The whole frame must change. With either of these on, the generator keeps its source's brightness.

@@ -15,7 +15,7 @@ from torch import Tensor
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing
 
-VERSIONS = {"model": 14, "checkpoint": 14, "classifier": 1}
+VERSIONS = {"model": 15, "checkpoint": 15, "classifier": 1}
 HEADER_KEY = "ganshift"
 MOST_HEADER_BYTES = 10_000_000
 

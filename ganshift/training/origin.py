@@ -22,8 +22,9 @@ from ganshift.training.state import Best, saved_epoch, saved_settings
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
 OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
-OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases", "clears"}  # no editor of masks has these
-BESIDE_THE_DECODER = {"parts", "probes", "clears"}  # with others of these, its edits still stand
+# No editor of masks has these.
+OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases", "clears", "warps"}
+BESIDE_THE_DECODER = {"parts", "probes", "clears", "warps"}  # with others of these, its edits still stand
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +177,7 @@ def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
     if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
         anew |= OF_PHOTOS
     if asked.has("model.locates") and asked.model.locates != arch.model.locates:
-        anew |= {"probes", "confines", "clears"}
+        anew |= {"probes", "confines", "clears", "warps"}
     return anew if asked.data.flip else anew | {"symmetric"}
 
 

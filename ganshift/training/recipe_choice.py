@@ -24,7 +24,7 @@ from ganshift.training.origin import Fresh, Origin, Resume, WarmStart
 DEFAULT_FROM = 64  # pixels
 OF_REGIONS_ALONE = {
     *("model.aligned", "model.locates", "model.symmetric", "model.probes", "model.confines"),
-    *("model.erases", "model.clears", "data.matched", "loss.lead_in"),
+    *("model.erases", "model.clears", "model.warps", "data.matched", "loss.lead_in"),
     *("loss.probe", "loss.traces", "loss.contrast", "loss.others_kept"),
 }
 OF_PHOTO = {

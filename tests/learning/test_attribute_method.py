@@ -398,7 +398,7 @@ def test_a_round_trip_undoes_the_generators_own_edit(locating):
     batch, generator = pairs(1, 4), locating.generator
     edit = AttributeFake(locating, batch, torch.contiguous_format, reuses=True)
     trip = RoundTrip(locating, batch, torch.contiguous_format, reuses=True)
-    back, _ = generator.paint(generator.encode(edit.image), trip.style, under=batch.source)
+    back = generator.paint(generator.encode(edit.image), trip.style, under=batch.source).image
     assert torch.allclose(trip.unclipped, back, atol=1e-5)
     assert torch.equal(trip.wanted, edit.own)
 

@@ -54,7 +54,7 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
-        for key in ("locates", "symmetric", "probes", "confines", "erases", "clears"):
+        for key in ("locates", "symmetric", "probes", "confines", "erases", "clears", "warps"):
             assert model[key] == (run == edits_photos)
         assert lock(run)["data"]["matched"] == ["gender", "Young"] * (run == edits_photos)
     names = {name for record in records(edits_masks) for name in record}

@@ -86,10 +86,11 @@ class Decoder(nn.Module):
         deep: Sequence[Tensor],
         style: Tensor,
         templates: Mapping[int, Tensor] | None = None,
-    ) -> Tensor:
-        """`style` comes from `from_style`. `templates` join those stages of `deep`.
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and the features at an eighth of its size.
 
-        `planes` may be only the left part of what `deep` covers, and so is the result then.
+        `style` comes from `from_style`. `templates` join those stages of `deep`. `planes` may be only the
+        left part of what `deep` covers, and so is the output then.
         """
         style = act(style)
         taps = [tap(features, style) for tap, features in zip(self.taps, deep, strict=True)]
@@ -99,8 +100,8 @@ class Decoder(nn.Module):
         half = self.encoder[1](full, style)
         quarter = self.encoder[2](half, style)
         x = self.at_sixteenth(upsampled(taps[3]) + taps[2], style)
-        x = self.at_eighth(upsampled(x) + taps[1], style)
-        x = (upsampled(x) + taps[0])[..., : quarter.shape[3]]
+        eighth = self.at_eighth(upsampled(x) + taps[1], style)
+        x = (upsampled(eighth) + taps[0])[..., : quarter.shape[3]]
         x = self.grain(x * 0.5 + 2 * quarter)  # the source's own edges lead
         coarse = self.at_quarter[0](x + self.residual(x, style) if self.residual else x, style)
         x = upsampled(self.at_quarter[1](coarse, style)) + half
@@ -109,4 +110,4 @@ class Decoder(nn.Module):
         full = upsampled(self.at_half(x, style)) + full
         if self.to_sub_pixels:
             full = full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
-        return self.to_paint(self.at_full(full, style))
+        return self.to_paint(self.at_full(full, style)), eighth

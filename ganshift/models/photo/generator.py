@@ -40,7 +40,7 @@ class PhotoGenerator(Decoder):
     def paint(self, content: Content, style: Tensor) -> Tensor:
         """At full strength, and not yet clipped."""
         source, deep, mask = content
-        image = painted_over(source, self.decode(source, deep, self.from_style(style[:, 1:])))
+        image = painted_over(source, self.decode(source, deep, self.from_style(style[:, 1:]))[0])
         return with_detail(image, source, self.guide(mask)) if self.guide and mask is not None else image
 
     def draw(self, content: Content, style: Tensor) -> Decoded:

@@ -62,5 +62,5 @@ class PhotoPainter(Decoder):
         if mask.is_mps:  # its gradients can be wrong with the channels last
             sketch, planes = sketch.contiguous(), planes.contiguous()
         return painted_over(
-            sketch, self.decode(planes, self._features(sketch), mask.new_zeros(1, STYLE_WIDTH))
+            sketch, self.decode(planes, self._features(sketch), mask.new_zeros(1, STYLE_WIDTH))[0]
         )

@@ -15,6 +15,7 @@ from ganshift.models.photo.backbone import STRIDES
 REGION_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # shares of a group's largest effect, between which its gate opens
 MARGIN = 1 / 8  # of the frame: room around a region for what only some images have
+RIM = 1 / 16  # of the frame: on either side of a confined region's edge, where the outline of a face lies
 TEMPLATE_PACE = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
 TEMPLATE_DECAY = 16  # over the number of heads, since each then learns more seldom
 
@@ -44,6 +45,15 @@ def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
         )
 
 
+def depth_in_frame(like: Tensor, frame: Size) -> Tensor:
+    """Each pixel's distance from the frame's edge in rims, which is negative past it: (height, width)."""
+    rows, columns = (
+        (length - (2 * torch.arange(side, device=like.device).to(like.dtype) + 1 - side).abs()) / (2 * length)
+        for side, length in zip(like.shape[2:], frame, strict=True)
+    )
+    return rows[:, None].minimum(columns[None]) / RIM
+
+
 class Regions(PerHead):
     effects: Tensor
     """For each head, how far its group's values lie apart in each cell, against the spread within a value."""
@@ -59,6 +69,7 @@ class Regions(PerHead):
         self.register_buffer("confined", torch.zeros(arch.heads), persistent=arch.model.confines)
         self._sizes = arch.groups.sizes
         self.margin = round(MARGIN * min(self.effects.shape[1:])) if arch.model.locates else 0
+        self.rim = max(1, round(RIM * min(self.effects.shape[1:])))
 
     def shares(self) -> Tensor:
         """Of each head's largest effect."""
@@ -81,6 +92,16 @@ class Regions(PerHead):
     def gate(self, chosen: Tensor) -> Tensor:
         """Of an edit to the `chosen` (n, heads): (n, 1, rows, columns)."""
         return (chosen[:, :, None, None] * self.gates()).amax(1, keepdim=True)
+
+    def moving(self, chosen: Tensor) -> Tensor:
+        """The gate of the flow, which reaches a little past the region. Only a confined one has any."""
+        window = 2 * self.rim + 1, 1, self.rim
+        wide = F.avg_pool2d(F.max_pool2d(self.cores()[None], *window), *window)
+        return ((chosen * self.confined)[:, :, None, None] * wide).amax(1, keepdim=True)
+
+    def interiors(self) -> Tensor:
+        """The regions less their rims."""
+        return -F.max_pool2d(-self.cores()[None], 2 * self.rim + 1, 1, self.rim)[0]
 
 
 class Template(PerHead):
