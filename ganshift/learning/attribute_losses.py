@@ -117,8 +117,7 @@ def others_kept(fake: AttributeFake, networks: Networks) -> Tensor:
 
 def content(fake: AttributeFake, networks: Networks) -> Tensor:
     """Concave, so that one bold change costs less than a tint of the whole region."""
-    image = fake.image if fake.flow is None else fake.unwarped
-    output, source = map(networks.generator.picture, (image, fake.start.source))
+    output, source = map(networks.generator.picture, (fake.unwarped, fake.start.source))
     change = (output - source).abs().mean(1, keepdim=True)
     costs = F.interpolate(_costs(fake, networks), change.shape[2:], mode="bilinear")
     cost = (costs * torch.log1p(change / SMALL_CHANGE)).mean()

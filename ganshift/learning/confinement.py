@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.learning.ridge import left_out_error
+from ganshift.models.photo.regions import feathered
 
 WIDESPREAD, LEAST_OUTSIDE = 0.7, 1 / 3  # shares of the frame
 ALIGNED_STAGE = 2
@@ -37,9 +38,7 @@ def confinement(
         return None
     cells = core.shape[0], core.shape[1]
     inside = aligned_part(features[ALIGNED_STAGE], cells)
-    reach = max(1, min(cells) // 16)
-    window = 2 * reach + 1, 1, reach
-    soft = F.avg_pool2d(F.max_pool2d(inside[None], *window), *window)[0]
+    soft = feathered(inside[None], max(1, min(cells) // 16))[0]
     if (outside := soft < 0.5).float().mean() < LEAST_OUTSIDE:
         return None
     stage = F.adaptive_avg_pool2d(features[1][distinct], cells)

@@ -7,7 +7,6 @@ from torch import Tensor
 from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.models.photo.attribute_generator import Painted
 from ganshift.models.photo.generator import Content
-from ganshift.models.photo.warping import warped
 
 MOST_SPOILT = 0.55  # of the frame; a larger region is spoilt only in a window
 SPOILT_FROM, SPOILT_WHOLLY = 0.3, 0.8  # a cell's share of a subject
@@ -67,8 +66,8 @@ class RoundTrip(Repair):
 
     @torch.no_grad()
     def _spoilt(self) -> tuple[Tensor, Tensor]:
-        _, (edit, _, flow), _ = AttributeFake._paint(self)
-        return self._with_subjects(self._core()), warped(edit.clamp(-1, 1), flow).clamp(-1, 1)
+        _, edit, _ = AttributeFake._paint(self)
+        return self._with_subjects(self._core()), edit.finished()
 
 
 def _window(draws: Tensor, like: Tensor) -> Tensor:

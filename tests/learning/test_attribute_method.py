@@ -119,7 +119,8 @@ def probing(backbone):
 def giving(networks, batch, image):
     """A fake whose output is `image`."""
     fake = AttributeFake(networks, batch, torch.contiguous_format, reuses=True)
-    fake.image, fake.shifted = image, fake._encode(fake.view.image(image))
+    fake.image = fake.unwarped = image
+    fake.shifted = fake._encode(fake.view.image(image))
     return fake
 
 

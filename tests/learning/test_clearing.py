@@ -116,7 +116,7 @@ def test_training_and_translation_start_from_the_same_cleared_picture(clearing):
     assert torch.allclose(
         generator.draw(generator.encode(batch.source), fake.style).image, fake.image, atol=1e-5
     )
-    fake.image = fake.start.source
+    fake.unwarped = fake.start.source
     assert attribute_losses.content(fake, clearing) == 0
 
 

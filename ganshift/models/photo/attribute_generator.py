@@ -33,6 +33,10 @@ class Painted(NamedTuple):
     """Of each pixel that is new."""
     flow: Tensor | None = None
 
+    def finished(self) -> Tensor:
+        """Clipped again after the warp, whose spline can overshoot."""
+        return warped(self.image.clamp(-1, 1), self.flow).clamp(-1, 1)
+
 
 class AttributeGenerator(Decoder):
     colours: Tensor
@@ -149,5 +153,4 @@ class AttributeGenerator(Decoder):
         return [own for group in order if (own := style * (groups == group)).any()]
 
     def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
-        painted, _, flow = self.paint(self.cleared(self.encode(image, mask), style), style)
-        return warped(painted.clamp(-1, 1), flow).clamp(-1, 1)
+        return self.paint(self.cleared(self.encode(image, mask), style), style).finished()

@@ -54,6 +54,12 @@ def depth_in_frame(like: Tensor, frame: Size) -> Tensor:
     return rows[:, None].minimum(columns[None]) / RIM
 
 
+def feathered(maps: Tensor, reach: int) -> Tensor:
+    """Of (planes, rows, columns): widened by `reach` cells, and then softened by as many."""
+    window = 2 * reach + 1, 1, reach
+    return F.avg_pool2d(F.max_pool2d(maps[None], *window), *window)[0]
+
+
 class Regions(PerHead):
     effects: Tensor
     """For each head, how far its group's values lie apart in each cell, against the spread within a value."""
@@ -95,8 +101,7 @@ class Regions(PerHead):
 
     def moving(self, chosen: Tensor) -> Tensor:
         """The gate of the flow, which reaches a little past the region. Only a confined one has any."""
-        window = 2 * self.rim + 1, 1, self.rim
-        wide = F.avg_pool2d(F.max_pool2d(self.cores()[None], *window), *window)
+        wide = feathered(self.cores(), self.rim)
         return ((chosen * self.confined)[:, :, None, None] * wide).amax(1, keepdim=True)
 
     def interiors(self) -> Tensor:
