@@ -186,7 +186,7 @@ class ModelSettings(Section):
     clears: bool = False
     """With `locates`, taking a thing off first clears away its far ends, such as a hat's brim."""
     warps: bool = False
-    """With `confines`, a confined edit also moves pixels, and new edges in its paint cost more."""
+    """With `confines`, a confined edit also moves pixels and pays for new edges. Slow groups train more."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 

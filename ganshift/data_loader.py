@@ -64,7 +64,7 @@ class Loader:
         )
         self._mirrored = torch.tensor(dataset.classes.mirrored, device=hardware.device)
         self._seconds_waited = 0.0
-        self._sampler = _sampler(self.arch, dataset, settings.train.seed)
+        self.sampler = _sampler(self.arch, dataset, settings.train.seed)
 
     def batches(self, steps: range, samples: range) -> Iterator[Batch]:
         """For each step, these samples of its global batch. A thread reads one step ahead."""
@@ -85,7 +85,7 @@ class Loader:
         return waited
 
     def read(self, step: int, samples: range) -> HostBatch:
-        return self._gather(self._sampler.draw(step, samples), step)
+        return self._gather(self.sampler.draw(step, samples), step)
 
     def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
         """For measuring before the first step. With a `group`, pairs that differ in it alone."""
@@ -100,7 +100,7 @@ class Loader:
     def _example_draws(self, count: int, group: int | None) -> Iterator[tuple[int, Draws]]:
         count = min(count, 4 * len(self.dataset.train))  # more would only repeat them
         for first in range(0, count, EXAMPLES_AT_ONCE):
-            samples, sampler = range(first, min(count, first + EXAMPLES_AT_ONCE)), self._sampler
+            samples, sampler = range(first, min(count, first + EXAMPLES_AT_ONCE)), self.sampler
             if group is not None and isinstance(sampler, MatchedSampler):
                 yield first, sampler.contrasts(group, samples)
             else:

@@ -1,5 +1,6 @@
 """Every random draw of training, keyed by seed, step and the sample's index in the global batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,7 +43,12 @@ class Sampler:
         heads = [(group, value) for group, column in enumerate(self._labels.T) for value in np.unique(column)]
         self._group_of = np.array([group for group, _ in heads])
         self._by_head = [np.flatnonzero(self._labels[:, group] == value) for group, value in heads]
+        self._turns = np.arange(len(heads))
         self._known_meetings: dict[tuple[int, int], list[set[int]]] = {}
+
+    def share_out(self, turns: Sequence[int]) -> None:
+        """From now on, each head comes up in proportion to its turns."""
+        self._turns = np.repeat(np.arange(len(self._by_head)), turns)
 
     def draw(self, step: int, samples: range) -> Draws:
         drawn = [self._draw_sample(step, each) for each in samples]
@@ -50,7 +56,7 @@ class Sampler:
 
     def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
         random = np.random.default_rng([self._seed, step, sample])
-        head = self._direction.source if self._direction else int(random.integers(len(self._by_head)))
+        head = self._direction.source if self._direction else _one_of(self._turns, random)
         source = _one_of(self._by_head[head], random)
         if self._labels.shape[1] == 1:
             edited = np.ones(1, bool)

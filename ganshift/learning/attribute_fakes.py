@@ -25,9 +25,18 @@ class AttributeFake:
     """What the generator paints over."""
 
     def __init__(
-        self, networks: Networks, batch: Batch, layout: torch.memory_format, *, reuses: bool
+        self,
+        networks: Networks,
+        batch: Batch,
+        layout: torch.memory_format,
+        *,
+        reuses: bool,
+        warps: bool = True,
     ) -> None:
-        """With `reuses`, a partner's source stands for the reference, where the two are in one batch."""
+        """With `reuses`, a partner's source stands for the reference, where the two are in one batch.
+
+        Without `warps`, the generator's flow is left out, and does not learn.
+        """
         self._networks, self._batch, self._layout, self._reuses = networks, batch, layout, reuses
         self.arch, model = networks.arch, networks.arch.model
         self._mask = None if batch.mask is None else whole_cells(batch.mask)
@@ -58,8 +67,9 @@ class AttributeFake:
         if model.locates:
             self.real = self._encode(self.view.image(self.source.image))
             self.real_regions = self.shifted_regions
-        self.wanted, (self.unclipped, _, self.flow), self.style = self._paint()
+        self.wanted, (self.unclipped, _, flow), self.style = self._paint()
         """The heads that the output should have."""
+        self.flow = flow if warps else None
         self.unwarped = self.image = (
             straight_through(self.unclipped) if model.edits_masks else clipped(self.unclipped, inward=True)
         )

@@ -12,6 +12,7 @@ from ganshift.learning.photo_losses import CRITIC_WEIGHTS, OTHER_DOMAIN
 
 STARTING = (600, 1500)  # the steps between which the terms of attributes go over to their lasting weights
 SHORT_RUN = 2000
+PAINT_ALONE, OF_STEPS = 2750, 5000  # the steps before a flow learns, which are fewer in a shorter run
 OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only the hole
 
 
@@ -67,6 +68,14 @@ def started(settings: Settings, step: int) -> float:
         return 1
     length = settings.train.schedule_steps or settings.train.steps
     return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
+
+
+def learns_warp(settings: Settings, step: int) -> bool:
+    """A flow learns sooner than paint. With both from the start, a woman would keep the shadow of a beard."""
+    length = settings.train.schedule_steps or settings.train.steps
+    return settings.model.warps and (
+        not settings.loss.lead_in or step / min(1, length / OF_STEPS) > PAINT_ALONE
+    )
 
 
 def once_started(settings: Settings, step: int) -> float:

@@ -5,7 +5,7 @@ from functools import partial
 
 from ganshift.config import Settings
 from ganshift.learning.attribute_fakes import AttributeFake
-from ganshift.learning.attribute_terms import started
+from ganshift.learning.attribute_terms import learns_warp, started
 from ganshift.learning.batch import Batch
 from ganshift.learning.fakes import Fake, SharedFake, latent_style, mixed_style, reference_style
 from ganshift.learning.objective import Objective
@@ -52,7 +52,8 @@ def _photo_on_attributes(c: Context, batch: Batch, update: Update) -> dict[str, 
     kind = _kind_of_fake(c.settings, c.step)
     of_generator = AttributeGeneratorPass if kind is AttributeFake else RepairPass
     layout, reuses = c.updater.hardware.memory_format, not c.settings.custom.transforms
-    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses))
+    warps = learns_warp(c.settings, c.step)
+    fake = SharedFake(batch, lambda part: kind(c.networks, part, layout, reuses=reuses, warps=warps))
     return {
         "d": update([D], lambda part: AttributeDiscriminatorPass(c, part, fake.peek(part))),
         "g": update([G], lambda part: of_generator(c, part, fake.take(part))),
@@ -115,7 +116,7 @@ def kind_of_step(settings: Settings, step: int) -> tuple[object, ...]:
     """Steps of one kind launch the same kernels."""
     photo, regions = settings.train.recipe == "photo", settings.model.regions
     due = (term.is_due(settings, step) for term in editor_terms(photo=photo, regions=regions))
-    return (regions and _kind_of_fake(settings, step), *due)
+    return (regions and _kind_of_fake(settings, step), learns_warp(settings, step), *due)
 
 
 def take_step(c: Context, batch: Batch, objective: Objective) -> dict[str, Losses]:

@@ -10,6 +10,7 @@ from ganshift.data_loader import get_loader
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.learning.learner import Learner
+from ganshift.learning.turns import turns
 from ganshift.misc.console import log_to
 from ganshift.misc.custom_code import without_folders
 from ganshift.misc.errors import UserError
@@ -71,6 +72,8 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
         state.restore(checkpoint)
     else:
         set_first_weights(state, origin, loader, hardware, group)
+    if loader.arch.is_warping:
+        loader.sampler.share_out(turns(learner.networks.generator))
     if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
         state.classifier, state.best = origin.model.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from ganshift.config import Settings
 from ganshift.inference import reshaping
 from ganshift.inference.draft import Draft
 from ganshift.inference.onnx_export import Exporter
@@ -16,6 +17,8 @@ from ganshift.inference.steadying import Steadier
 from ganshift.inference.translator import Translator
 from ganshift.learning import attribute_losses
 from ganshift.learning.attribute_fakes import AttributeFake
+from ganshift.learning.attribute_terms import learns_warp
+from ganshift.learning.recipes import kind_of_step
 from ganshift.learning.repairs import RoundTrip
 from ganshift.learning.value_probes import fit_probes
 from ganshift.learning.warp_costs import LENGTH, paint_cost
@@ -197,3 +200,24 @@ def test_an_exported_generator_warps_too(warping, tmp_path):
     need_module("onnxruntime")
     networks = deepcopy(warping)
     assert Exporter(networks).export("generator", tmp_path / "generator.onnx") < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("steps", "lead_in", "first"),
+    [(5000, True, 2751), (50_000, True, 2751), (200, True, 111), (5000, False, 1)],
+)
+def test_paint_learns_alone_at_first(steps, lead_in, first):
+    values = {"model.regions": True, "model.warps": True, "loss.lead_in": lead_in, "train.steps": steps}
+    settings = Settings().replace(values)
+    assert next(step for step in range(1, steps) if learns_warp(settings, step)) == first
+    assert not learns_warp(settings.replace({"model.warps": False}), steps)
+    assert (kind_of_step(settings, 1) != kind_of_step(settings, 6 * steps + 1)) == lead_in
+
+
+@pytest.mark.parametrize("warps", [False, True])
+def test_a_flow_that_is_left_out_moves_nothing_and_learns_nothing(warping, warps):
+    networks = deepcopy(warping).requires_grad_()
+    fake = AttributeFake(networks, pairs(1, 4), torch.contiguous_format, reuses=True, warps=warps)
+    (fake.image.square().mean() + attribute_losses.content(fake, networks)).backward()
+    assert torch.equal(fake.image, fake.unwarped) != warps
+    assert (networks.generator.flow_head.conv.weight.grad is not None) == warps
