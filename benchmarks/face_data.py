@@ -14,6 +14,7 @@ from benchmarks.setup import WORK
 HOME = WORK / "faces"
 COLUMNS = {"eyeglasses": "Eyeglasses", "Smiling": "Smiling", "gender": "Male", "hat": "Wearing_Hat"}
 GROUPS = tuple(COLUMNS)
+OTHERS = "Blond_Hair", "Bangs", "Goatee", "Young"  # the defaults are not tuned on these
 # By the faces' numbers. A run sees the first two parts, the probe the third, and only the scores the last.
 TRAINING, VALIDATION, PROBE, TEST = (
     range(1, 21501),
@@ -32,19 +33,18 @@ def table_file() -> Path:
 
 
 @cache
-def labels() -> np.ndarray:
-    """By a face's number: its value in each group, and last whether it is young."""
+def labels(groups: tuple[str, ...] = GROUPS) -> np.ndarray:
+    """By a face's number: its value in each of the groups."""
     _, header, *rows = (line.split() for line in table_file().read_text().splitlines())
-    found = np.zeros((len(rows) + 1, len(GROUPS) + 1), int)
+    found = np.zeros((len(rows) + 1, len(groups)), int)
+    columns = [header.index(COLUMNS.get(each, each)) for each in groups]
     for name, *cells in rows:
-        found[int(Path(name).stem)] = [
-            cells[header.index(each)] == "1" for each in (*COLUMNS.values(), "Young")
-        ]
+        found[int(Path(name).stem)] = [cells[each] == "1" for each in columns]
     return found
 
 
-def having(part: range, group: int, value: int) -> np.ndarray:
-    return np.array(part)[labels()[part, group] == value]
+def having(part: range, group: str, value: int) -> np.ndarray:
+    return np.array(part)[labels((group,))[part, 0] == value]
 
 
 def pixels(numbers: np.ndarray) -> Tensor:
@@ -58,15 +58,15 @@ def settings_file(name: str, **data: object) -> str:
     return str(path)
 
 
-def with_attributes() -> str:
+def with_attributes(groups: tuple[str, ...] = GROUPS) -> str:
     partition = HOME / "partition.txt"
     path = settings_file(
-        "attributes",
+        "attributes" if groups == GROUPS else "others",
         root=folder("FACES") / "out_highres",
         labels=table_file(),
         masks=None,
         partition=partition,
-        attributes=list(GROUPS),
+        attributes=list(groups),
     )
     partition.write_text(
         "".join(

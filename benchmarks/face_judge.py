@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.face_data import GROUPS, HOME, PROBE, TEST, having, labels, pixels
+from benchmarks.face_data import HOME, PROBE, TEST, having, labels, pixels
 from benchmarks.photos import judge
 from ganshift.metrics.distances import kernel_distance
 
 FITTED_ON, RIDGE = 600, 0.03  # faces of each value, at most; the ridge reads real validation faces best
-MATCHED = GROUPS.index("gender"), len(GROUPS)  # and age
+MATCHED = "gender", "Young"
 MATCHES = 2  # real faces for each source
 
 
@@ -29,21 +29,19 @@ def of_real(numbers: np.ndarray) -> Tensor:
     return torch.tensor(np.stack([np.load(folder / f"{each}.npy") for each in numbers]))
 
 
-def sources(group: int, value: int, count: int) -> np.ndarray:
+def sources(group: str, value: int, count: int) -> np.ndarray:
     return having(TEST, group, value)[:count]
 
 
 @cache
-def _probes() -> tuple[Tensor, Tensor]:
+def _probes(groups: tuple[str, ...]) -> tuple[Tensor, Tensor]:
     """Logistic regression, in which both values of a group weigh the same."""
     numbers = np.unique(
-        np.concatenate(
-            [having(PROBE, group, value)[:FITTED_ON] for group in range(len(GROUPS)) for value in (0, 1)]
-        )
+        np.concatenate([having(PROBE, group, value)[:FITTED_ON] for group in groups for value in (0, 1)])
     )
-    features, truth = of_real(numbers), torch.tensor(labels()[numbers, :-1]).float()
+    features, truth = of_real(numbers), torch.tensor(labels(groups)[numbers]).float()
     centre, balance = features.mean(0), (truth / truth.sum(0) + (1 - truth) / (1 - truth).sum(0)) / 2
-    weight, bias = (torch.zeros(rows, len(GROUPS), requires_grad=True) for rows in (features.shape[1], 1))
+    weight, bias = (torch.zeros(rows, len(groups), requires_grad=True) for rows in (features.shape[1], 1))
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=300, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
@@ -60,32 +58,30 @@ def _probes() -> tuple[Tensor, Tensor]:
     return weight.detach(), (bias - centre @ weight).detach()
 
 
-def verdicts(features: Tensor) -> np.ndarray:
+def verdicts(features: Tensor, groups: tuple[str, ...]) -> np.ndarray:
     """(faces, groups) values."""
-    weight, bias = _probes()
+    weight, bias = _probes(groups)
     return (features @ weight + bias > 0).long().numpy()
 
 
-def _matches(numbers: np.ndarray, group: int, value: int) -> Tensor:
-    """Real faces with that value, matched to the sources in age and, unless it is edited, gender."""
-    columns, pool = (
-        [each for each in MATCHED if each != group],
-        having(range(TEST.start - 1, 0, -1), group, value),
-    )
-    kinds, counts = np.unique(labels()[numbers][:, columns], axis=0, return_counts=True)
+def _matches(numbers: np.ndarray, group: str, value: int) -> Tensor:
+    """Real faces with that value, matched to the sources in gender and age, unless that is edited."""
+    matched = labels(tuple(each for each in MATCHED if each != group))
+    pool = having(range(TEST.start - 1, 0, -1), group, value)
+    kinds, counts = np.unique(matched[numbers], axis=0, return_counts=True)
     alike = [
-        pool[(labels()[pool][:, columns] == kind).all(1)][: MATCHES * count]
+        pool[(matched[pool] == kind).all(1)][: MATCHES * count]
         for kind, count in zip(kinds, counts, strict=True)
     ]
     return of_real(np.concatenate(alike))
 
 
-def accuracy_on_matches(numbers: np.ndarray, group: int, value: int) -> float:
+def accuracy_on_matches(numbers: np.ndarray, groups: tuple[str, ...], group: int, value: int) -> float:
     """What an edit would score if its outputs were real faces."""
-    return float((verdicts(_matches(numbers, group, value))[:, group] == value).mean())
+    return float((verdicts(_matches(numbers, groups[group], value), groups)[:, group] == value).mean())
 
 
-def gap_closed(numbers: np.ndarray, outputs: Tensor, group: int, value: int) -> float:
+def gap_closed(numbers: np.ndarray, outputs: Tensor, group: str, value: int) -> float:
     reals = _matches(numbers, group, value).double()
     before, after = (kernel_distance(reals, each.double())[0] for each in (of_real(numbers), outputs))
     return 1 - after / before

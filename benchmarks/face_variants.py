@@ -40,7 +40,7 @@ def labelled_masks() -> str:
         known = _thumbnails([folder("FACES") / "out_64" / f"{each}.jpg" for each in range(1, TEST.stop)])
         distances, nearest = (torch.cdist(_thumbnails(files), known) / known.shape[1] ** 0.5).min(1)
         rows = [
-            ",".join([file.name, *map(str, labels()[number, :-1])])
+            ",".join([file.name, *map(str, labels()[number])])
             for file, number, distance in zip(files, (nearest + 1).tolist(), distances, strict=True)
             if distance < SAME_PHOTO and number < PROBE.start
         ]

@@ -27,13 +27,17 @@ EYES = slice(56, 68), np.r_[42:56, 72:86]  # rows and columns at 128 px
 VALUES = {"gender": ("female", "male")}
 
 
-def spelt(group: int, value: int) -> str:
-    return f"{GROUPS[group]}={VALUES.get(GROUPS[group], ('no', 'yes'))[value]}"
+def spelt(group: str, value: int) -> str:
+    return f"{group}={VALUES.get(group, ('no', 'yes'))[value]}"
 
 
 @dataclass
 class Trial:
     translator: Translator
+    groups: tuple[str, ...] = GROUPS
+
+    def read(self, features: Tensor) -> np.ndarray:
+        return face_judge.verdicts(features, self.groups)
 
     def translated(self, faces: Tensor, styles: Tensor) -> Tensor:
         parts = zip(faces.split(8), styles.split(8), strict=True)
@@ -41,7 +45,7 @@ class Trial:
 
     def turned(self, numbers: np.ndarray, groups: tuple[int, ...], seed: int = 0) -> Tensor:
         """Each face with the other value in these groups, in a random style of its own."""
-        targets = ({group: int(1 - labels()[each, group]) for group in groups} for each in numbers)
+        targets = ({group: int(1 - labels(self.groups)[each, group]) for group in groups} for each in numbers)
         styles = [
             self.translator.random_style(*each).vector
             for each in zip(targets, [seed] * len(numbers), numbers.tolist(), strict=True)
@@ -49,22 +53,25 @@ class Trial:
         return self.translated(pixels(numbers), torch.stack(styles))
 
     def one_edit(self, group: int, value: int, count: int, sheet: list[Any]) -> dict[str, Any]:
-        numbers = face_judge.sources(group, 1 - value, count)
+        name = self.groups[group]
+        numbers = face_judge.sources(name, 1 - value, count)
         faces, outputs = pixels(numbers), self.turned(numbers, (group,))
         features = face_judge.tokens(outputs)
-        before, after = face_judge.verdicts(face_judge.of_real(numbers)), face_judge.verdicts(features)
+        before, after = self.read(face_judge.of_real(numbers)), self.read(features)
         pairs = torch.stack([faces, outputs], 1)[:ON_SHEET].flatten(0, 1)
-        sheet.append((spelt(group, value), pictures_of(pairs)))
+        sheet.append((spelt(name, value), pictures_of(pairs)))
         change = (outputs.float() - faces).abs().mean(3)
         return {
-            "edit": spelt(group, value),
+            "edit": spelt(name, value),
             "probe": float((before[:, group] != value).mean()),
-            "probe_on_target": face_judge.accuracy_on_matches(numbers, group, value),
+            "probe_on_target": face_judge.accuracy_on_matches(numbers, self.groups, group, value),
             "success": float((after[:, group] == value).mean()),
             "kept": {
-                name: float((after == before)[:, at].mean()) for at, name in enumerate(GROUPS) if at != group
+                other: float((after == before)[:, at].mean())
+                for at, other in enumerate(self.groups)
+                if at != group
             },
-            "gap_closed": face_judge.gap_closed(numbers, features, group, value),
+            "gap_closed": face_judge.gap_closed(numbers, features, name, value),
             "around": float(change[face_masks.hair_and_background(faces)].mean()),
         }
 
@@ -73,24 +80,24 @@ class Trial:
         sheet: list[Any] = []
         rows = [
             announced(name, self.one_edit(*each, count, sheet))
-            for each in product(range(len(GROUPS)), (1, 0))
+            for each in product(range(len(self.groups)), (1, 0))
         ]
         draw_sheet(["source", "edited"] * ON_SHEET, sheet, (128, 128)).save(HOME / f"{name}.png")
         return rows
 
     def two_edits(self, pair: tuple[int, int]) -> float:
         """On as many faces with each of the four pairs of values, as far as there are such."""
-        faces, values = np.array(TEST), labels()[TEST][:, pair]
+        faces, values = np.array(TEST), labels(self.groups)[TEST][:, pair]
         numbers = np.concatenate(
             [faces[(values == each).all(1)][: FOR_TWO // 4] for each in product((0, 1), repeat=2)]
         )
-        found = face_judge.verdicts(face_judge.tokens(self.turned(numbers, pair)))
-        return float((found != labels()[numbers, :-1])[:, pair].all(1).mean())
+        found = self.read(face_judge.tokens(self.turned(numbers, pair)))
+        return float((found != labels(self.groups)[numbers])[:, pair].all(1).mean())
 
     def glasses(self) -> dict[str, float]:
         """By the eyes' brightness. References are the darkest and the clearest of the test faces' glasses."""
-        numbers = face_judge.sources(GLASSES, 0, FOR_TWO)
-        faces, worn = pixels(numbers), pixels(face_judge.sources(GLASSES, 1, SOURCES))
+        numbers = face_judge.sources("eyeglasses", 0, FOR_TWO)
+        faces, worn = pixels(numbers), pixels(face_judge.sources("eyeglasses", 1, SOURCES))
         ordered = worn[_eyes(worn).mean((1, 2, 3)).argsort()]
         references = [
             each.repeat(FOR_TWO // REFERENCES, 1, 1, 1)
@@ -148,10 +155,7 @@ def measure(device: torch.device) -> dict[str, Any]:
     }
 
 
-def report(results: dict[str, Any]) -> str:
-    if not results:
-        return "Not measured.\n"
-
+def table_of(edits: list[dict[str, Any]]) -> str:
     def row(each: dict[str, Any]) -> tuple[str, ...]:
         worst = min(each["kept"], key=each["kept"].get)
         kept = f"{each['kept'][worst]:.0%} ({worst})"
@@ -172,12 +176,18 @@ def report(results: dict[str, Any]) -> str:
         "hair and background, of 255",
         "probe on real faces",
     )
+    return table(header, map(row, edits))
+
+
+def report(results: dict[str, Any]) -> str:
+    if not results:
+        return "Not measured.\n"
     glasses, two = (
         results["glasses"],
         ", ".join(f"{name} {share:.0%}" for name, share in results["two"].items()),
     )
     return (
-        f"{table(header, map(row, results['edits']))}\n"
+        f"{table_of(results['edits'])}\n"
         f"Two edits at once both succeed: {two}.\n\n"
         f"Dark references (brightness {glasses['dark_reference']:.0f}) give eyes of {glasses['dark']:.0f}, "
         f"and clear ones ({glasses['clear_reference']:.0f}) give {glasses['clear']:.0f}. The dark one gives "
