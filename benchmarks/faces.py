@@ -21,7 +21,7 @@ from ganshift.media.images import pictures_of
 from ganshift.media.sheets import draw_sheet
 from ganshift.runtime.hardware import Hardware
 
-SOURCES, FOR_TWO, ON_SHEET, REFERENCES = 60, 40, 6, 10
+SOURCES, FOR_TWO, ON_SHEET, REFERENCES = 100, 80, 6, 10
 GLASSES = GROUPS.index("eyeglasses")
 EYES = slice(56, 68), np.r_[42:56, 72:86]  # rows and columns at 128 px
 VALUES = {"gender": ("female", "male")}

@@ -221,3 +221,11 @@ def test_a_flow_that_is_left_out_moves_nothing_and_learns_nothing(warping, warps
     (fake.image.square().mean() + attribute_losses.content(fake, networks)).backward()
     assert torch.equal(fake.image, fake.unwarped) != warps
     assert (networks.generator.flow_head.conv.weight.grad is not None) == warps
+
+
+def test_a_tint_without_edges_costs_more_than_a_shade_only_on_the_rim():
+    grey, inside = torch.zeros(1, 3, 16, 16), torch.ones(1, 1, 2, 2)
+    shaded, tinted = grey + 0.1, grey + torch.tensor([0.1, -0.1, -0.1])[:, None, None]
+    assert torch.allclose(paint_cost(grey, tinted, inside), paint_cost(grey, shaded, inside), atol=1e-4)
+    assert paint_cost(grey, tinted, 0 * inside).min() > 10 * paint_cost(grey, shaded, 0 * inside).max()
+    assert torch.allclose(paint_cost(tinted, grey, 0 * inside), paint_cost(tinted, grey, inside), atol=1e-4)
