@@ -24,7 +24,7 @@ from ganshift.models.photo.warping import NEED_STAGE
 MOST_PAIRS, FEWEST_PAIRS, PAIRS_IN_ALL = 768, 96, 3072  # for a group; the last is at 128 px
 PAST_THE_MEAN = 0.1
 FOR_THINGS = 0.3  # of the weight; a probe would blow a hat up until it covers every place where one can be
-FURTHER, HARDER = 0.25, 0.5  # for a confined edit, since all around it still shows the old value
+FURTHER, HARDER = 0.12, 0.4  # for a confined edit, since all around it still shows the old value
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge shares
 
 

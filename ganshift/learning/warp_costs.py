@@ -6,10 +6,10 @@ from torch import Tensor
 
 from ganshift.models.photo.erasing import blurred
 
-PAINT, MARKS = 1.5, 40  # weights: of any change of colour, and of new edges
-BENDING, LENGTH = 2, 0.07  # of the flow's squared slope and length
+PAINT, MARKS = 2, 55  # weights: of any change of colour, and of new edges
+BENDING, LENGTH = 1.5, 0.04  # of the flow's squared slope and length
 ON_THE_RIM = 3  # how much a mark counts there, where it would be an ear or an earring on top of the hair
-TINT = 120  # of stronger colour on the rim; a red streak has no edges, and still passes for an ear
+TINT = 55  # of a change of hue on the rim; a red streak has no edges, and still passes for an ear
 FINEST = 3  # how much a pattern of single pixels counts, which the critics hardly see
 MARK_CELL = 4  # pixels
 
@@ -19,8 +19,9 @@ def paint_cost(source: Tensor, painted: Tensor, inside: Tensor) -> Tensor:
 
     Erasing an edge costs little. Adding one costs much, as stubble, stray hairs and a second jaw do.
     """
-    paint = (painted - source).abs().mean(1, keepdim=True)
-    tint = (_chroma(painted) - _chroma(source)).relu()
+    change = painted - source
+    paint = change.abs().mean(1, keepdim=True)
+    tint = (change - change.mean(1, keepdim=True)).abs().mean(1, keepdim=True)
     marks = (_edges(painted) - _edges(source)).relu().mean(1, keepdim=True)
     on_rim = 1 - F.interpolate(inside, marks.shape[2:], mode="bilinear")
     return PAINT * paint + MARKS * marks * (1 + (ON_THE_RIM - 1) * on_rim) + TINT * tint * on_rim
@@ -30,10 +31,6 @@ def flow_cost(flow: Tensor) -> Tensor:
     """Were moving free, a caricature would be the easiest way to please the probes."""
     bending = flow.diff(dim=2).square().mean() + flow.diff(dim=3).square().mean()
     return BENDING * bending + LENGTH * flow.square().mean()
-
-
-def _chroma(image: Tensor) -> Tensor:
-    return (image - image.mean(1, keepdim=True)).abs().mean(1, keepdim=True)
 
 
 def _edges(image: Tensor) -> Tensor:

@@ -228,4 +228,3 @@ def test_a_tint_without_edges_costs_more_than_a_shade_only_on_the_rim():
     shaded, tinted = grey + 0.1, grey + torch.tensor([0.1, -0.1, -0.1])[:, None, None]
     assert torch.allclose(paint_cost(grey, tinted, inside), paint_cost(grey, shaded, inside), atol=1e-4)
     assert paint_cost(grey, tinted, 0 * inside).min() > 10 * paint_cost(grey, shaded, 0 * inside).max()
-    assert torch.allclose(paint_cost(tinted, grey, 0 * inside), paint_cost(tinted, grey, inside), atol=1e-4)
