@@ -186,7 +186,7 @@ class ModelSettings(Section):
     clears: bool = False
     """With `locates`, taking a thing off first clears away its far ends, such as a hat's brim."""
     warps: bool = False
-    """With `confines`, a confined edit also moves pixels and pays for new edges. Slow groups train more."""
+    """With `confines`, a confined edit also moves pixels, pays for new edges and gets more samples."""
     demodulate: bool = False
     """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
 

@@ -35,10 +35,10 @@ class AttributeFake:
     ) -> None:
         """With `reuses`, a partner's source stands for the reference, where the two are in one batch.
 
-        Without `warps`, the generator's flow is left out, and does not learn.
+        Without `warps`, the generator gives no flow, and `content` asks none of the costs of a warp.
         """
         self._networks, self._batch, self._layout, self._reuses = networks, batch, layout, reuses
-        self.arch, model = networks.arch, networks.arch.model
+        self.arch, model, self._warps = networks.arch, networks.arch.model, warps
         self._mask = None if batch.mask is None else whole_cells(batch.mask)
         self.source = self._encode(whole_cells(batch.source))
         self.reference = references(batch, self.source, self._encode, reuses)
@@ -67,9 +67,8 @@ class AttributeFake:
         if model.locates:
             self.real = self._encode(self.view.image(self.source.image))
             self.real_regions = self.shifted_regions
-        self.wanted, (self.unclipped, _, flow), self.style = self._paint()
+        self.wanted, (self.unclipped, _, self.flow), self.style = self._paint()
         """The heads that the output should have."""
-        self.flow = flow if warps else None
         self.unwarped = self.image = (
             straight_through(self.unclipped) if model.edits_masks else clipped(self.unclipped, inward=True)
         )
@@ -107,7 +106,7 @@ class AttributeFake:
         style = self._style(self.reference, self._batch.target_label)
         generator = self._networks.generator
         self.start = generator.cleared(Content(*self.source, self._mask), style)
-        return self.other, generator.paint(self.start, style), style
+        return self.other, generator.paint(self.start, style, warps=self._warps), style
 
     def _style(self, of: Encoded, label: Tensor) -> Tensor:
         networks = self._networks

@@ -12,7 +12,7 @@ from ganshift.learning.photo_losses import CRITIC_WEIGHTS, OTHER_DOMAIN
 
 STARTING = (600, 1500)  # the steps between which the terms of attributes go over to their lasting weights
 SHORT_RUN = 2000
-PAINT_ALONE, OF_STEPS = 2750, 5000  # the steps before a flow learns, which are fewer in a shorter run
+PAINT_ALONE, FULL_RUN = 2750, 5000  # the steps before a flow learns, which are fewer in a shorter run
 OF_MASKS = 10  # a mask's distance counts all of the frame, and a photo's only the hole
 
 
@@ -74,7 +74,7 @@ def learns_warp(settings: Settings, step: int) -> bool:
     """A flow learns sooner than paint. With both from the start, a woman would keep the shadow of a beard."""
     length = settings.train.schedule_steps or settings.train.steps
     return settings.model.warps and (
-        not settings.loss.lead_in or step / min(1, length / OF_STEPS) > PAINT_ALONE
+        not settings.loss.lead_in or step / min(1, length / FULL_RUN) > PAINT_ALONE
     )
 
 

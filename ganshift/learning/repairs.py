@@ -28,7 +28,7 @@ class Repair(AttributeFake):
         style = self._style(self.source, self._batch.source_label)
         generator = self._networks.generator
         self.start = generator.cleared(Content(*self._encode(spoilt), self._mask), style)
-        return self.own, generator.paint(self.start, style, under=self.source.image), style
+        return self.own, generator.paint(self.start, style, under=self.source.image, warps=self._warps), style
 
     def _spoilt(self) -> tuple[Tensor, Tensor]:
         """The share of each pixel that is lost, and the image."""

@@ -228,3 +228,11 @@ def test_a_tint_without_edges_costs_more_than_a_shade_only_on_the_rim():
     shaded, tinted = grey + 0.1, grey + torch.tensor([0.1, -0.1, -0.1])[:, None, None]
     assert torch.allclose(paint_cost(grey, tinted, inside), paint_cost(grey, shaded, inside), atol=1e-4)
     assert paint_cost(grey, tinted, 0 * inside).min() > 10 * paint_cost(grey, shaded, 0 * inside).max()
+
+
+def test_a_flow_that_is_left_out_does_not_move_the_start_of_a_round_trip(warping):
+    edit, trip = (
+        kind(warping, pairs(1, 4), torch.contiguous_format, reuses=True, warps=False)
+        for kind in (AttributeFake, RoundTrip)
+    )
+    assert torch.allclose(trip.start.source, edit.unwarped, atol=1e-5)

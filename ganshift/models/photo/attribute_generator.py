@@ -84,8 +84,10 @@ class AttributeGenerator(Decoder):
         gate = laid_over(self.regions.gate(chosen), content.source, 1, frame_of(self.arch))
         return self.encode(self.clearing(content.source, content.deep, chosen, gate), content.mask)
 
-    def paint(self, content: Content, style: Tensor, under: Tensor | None = None) -> Painted:
-        """What is not new shows `under`."""
+    def paint(
+        self, content: Content, style: Tensor, under: Tensor | None = None, *, warps: bool = True
+    ) -> Painted:
+        """What is not new shows `under`. Without `warps` there is no flow, and its head gets no gradient."""
         (source, deep, mask), heads = content, by_head(self.arch, style)
         chosen = heads[:, :, 0]
         templates = {int(stage): each(chosen, deep[int(stage)]) for stage, each in self.templates.items()}
@@ -103,19 +105,22 @@ class AttributeGenerator(Decoder):
             return Painted(under.lerp(self.softmax(logits, source, style), gate), gate)
         image = (erased_and_painted if self.arch.model.erases else painted_over)(source, output)
         image = with_detail(image, source, self.guide(mask, edited)) if self.guide else image
-        gate, flow = self._with_flow(gate, chosen, deep, coarse)
+        gate, flow = self._with_flow(gate, chosen, deep, coarse if warps else None)
         return Painted(under.lerp(image, gate), gate, flow)
 
     def _with_flow(
-        self, gate: Tensor, chosen: Tensor, deep: list[Tensor], coarse: Tensor
+        self, gate: Tensor, chosen: Tensor, deep: list[Tensor], coarse: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """A confined edit ends with the frame, or its flow would bend a collar and tear a crop's edge."""
         if not (self.flow_head and self.need):
             return gate, None
         frame, confined = frame_of(self.arch), (chosen * self.regions.confined).amax(1)[:, None, None, None]
         depth = depth_in_frame(gate, frame)
+        gate = gate * (1 + confined * depth.clamp(-1, 0))
+        if coarse is None:
+            return gate, None
         moving = laid_over(self.regions.moving(self.need(deep, chosen)), gate, 1, frame) * depth.clamp(0, 1)
-        return gate * (1 + confined * depth.clamp(-1, 0)), moving * self.flow_head(coarse, chosen)
+        return gate, moving * self.flow_head(coarse, chosen)
 
     def _decode_by_halves(
         self, source: Tensor, deep: list[Tensor], style: Tensor, templates: dict[int, Tensor]
