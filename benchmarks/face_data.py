@@ -24,6 +24,10 @@ TRAINING, VALIDATION, PROBE, TEST = (
 )
 
 
+def has_both_sets() -> bool:
+    return {"FACES", "FACE_MASKS"} <= set(os.environ)
+
+
 def folder(variable: str) -> Path:
     return Path(os.environ[variable]).resolve()
 
@@ -33,14 +37,18 @@ def table_file() -> Path:
 
 
 @cache
+def _table() -> dict[str, np.ndarray]:
+    _, header, *rows = (line.split() for line in table_file().read_text().splitlines())
+    found = np.zeros((len(rows) + 1, len(header)), int)
+    for name, *cells in rows:
+        found[int(Path(name).stem)] = [each == "1" for each in cells]
+    return dict(zip(header, found.T, strict=True))
+
+
+@cache
 def labels(groups: tuple[str, ...] = GROUPS) -> np.ndarray:
     """By a face's number: its value in each of the groups."""
-    _, header, *rows = (line.split() for line in table_file().read_text().splitlines())
-    found = np.zeros((len(rows) + 1, len(groups)), int)
-    columns = [header.index(COLUMNS.get(each, each)) for each in groups]
-    for name, *cells in rows:
-        found[int(Path(name).stem)] = [cells[each] == "1" for each in columns]
-    return found
+    return np.stack([_table()[COLUMNS.get(each, each)] for each in groups], 1)
 
 
 def having(part: range, group: str, value: int) -> np.ndarray:

@@ -1,11 +1,10 @@
 """The defaults on four attributes that they are not tuned on, judged as in `faces`."""
 
-import os
 from typing import Any
 
 import torch
 
-from benchmarks.face_data import OTHERS, with_attributes
+from benchmarks.face_data import OTHERS, has_both_sets, with_attributes
 from benchmarks.faces import SOURCES, Trial, table_of
 from benchmarks.setup import train
 from ganshift.inference.translator import Translator
@@ -13,7 +12,7 @@ from ganshift.runtime.hardware import Hardware
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    if not {"FACES", "FACE_MASKS"} <= set(os.environ):
+    if not has_both_sets():
         return {}
     model, seconds = train("faces others", ["--dataset", with_attributes(OTHERS), "--eval_every", "0"])
     trial = Trial(Translator(model.networks, Hardware(device)), OTHERS)

@@ -4,7 +4,6 @@ The default has --MOD already. --FAN needs masks, so all learn on the faces of F
 attributes of the same photo in FACES, and those that are among the test faces or the probe's are left out.
 """
 
-import os
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -63,7 +62,7 @@ def measure_variant(name: str, *flags: str) -> dict[str, Any]:
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    if not {"FACES", "FACE_MASKS"} <= set(os.environ):
+    if not face_data.has_both_sets():
         return {}
     default = measure_variant("default", "--steps", str(STEPS))
     limit = "--limit_sec", f"{default['seconds']:.0f}"

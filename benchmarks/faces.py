@@ -4,7 +4,6 @@ FACES names the folder of `out_highres` and the attribute table. FACE_MASKS name
 `masks`, on which the segmenter learns that tells hair and background.
 """
 
-import os
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
@@ -139,7 +138,7 @@ def _eyes(faces: Tensor) -> Tensor:
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    if not {"FACES", "FACE_MASKS"} <= set(os.environ):
+    if not face_data.has_both_sets():
         return {}
     model, seconds = train("faces default", ["--dataset", face_data.with_attributes(), "--eval_every", "0"])
     trial = Trial(Translator(model.networks, Hardware(device)))

@@ -66,16 +66,20 @@ def started(settings: Settings, step: int) -> float:
     """From 0 to 1 over the steps `STARTING`, which come sooner in a short run."""
     if not settings.loss.lead_in:
         return 1
-    length = settings.train.schedule_steps or settings.train.steps
-    return float(np.interp(step / min(1, length / SHORT_RUN), STARTING, (0, 1)))
+    return float(np.interp(_paced(settings, step, SHORT_RUN), STARTING, (0, 1)))
 
 
 def learns_warp(settings: Settings, step: int) -> bool:
     """A flow learns sooner than paint. With both from the start, a woman would keep the shadow of a beard."""
-    length = settings.train.schedule_steps or settings.train.steps
     return settings.model.warps and (
-        not settings.loss.lead_in or step / min(1, length / FULL_RUN) > PAINT_ALONE
+        not settings.loss.lead_in or _paced(settings, step, FULL_RUN) > PAINT_ALONE
     )
+
+
+def _paced(settings: Settings, step: int, full: int) -> float:
+    """A run of fewer than `full` steps counts them faster, so that it reaches `full` at its end."""
+    length = settings.train.schedule_steps or settings.train.steps
+    return step / min(1, length / full)
 
 
 def once_started(settings: Settings, step: int) -> float:
