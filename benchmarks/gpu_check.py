@@ -29,7 +29,7 @@ from ganshift.training.stopping import StopVote
 AT_ONCE = min(8, os.cpu_count() or 1)  # each check's process takes a CUDA context
 SHORT = [
     *("--steps", "10", "--lr", "1e-4", "--log_every", "1", "--eval_every", "0"),
-    *("--set", "train.augment=0.5", "log.plots=false"),
+    *("--set", "log.plots=false"),
 ]
 FLOAT64 = ("--precision", "fp64")
 PHOTO = (
@@ -59,6 +59,7 @@ class Checks:
 
     def train(self, name: str, *words: str, launcher: tuple[str, ...] = ()) -> RunPaths:
         run = RunPaths(self.folder / name)
+        words += () if "photo" in words else ("--set", "train.augment=0.5")
         words += ("--backbone", self.backbone) if self.backbone and "photo" in words else ()
         with FileLock(self.folder / f"{name}.lock"):  # checks run side by side, and share runs
             if not run.finished.exists():

@@ -41,6 +41,7 @@ from ganshift.misc.files import safe_name
 LOCK_VERSION = 15
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
+FROM_A_LOCK = "the lock "  # how such a source starts
 
 
 class Section(BaseModel):
@@ -217,7 +218,9 @@ class TrainSettings(Section):
     last_share: Share = 0.01
     """The share of the rates at which a falling schedule ends."""
     schedule_steps: Steps | None = None
-    """From here the rates hold. Default: the length that the run began with."""
+    """The schedule's length, after which the rates hold. Default: the length that the run began with."""
+    extensions: tuple[tuple[Natural, Count], ...] = ()
+    """Each step at which `steps` was changed, with the new length. A lock holds them, to repeat its run."""
     clip_norm: Positive | None = None
     """Shorten each network's gradient to this norm at most."""
     layer_rates: bool = False
@@ -244,6 +247,11 @@ class TrainSettings(Section):
     """With `linear` or `sqrt`, `batch_size` is per worker and the learning rates grow."""
     pretrained_model: ModelPath | None = None
     """The model to start from; in other modes, the model to use."""
+
+    @property
+    def lengths(self) -> dict[int, int]:
+        """The schedule's length, by the step after which it counts."""
+        return {0: self.schedule_steps or self.steps} | dict(self.extensions)
 
 
 class LossSettings(Section):
@@ -556,6 +564,10 @@ class Settings(Section):
         sources = self.sources | (dict.fromkeys(values, source) if source else {})
         tree = nest({**self.flat(only_set=True), **values})
         return Settings.model_validate({**tree, "in_epochs": waiting, "sources": sources})
+
+    def chose(self, key: str) -> bool:
+        """Whether the user asked for this setting. A lock names them all."""
+        return self.has(key) and not self.sources.get(key, "").startswith(FROM_A_LOCK)
 
     @property
     def task(self) -> Literal["domains", "attributes", "masks"]:

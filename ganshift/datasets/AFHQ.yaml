@@ -17,6 +17,7 @@ model:
   even_styles: false
   patch_heads: false
 train:
+  recipe: fast  # --recipe stargan2 takes the published step too
   steps: 100000
   batch_size: 8
   lr: 1e-4

@@ -13,8 +13,5 @@ data:
   kept_classes: [left_eye, right_eye, mouth]
 model:
   base_width: 16
-  max_width: 32
-  bottlenecks: 1
-  mapping_width: 128
 train:
   batch_size: 4

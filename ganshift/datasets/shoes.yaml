@@ -6,8 +6,5 @@ data:
   flip: 0
 model:
   base_width: 16
-  max_width: 32
-  bottlenecks: 1
-  mapping_width: 128
 train:
   batch_size: 4

@@ -21,20 +21,23 @@ LEFT = {  # of the fall, by the share of the run that is done
 class Schedule:
     def __init__(self, settings: Settings) -> None:
         self._train, custom = settings.train, settings.custom.scheduler
-        self._length = self._train.schedule_steps or self._train.steps
-        self._custom = _CustomSchedule(custom, self._train, self._length) if custom else None
+        self._lengths = self._train.lengths
+        self._custom = custom and {
+            length: _CustomSchedule(custom, self._train, length) for length in self._lengths.values()
+        }
 
     def share(self, step: int) -> float:
-        """Steps count from 1."""
-        train, held = self._train, min(step, self._length)
+        """Steps count from 1. An extended run goes on at the rates of a run that began with its length."""
+        length = self._lengths[max((after for after in self._lengths if after < step), default=0)]
+        train, held = self._train, min(step, length)
         share = min(1, step / train.warmup) if train.warmup else 1.0
-        fallen = min(1, max(0, (held - train.warmup) / max(1, self._length - train.warmup)))
+        fallen = min(1, max(0, (held - train.warmup) / max(1, length - train.warmup)))
         if train.milestones:
             steps, shares = zip(*train.milestones, strict=True)
             share *= float(np.interp(step, steps, shares))
         if train.schedule != "constant":
             share *= train.last_share + (1 - train.last_share) * LEFT[train.schedule](fallen)
-        return share * self._custom.share(held - 1) if self._custom else share
+        return share * self._custom[length].share(held - 1) if self._custom else share
 
 
 class _CustomSchedule:

@@ -11,6 +11,7 @@ from ganshift.misc.console import log
 from ganshift.misc.custom_code import search_in, user_code_errors
 from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import typed_path
+from ganshift.misc.run_paths import LOCK_NAME
 from ganshift.settings.yaml_file import read_yaml
 
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
@@ -54,6 +55,8 @@ ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
     15: {"model.warps": False},
 }
 MOST_FILES = 50
+# Every lock has named these. People write `version` for their own ends, but never with all of them.
+OF_EVERY_LOCK = {"data.sampled", "data.held_out", "train.recipe", "train.seed", "train.scaling"}
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def read_settings(path: Path, *, passed: bool = True) -> list[SettingsFile]:
             raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
         for parent in _parents(path, tree.get("extends") or []):
             yield from read(parent, (*above, path.resolve()))
-        yield SettingsFile(path, _values(path, tree), "version" in tree)
+        yield _settings_file(path, tree)
 
     return list(read(path, ()))
 
@@ -96,8 +99,10 @@ def _parents(path: Path, names: Any) -> Iterator[Path]:
         if not isinstance(name, str | Path):
             raise UserError(f"{path}: 'extends' takes a file's name, or a list of them, not {name!r}.")
         place = path.resolve().parent / typed_path(str(name).replace("\\", "/"))
-        found = (each for each in (place, Path(f"{place}.yaml")) if each.is_file())
-        if not (parent := next(found, PACKAGED.get(str(name).lower()))):
+        packaged = PACKAGED.get(str(name).lower())
+        places = (place, Path(f"{place}.yaml"))
+        found = (each for each in places if each.is_file() and not (packaged and each.samefile(path)))
+        if not (parent := next(found, packaged)):
             raise UserError(f"{path} extends '{name}', but there is no {place}. Paths start from that file.")
         yield parent
 
@@ -119,10 +124,16 @@ def _run_python(path: Path) -> Any:
     return tree
 
 
-def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
-    version = str(tree.get("version", LOCK_VERSION))
-    if version not in map(str, range(1, LOCK_VERSION + 1)):
+def _settings_file(path: Path, tree: dict[str, Any]) -> SettingsFile:
+    version, values = str(tree.get("version")), _values(path, tree)
+    if version.isdecimal() and int(version) > LOCK_VERSION:
         raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
+    if version.isdecimal() and (path.name == LOCK_NAME or values.keys() >= OF_EVERY_LOCK):
+        return SettingsFile(path, implied_by(int(version)) | values, is_lock=True)
+    return SettingsFile(path, values, is_lock=False)
+
+
+def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
     if "defaults" in tree:
         raise UserError(f"{path}: to build on other files, list them under 'extends', not 'defaults'.")
     values: dict[str, Any] = {}
@@ -136,7 +147,7 @@ def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
         if twice := found.keys() & values.keys():
             raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
         values |= found
-    return implied_by(int(version)) | values
+    return values
 
 
 def implied_by(version: int) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ganshift.config import DATA_PLACES, Settings, nest
+from ganshift.config import DATA_PLACES, FROM_A_LOCK, Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, did_you_mean
-from ganshift.misc.files import safe_name, typed_path
+from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.custom import CustomParts
 from ganshift.settings.files import PACKAGED, read_settings
@@ -22,8 +22,8 @@ from ganshift.settings.yaml_file import parse_yaml
 
 KEYS = list(Settings().flat())
 ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known
-DOWNLOADED = ("horse2zebra", "monet2photo")  # these names yield to the user's own folder or file
 START_OF_A_RUN = ("train.pretrained_model", "restore.")
+OF_ONE_LENGTH = ("train.schedule_steps", "train.extensions")
 
 
 class Merge:
@@ -45,7 +45,12 @@ class Merge:
                 self._custom.add(key, value, source, folder)
         plain = {key: value for key, value in values.items() if not key.startswith("custom.")}
         in_epochs = {key: value for key, value in plain.items() if is_in_epochs(key, value)}
+        steps = self._values.get("train.steps")
         self._values |= checked(plain, source, folder) | in_epochs
+        if self._values.get("train.steps") != steps:  # a lock's schedule suits only its own length
+            for key in OF_ONE_LENGTH:
+                if key not in plain and self._sources.get(key, "").startswith(FROM_A_LOCK):
+                    del self._values[key], self._sources[key]
         self._sources |= dict.fromkeys(plain, source)
 
     def add_file(self, path: Path, *, passed: bool = True) -> None:
@@ -56,7 +61,7 @@ class Merge:
             if file.is_lock and not self._training:  # where that run began is not the model to use
                 values = {key: value for key, value in values.items() if not key.startswith(START_OF_A_RUN)}
                 values |= {"run.dir": file.folder} if RunPaths(file.folder).model.exists() else {}
-            self.add(values, str(file.path), file.folder)
+            self.add(values, f"{FROM_A_LOCK if file.is_lock else ''}{file.path}", file.folder)
 
     def settings(self) -> Settings:
         in_epochs = {key: value for key, value in self._values.items() if is_in_epochs(key, value)}
@@ -145,7 +150,8 @@ def _with_data(settings: Settings, *, by_default: bool) -> Settings:
     if not by_default:
         return settings
     shoes = Merge(training=True)
-    shoes.add_file(_dataset_file("shoes") or PACKAGED["shoes"], passed=False)
+    local = Path("datasets/shoes.yaml")
+    shoes.add_file(local if local.is_file() else PACKAGED["shoes"], passed=False)
     return settings.fill({"data.name": "shoes", **shoes.settings().flat(only_set=True)}, "shoes.yaml")
 
 
@@ -154,12 +160,9 @@ def _dataset_file(name: str) -> Path | None:
     path = typed_path(name)
     if path.name == name and (local := Path("datasets", f"{name}.yaml")).is_file():
         return local
-    if name.lower() in DOWNLOADED and (own := _own_copy(name)):
-        return own if own.is_file() else None
     if name.lower() in PACKAGED:
-        if path.is_dir():
-            log.warning(f"Using the built-in {name}. For your folder of that name, write --dataset {name}/.")
-        return PACKAGED[name.lower()]
+        own = _own_copy(name)
+        return None if own and own.is_dir() else own or PACKAGED[name.lower()]
     if path.is_dir():
         return None
     if path.suffix.lower() in (".yaml", ".yml"):
@@ -172,8 +175,10 @@ def _dataset_file(name: str) -> Path | None:
 
 
 def _own_copy(name: str) -> Path | None:
-    places = Path(f"{name}.yaml"), Path(f"{name}.yml")
-    return Path(name) if Path(name).is_dir() else next(filter(Path.is_file, places), None)
+    """It wins over a built-in set of that name. A run's folder is no data."""
+    if Path(name).is_dir() and not is_run(Path(name)):
+        return Path(name)
+    return next(filter(Path.is_file, (Path(f"{name}.yaml"), Path(f"{name}.yml"))), None)
 
 
 def _flag_values(flag: Flag, value: Any) -> dict[str, Any]:
@@ -202,7 +207,7 @@ def _references(words: list[str]) -> dict[str, Any]:
 def _assignment(text: str) -> dict[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
-        raise UserError(f"--set takes section.key=value, such as loss.r1=5, not '{text}'.")
+        raise UserError(f"--set takes section.key=value, such as loss.style=2, not '{text}'.")
     if key.startswith("custom.") or value.startswith(("{", "[[")):  # no type will read it
         return {key: parse_yaml(value, "--set")}
     return {key: None if value == "null" else value}

@@ -87,7 +87,14 @@ def base_parser(*, in_full: bool = False) -> argparse.ArgumentParser:
     add("--dataset", metavar="NAME", help="a folder, a YAML file, or a built-in name")
     add("--dataset_test", metavar="NAME", help=rare("other data for test and eval"))
     add("--config", action="append", default=[], metavar="FILE", help="settings in YAML or Python")
-    add("--set", action="extend", nargs="+", default=[], metavar="K=V", help="any setting, such as loss.r1=5")
+    add(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="K=V",
+        help="any setting, such as loss.style=2",
+    )
     add("--EVAL", action="store_true", help=argparse.SUPPRESS)
     add("--local_rank", type=int, help=argparse.SUPPRESS)
     add("--world_size", type=int, help=argparse.SUPPRESS)

@@ -311,6 +311,11 @@ PRESETS = (
     # Not in their YAML files, whose values would contradict a run that an earlier release began.
     Preset("shoes", (_is("data.builtin", "shoes"),), {"train.steps": 1400}),
     Preset("portraits", (_is("data.builtin", "portraits"),), {"train.steps": 1800}),
+    Preset(
+        "networks for built-in data",
+        (NOT_PHOTO, BUILT_IN),
+        {"model.max_width": 32, "model.bottlenecks": 1, "model.mapping_width": 128},
+    ),
     Preset("fast on built-in data", (FAST, BUILT_IN), {"train.lr": 2e-3}),
     Preset("stargan2 on masks", (STARGAN2, MASKS), {"loss.diversity": 20}),
     Preset("fast on masks", (FAST, MASKS), MASK_EDITS),

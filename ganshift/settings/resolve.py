@@ -120,7 +120,6 @@ def _with_lengths_in_steps(settings: Settings, training_images: int) -> Settings
             settings = settings.replace(lengths)
         except ValidationError as error:
             raise UserError(f"With {epoch} steps in an epoch, train.milestones are out of order.") from error
-    train = settings.train
-    if (train.schedule != "constant" or settings.custom.scheduler) and not train.schedule_steps:
-        settings = settings.replace({"train.schedule_steps": train.steps}, "train.steps")
+    if not settings.train.schedule_steps:
+        settings = settings.replace({"train.schedule_steps": settings.train.steps}, "train.steps")
     return settings

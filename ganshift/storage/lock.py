@@ -46,6 +46,8 @@ def lock_text(settings: Settings) -> str:
     asked = settings.flat(only_set=True)
     deciding = (*ROUNDING, *(EARLY_END if settings.eval.patience else ()))
     values = locked(settings) | {key: asked[key] for key in deciding if key in asked}
-    if settings.train.schedule_steps in (None, settings.train.steps):
-        del values["train.schedule_steps"]  # so that the schedule suits another --steps too
+    if not settings.train.extensions:
+        del values["train.extensions"]
+        if settings.train.schedule_steps == settings.train.steps:
+            del values["train.schedule_steps"]  # so that the schedule follows an edit of `steps`
     return to_yaml({"version": LOCK_VERSION, **nest(values)})

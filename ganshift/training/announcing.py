@@ -45,7 +45,8 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
         yield f"Your own: {', '.join(own)}"
     length = f"{train.steps} steps" + (f" ({train.steps / epoch:.3g} epochs of {epoch})" if epoch else "")
     yield f"Training: {train.recipe}, {length}, batch {train.batch_size}, lr {train.lr:g}"
-    if end := train.schedule_steps:
+    if train.schedule != "constant" or settings.custom.scheduler:
+        *_, end = train.lengths.values()
         name = "your scheduler" if settings.custom.scheduler else train.schedule
         yield f"Rates:    {name}, until step {end}" + (", and level from there" if end < train.steps else "")
     yield f"Device:   {device}"

@@ -54,7 +54,7 @@ def changed_settings(earlier: Mapping[str, Any], settings: Settings) -> list[str
     return [
         f"{key}: {value} → {now[key]}" + (" (it serves only a new run)" if key.startswith("restore.") else "")
         for key, value in earlier.items()
-        if key not in (*PLACES, *extended) and value != now[key]
+        if key not in (*PLACES, *extended, "train.extensions") and value != now[key]
     ]
 
 

@@ -1,13 +1,16 @@
 """Where a run comes from: nothing, its own checkpoint, another model, or an earlier state of its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ganshift.config import RestoreSettings, Settings
-from ganshift.labels.groups import Groups
+from ganshift.datasets.folders import scan
+from ganshift.datasets.pairs import scan_pairs
+from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.models.architecture import Architecture
 from ganshift.settings.resolve import Inherited
@@ -60,6 +63,9 @@ class Resume(Origin):
     def groups(self) -> Groups:
         return Groups.of(self.checkpoint.header["groups"])
 
+    def suited(self, settings: Settings, groups: Groups) -> Settings:
+        return _rescheduled(settings, self.settings, self.checkpoint.header["step"])
+
 
 @dataclass(frozen=True)
 class WarmStart(Origin):
@@ -89,6 +95,23 @@ class Rewind(WarmStart):
     name = "--restore"
     best: Best | None = None
     """Of that run, if it came no later than that state."""
+
+    def suited(self, settings: Settings, groups: Groups) -> Settings:
+        settings = super().suited(settings, groups)
+        if "step" in (settings.restore.reset or ()):
+            return settings
+        return _rescheduled(settings, self.settings, self.model.stored.header["step"])
+
+
+def _rescheduled(settings: Settings, saved: dict[str, Any], step: int) -> Settings:
+    """From `step` on, the schedule suits the run's new length. Its past stays, for the lock to repeat."""
+    steps, before, extensions = settings.train.steps, saved["train.steps"], saved["train.extensions"]
+    length = extensions[-1][1] if extensions else saved["train.schedule_steps"]
+    if settings.train.schedule_steps != saved["train.schedule_steps"]:  # the user's own choice
+        extensions = []
+    elif steps > max(before, length) or steps < before == length:
+        extensions = [*(each for each in extensions if each[0] < step), (step, steps)]
+    return settings.replace({"train.extensions": extensions}, "train.steps")
 
 
 def find_origin(folder: RunFolder, asked: Settings) -> Origin:
@@ -134,7 +157,7 @@ def _rewind(folder: RunFolder, again: Path | None, restore: RestoreSettings, sav
     if "step" in (restore.reset or ()) or not _takes_generator(restore):
         del settings["loss.lead_in"]  # it is decided anew
     if "step" in (restore.reset or ()):
-        return Rewind(start, settings=settings | {"train.schedule_steps": None})
+        return Rewind(start, settings=settings | {"train.schedule_steps": None, "train.extensions": ()})
     best, file = start.stored.header.get("training", {}).get("best"), RunPaths(source).best
     is_whole = not restore.networks and restore.strict is not False
     stands = best and is_whole and file.exists() and read_tensor_file(file).header["step"] == best[0]
@@ -163,8 +186,21 @@ def from_another_model(asked: Settings) -> Origin:
         "restore.reset": ("optimisers", "step"),
         "restore.checksum": start.identity,
     }
-    recipe = _recipe_of(start)
-    return WarmStart(start, settings={"data.image_size": arch.image_size, **recipe, **sizes, **restore})
+    data = {"data.image_size": arch.image_size, "data.names": _names_from(start, asked)}
+    return WarmStart(start, settings=data | _recipe_of(start) | sizes | restore)
+
+
+def _names_from(start: Model, asked: Settings) -> tuple[str, ...]:
+    """`trainA` and `trainB` keep what the model calls them, and a further folder keeps its letter."""
+    names, data = start.data.names, asked.data
+    if not (names and data.root and data.root.is_dir()) or asked.has("data.names") or asked.task != "domains":
+        return ()
+    with suppress(UserError):  # opening the data will say what is wrong
+        domains = sorted({entry.domain for entry in (scan_pairs if data.paired else scan)(data.root)})
+        if Groups.of({DOMAIN: domains}).is_lettered and len(domains) >= len(names):
+            log.info(f"The domains keep the model's names: {listing(names)}. --names gives others.")
+            return (*names, *domains[len(names) :])
+    return ()
 
 
 def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:

@@ -47,6 +47,7 @@ OF_DOMAINS_ALONE = {
     "loss.small_subject",
     "loss.clip_inward",
 }
+OF_FAST = "That recipe is for small, simple images, and does poorly on photos."
 REMEDY = f"Copy {FILE} from huggingface.co/{REPOSITORY} to this machine, and add --backbone with its path."
 
 
@@ -55,24 +56,20 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
     named = asked.train.recipe if asked.has("train.recipe") else origin.settings.get("train.recipe")
     _require_same_networks(origin, asked, named == "photo")
     if not (named == "photo" or (not named and isinstance(origin, Fresh) and _defaults_to_photo(asked))):
-        advice = " A run keeps its recipe; --restart begins anew." if isinstance(origin, Resume) else ""
-        _warn_of_idle(_given(asked, OF_PHOTO_ALONE), "Only the recipe photo uses", advice)
+        anew = "" if isinstance(origin, Fresh) else " and --restart, with no --pretrained_model"
+        _refuse(asked, OF_PHOTO_ALONE, "Only the recipe photo uses", f"pass --recipe photo{anew}")
         return origin
     if obstacle := _obstacle(asked):
-        raise UserError(f"The recipe photo {obstacle}. Use --recipe fast, and a model of that recipe.")
-    _warn_of_idle(_given(asked, _foreign(asked)), "The recipe photo has no use for")
+        raise UserError(f"The recipe photo {obstacle}. Change that, or pass --recipe fast. {OF_FAST}")
+    _refuse(asked, _foreign(asked), "The recipe photo has no use for", "pass --recipe fast", OF_FAST)
     if not (has_regions(asked) or origin.settings.get("model.regions")):
-        _warn_of_idle(_given(asked, OF_REGIONS_ALONE), "Only a run with model.regions uses")
+        _refuse(asked, OF_REGIONS_ALONE, "Only a run with model.regions uses", "train on attributes")
     try:
         backbone = _backbone(origin, asked, copy)
     except DownloadFailed as error:
-        if named:
-            raise UserError(f"The recipe photo needs its backbone. {error} {REMEDY}") from error
-        log.warning(
-            f"{error} Using the recipe fast, which does much worse on photos. {REMEDY} "
-            "Add --restart too, since a run keeps its recipe."
-        )
-        return origin
+        raise UserError(
+            f"The recipe photo needs its backbone. {error} {REMEDY} Or pass --recipe fast. {OF_FAST}"
+        ) from error
     found = {"model.backbone_layout": backbone.layout, "train.backbone_checksum": backbone.checksum}
     return replace(origin, settings=origin.settings | {"train.recipe": "photo"} | found, backbone=backbone)
 
@@ -106,15 +103,16 @@ def _backbone(origin: Origin, asked: Settings, copy: Path) -> BackboneWeights:
 
 
 def _defaults_to_photo(asked: Settings) -> bool:
-    too_small = asked.has("data.image_size") and min(asked.data.image_size) < DEFAULT_FROM
-    if asked.data.builtin or too_small:
-        return False
-    if obstacle := _obstacle(asked):
-        log.info(f"Using the recipe fast, because photo {obstacle}.")
-        return False
-    if foreign := _foreign(asked):
-        log.info(f"Using the recipe fast, because photo has no {listing(foreign, 3)}.")
-    return not foreign
+    if asked.data.builtin:
+        reason = f"the built-in {asked.data.builtin}"
+    elif min(asked.data.image_size) < DEFAULT_FROM:
+        reason = f"images under {DEFAULT_FROM} px"
+    elif asked.custom.networks:
+        reason = "custom networks"
+    else:
+        return True
+    log.info(f"Using the recipe fast, which is the default for {reason}.")
+    return False
 
 
 def _obstacle(asked: Settings) -> str | None:
@@ -129,21 +127,15 @@ def _obstacle(asked: Settings) -> str | None:
 
 
 def _foreign(asked: Settings) -> list[str]:
-    """What the command sets that only the other recipes have."""
+    """The settings that only the other recipes have."""
     keys = [key for key in asked.flat() if key.startswith(("model.", "loss.")) or key == "train.augment"]
     own = OF_PHOTO - OF_DOMAINS_ALONE if has_regions(asked) else OF_PHOTO
-    return [key for key in keys if asked.has(key) and key not in own]
+    return [key for key in keys if key not in own]
 
 
-def _given(asked: Settings, keys: Collection[str]) -> list[str]:
-    """A lock names every setting, so one at its plain default does not count."""
-    values, plain = asked.flat(), Settings().flat()
-    return [key for key in values if key in keys and values[key] != plain[key]]
-
-
-def _warn_of_idle(keys: list[str], start: str, advice: str = "") -> None:
-    if keys:
-        log.warning(f"{start} {listing(keys)}.{advice}")
+def _refuse(asked: Settings, keys: Collection[str], start: str, remedy: str, caution: str = "") -> None:
+    if chosen := [key for key in asked.flat() if key in keys and asked.chose(key)]:
+        raise UserError(f"{start} {listing(chosen)}. Leave that out, or {remedy}. {caution}".strip())
 
 
 def _find(asked: Settings, copy: Path) -> BackboneWeights:

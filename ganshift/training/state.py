@@ -135,7 +135,8 @@ class TrainState:
 
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
     """A setting that is newer than the checkpoint has the default under which runs behave as before."""
-    return recorded(Settings()) | checkpoint.header["training"]["settings"]
+    saved = recorded(Settings()) | checkpoint.header["training"]["settings"]
+    return saved | {"train.schedule_steps": saved["train.schedule_steps"] or saved["train.steps"]}
 
 
 def saved_epoch(checkpoint: Stored) -> dict[str, int | None]:

@@ -92,6 +92,8 @@ def test_free_space_is_checked_for_the_whole_images(refused, monkeypatch):
 def test_mistakes_are_explained(refused, drawn):
     assert "--load_size" in refused(*tiny(maps(size=(128, 200)), "run"))
     assert "smaller than a crop" in refused(*tiny("d", "run", "--load_size", 8))
-    assert "two crops long" in refused(*tiny("d", "run", "--load_size", "native", "--image_size", 128))
+    assert "two crops long" in refused(
+        *tiny("d", "run", "--load_size", "native", "--image_size", 128, "--recipe", "fast")
+    )
     assert "such as 512, or native" in refused(*tiny("d", "run", "--load_size", "big"))
     assert "masks" in refused(*tiny(drawn, "run", "--load_size", 32, "--TRAIN_MASK"))

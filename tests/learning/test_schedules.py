@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,16 +10,22 @@ import torch
 import yaml
 
 from ganshift.learning.learner import Learner
+from ganshift.learning.schedules import Schedule
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings import lengths
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
 from tests.support import (
     CHECKOUT,
     checkpoints,
+    draw_photos,
     largest_difference,
     last_state,
+    lock,
     random_batch,
     records,
+    resolved,
     small_setup,
     tiny,
 )
@@ -57,7 +64,7 @@ SCHEDULES = {
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_a_schedule_sets_the_rates_resumes_exactly_and_then_holds(cli, photos, name):
+def test_a_schedule_sets_the_rates_resumes_exactly_and_suits_an_extension(cli, photos, name):
     settings, shares = SCHEDULES[name]
     Path("schedule.yaml").write_text(yaml.safe_dump(settings))
     words = [*QUIET, "--config", "schedule.yaml"]
@@ -66,7 +73,62 @@ def test_a_schedule_sets_the_rates_resumes_exactly_and_then_holds(cli, photos, n
     cli(*tiny(photos, "broken", *words))
     assert largest_difference(last_state("whole"), last_state("broken")) == 0
     cli(*tiny(photos, "broken", *words, "--steps", 8))
-    assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx([*shares, *shares[-1:] * 2])
+    longer = Schedule(resolved(gather_settings(parse(tiny(photos, "longer", *words, "--steps", 8)))))
+    expected = [*shares, longer.share(7), longer.share(8)]
+    assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx(expected)
+
+
+def rates(run):
+    return [each["lr"] / 0.001 for each in records(run) if "lr" in each]
+
+
+def test_each_extension_gets_a_schedule_and_the_lock_repeats_them_all(cli, photos):
+    falling = ("--schedule", "linear", "--set", "train.last_share=0", "log.plots=false")
+    cli(*tiny(photos, "run", *QUIET, *falling, "--steps", 2))
+    locked = ["--mode", "train", "--config", "run/config-lock.yaml", *QUIET, *falling, "--log_every", 1]
+    cli(*locked, "--run_dir", "run", "--steps", 5, "--stop_at", 3)
+    cli(
+        "--mode",
+        "train",
+        "--run_dir",
+        "run",
+        *QUIET,
+        *falling,
+        "--log_every",
+        1,
+        "--steps",
+        8,
+        "--stop_at",
+        5,
+    )
+    cli(*locked, "--run_dir", "run")
+    assert rates("run") == pytest.approx([1 / 2, 0, 2 / 5, 4 / 8, 3 / 8, 2 / 8, 1 / 8, 0])
+    cli(*locked, "--run_dir", "again", "--stop_at", 1)
+    cli(*locked, "--run_dir", "again")
+    assert rates("again") == rates("run")
+    assert largest_difference(last_state("run"), last_state("again")) == 0
+    cli(*locked, "--run_dir", "other", "--steps", 4)
+    assert rates("other") == pytest.approx([3 / 4, 2 / 4, 1 / 4, 0])
+
+
+def test_a_run_that_goes_back_and_further_gets_a_schedule_for_that_length(cli, photos):
+    words = tiny(photos, "run", *QUIET, "--schedule", "linear", "--set", "train.last_share=0")
+    cli(*words, "--steps", 2, "--save_every", 1)
+    cli(*words, "--steps", 4, "--restore", 1)
+    assert rates("run") == pytest.approx([1 / 2, 2 / 4, 1 / 4, 0])
+
+
+def test_a_stored_run_gets_a_schedule_for_its_new_length(cli):
+    """It stopped at step 2 of 4, on a cosine."""
+    run = shutil.copytree(CHECKOUT / "tests/stored/version-3", Path("run"))
+    draw_photos(run / "photos")
+    words = ["--mode", "train", "--config", run / "config-lock.yaml", "--eval_every", 0, "--log_every", 1]
+    cli(*words, "--run_dir", run, "--steps", 6, "--allow_changes")  # PNG bytes vary with Pillow's version
+    cli(*words, "--run_dir", "again")
+    shares = [each["lr"] / lock()["train"]["lr"] for each in records(run)]
+    assert shares[-1] == pytest.approx(0.01)
+    assert shares[-2] > 0.05
+    assert rates("again")[2:] == rates(run)
 
 
 def test_a_new_run_from_an_old_one_gets_a_schedule_of_its_own_length(cli, photos):

@@ -93,7 +93,29 @@ def test_a_local_data_set_wins_over_the_packaged_one(tmp_path):
     assert settings_of("--dataset", "AFHQ").data.root == tmp_path / "datasets/mine"
 
 
+@pytest.mark.parametrize("name", ["shoes", "portraits", "AFHQ"])
+def test_a_folder_of_ones_own_wins_over_a_built_in_name_unless_it_is_a_run(name, tmp_path):
+    Path(name).mkdir()
+    data = settings_of("--dataset", name).data
+    assert (data.root, data.builtin) == (tmp_path / name, None)
+    Path(name, "config-lock.yaml").touch()
+    assert settings_of("--dataset", name).data.root != tmp_path / name
+
+
+def test_a_file_may_extend_the_built_in_set_of_its_own_name():
+    Path("shoes.yaml").write_text("extends: shoes\ntrain: {seed: 5}")
+    settings = settings_of("--dataset", "shoes")
+    assert (settings.data.builtin, settings.train.seed) == ("shoes", 5)
+
+
+@pytest.mark.parametrize("version", ["1", "7", "1.0", "final"])
+def test_a_version_in_a_file_of_ones_own_sets_nothing(version):
+    Path("mine.yaml").write_text(f"version: {version}\ntrain: {{recipe: fast}}")
+    assert not settings_of("--config", "mine.yaml").has("data.keep_depth")
+
+
 def test_afhq_has_the_published_settings():
+    assert settings_of("--dataset", "AFHQ").has("train.recipe")
     settings = resolved(settings_of("--dataset", "AFHQ", "--recipe", "stargan2"))
     train, loss, model = settings.train, settings.loss, settings.model
     assert (train.steps, train.batch_size, train.lr, train.ema_decay, train.ema_ramp) == (

@@ -345,11 +345,8 @@ def test_crops_of_images_with_a_table_train_unaligned(cli, backbone):
     assert (lock()["model"]["regions"], lock()["model"]["aligned"]) == (True, False)
 
 
-def test_a_setting_that_only_fast_has_on_attributes_keeps_that_recipe(cli, backbone, edits_photos):
-    assert (
-        "photo has no loss.cycle"
-        in cli(*tiny_faces("run", backbone, "--steps", 1, "--set", "loss.cycle=5")).out
-    )
+def test_a_setting_that_only_fast_has_on_attributes_is_refused(cli, refused, backbone, edits_photos):
+    assert "no use for loss.cycle" in refused(*tiny_faces("run", backbone, "--set", "loss.cycle=5"))
     words = (
         "--config",
         edits_photos / "config-lock.yaml",
@@ -364,11 +361,8 @@ def test_a_setting_that_only_fast_has_on_attributes_keeps_that_recipe(cli, backb
 
 
 @pytest.mark.parametrize("name", ["probe", "traces"])
-def test_a_users_loss_with_the_name_of_a_presets_term_keeps_the_recipe_fast(cli, backbone, name):
+def test_a_users_loss_with_the_name_of_a_presets_term_is_refused(refused, backbone, name):
     Path("own.yaml").write_text(
         yaml.safe_dump({"custom": {"losses": {name: {"_target_": "tests.own_parts.brightness"}}}})
     )
-    assert (
-        f"a loss called {name}" in cli(*tiny_faces("run", backbone, "--steps", 1, "--config", "own.yaml")).out
-    )
-    assert f"g/{name}" in records("run")[-1]
+    assert f"a loss called {name}" in refused(*tiny_faces("run", backbone, "--config", "own.yaml"))

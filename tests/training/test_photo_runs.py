@@ -1,6 +1,7 @@
 """`photo` as a user meets it: when it is chosen, its backbone, and what its models can do."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 import ganshift
 from ganshift.main import main
 from ganshift.runtime.spawn import free_port
+from ganshift.settings.parser import base_parser
 from tests.support import (
     MAIN,
     draw_photos,
@@ -48,15 +50,18 @@ def test_a_plain_command_trains_on_the_real_backbone_at_128_px(cli, photos):
         (("--set", "loss.content=1", "model.style_dim=8"), "photo"),
         (("--image_size", 32), "fast"),
         (("--image_size", 32, "--recipe", "photo"), "photo"),
-        (("--set", "loss.r1=1"), "fast"),
         (("--MOD",), "photo"),
         (("--recipe", "fast"), "fast"),
         (("--dataset", "shoes"), "fast"),
+        (("--dataset", "shoes", "--recipe", "photo"), "photo"),
     ],
 )
 def test_when_it_is_the_default(cli, photos, backbone, offline, words, recipe):
-    cli(*tiny_photo(photos, "run", backbone, "--stop_at", 1, *words))
+    plain = ["--mode", "train", "--dataset", photos, "--run_dir", "run", "--eval_every", 0, "--stop_at", 1]
+    small = ["--image_size", 64, "--set", "model.base_width=2", "log.plots=false"]
+    said = cli(*plain, *small, *(["--backbone", backbone] if recipe == "photo" else []), *words).out
     assert lock()["train"]["recipe"] == recipe
+    assert ("Using the recipe fast" in said) == (recipe == "fast" and "--recipe" not in words)
     assert Path("run/backbone.safetensors").exists() == (recipe == "photo")
 
 
@@ -88,22 +93,44 @@ def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbo
     assert "cannot change" in refused(*plain, "--pretrained_model", finished, "--recipe", "fast")
 
 
-def test_what_it_cannot_do_is_refused_or_named(cli, refused, photos, backbone):
-    assert "32 px" in refused(*tiny_photo(photos, "run", backbone, "--recipe", "photo", "--image_size", 16))
-    words = tiny_photo(photos, "run", backbone, "--recipe", "photo", "--set", "loss.r1=3", "--steps", 1)
-    assert "no use for loss.r1" in cli(*words).err
+@pytest.mark.parametrize(
+    ("words", "cause", "remedy"),
+    [
+        (("--recipe", "photo", "--image_size", 16), "32 px", "--recipe fast"),
+        (("--set", "loss.r1=5"), "loss.r1", "--recipe fast"),
+        (("--set", "train.augment=0"), "train.augment", "--recipe fast"),
+        (("--set", "model.style_dim=4"), "model.style_dim", "--recipe fast"),
+        (("--recipe", "photo", "--set", "model.max_width=8"), "model.max_width", "--recipe fast"),
+        (("--recipe", "fast"), "model.subjects", "--recipe photo"),
+        (("--set", "loss.probe=1"), "loss.probe", "attributes"),
+    ],
+)
+def test_what_a_recipe_lacks_is_refused(refused, photos, backbone, words, cause, remedy):
+    message = refused(*tiny_photo(photos, "run", backbone, *words))
+    assert cause in message
+    assert remedy in message
+    assert not Path("run").exists()
 
 
-def test_without_a_network_the_default_falls_back_and_a_request_fails(photos):
+def test_a_lock_may_name_any_key_but_a_flag_beside_it_may_not(refused, finished):
+    words = ["--mode", "train", "--config", finished / "config-lock.yaml", "--run_dir", "run"]
+    assert "no use for loss.r1." in refused(*words, "--set", "loss.r1=1")
+
+
+def test_the_example_in_the_help_and_a_version_of_ones_own_keep_the_recipe(cli, photos, backbone):
+    example = re.search(r"such as (\w+\.\w+=\S+)", base_parser().format_help())[1]
+    Path("mine.yaml").write_text("version: 1\ntrain: {seed: 3}")
+    cli(*tiny_photo(photos, "run", backbone, "--config", "mine.yaml", "--set", example, "--stop_at", 1))
+    assert (lock()["train"]["recipe"], lock()["data"]["keep_depth"]) == ("photo", True)
+
+
+def test_without_a_network_the_run_names_both_ways_out(photos):
     """The Hub's own client, aimed at a port on loopback where nothing listens."""
     nowhere = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_CACHE": str(Path("empty").resolve())}
-    words = [*MAIN, *tiny_photo(photos, "run", None, "--steps", 1)]
-    asked = run_process([*words, "--recipe", "photo"], status=2, env=os.environ | nowhere)
-    assert "--backbone" in asked.err
+    message = run_process([*MAIN, *tiny_photo(photos, "run", None)], status=2, env=os.environ | nowhere).err
+    assert "--backbone" in message
+    assert "--recipe fast" in message
     assert not Path("run").exists()
-    at_once = {"HF_HUB_OFFLINE": "1"}  # spares the client's retries a second time
-    assert "Using the recipe fast" in run_process(words, env=os.environ | nowhere | at_once).err
-    assert lock()["train"]["recipe"] == "fast"
 
 
 @pytest.mark.parametrize("content", [None, b"", b"<html>Sign in</html>", "a model"])
@@ -157,14 +184,17 @@ def test_a_new_domain_leaves_the_styles_of_the_old_ones(cli, own_photos, finishe
     assert torch.allclose(old, new, atol=1e-4)
 
 
-def test_names_given_or_dropped_in_a_warm_start_keep_what_was_learnt(cli, backbone):
+def test_names_given_kept_or_dropped_in_a_warm_start_keep_what_was_learnt(cli, backbone):
     data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
     cli(*tiny_photo(data, "first", backbone, "--steps", 1))
-    for run, start, names in (("named", "first", ("--names", "red,blue")), ("lettered", "named", ())):
-        assert (
-            "anew"
-            not in cli(*tiny_photo(data, run, None, "--pretrained_model", start, "--steps", 1, *names)).out
-        )
+    for run, start, words, names in (
+        ("named", "first", ("--names", "red,blue"), ["red", "blue"]),
+        ("tuned", "named", (), ["red", "blue"]),
+        ("lettered", "named", ("--set", "data.names=null"), ["A", "B"]),
+    ):
+        said = cli(*tiny_photo(data, run, None, "--pretrained_model", start, "--steps", 1, *words)).out
+        assert "anew" not in said
+        assert list(ganshift.load(run).groups["domain"]) == names
         assert torch.equal(last_state(run)["mapping.means"], last_state("first")["mapping.means"])
 
 
@@ -179,9 +209,9 @@ def test_a_third_letter_keeps_the_first_two_but_finds_their_subjects_anew(cli, b
         assert not torch.equal(last_state(run)[probes][:2], old[probes])
 
 
-def test_a_backbone_for_a_run_of_another_recipe_names_the_way_to_use_it(cli, photos, backbone):
+def test_a_backbone_for_a_run_of_another_recipe_names_the_way_to_use_it(cli, refused, photos, backbone):
     cli(*tiny(photos, "run", "--stop_at", 1, "--eval_every", 0))
-    assert "--restart" in cli(*tiny(photos, "run", "--eval_every", 0, "--backbone", backbone)).err
+    assert "--restart" in refused(*tiny(photos, "run", "--eval_every", 0, "--backbone", backbone))
 
 
 def test_a_lock_or_a_model_takes_no_other_recipe_or_backbone(refused, photos, finished, trained):
