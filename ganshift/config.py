@@ -517,6 +517,8 @@ class OutputSettings(Section):
     """The folder for results, or the file for a single one. Default: in the run folder, else `results`."""
     overwrite: bool = False
     """Replace the results of another model or seed."""
+    share_sheet: bool = False
+    """`export` adds real held-out images and their translations to the folder to share."""
 
 
 class InspectSettings(Section):

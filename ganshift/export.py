@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ganshift.datasets.custom_dataset import with_custom_dataset
+from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.model_card import CARD, model_card
@@ -50,32 +51,31 @@ class Export(Mode):
             _write_onnx(model, folder)
 
     def _write_shared(self, model: Model, folder: Path) -> None:
-        write_tensor_file(RunPaths(folder).model, "model", model.as_shared_file())
-        if model.custom_networks:
-            log.warning(
-                "The shared model names your own networks with their arguments. Check that none is private."
-            )
         (folder / SHEET).unlink(missing_ok=True)
+        dataset, with_sheet = self._data_of(model), self.settings.output.share_sheet
+        write_tensor_file(RunPaths(folder).model, "model", model.as_model_file())
+        if dataset and with_sheet:
+            translator, seed = photo_translator(model.build(), self.hardware), self.settings.train.seed
+            sheet = held_out_sheet(
+                translator, dataset.held_out, seed, latent=2, reference=0, paired=dataset.paired
+            )
+            write_image(folder / SHEET, sheet)
+        description = dataset.describe() if dataset else None
+        write_text(folder / CARD, model_card(model, run_of(model.path), description, with_sheet=with_sheet))
+        log.info(f"Wrote a model to share in {short_path(folder)}. Its {CARD} says how to upload it.")
+
+    def _data_of(self, model: Model) -> Dataset | None:
+        """Only a sheet needs it."""
         try:
             settings = model.data_settings(with_custom_dataset(self.settings))
             dataset = open_dataset(settings, quietly=True, known=model.arch.groups)
             dataset.require(model.arch.groups, model.arch.classes)
         except UserError as error:
-            description = None
-            log.warning(f"The card gets no sheet, since the data is not at hand. {error}")
-        else:
-            translator, description = photo_translator(model.build(), self.hardware), dataset.describe()
-            sheet = held_out_sheet(
-                translator,
-                dataset.held_out,
-                settings.train.seed,
-                latent=2,
-                reference=0,
-                paired=dataset.paired,
-            )
-            write_image(folder / SHEET, sheet)
-        write_text(folder / CARD, model_card(model, run_of(model.path), description))
-        log.info(f"Wrote a model to share in {short_path(folder)}. Its {CARD} says how to upload it.")
+            if self.settings.output.share_sheet:
+                raise
+            log.info(f"The card does not count the images, since they are not at hand. {error}")
+            return None
+        return dataset
 
 
 def _write_onnx(model: Model, folder: Path) -> None:

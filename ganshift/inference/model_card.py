@@ -10,12 +10,15 @@ from ganshift.config import Settings, nest
 from ganshift.misc.own_files import SHEET
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
-from ganshift.settings.merge import Merge
+from ganshift.settings.files import read_lock
+from ganshift.settings.merge import checked
 from ganshift.settings.yaml_file import to_yaml
-from ganshift.storage.lock import PLACES
+from ganshift.storage.lock import PLACES, without_paths
 from ganshift.storage.model_file import Model
 
 CARD = "README.md"
+# The small classifier's scores are left out: it flatters a model, and a reader could not know that.
+TRUSTED = ("gap_closed", "structure_lost", "segmenter_miou", "painter_l1")
 TEMPLATE = """---
 library_name: ganshift
 pipeline_tag: image-to-image
@@ -55,8 +58,7 @@ model.translate("photo.jpg"{target})
 
 ## Uploading it
 
-Check that you may share the data: the model learnt from it, and a sheet shows some of it.
-Then run these in this folder.
+Check that you may share a model that learnt from this data. Then run these in this folder.
 
 ```sh
 hf auth login
@@ -65,11 +67,8 @@ hf upload OWNER/NAME . .
 """
 
 
-def model_card(model: Model, run: RunPaths | None, description: str | None) -> str:
-    """`run` is the folder that it came from, and `description` that of its data, where they are known.
-
-    Only data that is at hand has a description, and a sheet beside the card.
-    """
+def model_card(model: Model, run: RunPaths | None, description: str | None, *, with_sheet: bool) -> str:
+    """`run` is the folder that it came from, and `description` that of its data, where they are known."""
     arch = model.arch
     data = {
         "name": model.data.name,
@@ -88,7 +87,7 @@ def model_card(model: Model, run: RunPaths | None, description: str | None) -> s
         version=__version__,
         target="" if arch.direction else ', target="ONE OF THE LABELS"',
         step=model.stored.header["step"],
-        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if description else "",
+        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if with_sheet else "",
         data=_as_text(data),
         scores=_as_text(scores) if scores else "It has not been scored. `--mode eval` does that.",
         settings=_as_text(nest(_settings(model, run))),
@@ -103,15 +102,14 @@ def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
     """Custom parts are left out, since their arguments can hold anything."""
     values = {f"model.{key}": value for key, value in model.arch.model.model_dump(mode="json").items()}
     if run:
-        (merge := Merge()).add_file(run.lock)
-        values = merge.settings().flat(only_set=True) | values
+        public = {
+            key: value
+            for key, value in read_lock(run.lock).items()
+            if key.startswith(("data.", "train.", "loss.")) and key not in (*PLACES, "data.formats")
+        }
+        values = checked(public, str(run.lock)) | values
     plain = Settings().flat()
-    public = (
-        key
-        for key in values
-        if key not in (*PLACES, "data.formats") and key.startswith(("data.", "model.", "train.", "loss."))
-    )
-    return {key: values[key] for key in public if values[key] != plain[key]}
+    return without_paths({key: value for key, value in values.items() if value != plain[key]})
 
 
 def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
@@ -126,13 +124,12 @@ def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
                 "by DINOv2": report.get("judge", {}).get("pairs"),
                 "against the partners": report.get("partners"),
             }
-            means = report.get("latent", {}).get("mean", {})
-            found["with random styles"] = {name: each for name, each in means.items() if each is not None}
             return {name: each for name, each in found.items() if each}
     with suppress(OSError, ValueError, KeyError):
         for record in map(json.loads, run.metrics.read_bytes().splitlines()):
-            chosen = (name for name in record if name.startswith(("eval/", "eval_latent/")))
-            quick = {name.partition("/")[2]: float(f"{record[name]:.3g}") for name in chosen}
+            quick = {
+                name: float(f"{record[key]:.3g}") for name in TRUSTED if (key := f"eval/{name}") in record
+            }
             if quick and record["step"] == model.stored.header["step"]:
                 return {"by the quick evaluation of training": quick}
     return {}

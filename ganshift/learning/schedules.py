@@ -22,8 +22,10 @@ class Schedule:
     def __init__(self, settings: Settings) -> None:
         self._train, custom = settings.train, settings.custom.scheduler
         self._lengths = self._train.lengths
-        self._custom = custom and {
-            length: _CustomSchedule(custom, self._train, length) for length in self._lengths.values()
+        self._custom = {
+            length: _CustomSchedule(custom, self._train, length)
+            for length in self._lengths.values()
+            if custom
         }
 
     def share(self, step: int) -> float:

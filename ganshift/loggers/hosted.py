@@ -4,6 +4,7 @@ import os
 
 from ganshift.loggers.sink import Entry, RunInfo
 from ganshift.misc.errors import import_extra
+from ganshift.storage.lock import without_paths
 
 
 class WeightsAndBiases:
@@ -15,9 +16,19 @@ class WeightsAndBiases:
             id=run.identity,
             resume="allow",
             dir=run.folder,
-            config=run.settings.flat(),
+            config=without_paths(run.settings.flat()),
             allow_val_change=True,
-            settings=wandb.Settings(console="off", x_disable_stats=True, x_disable_machine_info=True),
+            # Only what the run reports is sent: no code, no command line, no facts about the machine.
+            settings=wandb.Settings(
+                console="off",
+                host="",
+                save_code=False,
+                disable_git=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_disable_machine_info=True,
+                x_save_requirements=False,
+            ),
         )
         self._first_step = self._run.step
 
@@ -50,7 +61,7 @@ class Comet:
         self._experiment = comet.start(
             project_name=project, experiment_key=run.identity, experiment_config=config
         )
-        self._experiment.log_parameters(run.settings.flat())
+        self._experiment.log_parameters(without_paths(run.settings.flat()))
 
     def write(self, entry: Entry) -> None:
         self._experiment.log_metrics(dict(entry.values), step=entry.step)

@@ -71,9 +71,15 @@ class SettingsFile:
         """Where its relative paths start. Nobody keeps data inside the package."""
         return Path.cwd() if self.path in PACKAGED.values() else self.path.resolve().parent
 
+    @property
+    def names_code(self) -> bool:
+        """A file of features may be TorchScript, which is a program."""
+        has_parts = any(key.startswith("custom.") and value for key, value in self.values.items())
+        return has_parts or self.values.get("eval.features") not in (None, "classifier", "dino", "inception")
+
 
 def read_settings(path: Path, *, passed: bool = True) -> list[SettingsFile]:
-    """Later ones win. Python runs only if the user `passed` the file."""
+    """Later ones win. Only a file that the user `passed` by its path may run or name code."""
     begun: list[Path] = []
 
     def read(path: Path, above: tuple[Path, ...]) -> Iterator[SettingsFile]:
@@ -82,16 +88,30 @@ def read_settings(path: Path, *, passed: bool = True) -> list[SettingsFile]:
             raise UserError(f"{path} extends itself, by way of {above[-1]}. Remove one 'extends'.")
         if len(begun) > MOST_FILES:
             raise UserError(f"{begun[0]} extends more than the limit of {MOST_FILES} files.")
+        consent = f"If you trust it, name it by its path: --dataset {begun[0]}"
         if path.suffix.lower() == ".py" and not passed:
-            raise UserError(f"{begun[0]} extends a Python file. To run that, name it with --dataset.")
-        tree = _run_python(path) if path.suffix.lower() == ".py" else read_yaml(path) or {}
-        if not isinstance(tree, dict):
-            raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
+            raise UserError(f"{begun[0]} extends a Python file. {consent}")
+        tree = _sections(path, _run_python(path) if path.suffix.lower() == ".py" else read_yaml(path))
+        file = _settings_file(path, tree)
+        if file.names_code and not passed:
+            raise UserError(f"{path} names code. {consent}")
         for parent in _parents(path, tree.get("extends") or []):
             yield from read(parent, (*above, path.resolve()))
-        yield _settings_file(path, tree)
+        yield file
 
     return list(read(path, ()))
+
+
+def read_lock(path: Path) -> dict[str, Any]:
+    """The plain values of a lock that nobody named. It extends nothing, and its custom parts are left out."""
+    values = _settings_file(path, _sections(path, read_yaml(path))).values
+    return {key: value for key, value in values.items() if not key.startswith("custom.")}
+
+
+def _sections(path: Path, tree: Any) -> dict[str, Any]:
+    if not isinstance(tree or {}, dict):
+        raise UserError(f"{path} must hold sections such as 'data:', with 'key: value' lines under them.")
+    return tree or {}
 
 
 def _parents(path: Path, names: Any) -> Iterator[Path]:

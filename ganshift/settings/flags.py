@@ -85,6 +85,7 @@ FLAGS = {
         Flag("--web", "demo.web", None, "serve a page on 127.0.0.1"),
         Flag("--port", "demo.port", "N", "the page's port"),
         Flag("--out", "output.dir", "PATH", "a folder, or one result's file"),
+        Flag("--share_sheet", "output.share_sheet", None, "export real held-out images with the card"),
         Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
     ),
     "scores and dashboards": (
@@ -141,6 +142,7 @@ USED_BY = {
     **dict.fromkeys(("--strength", "--native", "--glide", "--web", "--port"), ("demo",)),
     **dict.fromkeys(("--work_size", "--detail", "--format"), ("demo",)),
     **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval", "export")),
+    "--share_sheet": ("export",),
     **dict.fromkeys(("--real", "--fake"), ("eval",)),
     "--target": ("test", "demo"),
 }

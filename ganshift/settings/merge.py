@@ -14,7 +14,7 @@ from ganshift.misc.errors import UserError, did_you_mean
 from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.custom import CustomParts
-from ganshift.settings.files import PACKAGED, read_settings
+from ganshift.settings.files import PACKAGED, read_lock, read_settings
 from ganshift.settings.flags import USED_BY, Flag
 from ganshift.settings.lengths import in_steps, is_in_epochs
 from ganshift.settings.parser import TRAINING_MODES, Command
@@ -56,8 +56,6 @@ class Merge:
     def add_file(self, path: Path, *, passed: bool = True) -> None:
         for file in read_settings(path, passed=passed):
             values = file.values
-            if not passed and any(key.startswith("custom.") for key in values):
-                raise UserError(f"{file.path} names code. To use it, pass it with --dataset or --config.")
             if file.is_lock and not self._training:  # where that run began is not the model to use
                 values = {key: value for key, value in values.items() if not key.startswith(START_OF_A_RUN)}
                 values |= {"run.dir": file.folder} if RunPaths(file.folder).model.exists() else {}
@@ -112,7 +110,7 @@ def _merged(command: Command) -> Settings:
     merge, dataset = Merge(training=command.mode in TRAINING_MODES), command.dataset
     if file := _dataset_file(dataset) if dataset else None:
         merge.add({"data.name": file.stem}, "--dataset")
-        merge.add_file(file)
+        merge.add_file(file, passed=file == typed_path(str(dataset)))
     for config in command.configs:
         merge.add_file(typed_path(config))
     if dataset and not file:  # a folder counts as a flag
@@ -131,10 +129,13 @@ def _with_locked_data(settings: Settings) -> Settings:
         return settings
     if not (lock := RunPaths(run.dir).lock).exists():
         return settings
-    values, keys = read_settings(lock)[-1].values, [f"data.{key}" for key in (*DATA_PLACES, "name")]
-    return settings.fill(
-        checked({key: values[key] for key in keys if key in values}, str(lock), run.dir), str(lock)
-    )
+    return settings.fill(locked_data(lock), str(lock))
+
+
+def locked_data(lock: Path) -> dict[str, Any]:
+    """Where a run's data lies, and its name."""
+    values, keys = read_lock(lock), [f"data.{key}" for key in (*DATA_PLACES, "name")]
+    return checked({key: values[key] for key in keys if key in values}, str(lock), lock.resolve().parent)
 
 
 def _with_data(settings: Settings, *, by_default: bool) -> Settings:

@@ -1,9 +1,11 @@
 """The lock: the settings that decide a run's result, which it keeps for life."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
-from ganshift.misc.custom_code import without_folders
+from ganshift.misc.custom_code import FOLDER, without_folders
 from ganshift.settings.yaml_file import to_yaml
 
 LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
@@ -22,6 +24,8 @@ ROUNDING = (
     "hardware.compile",
 )
 EARLY_END = ("eval.patience", "eval.every", "eval.judge", "eval.features", "eval.steps", "eval.batch_size")
+ABSOLUTE = re.compile(r"(^|[\s=,;:'\"(\[])(~\w*)?[/\\]\S")  # at the start of a word, a drive or an address
+HIDDEN = "(a path)"
 
 
 def locked(settings: Settings) -> dict[str, Any]:
@@ -31,6 +35,15 @@ def locked(settings: Settings) -> dict[str, Any]:
 def recorded(settings: Settings) -> dict[str, Any]:
     """What a checkpoint holds of them."""
     return without_folders(locked(settings))
+
+
+def without_paths(value: Any) -> Any:
+    """For settings that leave the run folder. A path can hold the user's name, and an address a password."""
+    if isinstance(value, Mapping):
+        return {name: without_paths(each) for name, each in value.items() if name != FOLDER}
+    if isinstance(value, list | tuple):
+        return list(map(without_paths, value))
+    return HIDDEN if isinstance(value, str) and ABSOLUTE.search(value) else value
 
 
 def _is_locked(key: str) -> bool:

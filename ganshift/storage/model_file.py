@@ -1,6 +1,7 @@
 """The model file: the averaged networks, with all that is needed to use them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +10,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings
+from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings, nest
 from ganshift.config_types import is_on_hub
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
 from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.misc.console import log
-from ganshift.misc.custom_code import TARGET, Part, arguments, without_folders
+from ganshift.misc.custom_code import TARGET, Part, arguments
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import TranslatorNetworks
+from ganshift.settings.merge import locked_data
 from ganshift.storage import hub, stargan2_file
+from ganshift.storage.lock import without_paths
 from ganshift.storage.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
 
 UNSTORED = {"source", "url", "checksum", "sampled", "crop", "flip", "image_size", "channels"}
+PATHS = set(DATA_PLACES) - {"builtin"}  # they can hold the user's name, so only the run's lock has them
 LAYOUT = (*DATA_PLACES, "image_ending", "mask_ending")
 
 
@@ -34,8 +38,8 @@ def model_header(arch: Architecture, data: DataSettings, step: int) -> dict[str,
         "groups": arch.groups.as_dict(),
         "architecture": arch.model.model_dump(mode="json"),
         "preprocessing": {"image_size": arch.image_size, "channels": arch.channels, "range": [-1, 1]},
-        "data": data.model_dump(mode="json", exclude=UNSTORED),
-        "custom": without_folders(arch.custom_to_translate),
+        "data": data.model_dump(mode="json", exclude=UNSTORED | PATHS),
+        "custom": without_paths(arch.custom_to_translate),
         "step": step,
     }
 
@@ -86,17 +90,11 @@ class Model:
     def as_model_file(self) -> Stored:
         return model_file(self.networks, self.classifier, self.data, self.stored.header["step"])
 
-    def as_shared_file(self) -> Stored:
-        """Without the paths of its data, which can hold the user's name."""
-        data = self.data.model_copy(update={place: None for place in DATA_PLACES if place != "builtin"})
-        return replace(self.as_model_file(), header=model_header(self.arch, data, self.stored.header["step"]))
-
     def with_code(self, custom: CustomSettings) -> "Model":
         """With the user's word for each network that needs it."""
         given = {name: part for name, part in custom.networks.items() if name in self.custom_networks}
-        self.require_code(
-            name for name, part in self.custom_networks.items() if without_folders(given.get(name)) != part
-        )
+        stored = without_paths(self.custom_networks)
+        self.require_code(name for name, part in stored.items() if without_paths(given.get(name)) != part)
         return replace(self, arch=replace(self.arch, custom=given))
 
     def require_code(self, lacking: Iterable[str]) -> None:
@@ -122,7 +120,9 @@ class Model:
         groups = self.arch.groups.renamed(asked.names)
         direction = parse_direction(asked.direction, groups) or self.arch.direction
         if self.arch.direction not in (None, direction):
-            log.warning(f"This model learnt only {self.data.direction}, so {asked.direction} will look poor.")
+            raise UserError(
+                f"This model learnt only {self.data.direction}. Drop --direction {asked.direction}."
+            )
         return replace(self, arch=replace(self.arch, groups=groups, direction=direction))
 
     def data_settings(self, settings: Settings) -> Settings:
@@ -186,7 +186,17 @@ def load_model(path: Path) -> Model:
         classifier = stored_classifier(stored.tensors, arch.groups.sizes)
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, UserError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
-    return Model(path, stored, data, arch, classifier, nameless)
+    return Model(path, stored, data if nameless else _with_paths(data, path), arch, classifier, nameless)
+
+
+def _with_paths(data: DataSettings, model: Path) -> DataSettings:
+    """From the lock of the run that holds the model, if there is one that can be read."""
+    for folder in model.parents[:2]:
+        with suppress(UserError):
+            locked = nest(locked_data(RunPaths(folder).lock)).get("data", {})
+            paths = {key: Path(locked[key]) if locked.get(key) else None for key in PATHS}
+            return data.model_copy(update=paths)
+    return data
 
 
 def _check_tensors(arch: Architecture, stored: Stored) -> None:

@@ -13,7 +13,7 @@ from ganshift.learning.learner import Learner
 from ganshift.loggers import visdom as visdom_logger
 from ganshift.loggers.tensorboard import TensorBoard
 from ganshift.runtime.spawn import free_port
-from tests.support import MAIN, checkpoints, need_module, records, run_process, tiny
+from tests.support import CHECKOUT, MAIN, checkpoints, need_module, records, run_process, tiny
 from tests.workers import background, listening, wait_until
 
 NAMES = ("g/adversarial", "lr", "seconds_per_step", "memory_mb", "eval_latent/accuracy")
@@ -134,7 +134,15 @@ def test_a_visdom_that_never_answers_is_given_up(cli, photos, monkeypatch):
 
 def offline(*words):
     homes = {name: os.getcwd() for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")}
-    return run_process([*MAIN, *words], env={**os.environ, **OFFLINE, **homes})
+    user = {"USER": "alice", "LOGNAME": "alice"}
+    return run_process([*MAIN, *words], env={**os.environ, **OFFLINE, **homes, **user})
+
+
+def assert_private(text, photos):
+    """Of the user, the machine, the command line and the console."""
+    places = Path.cwd().parent, photos, CHECKOUT, sys.prefix
+    for secret in (*map(str, places), "alice", f'"{socket.gethostname()}"', "--run_dir", "Finished at"):
+        assert secret not in text, text[max(0, text.find(secret) - 300) :][:600]
 
 
 def wandb_records(path):
@@ -167,6 +175,8 @@ def test_weights_and_biases(photos):
         assert [(step, row[name]) for step, row in by_step.items() if name in row] == curve(name)
     assert [step for step, row in by_step.items() if "samples" in row] == [0, 3, 6]
     assert any(item.key == "train.batch_size" for record in stored for item in record.run.config.update)
+    uploads = [path for path in Path("run/wandb").glob("offline-run-*/files/*") if path.is_file()]
+    assert_private("".join([*map(str, stored), *(path.read_text() for path in uploads)]), photos)
 
 
 def test_comet(photos):
@@ -183,4 +193,6 @@ def test_comet(photos):
         found = {each["step"]: each["metricValue"] for each in metrics if each["metricName"] == name}
         assert sorted(found.items()) == curve(name)
     assert "train.batch_size" in str(messages)
+    contents = [each.read(name).decode("latin-1") for each in archives for name in each.namelist()]
+    assert_private("".join(contents), photos)
     assert sum(each["payload"].get("upload_type") == "visualization" for each in messages) >= 3

@@ -13,6 +13,8 @@ import yaml
 
 import ganshift
 from ganshift.models.networks import Networks
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
 from ganshift.storage.tensor_file import read_tensor_file, write_tensor_file
 from tests import own_parts
 from tests.support import (
@@ -169,6 +171,22 @@ def test_only_a_file_that_the_user_passes_names_code(refused, photos):
     Path("datasets/base.py").write_text("open('ran', 'w')")
     assert "extends a Python file" in refused("--mode", "train")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [("datasets/pets.yaml", "pets"), ("datasets/shoes.yaml", "shoes"), ("AFHQ.yaml", "AFHQ")],
+)
+@pytest.mark.parametrize(
+    "text", ["extends: base.py", "custom: {optimiser: {_target_: base.B}}", "eval: {features: script.pt}"]
+)
+def test_a_file_that_is_found_by_a_data_sets_name_runs_no_code(refused, file, name, text):
+    Path("datasets").mkdir()
+    Path(file).write_text(text)
+    Path(file).with_name("base.py").write_text("open('ran', 'w')\ntrain = dict(seed=1)")
+    assert f"--dataset {file}" in refused("--mode", "train", "--dataset", name)
+    assert not Path("ran").exists()
+    gather_settings(parse(["--mode", "train", "--dataset", file]))
 
 
 def test_a_loss_pulls_at_its_weight(cli, photos):

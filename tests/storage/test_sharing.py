@@ -1,46 +1,108 @@
 """A model leaves its machine: `--mode export`, and a Hub on loopback."""
 
 import hashlib
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from ganshift import export
-from tests.support import MAIN, draw_photos, pixels, run_process, tiny, web_server
+from ganshift.storage.model_file import load_model
+from tests.support import CHECKOUT, MAIN, draw_photos, pixels, run_process, tiny, web_server
+
+OWN_NETWORK = """
+from tests.own_parts import Tint
+def generator(channels, style_dim, notes):
+    return Tint(channels, style_dim)
+"""
 
 
-def test_the_shared_folder_names_no_path_and_needs_no_onnx(cli, refused, monkeypatch):
+@pytest.fixture(autouse=True)
+def without_onnx(monkeypatch):
+    monkeypatch.setattr(export, "find_spec", lambda _: None)
+
+
+def test_no_model_file_or_card_names_a_path(cli, refused):
     data = draw_photos(Path("home/alice/pets"), {"<b>cat": (9, 9, 9), "dog": (200, 9, 9)})
-    cli(*tiny(data, "run", "--steps", 2))
-    cli("--mode", "eval", "--run_dir", "run", "--set", "eval.styles=2")
-    monkeypatch.setattr(export, "find_spec", lambda _: None)
-    assert "[export]" in cli("--mode", "export", "--run_dir", "run").err
-    files = {each.name: each.read_bytes() for each in Path("run/export/share").iterdir()}
-    assert files.keys() == {"model.safetensors", "README.md", "sheet.png"}
-    assert not any(word in each for each in files.values() for word in (b"alice", os.fsencode(Path.cwd())))
-    card = files["README.md"].decode()
-    for part in (
-        "training images",
-        "&lt;b&gt;cat",
-        "batch_size: 6",
-        "content_ratio",
-        "hf upload",
-        "(sheet.png)",
-    ):
-        assert part in card
+    own = Path("home/alice/own.yaml")
+    own.with_name("private_part.py").write_text(OWN_NETWORK)
+    own.write_text(f"custom: {{generator: {{_target_: private_part.generator, notes: ['{own.resolve()}']}}}}")
+    cli(*tiny(data, "run", "--steps", 2, "--save_every", 1, "--config", own))
+    run = "--run_dir", "run", "--config", own
+    assert "[export]" in cli("--mode", "export", *run, "--restore_average", 2).err
+    shared = sorted(Path("run/export/share").iterdir())
+    assert [each.name for each in shared] == ["README.md", "model.safetensors"]
+    for path in (*shared, "run/model.safetensors", "run/best.safetensors", "run/export/average.safetensors"):
+        assert not any(word in Path(path).read_bytes() for word in (b"alice", os.fsencode(Path.cwd()))), path
+    card = shared[0].read_text()
+    assert all(part in card for part in ("training images", "&lt;b&gt;cat", "batch_size: 6", "hf upload"))
     assert "<b>" not in card
-    words = "--mode", "test", "--pretrained_model", shutil.copytree("run/export/share", "copy")
-    assert "--dataset" in refused(*words)
-    cli(*words, "--dataset", data)
+    assert "sheet.png" not in card
+
+    cli("--mode", "test", *run, "--restore", "best")
+    lone = "--mode", "test", "--config", own, "--pretrained_model", shutil.copy("run/model.safetensors", ".")
+    assert "--dataset" in refused(*lone)
+    cli(*lone, "--dataset", data)
 
 
-def test_a_model_whose_data_is_gone_is_shared_without_a_sheet(cli, own_photos, monkeypatch):
-    cli(*tiny(own_photos, "run", "--steps", 1))
+def test_real_photos_are_shared_only_while_that_is_asked_for(cli, trained):
+    words = "--mode", "export", "--pretrained_model", trained, "--out", "out"
+    cli(*words, "--share_sheet")
+    assert pixels("out/share/sheet.png").std() > 0
+    assert "(sheet.png)" in Path("out/share/README.md").read_text()
+    cli(*words)
+    assert not Path("out/share/sheet.png").exists()
+
+
+def test_the_card_has_none_of_the_small_classifiers_scores(cli, trained):
+    shutil.copytree(trained, "run")
+    for scored in (False, True):
+        if scored:
+            cli("--mode", "eval", "--run_dir", "run", "--set", "eval.styles=2", "eval.judge=none")
+        cli("--mode", "export", "--run_dir", "run")
+        card = Path("run/export/share/README.md").read_text()
+        assert not any(name in card for name in ("accuracy", "kid", "fid"))
+
+
+@pytest.mark.parametrize("source", ["eval", "training"])
+def test_the_card_has_the_judges_scores(cli, trained, source):
+    run = shutil.copytree(trained, Path("run"))
+    if source == "eval":
+        (run / "eval").mkdir(exist_ok=True)
+        report = {"model": load_model(run).identity, "judge": {"pairs": {"a": {"gap_closed": 0.625}}}}
+        (run / "eval/scores.json").write_text(json.dumps(report))
+    else:
+        (run / "metrics.jsonl").write_text(json.dumps({"step": 4, "eval/gap_closed": 0.625}))
+    cli("--mode", "export", "--run_dir", run)
+    assert "gap_closed: 0.625" in (run / "export/share/README.md").read_text()
+
+
+def test_a_model_whose_data_is_gone_is_shared_but_has_no_sheet(cli, refused, own_photos):
+    cli(*tiny(own_photos, "run", "--steps", 1, "--eval_every", 0))
     shutil.rmtree(own_photos)
-    monkeypatch.setattr(export, "find_spec", lambda _: None)
-    assert "no sheet" in cli("--mode", "export", "--run_dir", "run").err
-    assert "quick evaluation" in Path("run/export/share/README.md").read_text()
+    assert "no data folder" in refused("--mode", "export", "--run_dir", "run", "--share_sheet")
+    cli("--mode", "export", "--run_dir", "run")
+    assert "batch_size: 6" in Path("run/export/share/README.md").read_text()
+
+
+def test_an_old_model_finds_its_data_by_its_runs_lock():
+    run = shutil.copytree(CHECKOUT / "tests/stored/version-1", Path("run"))
+    assert load_model(run).data.root == (run / "photos").resolve()
+    (run / "config-lock.yaml").write_text("data: [")
+    assert load_model(run).arch.heads == 3
+
+
+def test_a_lock_that_nobody_named_runs_no_code(cli, trained):
+    run = shutil.copytree(trained, Path("run"))
+    (run / "extra.py").write_text("open('ran', 'w')\ntrain = dict(seed=0)")
+    lock = run / "config-lock.yaml"
+    lock.write_text("extends: extra.py\n" + lock.read_text())
+    for mode in ("export", "test", "train"):
+        cli("--mode", mode, "--run_dir", run)
+        assert not Path("ran").exists(), mode
 
 
 def test_a_model_comes_from_the_hub_and_then_works_offline(cli, trained, photos):
@@ -66,3 +128,8 @@ def test_a_model_comes_from_the_hub_and_then_works_offline(cli, trained, photos)
 
 def test_a_misspelt_place_on_the_hub_is_refused(refused):
     assert "hf://owner/name" in refused("--mode", "test", "--pretrained_model", "hf://pets")
+
+
+def test_a_one_way_model_takes_no_other_direction(cli, refused, photos):
+    cli(*tiny(photos, "run", "--direction", "red:blue", "--steps", 1, "--eval_every", 0))
+    assert "learnt only red:blue" in refused("--mode", "test", "--run_dir", "run", "--direction", "blue:red")
