@@ -56,8 +56,10 @@ def open_cache(
         item = items[index]
         file = root / item.path
         content = stack(file)[item.page] if item.deep else opaque(read_image(file, item.page))
-        row = Row(digest=checksum(file) + item.part, signed=_is_result(file))
         content = content if item.half is None else _half(file, content, item.half)
+        row = Row(
+            digest=checksum(file) + item.part, content=digest(content.tobytes()), signed=_is_result(file)
+        )
         return (
             Decoded(file, content, row) if isinstance(content, Image.Image) else _raster(file, content, row)
         )

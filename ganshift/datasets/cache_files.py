@@ -1,10 +1,12 @@
-"""The cache on disk: an array for each image in a memory-mapped file, which notices when images change."""
+"""The cache on disk: an array for each image in a memory-mapped file, which notices change and damage."""
 
 import functools
 import json
 import math
 import os
+import random
 import shutil
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -26,6 +28,7 @@ from ganshift.misc.sizes import Size
 
 CACHE_VERSION = 4  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
+CHECKED_BYTES = 2**28  # at each start, of a pixel file that nothing has written to
 
 Shape = tuple[int, ...]
 
@@ -54,6 +57,10 @@ class Row(NamedTuple):
     signed: bool = False
     """Whether it is a result of ganshift's."""
     header: Sequence[Any] = ()
+    content: str = ""
+    """A digest of its pixels before they were shrunk, which its copies in any format share."""
+    crc: int = 0
+    """Of its pixels in the cache."""
 
 
 class Pixels(Protocol):
@@ -110,7 +117,7 @@ def open_views(
     with ExitStack() as locks:
         first, others = views[0], [view for view in views if view.identity != views[0].identity]
         wanted = _ViewFolder(home, first, stamps, locks)
-        if not wanted.is_current() or wanted.has_healed(decode):
+        if not wanted.is_current() or not wanted.is_sound() or wanted.has_healed(decode):
             rest = (_ViewFolder(home, view, stamps, locks) for view in others)
             _build([wanted, *rest], stamps, decode, threads)
         assert wanted.cache
@@ -134,11 +141,20 @@ class _ViewFolder:
         self.folder.mkdir(parents=True, exist_ok=True)
         locks.enter_context(FileLock(self.folder / "lock"))
         self.cache: ImageCache | None = None
-        with suppress(OSError, ValueError, TypeError):
-            self._map([Row(*row) for row in json.loads((self.folder / "index.json").read_bytes())])
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            index = json.loads((self.folder / "index.json").read_bytes())
+            self._seal = index["seal"]
+            self._map([Row(*row) for row in index["rows"]])
 
     def is_current(self) -> bool:
         return self.cache is not None and [row.stamp for row in self.cache.rows] == self._stamps
+
+    def is_sound(self) -> bool:
+        """A write shows in the file's stamp. Other damage shows in a sample, which differs at each start."""
+        file = self.pixel_file(self._stamps)
+        step = 1 + file.stat().st_size // CHECKED_BYTES
+        sample = range(random.SystemRandom().randrange(step), len(self._stamps), step)
+        return self._seal == stamp(str(file), "") and all(map(self._is_intact, sample))
 
     def has_healed(self, decode: Callable[[int], Any]) -> bool:
         """A failure may have had its cause outside the file, such as a missing codec."""
@@ -155,20 +171,21 @@ class _ViewFolder:
 
     def entry(self, index: int, decoded: Callable[[], Any]) -> CachedImage:
         stamp = self._stamps[index]
-        if self.cache and (known := self._known.get(stamp)) is not None:
+        if self.cache and (known := self._known.get(stamp)) is not None and self._is_intact(known):
             return self.cache.rows[known], self.cache.pixels[known]
         try:
             row, pixels = self.view.shrink(decoded())
         except UnreadableImage as error:
             row, pixels = Row(problem=error.reason), np.zeros(self.view.shape or 0, np.uint8)
-        return row._replace(stamp=stamp), pixels
+        return row._replace(stamp=stamp, crc=zlib.crc32(pixels.tobytes())), pixels
 
     def pixel_file(self, stamps: list[str]) -> Path:
         """Named after its content, so that an index never meets another build's pixels."""
         return self.folder / f"{digest(stamps)}.pixels"
 
     def finish(self, rows: list[Row]) -> None:
-        write_text(self.folder / "index.json", json.dumps(rows))
+        seal = stamp(str(self.pixel_file(self._stamps)), "")
+        write_text(self.folder / "index.json", json.dumps({"seal": seal, "rows": rows}))
         self._map(rows)
         for stale in set(self.folder.glob("*.pixels")) - {self.pixel_file(self._stamps)}:
             with suppress(OSError):  # Windows keeps a file that another run has mapped
@@ -178,6 +195,10 @@ class _ViewFolder:
     def _known(self) -> dict[str, int]:
         rows = self.cache.rows if self.cache else []
         return {row.stamp: index for index, row in enumerate(rows) if not row.problem}
+
+    def _is_intact(self, index: int) -> bool:
+        assert self.cache
+        return zlib.crc32(self.cache.pixels[index].tobytes()) == self.cache.rows[index].crc
 
     def _map(self, rows: list[Row]) -> None:
         file, shape = self.pixel_file([row.stamp for row in rows]), self.view.shape

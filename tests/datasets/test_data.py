@@ -12,7 +12,7 @@ from PIL import Image
 
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
-from ganshift.datasets import cache
+from ganshift.datasets import cache, cache_files
 from ganshift.datasets.crops import apply_windows, crop_windows
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
@@ -164,6 +164,25 @@ def test_a_damaged_cache_is_rebuilt(own_photos):
     whole = np.array(dataset_at(own_photos).train.cache.pixels)
     os.truncate(dataset_at(own_photos).train.cache.pixels.filename, 100)
     assert np.array_equal(dataset_at(own_photos).train.cache.pixels, whole)
+
+
+@pytest.mark.parametrize("words", [(), ("--load_size", 32)])
+@pytest.mark.parametrize("large", [False, True])
+def test_a_cache_with_zeroed_pixels_is_rebuilt(own_photos, monkeypatch, words, large):
+    """A large one is noticed by its time of change, and a small one even without."""
+
+    def every_pixel():
+        images = dataset_of("--dataset", own_photos, "--cache_dir", "cache", *words).train
+        return images.pixels(np.arange(len(images))).clone()
+
+    if large:
+        monkeypatch.setattr(cache_files, "CHECKED_BYTES", 1, raising=False)
+    else:
+        monkeypatch.setattr(cache_files, "stamp", lambda file, path: path)
+    whole = every_pixel()
+    for file in Path("cache").rglob("*.pixels"):
+        np.memmap(file, mode="r+")[5000:9000] = 0
+    assert torch.equal(every_pixel(), whole)
 
 
 def test_free_space_is_checked_first(refused, own_photos, monkeypatch):
