@@ -6,13 +6,16 @@ import math
 import tempfile
 import time
 from datetime import timedelta
+from functools import partial
 
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.survey import describe_sizes, duplicates, other_files
+from ganshift.datasets.splitting import Split
+from ganshift.datasets.survey import describe_sizes, other_files
+from ganshift.labels.groups import Groups
 from ganshift.learning.learner import Learner
 from ganshift.misc.console import columns, log, short_path
 from ganshift.misc.errors import listing
@@ -26,6 +29,7 @@ from ganshift.training.announcing import describe_plan
 from ganshift.training.first_weights import set_first_weights
 from ganshift.training.origin import from_another_model
 from ganshift.training.recipe_choice import with_recipe
+from ganshift.training.run_split import inherited_split
 from ganshift.training.state import TrainState
 
 SURVEY_SIDE = 32  # enough to tell images apart, and quick to keep
@@ -47,8 +51,9 @@ class DryRun(Mode):
         if (run := RunPaths(asked.run_dir)).lock.exists():
             log.info(f"This is for a new run. For the one that exists, add --config {short_path(run.lock)}")
         origin = with_recipe(from_another_model(asked), asked, run.backbone)
+        open_small = partial(_open_small, known=origin.groups, earlier=inherited_split(origin, run))
         settings, dataset = resolve_run(
-            asked, _open_small, self.hardware.device.type, self.group.size, origin.inherited
+            asked, open_small, self.hardware.device.type, self.group.size, origin.inherited
         )
         settings = origin.suited(settings, dataset.groups)
         self.hardware = self.hardware.suited_to(settings)
@@ -62,16 +67,13 @@ class DryRun(Mode):
         self._report_needs(loader, learner)
 
     def _report_data(self, dataset: Dataset, settings: Settings) -> None:
-        groups, twins = dataset.groups, duplicates(dataset)
+        groups = dataset.groups
         held = [f"{groups.name(each)} {len(dataset.held_out.having(each))}" for each in groups.each_target()]
         log.info(f"Held out: {listing(held, 20) or len(dataset.held_out)}")
         log.info(f"Files:    {describe_sizes(dataset, settings.data.image_size)}")
         log.info(f"Skipped:  {len(dataset.skipped)} file(s): {listing(dataset.skipped) or 'none'}")
         if others := other_files(dataset):
             log.info(f"Ignored:  {len(others)} file(s) without an image's suffix: {listing(others, 5)}")
-        log.info(f"Repeats:  {len(twins)} held-out image(s) are also in training")
-        for held_out, training in twins[:20]:
-            log.info(f"  {held_out} = {training}")
 
     def _report_needs(self, loader: Loader, learner: Learner) -> None:
         """From real steps on this device, with the small images enlarged."""
@@ -101,11 +103,10 @@ class DryRun(Mode):
         log.info(f"Time:     about {total} at {step:.3g} s a step, without evaluations")
 
 
-def _open_small(settings: Settings) -> Dataset:
+def _open_small(settings: Settings, known: Groups | None, earlier: Split) -> Dataset:
     """Where a run takes crops, their size decides how many there are."""
-    return open_dataset(
-        settings if settings.data.load_size else settings.replace({"data.image_size": SURVEY_SIDE})
-    )
+    small = settings if settings.data.load_size else settings.replace({"data.image_size": SURVEY_SIDE})
+    return open_dataset(small, known=known, earlier=earlier)
 
 
 def _report_sources(settings: Settings) -> None:

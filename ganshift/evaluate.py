@@ -9,7 +9,6 @@ from ganshift.config import Settings
 from ganshift.config_types import PARTS
 from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset
-from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.metrics.classifiers import dataset_classifier
@@ -28,7 +27,8 @@ from ganshift.misc.files import cache_folder, write_text
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
-from ganshift.storage.results import claim_results, results_folder, run_of
+from ganshift.storage.results import claim_results, results_folder
+from ganshift.training.run_split import dataset_of
 
 SCORES_VERSION = 1
 
@@ -72,10 +72,8 @@ class Eval(Mode):
 
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
-        settings, seed = model.data_settings(with_custom_dataset(self.settings)), self.settings.train.seed
-        arch, dataset = model.arch, open_dataset(settings, known=model.arch.groups)
-        dataset.require(arch.groups, arch.classes)
-        _warn_of_training_images(model, dataset)
+        settings, dataset = dataset_of(model, self.settings)
+        arch, seed = model.arch, settings.train.seed
         evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None
         folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
         features = evaluators.extractor.weights if evaluators else None
@@ -185,21 +183,6 @@ class Eval(Mode):
             log.info(note)
         features = f"Features: {report['features']['name']}. " if "features" in report else ""
         log.info(f"{features}Wrote {short_path(folder / 'scores.json')}")
-
-
-def _warn_of_training_images(model: Model, dataset: Dataset) -> None:
-    """`--paired`, or another held-out share, divides the same files in another way."""
-    run = run_of(model.path)
-    if not (run and run.held_out.exists() and model.data.root == dataset.root):
-        return
-    kept_out = set(run.held_out.read_bytes().splitlines())
-    if others := [
-        each for each in dataset.held_out.paths if each.encode(errors="backslashreplace") not in kept_out
-    ]:
-        log.warning(
-            f"The run did not hold out {len(others)} of the images to score, such as {others[0]}. "
-            "If it learnt from them, the scores flatter it."
-        )
 
 
 def _add_verdict(report: Report, judged: Report | str, evaluators: Evaluators) -> None:

@@ -3,9 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset
-from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.model_card import CARD, model_card
 from ganshift.inference.onnx_export import KEEP, NAMES, Exporter
@@ -23,6 +21,7 @@ from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder, run_of
 from ganshift.storage.tensor_file import write_tensor_file
+from ganshift.training.run_split import dataset_of
 
 NOTE, MEAN, SHARED = "README.txt", "average.safetensors", "share"
 
@@ -67,9 +66,7 @@ class Export(Mode):
     def _data_of(self, model: Model) -> Dataset | None:
         """Only a sheet needs it."""
         try:
-            settings = model.data_settings(with_custom_dataset(self.settings))
-            dataset = open_dataset(settings, quietly=True, known=model.arch.groups)
-            dataset.require(model.arch.groups, model.arch.classes)
+            _, dataset = dataset_of(model, self.settings, quietly=True)
         except UserError as error:
             if self.settings.output.share_sheet:
                 raise

@@ -1,7 +1,5 @@
 """`--mode test`: sheets of held-out images, with random styles and with references."""
 
-from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.opening import open_dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.media.images import write_image
@@ -9,6 +7,7 @@ from ganshift.misc.console import log, short_path, suggest
 from ganshift.runtime.mode import Mode
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
+from ganshift.training.run_split import dataset_of
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
 
@@ -24,10 +23,7 @@ class Test(Mode):
         translator = photo_translator(model.networks, self.hardware)
         target = self.settings.demo.target
         only = None if target is None else translator.groups.parse(target)
-        dataset = open_dataset(
-            model.data_settings(with_custom_dataset(self.settings)), known=translator.groups
-        )
-        dataset.require(translator.groups, translator.arch.classes)
+        _, dataset = dataset_of(model, self.settings)
         folder = results_folder(output, model, "test")
         claim_results(folder, "test", {"model": model.identity, "seed": seed}, SHEETS, output.overwrite)
 

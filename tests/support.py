@@ -46,7 +46,7 @@ class Result(NamedTuple):
 
 
 def draw_photos(root, domains=COLOURS, count=12, size=(24, 20)):
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(int(root.name.lower() in ("val", "test")))  # no copies of training images
     for name, colour in domains.items():
         (root / name).mkdir(parents=True)
         for number in range(count):

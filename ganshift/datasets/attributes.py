@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ganshift.datasets.splitting import TEST, TRAINING, VALIDATION
 from ganshift.labels.groups import NICKNAMES, NO_YES, Group, Groups, folded
 from ganshift.media.matching import IMAGE_SUFFIX, Matcher
 from ganshift.media.table_file import Row, Table, read_table
@@ -22,7 +23,6 @@ TRUTHS = {
 }
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,]000|(,\d{3})+)")
 HINTS_AT_FILES = re.compile(r"file|image|img|photo|picture|path", re.IGNORECASE)
-TRAINING, VALIDATION, TEST = range(3)
 SPLITS = {
     **dict.fromkeys(("0", "train", "training"), TRAINING),
     **dict.fromkeys(("1", "val", "valid", "validation"), VALIDATION),
@@ -123,8 +123,8 @@ class AttributeTable:
             raise self._table.error(others[0], f"'{word}' stands in a column of yes and no. Correct it.")
 
 
-def read_partition(path: Path, images: Sequence[str], quietly: bool = False) -> np.ndarray:
-    """`TRAINING`, `VALIDATION` or `TEST` for each image. One that is not listed is for training."""
+def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
+    """`TRAINING`, `VALIDATION`, `TEST` or `UNLABELLED` for each image."""
     table = read_table(path, header=False)
     splits: dict[int, int] = {}
     key, rows = _join(table, images, quietly=True)
@@ -141,11 +141,7 @@ def read_partition(path: Path, images: Sequence[str], quietly: bool = False) -> 
             raise table.error(row, f"'{word}' is none of 0 or train, 1 or val, 2 or test.")
         if splits.setdefault(image, SPLITS[folded(word)]) != SPLITS[folded(word)]:
             raise table.error(row, f"an earlier row puts {images[image]} in another split. Keep one of them.")
-    if not quietly and (unlisted := [name for at, name in enumerate(images) if at not in splits]):
-        log.warning(
-            f"{len(unlisted)} image(s) are not in {path}, and are trained on: {listing(unlisted, 5)}."
-        )
-    return np.array([splits.get(at, TRAINING) for at in range(len(images))])
+    return np.array([splits.get(at, UNLABELLED) for at in range(len(images))])
 
 
 def _meanings(cells: list[str]) -> dict[str, str]:

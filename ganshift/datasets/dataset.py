@@ -11,6 +11,7 @@ from torch import Tensor
 from ganshift.config_types import PixelFormat
 from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.large_images import Cells
+from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
 from ganshift.misc.errors import UserError, listing
@@ -95,6 +96,8 @@ class Dataset:
     """Of deep images, whose pixels are floats on the scale of bytes, in the most bands of any domain."""
     paired: bool = False
     """Whether, on each side, the n-th images of the two domains are partners."""
+    earlier: Split = field(default_factory=Split)
+    """What a run had done with these files before."""
 
     @property
     def training_images(self) -> int:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ganshift.datasets.splitting import TEST, TRAINING, VALIDATION
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
@@ -13,6 +14,7 @@ from ganshift.misc.own_files import results_in
 
 TRAINING_NAMES = ("train", "training")
 HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # the first that exists is used
+SET_APART = re.compile(f"((?i:{'|'.join(HELD_OUT_NAMES)}))(_?[A-Z]|_[a-z]|[ab])?")  # with CycleGAN's letter
 MOST_DOMAINS = 1000
 LAYOUT = "Put each domain's images in a subfolder of its own, such as photos/cat and photos/dog."
 
@@ -22,24 +24,20 @@ class ImageFile:
     path: str
     """Relative to the data folder."""
     domain: str
-    held_out: bool
     name: str = ""
     """Its path below its domain's folder."""
+    role: str = ""
+    """Which of `HELD_OUT_NAMES` sets it apart, if any does."""
     half: int | None = None
     """Of a file with two images side by side."""
 
 
 def scan(root: Path) -> list[ImageFile]:
-    training, held_out = _domain_folders(root)
+    training, apart = _domain_folders(root)
     if len(training) > MOST_DOMAINS:
         raise UserError(f"{root} has {len(training)} subfolders; the limit is {MOST_DOMAINS}. {LAYOUT}")
-    entries = [
-        ImageFile(path, domain, is_held_out, path.removeprefix(f"{folder}/"))
-        for is_held_out, folders in ((False, training), (True, held_out))
-        for domain, folder in folders.items()
-        for path in find_images(root, folder)
-    ]
-    domains = sorted({entry.domain for entry in entries if not entry.held_out})
+    entries = _files_in(root, training)
+    domains = sorted({entry.domain for entry in entries})
     for domain in sorted(training.keys() - set(domains)):
         if is_run(root / training[domain]) and find_images(root / training[domain]):
             log.warning(f"{root / training[domain]} is a run's folder, so the images in it are left out.")
@@ -52,71 +50,86 @@ def scan(root: Path) -> list[ImageFile]:
     if len(domains) < 2:
         found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
         raise UserError(f"{root} has {found}, and translation needs two or more. {LAYOUT}")
-    if strangers := sorted({entry.domain for entry in entries} - set(domains)):
+    held_out, *unused = [_files_in(root, folders, role) for role, folders in apart] or [[]]
+    if strangers := sorted({entry.domain for entry in held_out} - set(domains)):
         raise UserError(
             f"{root} has held-out images of {listing(strangers)}, but training images only of "
             f"{listing(domains)}. Give the subfolders the same names on both sides."
         )
-    return entries
-
-
-def warn_of_inner_splits(root: Path, entries: list[ImageFile]) -> None:
-    """In `cat/test`, the inner folder is one more subfolder of a domain."""
-    inner = {
-        each.path.removesuffix(each.name) + folder
-        for each in entries
-        if (folder := each.name.partition("/")[0]).lower() in HELD_OUT_NAMES and not each.held_out
-    }
-    if inner:
-        log.warning(
-            f"The images in {listing(sorted(inner), 4)} are trained on like any others. To hold them out, "
-            f"arrange {root} as train/DOMAIN and val/DOMAIN."
-        )
+    # The unused ones are read so that their copies can be kept from training.
+    return entries + held_out + [entry for each in unused for entry in each if entry.domain in domains]
 
 
 def scan_without_domains(root: Path) -> list[ImageFile]:
     """For images whose labels come from elsewhere. Folders say only what is held out."""
     names = _subfolders(root)
-    training, held_out = _with_role(TRAINING_NAMES, names), _with_role(HELD_OUT_NAMES, names)
-    sides = {training: False, held_out: True} if training and held_out else {"": False}
+    training, apart = _with_role(TRAINING_NAMES, names)[:1], _with_role(HELD_OUT_NAMES, names)
+    folders = training + apart if training and apart else [""]
     entries = [
-        ImageFile(path, "", held) for folder, held in sides.items() for path in find_images(root, folder)
+        ImageFile(path, "", path, _role(path)) for folder in folders for path in find_images(root, folder)
     ]
     if not entries:
         raise UserError(f"{root} holds no images. Check data.root.")
     return entries
 
 
+def splits(entries: list[ImageFile]) -> list[int]:
+    roles = [entry.role for entry in entries]
+    used = min(set(roles) - {""}, key=HELD_OUT_NAMES.index, default=None)
+    return [VALIDATION if role == used else TEST if role else TRAINING for role in roles]
+
+
+def refuse_test_domain(root: Path, entries: list[ImageFile]) -> None:
+    """Beside one other domain, `test` can only be a name."""
+    domains = sorted({entry.domain for entry in entries})
+    if len(domains) > 2 and (apart := _with_role(HELD_OUT_NAMES, domains)):
+        raise UserError(
+            f"'{apart[0]}' in {root} would be trained on as a domain. To hold its images out, arrange "
+            f"them as {apart[0]}/DOMAIN. If it is a domain, rename it."
+        )
+
+
 def has_domain_folders(root: Path) -> bool:
     names = _subfolders(root)
     training = _with_role(TRAINING_NAMES, names)
     return (
-        bool(_subfolders(root / training))
+        bool(_subfolders(root / training[0]))
         if training
         else sum(bool(find_images(root, each)) for each in names) > 1
     )
 
 
-def _domain_folders(root: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """Each domain's folder for training, and for holding out."""
-    names = _subfolders(root)
-    if training := _with_role(TRAINING_NAMES, names):
-        held_out = _with_role(HELD_OUT_NAMES, names)
-        return _inside(root, training), _inside(root, held_out) if held_out else {}
-    if len(lettered := _lettered(names, "train")) > 1:
-        return lettered, next(filter(None, (_lettered(names, role) for role in HELD_OUT_NAMES)), {})
-    # photos/cat and photos/dog beside photos/val/cat
-    splits = [
-        name
-        for name in names
-        if name.lower() in HELD_OUT_NAMES and set(_subfolders(root / name)) & set(names)
+def _files_in(root: Path, folders: dict[str, str], role: str = "") -> list[ImageFile]:
+    return [
+        ImageFile(path, domain, name := path.removeprefix(f"{folder}/"), role or _role(name))
+        for domain, folder in folders.items()
+        for path in find_images(root, folder)
     ]
-    held_out = _with_role(HELD_OUT_NAMES, splits)
-    return {name: name for name in names if name not in splits}, _inside(root, held_out) if held_out else {}
 
 
-def _with_role(roles: tuple[str, ...], names: list[str]) -> str | None:
-    return next((name for role in roles for name in names if name.lower() == role), None)
+def _domain_folders(root: Path) -> tuple[dict[str, str], list[tuple[str, dict[str, str]]]]:
+    """Each domain's folder for training, and the same for each split that is set apart."""
+    names = _subfolders(root)
+    apart = _with_role(HELD_OUT_NAMES, names)
+    if training := _with_role(TRAINING_NAMES, names):
+        return _inside(root, training[0]), [(each.lower(), _inside(root, each)) for each in apart]
+    if len(lettered := _lettered(names, "train")) > 1:
+        return lettered, [(role, found) for role in HELD_OUT_NAMES if (found := _lettered(names, role))]
+    # photos/cat and photos/dog beside photos/val/cat
+    apart = [name for name in apart if set(_subfolders(root / name)) & set(names)]
+    return {name: name for name in names if name not in apart}, [
+        (each.lower(), _inside(root, each)) for each in apart
+    ]
+
+
+def _with_role(roles: tuple[str, ...], names: list[str]) -> list[str]:
+    return [name for role in roles for name in names if name.lower() == role]
+
+
+def _role(path: str) -> str:
+    """By the folders on it, at any depth."""
+    folders = path.split("/")[:-1]
+    return next((found[1].lower() for found in map(SET_APART.fullmatch, folders) if found), "")
 
 
 def _subfolders(folder: Path) -> list[str]:

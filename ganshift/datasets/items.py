@@ -14,7 +14,7 @@ from ganshift.media.rasters import MAYBE_DEEP, read_header
 from ganshift.media.tiff import Header
 from ganshift.misc.errors import MOST_NAMED, listing
 
-FEWEST_STACKS = 20  # to hold out whole ones; neighbouring pages look alike
+FEWEST_STACKS = 20  # with fewer in a domain, --sampled draws single pages
 
 
 class Item(NamedTuple):
@@ -102,7 +102,7 @@ def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Head
 
 
 def keys_of(items: list[Item], names: list[str], domains: np.ndarray) -> list[str]:
-    """By which they are held out. `names` are their paths, or what partners share."""
+    """By which they are ordered and sampled. `names` are their paths, or what partners share."""
     files = Counter(domain for item, domain in zip(items, domains.tolist(), strict=True) if not item.page)
     return [
         f"{name} {item.page}" if item.page and files[domain] < FEWEST_STACKS else name

@@ -8,10 +8,11 @@ import numpy as np
 
 from ganshift.config import Settings
 from ganshift.datasets import folders
-from ganshift.datasets.attributes import TEST, TRAINING, VALIDATION, AttributeTable, Column, read_partition
+from ganshift.datasets.attributes import AttributeTable, Column, read_partition
 from ganshift.datasets.cache import open_mask_cache
 from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.pairs import scan_pairs
+from ganshift.datasets.splitting import TEST, VALIDATION
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, NICKNAMES, NO_YES, USUALLY_MATCHED, folded, same_group
 from ganshift.media.masks import pair_masks
@@ -40,8 +41,6 @@ class Labelling:
             self.entries = scan_pairs(self.root)
         else:
             self.entries = folders.scan(self.root)
-            if not (self.quietly or data.partition):
-                folders.warn_of_inner_splits(self.root, self.entries)
         if data.masks and data.masks != self.root and data.masks.is_relative_to(self.root):
             inside = f"{data.masks.relative_to(self.root).as_posix()}/"
             self.entries = [entry for entry in self.entries if not entry.path.startswith(inside)]
@@ -76,10 +75,10 @@ class Labelling:
         return np.array([each for each in found if each.any()], np.int64).reshape(-1, len(self.paths)).T
 
     def splits(self) -> np.ndarray:
-        """`TRAINING`, `VALIDATION` for what is held out, or `TEST` for what is not used."""
+        """`TRAINING`, `VALIDATION` for what is held out, `TEST` for what is not used, or `UNLABELLED`."""
         if not (partition := self.settings.data.partition):
-            return np.array([VALIDATION if entry.held_out else TRAINING for entry in self.entries])
-        splits = read_partition(partition, self.paths, self.quietly)
+            return np.array(folders.splits(self.entries))
+        splits = read_partition(partition, self.paths)
         return splits if VALIDATION in splits else np.where(splits == TEST, VALIDATION, splits)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from ganshift.config import DataSettings
 from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.formats import Scaled
-from ganshift.datasets.splitting import FEWEST_HELD_OUT, hash_uniform
+from ganshift.datasets.splitting import FEWEST_HELD_OUT, Candidates, Split, hash_uniform
 from ganshift.misc.sizes import Size
 
 
@@ -19,7 +19,7 @@ class Region(NamedTuple):
     file: int
     corner: Size
     size: Size
-    held_out: bool
+    is_strip: bool = False
 
 
 class Cell(NamedTuple):
@@ -65,18 +65,34 @@ class Cells:
         return self.whole[file][top : top + self.size[0], left : left + self.size[1]]
 
 
-def regions_of(
-    cache: ImageCache, files: np.ndarray, labels: np.ndarray, given: np.ndarray, data: DataSettings
-) -> list[Region]:
-    """Each file whole. Where a value has too few to spare any, a strip at the end of each is held out."""
-    scarce = np.zeros(len(files), bool)
+def with_strips(
+    images: Candidates,
+    labels: np.ndarray,
+    usable: np.ndarray,
+    stacks: np.ndarray,
+    earlier: Split,
+    data: DataSettings,
+) -> np.ndarray:
+    """Those that have had a strip so far, and new ones of a value that has too few to spare any."""
+    scarce = np.zeros(len(labels), bool)
     for column in labels.T:
-        for members in (column == value for value in np.unique(column)):
-            scarce |= members & (members.sum() * data.held_out < FEWEST_HELD_OUT and not given[members].any())
+        for members in (usable & (column == value) for value in np.unique(column)):
+            too_few = members.sum() * data.held_out < FEWEST_HELD_OUT
+            scarce |= members & (too_few and not images.given[members].any())
+    # held-out.txt alone cannot tell a file from its strip.
+    whole = images.kept & (earlier.trained is not None)
+    new = ~(stacks | whole | images.seen | images.given)
+    return np.where(images.divided, scarce | ~(stacks | earlier.unlisted), scarce & new)
+
+
+def regions_of(
+    cache: ImageCache, files: np.ndarray, stripped: np.ndarray, data: DataSettings
+) -> list[Region]:
+    """Each file whole, but for a strip at the end of those that are `stripped`."""
     regions = []
-    for file, is_scarce, held_out in zip(files.tolist(), scarce, given.tolist(), strict=True):
-        whole = Region(file, (0, 0), cache.rows[file].size, held_out)
-        regions += _with_strip(whole, data) if is_scarce and not held_out else [whole]
+    for file in files.tolist():
+        whole = Region(file, (0, 0), cache.rows[file].size)
+        regions += _with_strip(whole, data) if stripped[file] else [whole]
     return regions
 
 
@@ -112,7 +128,7 @@ def _with_strip(whole: Region, data: DataSettings) -> list[Region]:
     def along(length: int, across: Size) -> Size:
         return (across[0], length) if axis else (length, across[1])
 
-    strip = Region(whole.file, along(rest, (0, 0)), along(depth, whole.size), held_out=True)
+    strip = Region(whole.file, along(rest, (0, 0)), along(depth, whole.size), is_strip=True)
     return [whole._replace(size=along(rest, whole.size)), strip]
 
 

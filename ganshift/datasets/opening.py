@@ -8,7 +8,7 @@ import numpy as np
 from ganshift.config import DataSettings, Settings
 from ganshift.config_types import PixelFormat
 from ganshift.datasets import builtin, folders
-from ganshift.datasets.attributes import TEST, UNLABELLED, VALIDATION
+from ganshift.datasets.attributes import UNLABELLED
 from ganshift.datasets.cache import NO_MASK, open_cache
 from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.dataset import Dataset, Images
@@ -16,9 +16,19 @@ from ganshift.datasets.download import download_data
 from ganshift.datasets.formats import Scaled, Warn, domain_indices, find_formats, report_losses
 from ganshift.datasets.items import Item, items_of, keys_of
 from ganshift.datasets.labelling import Labelling
-from ganshift.datasets.large_images import cut_up, regions_of
+from ganshift.datasets.large_images import cut_up, regions_of, with_strips
 from ganshift.datasets.pairs import unpaired
-from ganshift.datasets.splitting import hash_uniform, split
+from ganshift.datasets.splitting import (
+    TEST,
+    VALIDATION,
+    Candidates,
+    Identity,
+    Split,
+    any_of,
+    hash_uniform,
+    listed,
+    split,
+)
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Groups
 from ganshift.media.images import find_images
@@ -28,10 +38,17 @@ from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 
 
-def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | None = None) -> Dataset:
-    """`quietly` is for data whose broken files have been named already. `known` are a model's groups."""
+def open_dataset(
+    settings: Settings, *, quietly: bool = False, known: Groups | None = None, earlier: Split | None = None
+) -> Dataset:
+    """`quietly` is for data whose broken files have been named already.
+
+    `known` are a model's groups, and `earlier` is the split of its run.
+    """
     root, settings = _locate(settings)
     labelling, data = Labelling(root, settings, quietly), settings.data
+    if not (known or quietly):
+        folders.refuse_test_domain(root, labelling.entries)
     warn: Warn = log.debug if quietly else log.warning
     columns = [column.spelt_as(known) if known else column for column in labelling.columns()]
     groups = Groups(tuple(column.group for column in columns)).renamed(data.names)
@@ -51,6 +68,7 @@ def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | N
     )
 
     usable = _readable(root, paths, cache, warn) & (splits != TEST)
+    _leave_out(usable, splits == UNLABELLED, paths, "no row in the partition", warn)
     if masks:
         _leave_out(usable, np.array([row.problem == NO_MASK for row in masks.rows]), paths, "no mask", warn)
         usable &= _readable(root, paths, masks, warn, "masks of images")
@@ -62,6 +80,17 @@ def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | N
     names = [labelling.entries[owner].name for owner in found.owners] if data.paired else paths
     if data.paired:
         usable &= ~unpaired(found.items, names, domains, found.headers, usable, warn)
+
+    files = [
+        Identity(path, row.digest.partition(" ")[0], name, row.content)
+        for path, name, row in zip(paths, names, cache.rows, strict=True)
+    ]
+    earlier = (earlier or Split()).within({listed(each.path): each.checksum for each in files})
+    candidates = Candidates.of(files, keys_of(found.items, names, domains), splits == VALIDATION, earlier)
+    apart, seen = candidates.given | candidates.kept, candidates.seen
+    _leave_out(usable, apart & seen, paths, "pixels that the model has trained on already", warn)
+    copies = any_of(apart | (splits == TEST), candidates.units) & ~apart & ~seen
+    _leave_out(usable, copies, paths, "the pixels of one that is set apart", warn)
 
     formats: tuple[PixelFormat, ...] = ()
     if isinstance(cache.pixels, WholeImages) and any(each.deep for each in found.items):
@@ -77,13 +106,16 @@ def open_dataset(settings: Settings, *, quietly: bool = False, known: Groups | N
     everything = Images(
         cache, np.arange(len(paths)), paths, labels, masks, matched=labelling.matched()[found.owners]
     )
-    chosen, keys = np.flatnonzero(usable), keys_of(found.items, names, domains)
-    train, held_out = (_split_cells if data.load_size else _split_files)(
-        everything, keys, chosen, splits[chosen] == VALIDATION, groups, data
-    )
+    stacks = np.isin(paths, [each.path for each in found.items if each.page])
+    if data.load_size:
+        stripped = with_strips(candidates, labels, usable, stacks, earlier, data)
+        candidates = candidates.by_page(stacks & ~stripped)
+        train, held_out = _split_cells(everything, candidates, usable, stripped, groups, data)
+    else:
+        train, held_out = _split_files(everything, candidates.by_page(stacks), usable, groups, data)
     skipped = list(dict.fromkeys(paths[row] for row in np.flatnonzero(~usable & (splits != TEST))))
     classes = Classes.of(data) if masks else Classes()
-    return Dataset(root, groups, train, held_out, classes, skipped, formats, data.paired)
+    return Dataset(root, groups, train, held_out, classes, skipped, formats, data.paired, earlier)
 
 
 def domains_of(settings: Settings) -> list[str]:
@@ -124,21 +156,36 @@ def _check_channels(data: DataSettings, formats: tuple[PixelFormat, ...]) -> Non
 
 
 def _split_files(
-    images: Images, keys: list[str], usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+    images: Images, files: Candidates, usable: np.ndarray, groups: Groups, data: DataSettings
 ) -> list[Images]:
-    chosen = images.only(usable)
-    return list(map(chosen.only, split([keys[row] for row in usable], chosen.labels, groups, given, data)))
+    rows = np.flatnonzero(usable)
+    return [images.only(rows[side]) for side in split(files.only(rows), images.labels[rows], groups, data)]
 
 
 def _split_cells(
-    images: Images, keys: list[str], usable: np.ndarray, given: np.ndarray, groups: Groups, data: DataSettings
+    images: Images,
+    files: Candidates,
+    usable: np.ndarray,
+    stripped: np.ndarray,
+    groups: Groups,
+    data: DataSettings,
 ) -> list[Images]:
-    regions = regions_of(images.cache, usable, images.labels[usable], given, data)
-    owners, held = [each.file for each in regions], np.array([each.held_out for each in regions])
+    regions = regions_of(images.cache, np.flatnonzero(usable), stripped, data)
+    owners, strips = (
+        np.array([each.file for each in regions], int),
+        np.array([each.is_strip for each in regions], bool),
+    )
+    whole, cut = files.only(owners), any_of(strips, owners)
+    candidates = whole._replace(
+        units=2 * whole.units + strips,
+        given=whole.given | strips,
+        kept=whole.kept & ~cut,
+        seen=whole.seen | cut,
+    )
     sides = []
-    for side in split([keys[row] for row in owners], images.labels[owners], groups, held, data):
-        cells, files = cut_up(images.cache, [regions[at] for at in side], keys, data.image_size)
-        sides.append(replace(images.only(files), cache=cells, rows=np.arange(len(files))))
+    for side in split(candidates, images.labels[owners], groups, data):
+        cells, rows = cut_up(images.cache, [regions[at] for at in side], files.keys.tolist(), data.image_size)
+        sides.append(replace(images.only(rows), cache=cells, rows=np.arange(len(rows))))
     return sides
 
 

@@ -33,17 +33,7 @@ def scan_pairs(root: Path) -> list[ImageFile]:
     entries = folders.scan(root)
     if len(domains := sorted({each.domain for each in entries})) != 2:
         raise UserError(f"--paired needs two domains, and {root} has {listing(domains)}. {LAYOUTS}")
-    return [replace(each, name=f"{each.held_out} {_shared_stem(each)}") for each in _split_within(entries)]
-
-
-def _split_within(entries: list[ImageFile]) -> list[ImageFile]:
-    """pix2pix keeps pairs that are not yet joined in `A/train`, `A/val`, `B/train` and `B/val`."""
-    roles = [each.name.partition("/")[0].lower() for each in entries]
-    held = next((each for each in folders.HELD_OUT_NAMES if each in roles), None)
-    if not held or not set(roles) <= {*folders.TRAINING_NAMES, *folders.HELD_OUT_NAMES}:
-        return entries
-    used = (pair for pair in zip(entries, roles, strict=True) if pair[1] in (held, *folders.TRAINING_NAMES))
-    return [replace(each, held_out=role == held) for each, role in used]
+    return [replace(each, name=f"{each.role or False} {_shared_stem(each)}") for each in entries]
 
 
 def unpaired(

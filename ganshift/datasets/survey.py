@@ -3,13 +3,11 @@
 from collections import Counter
 from posixpath import splitext
 
-import numpy as np
-
-from ganshift.datasets.dataset import Dataset, Images
+from ganshift.datasets.dataset import Dataset
 from ganshift.media.images import SUFFIXES
 from ganshift.media.rasters import read_header
 from ganshift.misc.errors import listing
-from ganshift.misc.files import digest, walk
+from ganshift.misc.files import walk
 from ganshift.misc.sizes import Size, format_size
 
 MOST_MEASURED = 2000
@@ -33,14 +31,3 @@ def describe_sizes(dataset: Dataset, wanted: Size) -> str:
 
 def other_files(dataset: Dataset) -> list[str]:
     return [path for path in walk(dataset.root) if splitext(path)[1].lower() not in SUFFIXES]
-
-
-def duplicates(dataset: Dataset) -> list[tuple[str, str]]:
-    """Each held-out image that has the pixels of a training image, with that image."""
-    training = dict(zip(_pixel_digests(dataset.train), dataset.train.paths, strict=True))
-    held_out = zip(dataset.held_out.paths, _pixel_digests(dataset.held_out), strict=True)
-    return sorted((path, training[key]) for path, key in held_out if key in training)
-
-
-def _pixel_digests(images: Images) -> list[str]:
-    return [digest(images.pixels(each).numpy().tobytes()) for each in np.arange(len(images))[:, None]]

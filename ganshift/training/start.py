@@ -27,6 +27,7 @@ from ganshift.training.origin import Origin, Resume, Rewind, WarmStart, find_ori
 from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.run import Run
 from ganshift.training.run_folder import RunFolder
+from ganshift.training.run_split import checksums_of, inherited_split, with_former, write_held_out
 from ganshift.training.saving import write_state
 from ganshift.training.state import TrainState
 
@@ -56,15 +57,16 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
 def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
     group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
     origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
-    settings, dataset = resolve_run(
-        asked, partial(open_dataset, known=origin.groups), hardware.device.type, group.size, origin.inherited
-    )
+    earlier = group.from_leader(lambda: inherited_split(origin, folder))
+    open_data = partial(open_dataset, known=origin.groups, earlier=earlier)
+    settings, dataset = resolve_run(asked, open_data, hardware.device.type, group.size, origin.inherited)
     settings = origin.suited(settings, dataset.groups)
     _require_own_folder(folder, dataset)
     hardware = hardware.suited_to(settings)
     loader = get_loader(settings, hardware, dataset)
     learner = Learner(loader.arch, settings, hardware, group)
-    state = TrainState(settings, learner, dataset.training_files())
+    files = dataset.training_files()
+    state = TrainState(settings, learner, with_former(files, earlier.former))
     _require_agreement(state, group)
     if isinstance(origin, Resume):
         checkpoint = origin.checkpoint
@@ -72,6 +74,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
         state.restore(checkpoint)
     else:
         set_first_weights(state, origin, loader, hardware, group)
+    state.files = with_former(files, earlier.learnt.difference(checksums_of(files).values()))
     if loader.arch.is_warping:
         loader.sampler.share_out(turns(learner.networks.generator))
     if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
@@ -123,8 +126,6 @@ def _write_first_files(run: Run, origin: Origin, old: RunPaths) -> None:
     write_text(folder.lock, lock.lock_text(settings))
     if origin.backbone:
         origin.backbone.write(folder.backbone)
-    write_text(
-        folder.held_out, "".join(f"{path}\n" for path in sorted(set(run.loader.dataset.held_out.paths)))
-    )
+    write_held_out(folder, run.loader.dataset)
     if rewinds or (isinstance(origin, WarmStart) and run.state.step):
         write_state(run)  # so that the same command goes on from here

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ganshift.datasets.attributes import AttributeTable, read_partition
+from ganshift.datasets.attributes import UNLABELLED, AttributeTable, read_partition
 from ganshift.datasets.sampler import MatchedSampler, Sampler
 from ganshift.labels.groups import Groups
 from ganshift.media import table_file
@@ -107,11 +107,9 @@ def test_a_thousand_is_not_one(cells, values):
     assert labels("a.csv") == {"iso": values}
 
 
-def test_a_partition_neither_contradicts_itself_nor_leaves_out_in_silence(monkeypatch):
-    monkeypatch.setattr(log, "warning", (said := []).append)
+def test_a_partition_does_not_contradict_itself():
     Path("a.csv").write_text("1.jpg,test\n2.jpg,val\n3.png,train\n")
-    assert read_partition(Path("a.csv"), IMAGES).tolist() == [2, 1, 0, 0]
-    assert "trained on: b/é.png" in said[0]
+    assert read_partition(Path("a.csv"), IMAGES).tolist() == [2, 1, 0, UNLABELLED]
     Path("a.csv").write_text("1.jpg,test\n2.jpg,val\n1.jpg,train\n")
     with pytest.raises(UserError, match=r"line 3.*another split"):
         read_partition(Path("a.csv"), IMAGES)
@@ -130,7 +128,7 @@ def test_an_unnamed_last_column_shifts_nothing():
 def test_rs_header_and_a_split_among_other_columns():
     Path("table.csv").write_text("split\that\n1.jpg\ttrain\t1\n2.jpg\tval\t0\n3.png\ttrain\t1\n")
     assert labels("table.csv")["hat"] == ["yes", "no", "yes", None]
-    assert read_partition(Path("table.csv"), IMAGES).tolist() == [0, 1, 0, 0]
+    assert read_partition(Path("table.csv"), IMAGES).tolist() == [0, 1, 0, UNLABELLED]
 
 
 def test_a_row_never_labels_its_namesake_in_another_folder():
@@ -140,7 +138,8 @@ def test_a_row_never_labels_its_namesake_in_another_folder():
 
 def save(path, pixels=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.zeros((16, 16), np.uint8) if pixels is None else pixels).save(path)
+    noise = np.random.default_rng(list(path.encode())).integers(256, size=(16, 16), dtype=np.uint8)
+    Image.fromarray(noise if pixels is None else pixels).save(path)
 
 
 @pytest.fixture

@@ -119,8 +119,8 @@ def test_domains_may_differ_in_type_bands_and_range(cli, backbone):
 
 def test_a_deep_domain_translates_to_photos(cli, photos):
     domains(("uint16", 0, 4000))
-    for each in Path("data/b").iterdir():
-        each.write_bytes((photos / "red/00.png").read_bytes())
+    for number, each in enumerate(Path("data/b").iterdir()):
+        each.write_bytes((photos / f"red/{number:02}.png").read_bytes())
     cli(*tiny("data", "run", *QUICK))
     put("in/x.tif", scene("uint16", 0, 4000))
     demo(cli, "--target", "b", "--format", "jpg")
@@ -189,10 +189,13 @@ def test_what_training_leaves_out_is_named(cli, own_photos):
 
 def test_each_page_trains_and_is_translated(cli):
     pages = np.stack([scene("uint16", 0, 4000, 2, seed) for seed in range(6)])
-    for name in ("data/a/stack.tif", "data/b/stack.tif", "in/x.tif"):
-        Path(name).parent.mkdir(parents=True)
-        tifffile.imwrite(name, np.moveaxis(pages, 3, 1), imagej=True, metadata={"axes": "ZCYX"})
-    assert "(a 4, b 4), 4 held out" in cli(*tiny("data", "run", *QUICK, "--paired")).out
+    for shift, name in enumerate(
+        ("in/x.tif", "data/a/1.tif", "data/a/2.tif", "data/b/1.tif", "data/b/2.tif")
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        stack = np.moveaxis(np.roll(pages, shift, 1), 3, 1)
+        tifffile.imwrite(name, stack, imagej=True, metadata={"axes": "ZCYX"})
+    assert "(a 6, b 6), 12 held out" in cli(*tiny("data", "run", *QUICK, "--paired")).out
     demo(cli, "--target", "b", "--strength", 0)
     assert np.array_equal(result("b/x.tif"), pages)
 

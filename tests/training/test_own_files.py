@@ -100,17 +100,6 @@ def test_the_last_state_is_scored_after_a_mean(cli, photos):
     assert {each.parent.name for each in Path("run").glob("*/scores.json")} == {"eval", "eval-last"}
 
 
-def test_scoring_what_the_run_learnt_from_is_warned_of(cli, trained):
-    words = "--mode", "eval", "--pretrained_model", trained, "--set", "eval.styles=2", "--out"
-    assert "did not hold out" not in cli(*words, "same").err
-    assert "did not hold out" in cli(*words, "more", "--set", "data.held_out=0.5").err
-
-
-def test_a_test_folder_inside_a_domain_is_warned_of(cli, own_photos):
-    shutil.copytree(own_photos / "blue", own_photos / "red/test")
-    assert "red/test are trained on" in cli(*tiny(own_photos, "run", *QUICK)).err
-
-
 def test_two_flags_for_one_setting_say_which_counts(cli, photos):
     assert "--epochs counts" in cli(*tiny(photos, "run", "--epochs", 0.1, *QUICK)).err
 
