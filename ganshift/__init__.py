@@ -9,7 +9,7 @@ from ganshift.misc.errors import UserError
 if TYPE_CHECKING:
     from ganshift.api import LoadedModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["UserError", "fit", "load"]
 
 

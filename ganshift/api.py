@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,19 @@ from ganshift.inference.stacks import Stack, read_pages
 from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.inference.tiles import Tiling
 from ganshift.inference.translator import Style
-from ganshift.media.conversion import AnyImage, as_picture, exact_pixels, in_form_of, is_batch
+from ganshift.labels.groups import Target
+from ganshift.media.conversion import (
+    AnyImage,
+    ValueRange,
+    as_picture,
+    check_value_range,
+    exact_pixels,
+    in_form_of,
+    in_range_of,
+    in_usual_range,
+    is_batch,
+    require_no_gradients,
+)
 from ganshift.media.images import to_tensor
 from ganshift.media.levels import warn_of_losses
 from ganshift.media.masks import read_mask
@@ -63,33 +76,33 @@ class LoadedModel:
     def styles(
         self,
         target: Label | None = None,
-        count: int = 1,
+        count: int | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         reference: References | None = None,
         codes: Tensor | None = None,
+        value_range: ValueRange = None,
     ) -> list[Style]:
-        """`count` random styles, as `--samples` makes them; or the reference's; or one per latent code."""
+        """The typical style; or random ones, by `count` or `seed`; or the reference's; or one per code."""
         groups, named = self._translator.groups, _spelt(target)
         if named is None and reference is None and groups.members and not self._applier.usual_target:
             raise UserError(f"Give a target or a reference. The targets are: {listing(groups.names, 40)}.")
-        if seed < 0:
-            raise UserError(f"A seed cannot be negative, as {seed} is.")
+        _require_whole("seed", seed, least=0)
+        _require_whole("count", count, least=1)
         if codes is not None:
-            codes, width = torch.as_tensor(codes), self._translator.arch.model.latent_dim
-            if reference is not None or codes.shape[1:] != (width,):
-                raise UserError(
-                    f"codes must have the shape (n, {width}), and go with a target and no reference."
-                )
-            chosen = groups.parse(named) if named else self._applier.usual_target
-            return [Style(chosen, each, "code") for each in self._translator.latent_vectors(codes, chosen)]
-        shared = None if reference is None or isinstance(reference, Mapping) else _single(reference)
+            if reference is not None:
+                raise UserError("codes go with a target and no reference.")
+            return self._styles_of_codes(codes, groups.parse(named) if named else self._applier.usual_target)
         own = reference if isinstance(reference, Mapping) else {}
-        styles = StyleFactory(self._applier, seed).styles(
+        own = {name: self._checked(image, value_range) for name, image in own.items()}
+        shared = None
+        if reference is not None and not isinstance(reference, Mapping):
+            shared = _single(self._checked(reference, value_range))
+        styles = StyleFactory(self._applier, seed or 0).styles(
             named,
             None if shared is None else [self._reference(shared)],
             {name: [self._reference(image)] for name, image in own.items()},
-            range(1, count + 1),
+            None if count is None and seed is None else range(1, (count or 1) + 1),
         )
         size = self._translator.arch.image_size
         if shared is not None and not own and (exact := self._unrounded(shared, size)) is not None:
@@ -102,7 +115,7 @@ class LoadedModel:
         target: Label | None = None,
         reference: References | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         style: Style | None = None,
         strength: float = 1,
         label: Label | None = None,
@@ -110,26 +123,51 @@ class LoadedModel:
         native: bool = False,
         work_size: int | None = None,
         detail: bool = True,
+        value_range: ValueRange = None,
     ) -> AnyImage:
         """The result has the size and the form of `image`; for a path, it is a Pillow image."""
-        if not 0 <= strength <= 1:
+        if not isinstance(strength, Real) or not 0 <= strength <= 1:
             raise UserError(f"strength must lie between 0 and 1, not {strength}.")
         if work_size is not None and (native or not isinstance(work_size, Integral) or work_size < 1):
             raise UserError("work_size is a whole number of pixels above zero, and does not go with native.")
         if detail not in (True, False):
             raise UserError(f"detail is True or False, not {detail!r}.")
-        if style and (target is not None or reference is not None):
-            raise UserError("A style holds its own target and reference. Give either it or those.")
-        if style is not None and not self._fits(style):
+        if style is not None and any(each is not None for each in (target, reference, seed)):
+            raise UserError("A style stands for a target and a reference or seed. Give either it or those.")
+        if style is None:
+            (style,) = self.styles(target, seed=seed, reference=reference, value_range=value_range)
+        elif not self._fits(style):
             raise UserError("style takes one of the list that this model's styles() gives.")
-        style = style or self.styles(target, seed=seed, reference=reference)[0]
+        require_no_gradients(style.vector)
         shown = self._translator.groups.parse(text) if (text := _spelt(label)) else None
         scale: Scale | None = NATIVE if native else work_size
         applier = replace(self._applier, strength=strength, label=shown, work_size=scale, detail=detail)
-        if isinstance(image, np.ndarray | Tensor) and is_batch(image):
-            results: list[Any] = [self._translate_one(each, style, applier, mask) for each in image]
-            return torch.stack(results) if isinstance(image, Tensor) else np.stack(results)
-        return self._translate_one(image, style, applier, mask)
+        applier.require_learnt(style.target)
+        given = self._checked(image, value_range)
+        if isinstance(given, np.ndarray | Tensor) and is_batch(given):
+            results: list[Any] = [self._translate_one(each, style, applier, mask) for each in given]
+            result: AnyImage = torch.stack(results) if isinstance(given, Tensor) else np.stack(results)
+        else:
+            result = self._translate_one(given, style, applier, mask)
+        return in_range_of(result, image, value_range)
+
+    def _checked(self, image: AnyImage, value_range: ValueRange) -> AnyImage:
+        check_value_range(value_range)
+        if not self._translator.arch.formats:
+            return in_usual_range(image, value_range)
+        if value_range is not None:
+            raise UserError("A model of deep images takes the data's own units. Drop value_range.")
+        return image
+
+    def _styles_of_codes(self, codes: Tensor, target: Target) -> list[Style]:
+        require_no_gradients(codes)
+        self._applier.require_learnt(target)
+        width = self._translator.arch.model.latent_dim
+        with suppress(TypeError, ValueError, RuntimeError):
+            codes = torch.as_tensor(codes)
+        if not isinstance(codes, Tensor) or codes.shape[1:] != (width,):
+            raise UserError(f"codes must be numbers of the shape (n, {width}).")
+        return [Style(target, each, "code") for each in self._translator.latent_vectors(codes, target)]
 
     def _translate_one(
         self, image: AnyImage, style: Style, applier: Applier, mask: str | os.PathLike[str] | None
@@ -194,6 +232,11 @@ def _rasters(image: AnyImage) -> list[np.ndarray]:
             "A model of deep images takes a path, or a (height, width, bands) array in the data's units."
         )
     return [np.atleast_3d(values)]
+
+
+def _require_whole(name: str, value: object, *, least: int) -> None:
+    if value is not None and (not isinstance(value, Integral) or int(value) < least):
+        raise UserError(f"{name} is a whole number from {least} up, not {value!r}.")
 
 
 def _spelt(label: Label | None) -> str | None:

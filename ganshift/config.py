@@ -492,8 +492,8 @@ class DemoSettings(Section):
     """Translate only the largest face, and paste it back."""
     target: str | None = None
     """What to translate to. Default: each value in turn."""
-    samples: Annotated[int, Field(ge=1, le=1000)] = 1
-    """Random styles per input where there is no reference."""
+    samples: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Random styles per input. Default: the target's typical style, or one random style with `--seed`."""
     strength: Share = 1.0
     """How far to go from the input (0) to its translation (1)."""
     work_size: Scale | None = None
@@ -516,7 +516,7 @@ class OutputSettings(Section):
     dir: AbsolutePath | None = None
     """The folder for results, or the file for a single one. Default: in the run folder, else `results`."""
     overwrite: bool = False
-    """Replace the results of another model or seed."""
+    """Replace the results of another model, seed or input."""
     share_sheet: bool = False
     """`export` adds real held-out images and their translations to the folder to share."""
 

@@ -3,21 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ganshift.config import DemoSettings
+from ganshift.config import DemoSettings, Settings
 from ganshift.config_types import NATIVE
-from ganshift.inference.applier import Applier
+from ganshift.inference.applier import Applier, require_direction
 from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
 from ganshift.inference.lone_output import LoneOutput, names_a_file
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
-from ganshift.inference.styles import StyleFactory
+from ganshift.inference.styles import StyleFactory, asked_numbers
 from ganshift.inference.translator import Style
 from ganshift.inference.web.server import serve
+from ganshift.labels.direction import parse_direction
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, quoted, short_path
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.own_files import SHEET
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
@@ -25,11 +26,23 @@ from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import results_folder
 
 DECIDING = {"strength", "work_size", "native", "detail", "crop_face", "label"}
+WORK_SIZE = "A result has its input's size, and --work_size sets the size at which the networks see it."
+FIXED_BY_TRAINING = {
+    "data.image_size": WORK_SIZE,
+    "data.load_size": WORK_SIZE,
+    "data.channels": "Drop it.",
+    "data.value_range": "Drop it.",
+}
+NOT_ON_THE_PAGE = (
+    *("demo.input", "demo.reference", "demo.group_references", "demo.mask", "demo.glide", "data.paired"),
+    *("output.dir", "output.overwrite"),
+)
 
 
 class Demo(Mode):
     def run(self) -> int:
         demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
+        _check_flags(self.settings, model)
         translator = photo_translator(model.networks, self.hardware)
         if self.settings.hardware.precision == "auto":
             translator.try_half_precision()
@@ -37,10 +50,18 @@ class Demo(Mode):
         if demo.native and demo.work_size not in (None, NATIVE):
             raise UserError("--native and --work_size both say at what size the networks work. Drop one.")
         work_size = NATIVE if demo.native else demo.work_size
-        applier = Applier(translator, model.classifier, demo.strength, label, work_size, demo.detail)
+        if (learnt := parse_direction(model.data.direction, translator.groups)) and model.arch.direction:
+            require_direction(model.arch.direction, learnt, translator.groups)
+        applier = Applier(
+            translator,
+            model.classifier,
+            demo.strength,
+            label,
+            work_size,
+            demo.detail,
+            any_direction=not learnt,
+        )
         applier = replace(applier, half=self._input_half(model, applier))
-        if self.settings.has("data.value_range") and self.settings.data.value_range != model.data.value_range:
-            log.warning("data.value_range has no effect here: a model keeps the ranges that it learnt with.")
         if demo.web:
             self.group.from_leader(lambda: serve(model, applier, self.settings))
         elif (place := self.settings.output.dir) and names_a_file(place):
@@ -76,8 +97,10 @@ class Demo(Mode):
         demo, translator = self.settings.demo, applier.translator
         styles, inputs = self._styles(model, applier, [path]), Inputs(demo, model, [path])
         output = LoneOutput(path, translator.groups, styles, self._origin(model), self._options(applier))
-        output.check(list(inputs.files.values()), demo, self.settings.output)
+        output.claim(list(inputs.files.values()), demo, self.settings.output)
         job = Job(applier, styles, inputs, output, StyleSheet(translator, styles), replaces_any=True)
+        if not self.settings.output.overwrite:
+            _refuse_to_replace(job.in_the_way(list(inputs.files)))
         tally = job.run(list(inputs.files), sheet_rows=0)
         if tally.skipped:
             raise UserError(f"Cannot translate {tally.skipped[0]}.")
@@ -102,9 +125,10 @@ class Demo(Mode):
 
         sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
         share = stems[self.group.rank :: self.group.size]
-        tally = Job(applier, styles, inputs, outputs, sheet, replaces_any).run(
-            share, MOST_ROWS if self.group.is_leader else 0
-        )
+        job = Job(applier, styles, inputs, outputs, sheet, replaces_any)
+        if not output.overwrite:
+            _refuse_to_replace([path for paths in self.group.gather(job.in_the_way(share)) for path in paths])
+        tally = job.run(share, MOST_ROWS if self.group.is_leader else 0)
         _report(self.group.gather(tally), len(stems), folder)
         self.group.from_leader(lambda: write_image(folder / SHEET, sheet.draw()))
 
@@ -117,14 +141,14 @@ class Demo(Mode):
                 name: read_references(path, model, demo.crop_face, outputs)
                 for name, path in demo.group_references.items()
             },
-            range(1, demo.samples + 1),
+            asked_numbers(self.settings),
         )
-        _advise_on_targets(styles, model, applier, demo)
-        if model.data.paired and model.arch.is_photo and (demo.samples > 1 or demo.reference):
+        _advise_on_targets(applier, demo)
+        if model.data.paired and model.arch.is_photo and (demo.samples or demo.reference):
             log.warning(
                 "A model of pairs has one answer for each input, whatever the style or the reference."
             )
-        if demo.samples > 1 and all(style.reference for style in styles) and not demo.group_references:
+        if demo.samples and all(style.reference for style in styles) and not demo.group_references:
             log.warning("--samples has no effect with --ref_demo, which gives the styles.")
         if demo.glide and len(styles) < 2:
             raise UserError(
@@ -133,13 +157,32 @@ class Demo(Mode):
         return styles
 
 
-def _advise_on_targets(styles: list[Style], model: Model, applier: Applier, demo: DemoSettings) -> None:
-    groups, direction = model.arch.groups, model.arch.direction
-    learnt_one_way = model.data.direction is not None
-    if direction and learnt_one_way and any(style.target != {0: direction.target} for style in styles):
-        source, target = (groups.names[each] for each in direction)
-        log.warning(f"The direction is {source}:{target}, so other targets than {target} may look poor.")
-    elif len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):
+def _check_flags(settings: Settings, model: Model) -> None:
+    """Only what was typed counts: a lock or a data set's YAML file describes the training."""
+    typed = {
+        key: key if source == "--set" else source
+        for key, source in settings.sources.items()
+        if source.startswith("--")
+    }
+    for key, advice in FIXED_BY_TRAINING.items():
+        if key in typed and settings.get(key) != getattr(model.data, key.removeprefix("data.")):
+            raise UserError(f"{typed[key]} is for training, and a model keeps what it learnt with. {advice}")
+    unused, where = (NOT_ON_THE_PAGE, "with") if settings.demo.web else (["demo.port"], "without")
+    for key in filter(typed.__contains__, unused):
+        log.warning(f"{typed[key]} has no effect {where} --web.")
+
+
+def _refuse_to_replace(outputs: list[Path]) -> None:
+    if outputs:
+        raise UserError(
+            f"This would replace the result of another input: {listing(list(map(short_path, outputs)))}. "
+            "Choose another --out, or pass --overwrite."
+        )
+
+
+def _advise_on_targets(applier: Applier, demo: DemoSettings) -> None:
+    groups, direction = applier.translator.groups, applier.translator.arch.direction
+    if len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):
         first, second = groups.names[:2]
         log.info(
             f"Translating into every domain. To choose, add {quoted(['--target', second])} or "
@@ -156,6 +199,6 @@ def _report(tallies: list[Tally], inputs: int, folder: Path) -> None:
     written, done = sum(tally.written for tally in tallies), sum(tally.already_done for tally in tallies)
     earlier = f"; {done} were there already" if done else ""
     if replaced := sum(tally.replaced for tally in tallies):
-        earlier += f"; {replaced} replaced results of other inputs or options"
+        earlier += f"; {replaced} replaced earlier results"
     place = short_path(folder)
     log.info(f"Wrote {written} file(s) to {place}{earlier}. Overview: {short_path(folder / SHEET)}")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,28 +13,31 @@ from ganshift.main import run_mode
 from ganshift.misc.console import Progress, start_logging
 from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.run_paths import RunPaths
-from ganshift.runtime.gpus import VISIBLE
+from ganshift.runtime.hardware import apart_from_caller
 from ganshift.runtime.launchers import Placement
 from ganshift.runtime.spawn import spawn, workers_to_start
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
+
+_one_at_a_time = threading.Lock()  # a run sets the log and torch's modes for the whole process
 
 
 def fit(dataset: str | os.PathLike[str], options: Mapping[str, Any]) -> LoadedModel:
     words = ["--mode", "train", f"--dataset={os.fspath(dataset)}", *_words(options)]
     if options.get("mode", "train") != "train":
         raise UserError("fit only trains. Use the command line for the other modes.")
+    with _one_at_a_time, apart_from_caller():
+        return _train(words)
+
+
+def _train(words: list[str]) -> LoadedModel:
     start_logging(to_terminal=True)
-    settings, visible = gather_settings(parse(words)), os.environ.get(VISIBLE)
+    settings = gather_settings(parse(words))
     Progress.bars = settings.log.progress
-    try:
-        workers = workers_to_start(settings.hardware)
-        status = (
-            spawn(words, workers, settings.hardware) if workers else run_mode("train", settings, Placement())
-        )
-    finally:  # the caller may have other plans for the GPUs
-        os.environ.pop(VISIBLE, None)
-        os.environ.update({} if visible is None else {VISIBLE: visible})
+    workers = workers_to_start(settings.hardware)
+    if workers and threading.current_thread() is not threading.main_thread():
+        raise UserError("Only the main thread can pass a stop on to several workers. Call fit from there.")
+    status = spawn(words, workers, settings.hardware) if workers else run_mode("train", settings, Placement())
     if status == 128 + signal.SIGINT:
         raise KeyboardInterrupt
     if status:

@@ -17,6 +17,7 @@ from ganshift.runtime.launchers import Placement, detect, meeting_point
 from ganshift.runtime.signals import STOP_SIGNALS
 from ganshift.runtime.spawn import end_with_spawner, spawn, workers_to_start
 from ganshift.settings import parser
+from ganshift.settings.flags import modes_reading
 from ganshift.settings.merge import gather_settings
 
 ECHO_SECONDS = 4
@@ -59,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
+    for key, source in settings.sources.items():  # gather_settings says the same of flags
+        if source == "--set" and mode not in (modes := modes_reading(key) or (mode,)):
+            log.warning(f"{key} has no effect here: it is for --mode {' or '.join(modes)}.")
     wanted = settings.hardware
     gpu = claim_gpu(wanted.gpu, placement)
     if placement.launcher:
@@ -67,12 +71,14 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     # torch loads only now: mistakes are answered at once, and CUDA sees the claimed GPU alone.
     from ganshift.runtime.distributed import join
     from ganshift.runtime.hardware import choose_hardware, is_out_of_memory
+    from ganshift.storage.results import holding_claims
 
     mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
     group = join(placement, wanted.backend, gpu, wanted.timeout)
     try:
         hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
-        status: int = mode_class(settings, hardware, group).run()
+        with holding_claims():
+            status: int = mode_class(settings, hardware, group).run()
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -10,16 +10,15 @@ import ganshift
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "photos.jpg"
 PHOTOS = ("rocket", "coffee", "chelsea", "astronaut")  # public domain or CC0
-SIDE, STYLES = 224, 1
+SIDE = 224
 
 
 def main(model_path: str, target: str) -> None:
     model, samples = ganshift.load(model_path), import_module("skimage.data")
-    sheet = Image.new("RGB", (SIDE * len(PHOTOS), SIDE * (1 + STYLES)))
+    sheet = Image.new("RGB", (SIDE * len(PHOTOS), SIDE * 2))
     for column, name in enumerate(PHOTOS):
         photo = ImageOps.fit(Image.fromarray(getattr(samples, name)()), (SIDE, SIDE))
-        results = [model.translate(photo, style=each, native=True) for each in model.styles(target, STYLES)]
-        for row, picture in enumerate([photo, *results]):
+        for row, picture in enumerate([photo, model.translate(photo, target, native=True)]):
             assert isinstance(picture, Image.Image)
             sheet.paste(picture, (SIDE * column, SIDE * row))
     sheet.save(PICTURE, quality=92)

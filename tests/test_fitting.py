@@ -1,9 +1,12 @@
 """Training from Python, and from the notebook."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
 import pytest
+import torch
 import yaml
 from nbclient import NotebookClient
 
@@ -41,6 +44,37 @@ def test_fit_takes_nested_values(photos, given):
         [0, 1],
         [900, 0.1],
     ]
+
+
+def test_fit_trains_alike_wherever_it_is_called(photos):
+    def fit(name):
+        ganshift.fit(photos, run_dir=name, image_size=16, steps=2, eval_every=0, **TINY)
+        return last_state(name)
+
+    with ThreadPoolExecutor() as threads:
+        expected, beside = threads.map(fit, ["thread", "beside"])
+    assert largest_difference(beside, expected) == 0
+    for name, mode in {"no_grad": torch.no_grad, "inference": torch.inference_mode}.items():
+        with mode():
+            assert largest_difference(fit(name), expected) == 0
+            assert not torch.is_grad_enabled()
+
+
+def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch):
+    def state():
+        return (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.backends.cudnn.benchmark,
+            torch.backends.cuda.matmul.allow_tf32,
+            torch.get_rng_state().tolist(),
+            os.environ.get("CUBLAS_WORKSPACE_CONFIG"),
+        )
+
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    torch.use_deterministic_algorithms(False)
+    before = state()
+    ganshift.fit(photos, deterministic=True, image_size=16, steps=1, eval_every=0, **TINY)
+    assert state() == before
 
 
 def test_the_notebook_runs():

@@ -76,7 +76,7 @@ def test_a_stored_run_opens_whole(cli, stored):
     lock = (
         ["--config", run / "config-lock.yaml"] if "_target_" in (run / "config-lock.yaml").read_text() else []
     )
-    plain = ["--rgb_demo", given, "--detail", "off", "--out", "out"]
+    plain = ["--rgb_demo", given, "--detail", "off", "--seed", 0, "--out", "out"]
     cli("--mode", "demo", "--pretrained_model", run, *plain, *lock)
     made = Path("out", result.stem, given.name)
     if given.suffix == ".tif":

@@ -12,7 +12,8 @@ from ganshift.inference.draft import Draft
 from ganshift.inference.rescaling import working_size
 from ganshift.inference.sources import Source
 from ganshift.inference.translator import Result, Translator
-from ganshift.labels.groups import Target
+from ganshift.labels.direction import Direction
+from ganshift.labels.groups import Groups, Target
 from ganshift.media.images import MOST_PIXELS
 from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
@@ -30,6 +31,15 @@ def unchanged(draft: Draft) -> Draft:
     return draft
 
 
+def require_direction(asked: Direction, learnt: Direction, groups: Groups) -> None:
+    if asked != learnt:
+        source, target = (groups.names[each] for each in learnt)
+        raise UserError(
+            f"This model learnt only {source}:{target}, so it takes {source} and gives {target}. "
+            "For another direction, train a model with that --direction, or with none."
+        )
+
+
 @dataclass(frozen=True)
 class Applier:
     translator: Translator
@@ -42,6 +52,8 @@ class Applier:
     detail: bool = True
     half: int | None = None
     """Which of two images side by side is the input, if files hold such pairs."""
+    any_direction: bool = False
+    """The model learnt every direction, and the one that it has is only a command's choice."""
 
     def __post_init__(self) -> None:
         if self.work_size and self.translator.arch.is_framed:
@@ -49,6 +61,17 @@ class Applier:
                 "This model learnt where things are in aligned images, so it works only at the scale of its "
                 "training. Drop --native or --work_size; the result still has the input's size and detail."
             )
+        self.require_learnt({})
+
+    @property
+    def only_direction(self) -> Direction | None:
+        return None if self.any_direction else self.translator.arch.direction
+
+    def require_learnt(self, target: Target) -> None:
+        """Refuses a target, or a label of the sources, that lies outside a one-way model's direction."""
+        if direction := self.only_direction:
+            asked = Direction((self.label or {}).get(0, direction.source), target.get(0, direction.target))
+            require_direction(asked, direction, self.translator.groups)
 
     @property
     def usual_target(self) -> Target:

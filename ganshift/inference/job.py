@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from PIL import Image
 from ganshift.inference import clips
 from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs
-from ganshift.inference.outputs import Output, Outputs, content_of, output_suffix
+from ganshift.inference.outputs import Original, Output, Outputs, content_of, output_suffix
 from ganshift.inference.sources import Source
 from ganshift.inference.stacks import Stack
 from ganshift.inference.style_sheets import StyleSheet
@@ -22,6 +23,12 @@ from ganshift.misc.console import Progress, log, short_path
 from ganshift.misc.errors import listing
 
 LONGEST_NAME = 255
+
+
+class Plan(NamedTuple):
+    outputs: list[Output]
+    is_still: bool
+    stack: Stack | None = None
 
 
 class Task(NamedTuple):
@@ -49,6 +56,16 @@ class Job:
     sheet: StyleSheet
     replaces_any: bool
     tally: Tally = field(default_factory=Tally)
+    _plans: dict[str, Plan] = field(default_factory=dict)
+
+    def in_the_way(self, stems: list[str]) -> list[Path]:
+        """The outputs that hold the results of other inputs."""
+        with Progress("Checking", len(stems)) as progress:
+            for stem in progress.track(stems):
+                with suppress(UnreadableImage):  # `run` reports it
+                    self._plans[stem] = self._plan(stem)
+        outputs = (output for plan in self._plans.values() for output in plan.outputs)
+        return [output.path for output in outputs if output.holds_another_inputs_result()]
 
     def run(self, stems: list[str], sheet_rows: int) -> Tally:
         vectors = [style.vector for style in self.styles]
@@ -76,20 +93,30 @@ class Job:
             if found:
                 yield found
 
-    def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
-        demo, suffix = self.inputs.demo, output_suffix(path, self.inputs.demo.format)
+    def _plan(self, stem: str) -> Plan:
+        demo, path = self.inputs.demo, self.inputs.files[stem]
+        original = Original(path, content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))]))
+        suffix = output_suffix(path, demo.format)
         is_still = suffix in FORMATS
-        content = content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))])
         if is_still and demo.input and not (stack := Stack(path, self.applier)).is_one_picture:
-            self._translate_stack(stem, stack, suffix, content, on_sheet)
-            return None
-        if self.applier.translator.arch.formats:
+            plan = Plan(self._outputs_of_stack(stem, stack, suffix, original), is_still, stack)
+        elif self.applier.translator.arch.formats:
             raise UnreadableImage(path, "a model of deep images takes no GIF or video")
-        if demo.glide and is_still:
-            missing = self._missing([self.outputs.glide(stem, content)], path)
+        elif demo.glide and is_still:
+            plan = Plan([self.outputs.glide(stem, original)], is_still)
         else:
-            missing = self._missing(self.outputs.each(stem, [suffix] * len(self.styles), content), path)
+            plan = Plan(self.outputs.each(stem, [suffix] * len(self.styles), original), is_still)
+        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in plan.outputs):
+            raise UnreadableImage(path, "its output's name would be too long")
+        return plan
+
+    def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
+        outputs, is_still, stack = self._plans.pop(stem, None) or self._plan(stem)
+        demo, missing = self.inputs.demo, self._missing(outputs, path)
         if not missing and not on_sheet:
+            return None
+        if stack:
+            self._translate_stack(stem, stack, missing, on_sheet)
             return None
         if demo.mask and not is_still:
             raise UnreadableImage(path, "--sem_demo serves only still images")
@@ -108,20 +135,21 @@ class Job:
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
 
-    def _translate_stack(self, stem: str, stack: Stack, suffix: str, content: str, on_sheet: bool) -> None:
+    def _outputs_of_stack(self, stem: str, stack: Stack, suffix: str, original: Original) -> list[Output]:
         demo, path, able = self.inputs.demo, stack.path, list(map(stack.suffixes, self.styles))
         if demo.mask or demo.glide or demo.crop_face:
             raise UnreadableImage(
                 path, "it has several pages, which --sem_demo, --glide and --crop_face cannot take"
             )
         suffixes = [suffix if each is None or suffix in each else each[0] for each in able]
-        outputs = self.outputs.each(stem, suffixes, content)
+        outputs = self.outputs.each(stem, suffixes, original)
         for output, fitting in zip(outputs, able, strict=True):
             if fitting and (demo.format in ("jpg", "webp") or output.path.suffix.lower() not in fitting):
                 raise UnreadableImage(path, f"only {listing(fitting)} can hold its result")
-        if not (missing := self._missing(outputs, path)) and not on_sheet:
-            return
-        first, metadata = stack.load([style.target for style in self.styles]), read_metadata(path)
+        return outputs
+
+    def _translate_stack(self, stem: str, stack: Stack, missing: dict[int, Output], on_sheet: bool) -> None:
+        first, metadata = stack.load([style.target for style in self.styles]), read_metadata(stack.path)
         for index, style in enumerate(self.styles):
             if index in missing or on_sheet:
                 result = stack.translate(style, missing.get(index), metadata)
@@ -131,8 +159,6 @@ class Job:
                 self.sheet.add(stem, stem, first.picture, result)
 
     def _missing(self, outputs: list[Output], source: Path) -> dict[int, Output]:
-        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):
-            raise UnreadableImage(source, "its output's name would be too long")
         found = [output.found_signature() for output in outputs]
         if "" in found and not self.replaces_any:
             foreign = outputs[found.index("")].path

@@ -1,17 +1,17 @@
 """`--out result.jpg`: one result, in the file that the user names."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ganshift.config import DemoSettings, OutputSettings
-from ganshift.inference.outputs import ANIMATION, VIDEO, Output, Outputs, output_suffix
+from ganshift.inference.outputs import ANIMATION, VIDEO, Original, Output, Outputs, output_suffix
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
 from ganshift.media import images, video
 from ganshift.media.encoding import FORMATS, SIGNED
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest
+from ganshift.storage.results import hold
 
 
 def names_a_file(place: Path) -> bool:
@@ -27,13 +27,7 @@ class LoneOutput(Outputs):
         super().__init__(path.parent, groups, styles, (origin, options))
         self.path, self._origin = path, SIGNED + digest(origin)
 
-    def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
-        return list(map(self._moved, super().each(stem, suffixes, content)))
-
-    def glide(self, stem: str, content: str) -> Output:
-        return self._moved(super().glide(stem, content))
-
-    def check(self, sources: list[Path], demo: DemoSettings, output: OutputSettings) -> None:
+    def claim(self, sources: list[Path], demo: DemoSettings, output: OutputSettings) -> None:
         """Refuses a command with several results, or with one that this file cannot or may not hold."""
         path, suffix = self.path, self.path.suffix.lower()
         kind = output_suffix(sources[0])
@@ -49,12 +43,13 @@ class LoneOutput(Outputs):
         asked = FORMATS.get(output_suffix(sources[0], demo.format))
         if "format" in demo.model_fields_set and suffix in FORMATS and asked is not FORMATS[suffix]:
             raise UserError(f"--format {demo.format} contradicts --out {path.name}. Drop --format.")
-        found = Output(path, "").found_signature()
+        hold(path.with_name(f".ganshift-{digest(path.name)}.lock"), path, shared=False)
+        found = Output(path).found_signature()
         if found is not None and not found.startswith(self._origin) and not output.overwrite:
             raise UserError(
                 f"{path} exists, and was not made by this model and seed. Choose another --out, or pass "
                 "--overwrite to replace it."
             )
 
-    def _moved(self, output: Output) -> Output:
-        return replace(output, path=self.path, signature=f"{self._origin} {digest(output.signature)}")
+    def _output(self, name: str, style: object, original: Original) -> Output:
+        return replace(super()._output(name, style, original), path=self.path, start=f"{self._origin} ")

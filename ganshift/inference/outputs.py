@@ -1,6 +1,7 @@
 """Where `demo` writes, and how it knows an output that is done.
 
 Each output carries a signature of all that decided it, so there is no list that a kill could damage.
+It ends in marks of the input's content and place, so that an edited or a moved input still knows its own.
 """
 
 import hashlib
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -28,10 +30,28 @@ GLIDE_FOLDER = "glide"
 ANIMATION, VIDEO = ".gif", ".mp4"
 
 
+class Original(NamedTuple):
+    """An input."""
+
+    path: Path
+    content: str
+    """Of it and its masks."""
+
+
 @dataclass(frozen=True)
 class Output:
     path: Path
-    signature: str
+    marks: tuple[str, ...] = ()
+    """Whatever has one of them in its signature was made from the same input."""
+    start: str = SIGNED
+
+    @property
+    def signature(self) -> str:
+        return self.start + " ".join(self.marks)
+
+    def holds_another_inputs_result(self) -> bool:
+        found = self.found_signature()
+        return bool(found and set(found.split()).isdisjoint(self.marks))
 
     def found_signature(self) -> str | None:
         """None where there is no file, and empty for a file that is not ganshift's."""
@@ -68,17 +88,24 @@ class Outputs:
             for each in styles
         ]
 
-    def each(self, stem: str, suffixes: Sequence[str], content: str) -> list[Output]:
-        """One per style and its suffix, for an input with this `content_of`."""
+    def each(self, stem: str, suffixes: Sequence[str], original: Original) -> list[Output]:
+        """One per style and its suffix."""
         return [
-            Output(self._folder / place / f"{stem}{ending}{suffix}", SIGNED + digest((style, content)))
+            self._output(f"{place}/{stem}{ending}{suffix}", style, original)
             for place, ending, suffix, style in zip(
                 self.subfolders, self._endings, suffixes, self._styles, strict=True
             )
         ]
 
-    def glide(self, stem: str, content: str) -> Output:
-        return Output(self._folder / GLIDE_FOLDER / f"{stem}.gif", SIGNED + digest((self._styles, content)))
+    def glide(self, stem: str, original: Original) -> Output:
+        return self._output(f"{GLIDE_FOLDER}/{stem}.gif", self._styles, original)
+
+    def _output(self, name: str, style: object, original: Original) -> Output:
+        place = str(original.path.resolve())
+        with suppress(ValueError):  # on another drive
+            place = os.path.relpath(place, self._folder.resolve())  # so that both can move together
+        marks = (style, original.content), original.content, place
+        return Output(self._folder / name, tuple(map(digest, marks)))
 
 
 def output_suffix(source: Path, format: str = "png") -> str:

@@ -6,10 +6,11 @@ from PIL import Image
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
-from ganshift.inference.translator import Result, Style, Translator
+from ganshift.inference.translator import TYPICAL, Result, Style, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import pictures_of
 from ganshift.media.sheets import cell_size, draw_sheet, thumbnail
+from ganshift.misc.errors import UserError
 
 MOST_ROWS, MOST_COLUMNS = 12, 12
 
@@ -52,7 +53,8 @@ class StyleSheet:
             if self._shows_edited_masks:
                 columns.append(f"{target}\nedited mask")
                 references.append(None)
-            columns.append(f"{target}\n{style.name if style.reference else f'style {style.name}'}")
+            is_named = style.reference or style.name == TYPICAL
+            columns.append(f"{target}\n{style.name if is_named else f'style {style.name}'}")
             references.append(style.reference)
         columns += ["true partner"] if self._shows_partners else []
         header = [("reference", references)] if any(references) else []
@@ -86,6 +88,9 @@ def held_out_sheet(
     wanted = targets
     if direction := translator.arch.direction:
         targets, wanted = [{0: direction.source}], [{0: direction.target}]
+        if only and [only] != wanted:
+            source, aim = (translator.groups.names[each] for each in direction)
+            raise UserError(f"The direction is {source}:{aim}, so the only target is {aim}. Drop --target.")
     wanted = [only] if only else wanted
     room = most_styles(translator) // len(wanted)
     styles: list[Style] = []

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from PIL import Image
 
+from ganshift.config import Settings
 from ganshift.inference.applier import Applier
 from ganshift.inference.deep import fitting_domains
 from ganshift.inference.sources import Source
@@ -21,6 +23,7 @@ from ganshift.media.levels import to_scale
 from ganshift.media.rasters import by_band
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
+from ganshift.settings.files import read_settings
 
 MOST_COMBINATIONS = 1000
 LETTERED_FOLDER = re.compile("(?:train|val|test)_?([a-z])", re.IGNORECASE)
@@ -43,11 +46,15 @@ class StyleFactory:
         target: str | None,
         references: Iterable[Reference] | None,
         by_group: Mapping[str, Iterable[Reference]],
-        numbers: range,
+        numbers: range | None,
     ) -> list[Style]:
-        """Every combination of the groups' own references, with a style for the rest of the target."""
-        translator, groups = self.applier.translator, self.applier.translator.groups
+        """Every combination of the groups' own references, with a style for the rest of the target.
+
+        That is the typical style, unless there are `references`, or the `numbers` of random styles.
+        """
+        groups = self.applier.translator.groups
         chosen = self.applier.usual_target if target is None else groups.parse(target)
+        self.applier.require_learnt(chosen)
         own = {groups.index(name): each for name, each in by_group.items()}
         choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]
@@ -61,12 +68,18 @@ class StyleFactory:
             choices.append(read if chosen else self._of_other_domains(read))
         elif rest_needs_style:
             targets = [_among(chosen, rest)] if chosen else self._each_target()
-            choices.append([translator.random_style(each, self.seed, n) for each in targets for n in numbers])
+            choices.append([style for each in targets for style in self._latent(each, numbers)])
         if len(choices) > 1 and (count := math.prod(map(len, choices))) > MOST_COMBINATIONS:
             raise UserError(
                 f"The references make {count} combinations; the limit is {MOST_COMBINATIONS}. Give fewer."
             )
         return [combined(styles) for styles in product(*choices)]
+
+    def _latent(self, target: Target, numbers: range | None) -> list[Style]:
+        translator = self.applier.translator
+        if numbers is None:
+            return [translator.typical_style(target)]
+        return [translator.random_style(target, self.seed, number) for number in numbers]
 
     def _each_target(self) -> list[Target]:
         """But for what the inputs are said to show already."""
@@ -122,6 +135,17 @@ class StyleFactory:
         target = _among(self.applier.classified(reference.source, but=inputs), groups)
         log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
+
+
+def asked_numbers(settings: Settings) -> range | None:
+    """Of the random styles that a command asks for. A lock's seed is for training, and asks for none."""
+    if settings.demo.samples:
+        return range(1, settings.demo.samples + 1)
+    if not settings.has("train.seed"):
+        return None
+    source = Path(settings.sources.get("train.seed", "--seed"))
+    is_lock = source.is_file() and source.suffix.lower() != ".py" and read_settings(source)[-1].is_lock
+    return None if is_lock else range(1, 2)
 
 
 def combined(styles: Sequence[Style]) -> Style:

@@ -25,6 +25,9 @@ from ganshift.models.networks import TranslatorNetworks
 from ganshift.models.photo.warping import warped
 from ganshift.runtime.hardware import Hardware
 
+TYPICAL = "typical"
+MEAN_OF = 1024  # codes, each with its opposite; the error is about 2% of the styles' spread
+
 
 @dataclass(frozen=True)
 class Style:
@@ -32,7 +35,7 @@ class Style:
     vector: Tensor
     """Zero for the groups that stay as they are, so that styles of different groups add up."""
     name: str
-    """Its number, or its reference's name."""
+    """`TYPICAL`, its number, or its reference's name."""
     reference: Image.Image | None = None
 
 
@@ -91,11 +94,22 @@ class Translator:
         self._networks, self.hardware = hardware.place(networks), hardware
         self.arch, self.groups = networks.arch, networks.arch.groups
         self._half: HalfPrecision | None = None
+        self._typical: dict[frozenset[tuple[int, int]], Tensor] = {}
 
     def try_half_precision(self) -> None:
         """Not for masks, whose classes rounding could change, nor for deep images."""
         if self.hardware.has_tensor_cores and not (self.arch.through_masks or self.arch.formats):
             self._half = HalfPrecision(self.hardware)
+
+    def typical_style(self, target: Target) -> Style:
+        """The mean of the random styles. The recipe `photo` has it at code zero."""
+        if (key := frozenset(target.items())) not in self._typical:
+            width = self.arch.model.latent_dim
+            drawn = torch.from_numpy(np.random.default_rng(0).standard_normal((MEAN_OF, width)))
+            codes = torch.zeros(1, width) if self.arch.is_photo else torch.cat([drawn, -drawn])
+            vectors = [self.latent_vectors(each, target) for each in codes.split(256)]
+            self._typical[key] = torch.cat(vectors).mean(0)
+        return Style(target, self._typical[key].clone(), TYPICAL)
 
     def random_style(self, target: Target, seed: int, number: int) -> Style:
         code = np.random.default_rng([seed, number]).standard_normal((1, self.arch.model.latent_dim))

@@ -6,7 +6,8 @@ import platform
 import random
 import socket
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,11 +20,13 @@ from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.runtime.distributed import ProcessGroup
+from ganshift.runtime.gpus import VISIBLE
 
 Network = TypeVar("Network", bound=nn.Module)
 WIDE = 32
 MALLOC_THRESHOLDS = {-1: 2**29, -3: 2**25}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes
 OLDEST_IN_CUDA_13 = (7, 5)  # compute capability; V100, P100 and GTX 10xx lie below it
+CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -128,9 +131,35 @@ def choose_hardware(
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = training and not settings.deterministic
     if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        os.environ.setdefault(CUBLAS_WORKSPACE, ":4096:8")
         torch.use_deterministic_algorithms(True)
     return Hardware(device, precision)
+
+
+@contextmanager
+def apart_from_caller() -> Iterator[None]:
+    """For a run inside another program: it takes none of that program's modes, and leaves none behind."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    switches = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+    deterministic = torch.get_deterministic_debug_mode()
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    draws = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    variables = {name: os.environ.get(name) for name in (VISIBLE, "CUDA_DEVICE_ORDER", CUBLAS_WORKSPACE)}
+    try:
+        torch.set_default_dtype(torch.float32)
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = switches
+        torch.set_deterministic_debug_mode(deterministic)
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
+        random.setstate(draws[0])
+        np.random.set_state(draws[1])
+        torch.set_rng_state(draws[2])
+        for name, value in variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:

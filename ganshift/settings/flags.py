@@ -75,7 +75,7 @@ FLAGS = {
         Flag("--rgb_label", "demo.label", "NAME", "what the inputs show"),
         Flag("--target", "demo.target", "NAME", "dog, or hat=yes,bangs=no; default: each in turn"),
         Flag("--crop_face", "demo.crop_face", None, "translate the face alone, and paste it back"),
-        Flag("--samples", "demo.samples", "N", "random styles per input"),
+        Flag("--samples", "demo.samples", "N", "random styles per input, not the typical one"),
         Flag("--strength", "demo.strength", "S", "from the input (0) to its translation (1)"),
         Flag("--work_size", "demo.work_size", "N", "the networks see N px on the shorter side"),
         Flag("--detail", "demo.detail", "on|off", "keep the input's fine detail (default)"),
@@ -86,7 +86,7 @@ FLAGS = {
         Flag("--port", "demo.port", "N", "the page's port"),
         Flag("--out", "output.dir", "PATH", "a folder, or one result's file"),
         Flag("--share_sheet", "output.share_sheet", None, "export real held-out images with the card"),
-        Flag("--overwrite", "output.overwrite", None, "replace the results of another model or seed"),
+        Flag("--overwrite", "output.overwrite", None, "replace the results of another model, seed or input"),
     ),
     "scores and dashboards": (
         Flag("--eval_every", "eval.every", "N", "steps between quick evaluations; 0 for none"),
@@ -132,20 +132,33 @@ FREQUENT = {  # --help shows only these, and so fits two screens
     *("--run_dir", "--restart", "--pretrained_model", "--rgb_demo", "--ref_demo", "--target", "--samples"),
     *("--web", "--out", "--names", "--direction", "--TENSORBOARD", "--VISDOM", "--GPU", "--nproc"),
 }
-USED_BY = {
-    **dict.fromkeys(("--profile", "--detect_anomaly", "--dated"), ("train",)),
-    **dict.fromkeys(("--restore_only", "--reset", "--strict", "--no_strict"), ("train", "pass")),
-    "--load_size": ("train", "pass"),
-    "--num_workers_eval": ("eval", "test"),
-    **dict.fromkeys(("--rgb_demo", "--ref_demo", "--samples"), ("demo",)),
-    **dict.fromkeys(("--sem_demo", "--rgb_label", "--crop_face"), ("demo",)),
-    **dict.fromkeys(("--strength", "--native", "--glide", "--web", "--port"), ("demo",)),
-    **dict.fromkeys(("--work_size", "--detail", "--format"), ("demo",)),
-    **dict.fromkeys(("--out", "--overwrite"), ("test", "demo", "eval", "export")),
-    "--share_sheet": ("export",),
-    **dict.fromkeys(("--real", "--fake"), ("eval",)),
-    "--target": ("test", "demo"),
+
+TRAINING = ("train", "pass")
+READING_DATA = (*TRAINING, "test", "eval", "export")
+# The modes that read a setting, by its key or else its section. With None, all do.
+READ_BY: dict[str, tuple[str, ...] | None] = {
+    **dict.fromkeys(("model", "train", "loss", "restore", "run", "log"), TRAINING),
+    **dict.fromkeys(("train.seed", "train.pretrained_model", "restore.at", "restore.average"), None),
+    **dict.fromkeys(("run.dir", "run.cache_dir", "log.progress", "inspect.modules", "inspect.tensors"), None),
+    **dict.fromkeys(("data.load_size", "data.attributes", "data.all_attributes"), TRAINING),
+    **dict.fromkeys(("eval.every", "eval.patience", "hardware.accumulate"), TRAINING),
+    **dict.fromkeys(("data.sampled", "data.held_out", "hardware.num_workers"), READING_DATA),
+    **dict.fromkeys(("inspect", "run.dated"), ("train",)),
+    **dict.fromkeys(("eval.real", "eval.fake", "eval.rivals"), ("eval",)),
+    "eval": (*TRAINING, "eval"),
+    "eval.num_workers": ("eval", "test"),
+    "demo": ("demo",),
+    "demo.target": ("test", "demo"),
+    "output": ("test", "demo", "eval", "export"),
+    "output.share_sheet": ("export",),
 }
+
+
+def modes_reading(key: str) -> tuple[str, ...] | None:
+    return READ_BY.get(key, READ_BY.get(key.partition(".")[0]))
+
+
+USED_BY = {flag.name: modes for flag in EVERY_FLAG if (modes := modes_reading(flag.key))}
 
 # Other tools' spellings. They stand in docs/other-tools.md and not in --help.
 ALIASES = {

@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from ganshift.config import OutputSettings
+from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import write_text
 from ganshift.misc.own_files import ORIGIN_NAME
 from ganshift.misc.run_paths import RunPaths
 from ganshift.storage.model_file import Model, load_model
 from ganshift.storage.pretrained import mean_of
+
+_held: dict[Path, FileLock] = {}
 
 
 def run_of(model: Path) -> RunPaths | None:
@@ -53,12 +58,49 @@ def claim_results(
     note, text = folder / ORIGIN_NAME.format(mode=mode), json.dumps(origin)
     if folder.is_file():
         raise UserError(f"--out names a folder to write into, but {folder} is a file.")
+    hold(note.with_suffix(".lock"), folder, shared=not note.exists() or _says(note, text))
     # Without a note they are someone else's: a data folder looks just like the results of `demo`.
-    ours = note.exists() and note.read_text(errors="replace") == text
-    in_the_way = [] if ours else [name for name in names if (folder / name).exists()]
+    in_the_way = [] if _says(note, text) else [name for name in names if (folder / name).exists()]
     if in_the_way and not overwrite:
         raise UserError(
             f"{folder} already holds {listing(in_the_way)}, not made by this model and seed from this data. "
             "Choose another --out, or pass --overwrite to write there all the same."
         )
     write_text(note, text)
+
+
+def _says(note: Path, text: str) -> bool:
+    return note.exists() and note.read_text(errors="replace") == text
+
+
+def hold(lock_file: Path, place: Path, *, shared: bool) -> None:
+    """Keeps other commands from `place` until `holding_claims` ends. If it is `shared`, they take turns."""
+    if (lock_file := lock_file.resolve()) in _held:
+        return
+    lock = FileLock(lock_file)
+    try:
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        if not shared:
+            raise UserError(f"Another command is writing to {place}. Choose another --out.") from None
+        log.info(f"Waiting for another command that is writing to {place}.")
+        lock.acquire()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {place}: {error.strerror or error}. Check the path and its permissions."
+        ) from error
+    _held[lock_file] = lock
+
+
+@contextmanager
+def holding_claims() -> Iterator[None]:
+    """Around a mode. The system lifts the claims too when this process ends, however it ends."""
+    try:
+        yield
+    finally:
+        while _held:
+            lock_file, lock = _held.popitem()
+            with suppress(OSError):  # Windows removes it on release
+                lock_file.unlink()
+            lock.release()

@@ -1,6 +1,7 @@
 """When to save and when to stop. Any worker may ask, and all act on the same step."""
 
 import signal
+import threading
 import time
 from typing import NamedTuple
 
@@ -43,7 +44,9 @@ class StopVote:
         updater.cast_votes = self._votes
 
     def __enter__(self) -> "StopVote":
-        self._handlers = {number: signal.signal(number, self._signals.note) for number in STOP_SIGNALS}
+        # Python gives signals to the main thread alone.
+        numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        self._handlers = {number: signal.signal(number, self._signals.note) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -57,7 +57,7 @@ def test_a_style_depends_on_the_seed_and_its_number_alone(cli, demo):
     words = [*demo, "--target", "red", "--rgb_demo"]
     picture("in/a.png"), picture("in/b.png")
     cli(*words, "in", "--samples", 2, "--out", "two")
-    cli(*words, "in/b.png", "--out", "one")
+    cli(*words, "in/b.png", "--out", "one", "--seed", 0)
     cli(*words, "in/b.png", "--out", "seeded", "--seed", 1)
     first = pixels("one/red/b.png")
     assert np.array_equal(first, pixels("two/red/a__1.png"))
@@ -151,7 +151,7 @@ def test_training_samples_test_and_demo_show_the_same_pixels(cli):
     cli(*tiny("d", "run"))
     cli("--mode", "test", "--run_dir", "run")
     held_out = Path("run/held-out.txt").read_text().split()[0]
-    cli("--mode", "demo", "--run_dir", "run", "--rgb_demo", f"d/{held_out}")
+    cli("--mode", "demo", "--run_dir", "run", "--rgb_demo", f"d/{held_out}", "--seed", 0)
     cell = pixels(f"run/demo/red/{Path(held_out).name}").repeat(6, 0).repeat(6, 1)
     for sheet in map(pixels, ("run/test/latent.png", "run/samples/step-000000006.png")):
         corners = np.argwhere((sheet == cell[0, 0]).all(2))

@@ -118,7 +118,10 @@ def test_styles_can_be_picked_and_found_again_with_or_without_a_reference(browse
     with Visitor(browser, address) as visitor:
         visitor.upload(photo)
         visitor.choose("domain", "red")
-        visitor.reads("red, in style 1,")
+        visitor.reads("red, in the typical style,")
+        name, found = visitor.download()
+        assert name == "cat-red.png"
+        assert np.array_equal(found, model.translate(photo, "red"))
         assert visitor.page.locator("#result img").count() == 2
         visitor.click("More styles")
         visitor.reads("style 7,")
@@ -191,7 +194,7 @@ def test_a_bad_upload_is_explained_and_any_good_one_is_shown(browser, address):
         visitor.reads("Add a picture first.")
         for name in ("scan.tif", "phone.heic"):
             visitor.upload(noise(name))
-            visitor.reads("style 1")
+            visitor.reads("the typical style")
             visitor.expect(visitor.page.locator("#picture img")).to_have_js_property("naturalWidth", 40)
             visitor.remove()
             visitor.reads("Add a picture first.")
@@ -201,7 +204,7 @@ def test_on_a_phone_the_controls_follow_the_result_and_all_have_names(browser, a
     with Visitor(browser, address, width=375) as visitor:
         page = visitor.page
         visitor.upload(noise("a.png"))
-        visitor.reads("style 1")
+        visitor.reads("the typical style")
         result, styles = (page.locator(each).bounding_box() for each in ("#result", "#styles"))
         assert 0 < styles["y"] + styles["height"] - result["y"] < 800
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
@@ -218,8 +221,16 @@ def test_programs_can_call_the_route(address, trained):
     from gradio_client import Client, handle_file
 
     client = Client(address, verbose=False, download_files=Path.cwd())
-    found = client.predict(handle_file(noise("a.png")), None, 1, 1, 2, api_name="/translate")
-    assert np.array_equal(pixels(found), ganshift.load(trained).translate("a.png", "red"))
+    for number, seed in ((0, None), (1, 0)):
+        found = client.predict(handle_file(noise("a.png")), None, number, 1, 2, api_name="/translate")
+        assert np.array_equal(pixels(found), ganshift.load(trained).translate("a.png", "red", seed=seed))
+
+
+def test_a_one_way_model_offers_only_its_target(browser, photos):
+    assert main(tiny(photos, "run", "--direction", "blue:red", "--steps", 1, "--eval_every", 0)) == 0
+    with served(Path("run")) as address, Visitor(browser, address) as visitor:
+        visitor.page.get_by_label("domain").click()
+        visitor.expect(visitor.page.get_by_role("option")).to_have_text([re.compile("red")])
 
 
 def test_with_a_mask_model_a_group_stays_as_it_is_beside_a_reference(browser):
@@ -247,9 +258,9 @@ def test_the_command_serves_a_model_without_a_classifier_to_this_machine_alone(b
         wait_until(lambda: listening(port) or server.poll() is not None)
         with Visitor(browser, address) as visitor:
             visitor.upload(noise("a.png"))
-            visitor.reads("blue, in style 1")
+            visitor.reads("blue, in the typical style")
             visitor.choose("domain", "onerror")
-            visitor.reads(f"{MARKUP}, in style 1")
+            visitor.reads(f"{MARKUP}, in the typical style")
             assert not visitor.page.locator("img[src=x]").count()
             visitor.page.get_by_label("Random style", exact=True).fill("2")
             visitor.page.get_by_label("number input for Strength").fill("0")

@@ -30,10 +30,11 @@ def demo(model, *words):
 def test_the_api_takes_every_form_and_equals_a_batch_of_the_command_line(cli, trained, size):
     paths = [noise(f"in/{seed}.png", size, seed) for seed in range(5)]
     cli(*demo(trained, "in", "--target", "red", "--samples", 2))
+    cli(*demo(trained, "in", "--target", "red"))
     model, array, expected = (
         ganshift.load(trained),
         pixels(paths[3]).astype(np.uint8),
-        pixels("out/red/3__1.png"),
+        pixels("out/red/3.png"),
     )
     planes = torch.from_numpy(array).permute(2, 0, 1)
     assert model.groups == {"domain": list(COLOURS)}

@@ -1,6 +1,7 @@
 """--names and --direction."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,13 +76,28 @@ def test_names_that_do_not_fit_are_refused(refused, lettered, photos, drawn):
 
 def test_a_model_applies_its_direction_by_default(cli, one_way, photos):
     assert written(cli, one_way, photos)[0] == ["blue"]
-    folders, said = written(cli, one_way, photos, "--target", "red")
-    assert folders == ["red"]
-    assert "may look poor" in said
     model, picture = ganshift.load(one_way), Image.open(photos / "red/00.png")
     assert np.array_equal(model.translate(picture), model.translate(picture, "blue"))
     cli("--mode", "eval", "--pretrained_model", one_way, "--out", "out")
     assert list(scores()["latent"]["pairs"]) == ["red → blue"]
+
+
+def test_a_direction_that_was_never_learnt_is_refused(refused, one_way, photos):
+    start, path = ["--pretrained_model", one_way, "--out", "out"], photos / "blue/00.png"
+    for words in ("--target red", "--direction blue:red", "--rgb_label blue", "--target red --web"):
+        assert "only red:blue" in refused("--mode", "demo", *start, "--rgb_demo", path, *words.split())
+    assert not Path("out").exists()
+    assert "red:blue" in refused("--mode", "test", *start, "--target", "red")
+    model = ganshift.load(one_way)
+    for call in (
+        lambda: model.translate(path, "red"),
+        lambda: model.translate(path, "red", path),
+        lambda: model.translate(path, label="blue"),
+        lambda: model.translate(path, style=replace(model.styles()[0], target={0: 0})),
+        lambda: model.styles("red", codes=np.zeros((1, 16))),
+    ):
+        with pytest.raises(UserError, match="only red:blue"):
+            call()
 
 
 def test_demo_leaves_out_the_inputs_own_domain_or_says_how_to(cli, trained, photos):
@@ -95,7 +111,7 @@ def test_demo_leaves_out_the_inputs_own_domain_or_says_how_to(cli, trained, phot
 def test_a_model_that_learnt_every_direction_doubts_no_target(cli, trained, photos):
     folders, said = written(cli, trained, photos, "--direction", "red:green", "--target", "blue")
     assert folders == ["blue"]
-    assert "look poor" not in said
+    assert "learnt only" not in said
 
 
 def test_a_reference_is_not_taken_for_the_inputs_own_domain(cli, trained, photos):

@@ -5,6 +5,7 @@ from typing import Any
 
 from PIL import Image
 
+from ganshift.inference.styles import asked_numbers
 from ganshift.inference.web.workshop import AS_REFERENCE, KEEP, STYLES_SHOWN, Choices, Workshop, styles_beside
 from ganshift.labels.groups import Group
 from ganshift.misc.errors import UserError, import_extra
@@ -14,7 +15,7 @@ gr: Any = import_extra("gradio", "web")
 INTRODUCTION = """# ganshift
 Drop, paste or choose a picture, then pick a target and a style.
 Drag the line to compare, and download the result."""
-RANDOM, FROM_REFERENCE = "A random style", "The reference"
+TYPICAL, RANDOM, FROM_REFERENCE = "The typical style", "A random style", "The reference"
 LAST_STYLE = 10**9
 # The uploads reach us unopened, since Gradio's own reader fails without saying why.
 LIVE: dict[str, Any] = {
@@ -33,6 +34,8 @@ class Page:
         self._groups = workshop.applier.translator.groups.members
         asked, unset = workshop.settings.demo.target, 0 if len(self._groups) == 1 else KEEP
         target = self._applier.translator.groups.parse(asked) if asked else self._applier.usual_target
+        self._applier.require_learnt(target)
+        self._first_origin = RANDOM if asked_numbers(workshop.settings) else TYPICAL
         self._first_targets = [target.get(group, unset) for group in range(len(self._groups))]
         with gr.Blocks(title="ganshift", fill_width=True, analytics_enabled=False) as self.blocks:
             gr.Markdown(INTRODUCTION)
@@ -81,7 +84,9 @@ class Page:
                 gr.Button(each, min_width=120) for each in ("Earlier styles", "More styles")
             )
         with gr.Row():
-            self.origin = gr.Radio([RANDOM, FROM_REFERENCE], value=RANDOM, label="Style from")
+            self.origin = gr.Radio(
+                [TYPICAL, RANDOM, FROM_REFERENCE], value=self._first_origin, label="Style from"
+            )
             self.number = gr.Number(1, label="Random style", precision=0, min_width=120)
         self.download = gr.DownloadButton(
             "Download", variant="primary", interactive=False, elem_id="download"
@@ -89,6 +94,8 @@ class Page:
 
     def _menu(self, group: Group) -> list[tuple[str, int]]:
         """Only the classifier can tell what a reference shows."""
+        if direction := self._applier.only_direction:
+            return [(group.values[direction.target], direction.target)]
         return [
             *([("(as it is)", KEEP)] if len(self._groups) > 1 else []),
             *((value, at) for at, value in enumerate(group.values)),
@@ -103,7 +110,7 @@ class Page:
         self.photo.input(self._accept, self.photo, [self.photo, self.photo_notice], **LIVE)
         self.reference.input(
             self._accept_reference,
-            self.reference,
+            [self.reference, self.number],
             [self.reference, self.reference_notice, self.origin],
             **LIVE,
         )
@@ -118,7 +125,10 @@ class Page:
         self.blocks.unload(self._leave)
 
     def _offer_route(self) -> None:
-        """`translate`, for programs. Its widgets are hidden, and only give the types of its arguments."""
+        """`translate`, for programs. Its widgets are hidden, and only give the types of its arguments.
+
+        Style 0 is the typical one.
+        """
 
         def translate(*inputs: Any) -> Image.Image:
             try:
@@ -129,7 +139,7 @@ class Page:
         with gr.Row(visible=False):
             inputs = [
                 *(gr.Image(type="filepath", image_mode=None) for _ in ("photo", "reference")),
-                gr.Number(1, precision=0, minimum=1, maximum=LAST_STYLE),
+                gr.Number(int(self._first_origin == RANDOM), precision=0, minimum=0, maximum=LAST_STYLE),
                 gr.Slider(0, 1, self._applier.strength),
                 *(
                     gr.Dropdown([KEEP, *range(len(group.values))], value=first)
@@ -145,7 +155,7 @@ class Page:
         except UserError as error:
             return None, None, gr.update(value=None, interactive=False), _message(str(error))
         download = gr.update(value=str(answer.download), interactive=True)
-        picked = None if choices.reference else styles_beside(choices.number).index(choices.number)
+        picked = styles_beside(choices.number).index(choices.number) if choices.number else None
         styles = gr.update(value=answer.styles, selected_index=picked)
         return (answer.before, answer.after), styles, download, _message(answer.caption)
 
@@ -157,9 +167,10 @@ class Page:
             return None, _message(str(error), "alert")
         return shown if upload and shown != upload["path"] else gr.skip(), ""
 
-    def _accept_reference(self, upload: Upload) -> tuple[Any, str, str]:
+    def _accept_reference(self, upload: Upload, number: float | None) -> tuple[Any, str, str]:
         shown, notice = self._accept(upload)
-        return shown, notice, FROM_REFERENCE if upload and not notice else RANDOM
+        otherwise = self._first_origin if number == 1 else RANDOM
+        return shown, notice, FROM_REFERENCE if upload and not notice else otherwise
 
     def _leave(self, request: gr.Request) -> None:
         self._workshop.forget(request.session_hash)
@@ -185,13 +196,13 @@ def _choices(
     if not photo:
         raise UserError("Add a picture first.")
     if origin == FROM_REFERENCE and not reference:
-        raise UserError("Add a reference, or take a random style.")
-    if number != _style_number(number):
+        raise UserError("Add a reference, or take another style.")
+    if origin == RANDOM and number != _style_number(number):
         raise UserError(f"A random style is a whole number from 1 to {LAST_STYLE:,}.")
     if strength is None or not 0 <= strength <= 1:
         raise UserError("The strength is a number from 0 to 1.")
     used = reference["path"] if reference and origin == FROM_REFERENCE else None
-    return Choices(photo["path"], used, int(number), strength, values)
+    return Choices(photo["path"], used, int(number) if origin == RANDOM else None, strength, values)
 
 
 def _style_number(typed: float | None) -> int:

@@ -34,7 +34,8 @@ class Choices(NamedTuple):
     photo: str
     reference: str | None
     """Only if the style is to come from it."""
-    number: int
+    number: int | None
+    """Of a random style. With neither, the style is the typical one."""
     strength: float
     values: tuple[int, ...]
     """For each group, a value's index, `KEEP` or `AS_REFERENCE`."""
@@ -77,12 +78,17 @@ class Workshop:
         source = self._read(choices.photo, crop_face)
         reference = self._read(choices.reference, crop_face) if choices.reference else None
         target = self._target(choices.values, reference)
-        (style,) = self._styles(target, reference, range(choices.number, choices.number + 1))
+        (style,) = self._styles(target, reference, _only(choices.number))
         result, folder = _translated(applier, source, style), self._new_folder(page)
 
         name = applier.translator.groups.name(target)
-        origin = "the reference's style" if reference else f"style {choices.number}"
-        parts = Path(choices.photo).stem, name, "reference" if reference else f"style{choices.number}"
+        if reference:
+            origin, ending = "the reference's style", ["reference"]
+        elif choices.number:
+            origin, ending = f"style {choices.number}", [f"style{choices.number}"]
+        else:
+            origin, ending = "the typical style", []
+        parts = Path(choices.photo).stem, name, *ending
         suffix = output_suffix(Path(choices.photo), self.settings.demo.format)
         fits = suffix in FORMATS and max(result.size) <= FORMATS[suffix].longest_side
         download = folder / safe_name(
@@ -93,7 +99,7 @@ class Workshop:
             _preview(source.whole, folder / "before.webp"),
             _preview(result, folder / "after.webp"),
             download,
-            self._thumbnails(applier, source, target, styles_beside(choices.number), folder),
+            self._thumbnails(applier, source, target, styles_beside(choices.number or 1), folder),
             f"{name}, in {origin}, at strength {choices.strength:g}",
         )
 
@@ -109,7 +115,7 @@ class Workshop:
         target = {group: value for group, value in enumerate(values) if value != KEEP}
         if values and not target and not reference:
             raise UserError("Choose a target, or add a reference.")
-        (style,) = self._styles(target, next(iter(others), None), range(number or 1, (number or 1) + 1))
+        (style,) = self._styles(target, next(iter(others), None), _only(number))
         return _translated(replace(self.applier, strength=strength), source, style)
 
     def forget(self, page: str) -> None:
@@ -126,9 +132,7 @@ class Workshop:
 
     def _target(self, values: tuple[int, ...], reference: Source | None) -> Target:
         if AS_REFERENCE in values and not reference:
-            raise UserError(
-                "With a random style there is no reference to take the target from. Choose a target."
-            )
+            raise UserError("This style has no reference to take the target from. Choose a target.")
         seen = self.applier.classified(reference) if reference and AS_REFERENCE in values else {}
         chosen = enumerate(values)
         target = {group: seen[group] if at == AS_REFERENCE else at for group, at in chosen if at != KEEP}
@@ -136,7 +140,7 @@ class Workshop:
             raise UserError("Everything is set to stay as it is. Choose what to change.")
         return target
 
-    def _styles(self, target: Target, reference: Source | None, numbers: range) -> list[Style]:
+    def _styles(self, target: Target, reference: Source | None, numbers: range | None) -> list[Style]:
         return StyleFactory(self.applier, self.settings.train.seed).styles(
             self.applier.translator.groups.name(target) if target else None,
             [Reference("reference", reference)] if reference else None,
@@ -166,6 +170,10 @@ class Workshop:
         for old in sorted(home.iterdir(), key=lambda each: -each.stat().st_mtime_ns)[RESULTS_KEPT - 1 :]:
             shutil.rmtree(old, ignore_errors=True)
         return Path(tempfile.mkdtemp(dir=home))
+
+
+def _only(number: int | None) -> range | None:
+    return range(number, number + 1) if number else None
 
 
 def _translated(applier: Applier, source: Source, style: Style) -> Image.Image:
