@@ -65,12 +65,13 @@ def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch):
         return (
             torch.are_deterministic_algorithms_enabled(),
             torch.backends.cudnn.benchmark,
-            torch.backends.cuda.matmul.allow_tf32,
+            torch.backends.cuda.matmul.fp32_precision,
             torch.get_rng_state().tolist(),
             os.environ.get("CUBLAS_WORKSPACE_CONFIG"),
         )
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
     torch.use_deterministic_algorithms(False)
     before = state()
     ganshift.fit(photos, deterministic=True, image_size=16, steps=1, eval_every=0, **TINY)

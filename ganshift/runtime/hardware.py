@@ -7,9 +7,9 @@ import random
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -139,19 +139,26 @@ def choose_hardware(
 @contextmanager
 def apart_from_caller() -> Iterator[None]:
     """For a run inside another program: it takes none of that program's modes, and leaves none behind."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    switches = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
-    deterministic = torch.get_deterministic_debug_mode()
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only, benchmark = (
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        torch.backends.cudnn.benchmark,
+    )
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     draws = random.getstate(), np.random.get_state(), torch.get_rng_state()
     variables = {name: os.environ.get(name) for name in (VISIBLE, "CUDA_DEVICE_ORDER", CUBLAS_WORKSPACE)}
     try:
         torch.set_default_dtype(torch.float32)
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            _tf32_kept(),
+        ):
             yield
     finally:
-        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = switches
-        torch.set_deterministic_debug_mode(deterministic)
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        torch.backends.cudnn.benchmark = benchmark
         torch.set_num_threads(threads)
         torch.set_default_dtype(dtype)
         random.setstate(draws[0])
@@ -160,6 +167,25 @@ def apart_from_caller() -> Iterator[None]:
         for name, value in variables.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+
+
+@contextmanager
+def _tf32_kept() -> Iterator[None]:
+    """torch has two sets of switches for it, and refuses to read the older where only the newer was set."""
+    backends: Any = torch.backends
+    newer = backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn
+    precisions, of_matmul, of_cudnn = [each.fp32_precision for each in newer], "highest", True
+    with suppress(RuntimeError):
+        of_matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        of_cudnn = backends.cudnn.allow_tf32
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(of_matmul)
+        backends.cudnn.allow_tf32 = of_cudnn
+        for each, precision in zip(newer, precisions, strict=True):
+            each.fp32_precision = precision
 
 
 def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:

@@ -73,7 +73,7 @@ def test_each_group_takes_its_own_reference(cli, models, photo, kind):
     styles = [
         translator.reference_style({0: 1}, Image.open(photo(1)), ""),
         translator.reference_style({1: 0}, Image.open(photo(2)), ""),
-        translator.random_style({2: 0}, 0, 1),
+        translator.typical_style({2: 0}),
     ]
     assert [style.vector[:24].view(3, 8).any(1).tolist() for style in styles] == torch.eye(3).bool().tolist()
     whole = type(styles[0])({}, sum(style.vector for style in styles), "")
