@@ -111,7 +111,7 @@ class Job:
         return plan
 
     def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
-        outputs, is_still, stack = self._plans.pop(stem, None) or self._plan(stem)
+        outputs, is_still, stack = self._plans.pop(stem) if stem in self._plans else self._plan(stem)
         demo, missing = self.inputs.demo, self._missing(outputs, path)
         if not missing and not on_sheet:
             return None

@@ -41,9 +41,9 @@ class Original(NamedTuple):
 @dataclass(frozen=True)
 class Output:
     path: Path
+    start: str = SIGNED
     marks: tuple[str, ...] = ()
     """Whatever has one of them in its signature was made from the same input."""
-    start: str = SIGNED
 
     @property
     def signature(self) -> str:
@@ -105,7 +105,7 @@ class Outputs:
         with suppress(ValueError):  # on another drive
             place = os.path.relpath(place, self._folder.resolve())  # so that both can move together
         marks = (style, original.content), original.content, place
-        return Output(self._folder / name, tuple(map(digest, marks)))
+        return Output(self._folder / name, marks=tuple(map(digest, marks)))
 
 
 def output_suffix(source: Path, format: str = "png") -> str:

@@ -89,8 +89,8 @@ def held_out_sheet(
     if direction := translator.arch.direction:
         targets, wanted = [{0: direction.source}], [{0: direction.target}]
         if only and [only] != wanted:
-            source, aim = (translator.groups.names[each] for each in direction)
-            raise UserError(f"The direction is {source}:{aim}, so the only target is {aim}. Drop --target.")
+            start, aim = (translator.groups.names[each] for each in direction)
+            raise UserError(f"The direction is {start}:{aim}, so the only target is {aim}. Drop --target.")
     wanted = [only] if only else wanted
     room = most_styles(translator) // len(wanted)
     styles: list[Style] = []

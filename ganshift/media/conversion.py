@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from numbers import Real
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,10 +35,9 @@ def require_no_gradients(value: object) -> None:
 
 
 def check_value_range(value_range: ValueRange) -> None:
-    match value_range:
-        case None:
-            return
-        case [Real() as low, Real() as high] if 0 < float(high) - float(low) < math.inf:
+    with suppress(TypeError, ValueError):
+        low, high = (0, 1) if value_range is None else value_range
+        if 0 < high - low < math.inf:
             return
     raise UserError(f"value_range is the lowest and the highest value, such as (0, 1), not {value_range!r}.")
 
@@ -54,7 +53,7 @@ def in_usual_range(image: AnyImage, value_range: ValueRange) -> AnyImage:
             "This tensor has no negative value, so its range is unclear. Pass value_range=(0, 1) for what "
             "ToTensor gives, or value_range=(-1, 1)."
         )
-    low, high = value_range or _usual_range(image)
+    low, high = _usual_range(image) if value_range is None else value_range
     slack = OVERSHOOT * (high - low)
     if not low - slack <= least <= most <= high + slack:
         raise UserError(
