@@ -60,7 +60,7 @@ def test_fit_trains_alike_wherever_it_is_called(photos):
             assert not torch.is_grad_enabled()
 
 
-def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch):
+def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch, request):
     def state():
         return (
             torch.are_deterministic_algorithms_enabled(),
@@ -71,7 +71,8 @@ def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch):
         )
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     torch.use_deterministic_algorithms(False)
     before = state()
     ganshift.fit(photos, deterministic=True, image_size=16, steps=1, eval_every=0, **TINY)

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ganshift.config import OutputSettings
+from ganshift.misc import partial_files
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import write_text
@@ -91,6 +92,7 @@ def hold(lock_file: Path, place: Path, *, shared: bool) -> None:
             f"Cannot write {place}: {error.strerror or error}. Check the path and its permissions."
         ) from error
     _held[lock_file] = lock
+    partial_files.in_writing.add(lock_file)  # so that SIGTERM removes it
 
 
 @contextmanager
@@ -101,6 +103,7 @@ def holding_claims() -> Iterator[None]:
     finally:
         while _held:
             lock_file, lock = _held.popitem()
+            partial_files.in_writing.discard(lock_file)
             with suppress(OSError):  # Windows removes it on release
                 lock_file.unlink()
             lock.release()
