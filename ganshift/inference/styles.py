@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -23,7 +22,7 @@ from ganshift.media.levels import to_scale
 from ganshift.media.rasters import by_band
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.files import read_settings
+from ganshift.settings.merge import FROM_A_LOCK
 
 MOST_COMBINATIONS = 1000
 LETTERED_FOLDER = re.compile("(?:train|val|test)_?([a-z])", re.IGNORECASE)
@@ -141,11 +140,8 @@ def asked_numbers(settings: Settings) -> range | None:
     """Of the random styles that a command asks for. A lock's seed is for training, and asks for none."""
     if settings.demo.samples:
         return range(1, settings.demo.samples + 1)
-    if not settings.has("train.seed"):
-        return None
-    source = Path(settings.sources.get("train.seed", "--seed"))
-    is_lock = source.is_file() and source.suffix.lower() != ".py" and read_settings(source)[-1].is_lock
-    return None if is_lock else range(1, 2)
+    from_a_lock = settings.sources.get("train.seed", "").startswith(FROM_A_LOCK)
+    return range(1, 2) if settings.has("train.seed") and not from_a_lock else None
 
 
 def combined(styles: Sequence[Style]) -> Style:
