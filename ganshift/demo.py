@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ganshift.config import DemoSettings, Settings
 from ganshift.config_types import NATIVE
-from ganshift.inference.applier import Applier, require_direction
+from ganshift.inference.applier import Applier
 from ganshift.inference.inputs import Inputs, read_references
 from ganshift.inference.job import Job, Tally
 from ganshift.inference.lone_output import LoneOutput, names_a_file
@@ -15,7 +15,6 @@ from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory, asked_numbers
 from ganshift.inference.translator import Style
 from ganshift.inference.web.server import serve
-from ganshift.labels.direction import parse_direction
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, quoted, short_path
 from ganshift.misc.errors import UserError, listing
@@ -50,8 +49,6 @@ class Demo(Mode):
         if demo.native and demo.work_size not in (None, NATIVE):
             raise UserError("--native and --work_size both say at what size the networks work. Drop one.")
         work_size = NATIVE if demo.native else demo.work_size
-        if (learnt := parse_direction(model.data.direction, translator.groups)) and model.arch.direction:
-            require_direction(model.arch.direction, learnt, translator.groups)
         applier = Applier(
             translator,
             model.classifier,
@@ -59,7 +56,7 @@ class Demo(Mode):
             label,
             work_size,
             demo.detail,
-            any_direction=not learnt,
+            any_direction=model.data.direction is None,
         )
         applier = replace(applier, half=self._input_half(model, applier))
         if demo.web:

@@ -13,7 +13,7 @@ from ganshift.inference.rescaling import working_size
 from ganshift.inference.sources import Source
 from ganshift.inference.translator import Result, Translator
 from ganshift.labels.direction import Direction
-from ganshift.labels.groups import Groups, Target
+from ganshift.labels.groups import Target
 from ganshift.media.images import MOST_PIXELS
 from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
@@ -29,15 +29,6 @@ Reviser = Callable[[Draft], Draft]
 
 def unchanged(draft: Draft) -> Draft:
     return draft
-
-
-def require_direction(asked: Direction, learnt: Direction, groups: Groups) -> None:
-    if asked != learnt:
-        source, target = (groups.names[each] for each in learnt)
-        raise UserError(
-            f"This model learnt only {source}:{target}, so it takes {source} and gives {target}. "
-            "For another direction, train a model with that --direction, or with none."
-        )
 
 
 @dataclass(frozen=True)
@@ -69,9 +60,14 @@ class Applier:
 
     def require_learnt(self, target: Target) -> None:
         """Refuses a target, or a label of the sources, that lies outside a one-way model's direction."""
-        if direction := self.only_direction:
-            asked = Direction((self.label or {}).get(0, direction.source), target.get(0, direction.target))
-            require_direction(asked, direction, self.translator.groups)
+        if not (learnt := self.only_direction):
+            return
+        if learnt != ((self.label or {}).get(0, learnt.source), target.get(0, learnt.target)):
+            start, aim = (self.translator.groups.names[each] for each in learnt)
+            raise UserError(
+                f"This model learnt only {start}:{aim}, so it takes {start} and gives {aim}. "
+                "For another direction, train a model with that --direction, or with none."
+            )
 
     @property
     def usual_target(self) -> Target:

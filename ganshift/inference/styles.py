@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
-from ganshift.config import Settings
+from ganshift.config import FROM_A_LOCK, Settings
 from ganshift.inference.applier import Applier
 from ganshift.inference.deep import fitting_domains
 from ganshift.inference.sources import Source
@@ -22,7 +22,6 @@ from ganshift.media.levels import to_scale
 from ganshift.media.rasters import by_band
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.merge import FROM_A_LOCK
 
 MOST_COMBINATIONS = 1000
 LETTERED_FOLDER = re.compile("(?:train|val|test)_?([a-z])", re.IGNORECASE)

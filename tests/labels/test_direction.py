@@ -85,7 +85,7 @@ def test_a_model_applies_its_direction_by_default(cli, one_way, photos):
 def test_a_direction_that_was_never_learnt_is_refused(refused, one_way, photos):
     start, path = ["--pretrained_model", one_way, "--out", "out"], photos / "blue/00.png"
     for words in ("--target red", "--direction blue:red", "--rgb_label blue", "--target red --web"):
-        assert "only red:blue" in refused("--mode", "demo", *start, "--rgb_demo", path, *words.split())
+        assert "learnt only" in refused("--mode", "demo", *start, "--rgb_demo", path, *words.split())
     assert not Path("out").exists()
     assert "red:blue" in refused("--mode", "test", *start, "--target", "red")
     model = ganshift.load(one_way)
