@@ -1,5 +1,6 @@
 """DINOv2 small (Oquab et al. 2023), which judges translations. No training may see its features."""
 
+import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from ganshift.media import images
 from ganshift.misc.errors import UserError
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage import hub
-from ganshift.storage.tensor_file import checksum
 
 REPOSITORY, NAME = "facebook/dinov2-small", "dinov2-small"
 SIDE, IMAGES_AT_ONCE = 224, 8
@@ -30,12 +30,16 @@ class Dino:
 
         transformers.logging.disable_progress_bar()
         try:
-            network = transformers.Dinov2Model.from_pretrained(folder, local_files_only=True)
+            network, loading = transformers.Dinov2Model.from_pretrained(
+                folder, local_files_only=True, output_loading_info=True
+            )
+            if missing := loading["missing_keys"]:  # the library fills these with random numbers
+                raise ValueError(f"it lacks {min(missing)}")
         except Exception as error:  # the library has no one class for a damaged folder
             raise UserError(
                 f"Cannot read DINOv2 from {folder} ({error}). Check eval.judge, or set it to none."
             ) from error
-        self.weights, self.precision = checksum({}, network.state_dict()), hardware.precision
+        self.weights, self.precision = weights_checksum(folder), hardware.precision
         self._network, self._hardware = network.float().eval().to(hardware.device), hardware
 
     @torch.no_grad()
@@ -51,6 +55,14 @@ class Dino:
         with self._hardware.autocast():
             normal = images.for_imagenet(images.to_tensor(self._hardware.upload(batch), 3))
             return self._network(normal).last_hidden_state.float()
+
+
+def weights_checksum(folder: Path) -> str:
+    """How the SHA-256 of a Hugging Face model's weights begins. Once loaded, their names vary by version."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:8]
 
 
 def download_dino() -> Path:
