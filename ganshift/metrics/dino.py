@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -29,10 +29,9 @@ class Dino:
         import transformers  # takes seconds, which other work need not wait for
 
         transformers.logging.disable_progress_bar()
+        load: Any = transformers.Dinov2Model.from_pretrained  # its annotation omits the loading info
         try:
-            network, loading = transformers.Dinov2Model.from_pretrained(
-                folder, local_files_only=True, output_loading_info=True
-            )
+            network, loading = load(folder, local_files_only=True, output_loading_info=True)
             if missing := loading["missing_keys"]:  # the library fills these with random numbers
                 raise ValueError(f"it lacks {min(missing)}")
         except Exception as error:  # the library has no one class for a damaged folder
