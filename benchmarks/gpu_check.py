@@ -20,10 +20,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.setup import MAIN, loader_for
-from ganshift.learning.learner import Learner
 from ganshift.misc.run_paths import RunPaths
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 from ganshift.training.stopping import StopVote
 
 AT_ONCE = min(8, os.cpu_count() or 1)  # each check's process takes a CUDA context

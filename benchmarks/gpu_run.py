@@ -20,11 +20,11 @@ from benchmarks import step_time
 from benchmarks.setup import MAIN, machine, timed
 from ganshift.inference.applier import MOST_AT_ONCE
 from ganshift.inference.translator import Translator
-from ganshift.learning.replay import EAGER
 from ganshift.media.images import fit, pixels_of, read_image
 from ganshift.misc.run_paths import RunPaths
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
+from ganshift.training.replay import EAGER
 
 SECONDS = {"checks": 125, "run": 315, "published step": 70, "frames": 20}
 TRAINING_SECONDS, GOOD_GAP = 280, 0.75

@@ -18,7 +18,6 @@ from benchmarks.setup import MAIN, announced, loader_for, table
 from benchmarks.step_time import PUBLISHED
 from ganshift.media.video import video_frames
 from ganshift.misc.errors import import_extra
-from ganshift.models.networks import TranslatorNetworks
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import model_header
 from ganshift.storage.tensor_file import Stored, write_tensor_file
@@ -36,7 +35,7 @@ def untrained(words: list[str], path: Path, changes: dict[str, Any] | None = Non
     loader = loader_for(words, Hardware())
     arch = replace(loader.arch, model=loader.settings.replace(changes or {}).model)
     header = model_header(arch, loader.settings.data, 0)
-    write_tensor_file(path, "model", Stored(header, TranslatorNetworks(arch).state_dict()))
+    write_tensor_file(path, "model", Stored(header, build_networks(arch).state_dict()))
     return path
 
 

@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.config import Settings
-from ganshift.learning.batch import Batch
-from ganshift.learning.optimisers import adam
 from ganshift.models.architecture import Architecture
+from ganshift.models.method import Batch
+from ganshift.training.optimisers import adam
 
 AVERAGED = ("generator", "mapping", "style_encoder")
 

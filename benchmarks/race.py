@@ -18,7 +18,7 @@ from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.evaluators import make_evaluators
 from ganshift.metrics.scoring import KINDS, Protocol, Scorer
 from ganshift.misc.files import cache_folder
-from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 
@@ -44,7 +44,7 @@ class Referee:
             for kind in KINDS
         }
 
-    def score(self, networks: TranslatorNetworks, kind: str = "latent") -> Point:
+    def score(self, networks: Networks, kind: str = "latent") -> Point:
         translator = Translator(networks, self.hardware.without_autocast())
         mean = self._scorers[kind].score(translator, quietly=True)[kind]["mean"]
         return {name: round(mean[name], 4) for name in KEPT}
@@ -82,7 +82,7 @@ def curve(
     for path in paths:
         snapshot = torch.load(path)
         for kind, weights in snapshot["weights"].items():
-            networks = TranslatorNetworks(contender.loader.arch)
+            networks = build_networks(contender.loader.arch)
             networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
             moment = {"seconds": round(snapshot["seconds"], 1), "step": snapshot["step"], "weights": kind}
             points.append(moment | referee.score(networks, styles))

@@ -17,11 +17,11 @@ from benchmarks.time_to_quality import data_sets
 from ganshift.datasets.dataset import Images
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.inference.translator import Translator
-from ganshift.learning.learner import Learner
 from ganshift.metrics.overfit import overfit_share
 from ganshift.metrics.scoring import KINDS
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 
 IMAGES, PHOTO_SIZE = 100, 64
 MOST_STEPS = 6000  # a CPU's default for these photos; a GPU's is far longer

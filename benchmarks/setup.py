@@ -18,14 +18,14 @@ from torch import nn
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
 from ganshift.data_loader import Loader, get_loader
-from ganshift.learning.batch import Batch
-from ganshift.learning.learner import Learner
+from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware, choose_hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
 from ganshift.storage.model_file import Model, load_model
+from ganshift.training.learner import Learner
 
 RESULTS = Path(__file__).parent / "results"
 MAIN = str(Path(__file__).parents[1] / "main.py")

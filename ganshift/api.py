@@ -19,7 +19,6 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.sources import Source
 from ganshift.inference.stacks import Stack, read_pages
 from ganshift.inference.styles import Reference, StyleFactory
-from ganshift.inference.tiles import Tiling
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Target
 from ganshift.media.conversion import (
@@ -217,7 +216,7 @@ class LoadedModel:
     def _unrounded(self, image: AnyImage, size: Size) -> Tensor | None:
         """Floats that need neither scaling to `size` nor tiles go to the networks as they are."""
         arch = self._translator.arch
-        if arch.takes_masks or arch.formats or size[0] * size[1] > Tiling.of(arch).most_whole:
+        if arch.takes_masks or arch.formats or size[0] * size[1] > self._translator.tiling.most_whole:
             return None
         exact = exact_pixels(image)
         return exact if exact is not None and exact.shape[1:3] == size else None

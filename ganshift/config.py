@@ -1,6 +1,6 @@
 """Every setting, typed and frozen. The docstrings become the reference page."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,9 +38,14 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-LOCK_VERSION = 15
+FORMAT_VERSION = 16
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
+REMOVED_SETTINGS = {
+    *("model.locates", "model.probes", "model.erases", "model.clears", "model.demodulate", "model.sub_pixel"),
+    *("loss.style_every", "loss.cycle_every", "loss.cycle_cell", "loss.cycle_crop", "loss.coarse_diversity"),
+    *("loss.clip_inward", "train.recolour", "data.keep_depth"),
+}
 FROM_A_LOCK = "the lock "  # how such a source starts
 
 
@@ -79,8 +84,6 @@ class DataSettings(Section):
     """Train on crops of images scaled to this shorter side, or of unscaled ones with `native`."""
     channels: Channels = 3
     """1 for grey, or 3 for colour. For deep images, the most bands of any domain."""
-    keep_depth: bool = False
-    """Keep each file's type, bands and pages. Otherwise each is one 8-bit picture. Default: true."""
     value_range: Ranges = {}
     """What deep images' values span: `[0, 4095]`, or such a pair by domain. Default: as in the data."""
     formats: PixelFormats = ()
@@ -104,7 +107,7 @@ class DataSettings(Section):
     all_attributes: bool = False
     """Use every group that there is."""
     matched: Names = ()
-    """With `model.regions`, further columns of `labels` that edits should not change, if it has them."""
+    """Further columns of `labels` that edits should not change, if it has them."""
     masks: AbsolutePath | None = None
     """The folder of semantic masks, which pair with images by their stems."""
     image_ending: str = ""
@@ -126,8 +129,40 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
+    """A method has only some of these, and states their defaults. The others are off."""
+
+    parts: Parts = ("editor",)
+    """What the model holds. Default: the parts that learn, and those of the model that it starts from."""
     base_width: Width = 16
-    """Channels at full resolution; they double at each halving."""
+    """Channels at full resolution; they grow at each downsampling."""
+    style_dim: Width = 64
+    """Numbers in a style, per group."""
+    latent_dim: Width = 16
+    """Numbers in a latent code."""
+    edits_masks: bool = False
+    """The generator works on semantic masks, not on photos."""
+    modulated: bool = False
+    """Styles modulate the convolutions' kernels, in place of their normalised outputs."""
+    split_style: bool = False
+    """Every group but the first gets a quarter of `style_dim`."""
+    guided: bool = False
+    """Keep the source's fine detail in `data.kept_classes`."""
+    backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
+    """The width and depth of each stage of the backbone. Default: as its file has them."""
+    full_size_width: Annotated[int, Field(ge=1, le=16)] = 1
+    """The generator's channels at full size, in units of `base_width`."""
+    subjects: bool = False
+    """Find each domain's foreground, and mostly change that."""
+    regions: bool = False
+    """Edit attributes: each group changes only the region in which its values differ."""
+    aligned: bool = False
+    """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
+    symmetric: bool = False
+    """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
+    confines: bool = False
+    """A group that shows all over may be edited only where images align, as in the face."""
+    warps: bool = False
+    """With `confines`, a confined edit also moves pixels, pays for new edges and gets more samples."""
     max_width: Width = 64
     """The most channels in any layer."""
     downsamples: Annotated[int, Field(ge=0, le=10)] = 2
@@ -138,14 +173,6 @@ class ModelSettings(Section):
     """The width of the mapping network, unless it is linear."""
     linear_mapping: bool = False
     """The mapping network is one linear layer for each head."""
-    style_dim: Width = 64
-    """Numbers in a style, per group."""
-    latent_dim: Width = 16
-    """Numbers in a latent code."""
-    parts: Parts = ("editor",)
-    """What the model holds. Default: the parts that learn, and those of the model that it starts from."""
-    edits_masks: bool = False
-    """The editor works on semantic masks, not on photos."""
     blend: bool = False
     """The generator starts from its source, and changes only where it chooses to."""
     styled_end: bool = False
@@ -155,46 +182,14 @@ class ModelSettings(Section):
     even_styles: bool = False
     """Random styles and those of references are scaled to one length."""
     patch_heads: bool = False
-    """The discriminator also judges each patch of an image."""
-    modulated: bool = False
-    """Styles modulate the convolutions' kernels, in place of their normalised outputs."""
-    split_style: bool = False
-    """Every group but the first gets a quarter of `style_dim`."""
-    guided: bool = False
-    """Keep the source's fine detail in `data.kept_classes`."""
-    backbone_layout: tuple[tuple[Width, Annotated[int, Field(ge=1, le=64)]], ...] = ()
-    """In `photo`, the width and depth of each stage of the backbone. Default: as its file has them."""
-    subjects: bool = False
-    """`photo` finds each domain's subject, and mostly changes that."""
-    full_size_width: Annotated[int, Field(ge=1, le=16)] = 2
-    """In `photo`, the generator's channels at full size, in units of `base_width`."""
-    sub_pixel: bool = False
-    """In `photo`, further layers with sub-pixel convolutions draw finer texture."""
-    regions: bool = False
-    """`photo` edits attributes: each group changes only the region in which its values differ."""
-    aligned: bool = False
-    """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
-    locates: bool = False
-    """With `regions`, training finds where each photo shows its value, and edits reach past the region."""
-    symmetric: bool = False
-    """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
-    probes: bool = False
-    """With `locates`, linear probes tell training what sets values apart, and it makes more edits."""
-    confines: bool = False
-    """With `locates`, a group that shows all over may be edited only where images align, as in the face."""
-    erases: bool = False
-    """With `regions`, an edit can fade out a photo's tone, shapes and texture, and templates decay."""
-    clears: bool = False
-    """With `locates`, taking a thing off first clears away its far ends, such as a hat's brim."""
-    warps: bool = False
-    """With `confines`, a confined edit also moves pixels, pays for new edges and gets more samples."""
-    demodulate: bool = False
-    """In `photo`, styles modulate the kernels. Default: that of `modulated`."""
+    """The discriminator also rates each patch of an image."""
 
 
 class TrainSettings(Section):
-    recipe: Literal["photo", "fast", "stargan2"] = "fast"
-    """The method. Default: `photo` at 64 px or more, but `fast` for the built-in sets."""
+    """Where a method states another default, that one counts."""
+
+    recipe: str = "photo"
+    """The way to train. Default: `photo`, but `fast` under 64 px, for built-in sets and custom networks."""
     backbone: AbsolutePath | None = None
     """The pretrained ConvNeXt of `photo`, as a safetensors file. Default: downloaded once."""
     backbone_checksum: str | None = None
@@ -231,16 +226,14 @@ class TrainSettings(Section):
     """The decay of the gradient's mean, in Adam and Muon."""
     beta2: Decay = 0.99
     """Adam's decay of the gradient's square."""
-    weight_decay: Weight = 1e-4
+    weight_decay: Weight = 0.0
     """Adam's L2 decay, added to the gradient."""
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
     ema_ramp: Share = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
-    """How often each augmentation hits what the discriminator sees. Not in `photo`."""
-    recolour: bool = True
-    """`augment` also changes colours, which can make outputs garish."""
+    """How often each augmentation hits what the discriminator sees."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Keys every random draw, in every mode."""
     scaling: Literal["fixed", "linear", "sqrt"] = "fixed"
@@ -255,66 +248,56 @@ class TrainSettings(Section):
 
 
 class LossSettings(Section):
-    r1: Weight = 1.0
-    """The weight of the discriminator's gradient penalty."""
-    r1_every: Count = 8
-    """`fast` applies the penalty on every n-th step, at n times the weight."""
-    relativistic: bool = False
-    """Judge each output against a real image of its target, and not alone."""
-    style: Weight = 1.0
-    """The weight of finding the style again in the output."""
-    style_every: Count = 1
-    """That loss and `diversity` count on every n-th step, times n."""
-    imitation: Weight = 0.0
-    """The weight of random styles being spread as those of references are."""
-    through_references: Share = 0.0
-    """In `fast`, the encoder gets this share of its styles' gradient."""
-    cycle: Weight = 1.0
-    """The weight of getting the source back from the output."""
-    cycle_every: Count = 1
-    """That loss counts on every n-th step, at n times the weight."""
-    cycle_cell: Count = 1
-    """For photos, that loss compares means of squares this many pixels wide."""
-    cycle_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """In `photo`, that loss sees this share of each side, which saves time."""
+    """A method has only some of these, and states their defaults. The others are off."""
+
     content: Weight = 0.0
     """The weight of the output staying near its source, pixel by pixel."""
-    content_slack: Weight = 0.0
-    """`content` is free up to this share of the source's distance to the references."""
-    structure: Weight = 0.0
-    """In `photo`, the weight of keeping which patches resemble which."""
-    neighbours: Weight = 0.0
-    """In `photo`, the weight of each patch resembling a real one of the target."""
+    style: Weight = 0.0
+    """The weight of finding the style again in the output."""
+    cycle: Weight = 0.0
+    """The weight of getting the source back from the output."""
     partner: Weight = 0.0
-    """With `data.paired`, the weight of the output matching its true partner, in pixels and in features."""
-    contrast: Weight = 0.0
-    """With `model.regions`, the weight of features moving from their value's mean to the target's."""
-    traces: Weight = 0.0
-    """With `model.locates`, the weight of leaving nothing of the source's value."""
-    probe: Weight = 0.0
-    """With `model.probes`, the weight of the probes reading the wanted value in every group."""
-    lead_in: bool = True
-    """With `model.regions`, push edits hard at first. Default: on, unless a starting model knows each one."""
-    others_kept: Weight = 0.0
-    """With `model.regions`, the weight of the other groups' features not moving towards another value."""
+    """With `data.paired`, the weight of the output matching its true partner."""
+    structure: Weight = 0.0
+    """The weight of keeping the source's layout, in the backbone's features."""
+    neighbours: Weight = 0.0
+    """The weight of each patch resembling a real one of the target."""
     small_subject: Share = 0.0
-    """In `photo`, beside a subject under this share of its image, little changes."""
+    """Beside a foreground that fills less than this fraction of its image, little changes."""
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
-    """In `photo`, label smoothing, which keeps the discriminator from winning."""
-    clip_inward: bool = False
-    """In `photo`, no loss pushes a pixel further past black or white."""
-    diversity: Weight = 1.0
+    """Label smoothing, which keeps the discriminator from winning."""
+    contrast: Weight = 0.0
+    """The weight of features moving from their value's mean to the target's."""
+    traces: Weight = 0.0
+    """The weight of leaving nothing of an object that is taken off."""
+    probe: Weight = 0.0
+    """The weight of linear probes reading the wanted value in every group."""
+    others_kept: Weight = 0.0
+    """The weight of the other groups' features not moving towards another value."""
+    lead_in: bool = False
+    """A warm-up pushes edits hard at first. It is off where a starting model knows each one."""
+    r1: Weight = 0.0
+    """The weight of the discriminator's gradient penalty."""
+    r1_every: Count = 1
+    """That penalty counts on every n-th step, at n times the weight."""
+    relativistic: bool = False
+    """Rate each output against a real image of its target, and not alone."""
+    imitation: Weight = 0.0
+    """The weight of random styles being distributed as those of references are."""
+    through_references: Share = 0.0
+    """The style encoder gets this fraction of its styles' gradient."""
+    content_slack: Weight = 0.0
+    """`content` is free up to this fraction of the source's distance to the references."""
+    diversity: Weight = 0.0
     """The starting weight of two styles giving different outputs."""
     diversity_steps: Steps = 100_000
     """Steps until that weight reaches zero."""
-    coarse_diversity: bool = False
-    """Compare 8×8 means of the outputs, so that noise earns nothing."""
     classify: Weight = 0.0
     """The weight of a cross-entropy over the discriminator's heads."""
-    gate: Weight = 0.1
+    gate: Weight = 0.0
     """The weight of keeping a blending generator's gate from shutting for good."""
-    painting: Weight = 10.0
-    """The weight of the painter giving the photo back, in pixels and in its critic's features."""
+    painting: Weight = 0.0
+    """The weight of the painter giving the photo back, in pixels and in features."""
 
 
 class CustomSettings(Section):
@@ -359,6 +342,10 @@ class RestoreSettings(Section):
     """Which of `optimisers` and `step` start anew. Default: both with `pretrained_model`, else `nothing`."""
     checksum: str | None = None
     """That of the weights which a run started from. A lock holds it, so that it repeats no other run."""
+
+    @property
+    def takes_generator(self) -> bool:
+        return not self.networks or "generator" in self.networks
 
 
 class RunSettings(Section):
@@ -551,7 +538,7 @@ class Settings(Section):
     in_epochs: dict[str, Any] = Field(default={}, exclude=True)
     """Lengths by `section.key` that wait for the size of the data."""
     sources: dict[str, str] = Field(default={}, exclude=True)
-    """By `section.key`, the flag, file or preset that gave the value."""
+    """By `section.key`, the flag, file or default that gave the value."""
 
     def flat(self, *, only_set: bool = False) -> dict[str, Any]:
         """Plain values by `section.key`; with `only_set`, those that some layer gave."""
@@ -567,8 +554,16 @@ class Settings(Section):
         tree = nest({**self.flat(only_set=True), **values})
         return Settings.model_validate({**tree, "in_epochs": waiting, "sources": sources})
 
+    def without(self, keys: Collection[str]) -> "Settings":
+        """As if no layer had given them."""
+        given, waiting, sources = (
+            {key: value for key, value in each.items() if key not in keys}
+            for each in (self.flat(only_set=True), self.in_epochs, self.sources)
+        )
+        return Settings.model_validate({**nest(given), "in_epochs": waiting, "sources": sources})
+
     def chose(self, key: str) -> bool:
-        """Whether the user asked for this setting. A lock names them all."""
+        """Whether the user asked for this setting. A lock's only come along."""
         return self.has(key) and not self.sources.get(key, "").startswith(FROM_A_LOCK)
 
     @property
@@ -578,6 +573,11 @@ class Settings(Section):
             return "masks"
         labelled = self.data.labels or self.data.mask_groups or self.data.builtin == "portraits"
         return "attributes" if labelled else "domains"
+
+    @property
+    def has_regions(self) -> bool:
+        """`model.regions`, which follows the task where it is left open."""
+        return self.model.regions if self.has("model.regions") else self.task != "domains"
 
     @property
     def run_dir(self) -> Path:

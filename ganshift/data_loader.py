@@ -1,9 +1,9 @@
 """`get_loader`, from which training gets its batches."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +14,16 @@ from ganshift.config import Settings
 from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.sampler import KEPT_VALUE, Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
+from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.direction import parse_direction
-from ganshift.learning.batch import Batch
-from ganshift.learning.custom_functions import custom_functions
 from ganshift.media.images import to_tensor
 from ganshift.misc.errors import UserError
+from ganshift.models import recipes
 from ganshift.models.architecture import Architecture
-from ganshift.models.generator import one_hot
+from ganshift.models.layers import one_hot
+from ganshift.models.method import Batch
+from ganshift.runtime.custom_functions import custom_functions
 from ganshift.runtime.hardware import Hardware
 from ganshift.runtime.phases import phase
 from ganshift.settings.resolve import resolve_run
@@ -45,10 +46,13 @@ class HostBatch(NamedTuple):
 
 
 class Loader:
-    def __init__(self, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
+    def __init__(
+        self, dataset: Dataset, settings: Settings, hardware: Hardware, variant: Mapping[str, Any]
+    ) -> None:
         self.dataset, self.settings = dataset, settings
         self._data, self._hardware = settings.data, hardware
         self.arch = Architecture(
+            settings.train.recipe,
             dataset.groups,
             self._data.image_size,
             self._data.channels,
@@ -58,6 +62,7 @@ class Loader:
             parse_direction(self._data.direction, dataset.groups),
             self._data.load_size,
             dataset.formats,
+            variant,
         )
         self._transforms = custom_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True
@@ -86,6 +91,21 @@ class Loader:
 
     def read(self, step: int, samples: range) -> HostBatch:
         return self._gather(self.sampler.draw(step, samples), step)
+
+    @property
+    def has_matched_columns(self) -> bool:
+        return self.dataset.train.all_labels.size > self.dataset.train.labels.size
+
+    def first_images(self, count: int) -> list[Tensor]:
+        """Of each domain, in an order that is random but stable."""
+        train, size, found = self.dataset.train, self._data.image_size, []
+        for domain in self.arch.groups.each_target():
+            pixels = self._hardware.upload(train.pixels(train.having(domain)[:count]))
+            images = to_tensor(pixels, self._data.channels, self._hardware.dtype)
+            found.append(
+                images if images.shape[2:] == size else F.interpolate(images, size)
+            )  # as in `_gather`
+        return found
 
     def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
         """For measuring before the first step. With a `group`, pairs that differ in it alone."""
@@ -170,18 +190,23 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
     labels, latent_dim = dataset.train.labels, arch.model.latent_dim
     if dataset.paired:
         return PairSampler(labels, seed, latent_dim, arch.direction)
-    if not (arch.is_photo and arch.groups.members):
-        return Sampler(labels, seed, latent_dim, arch.direction)
-    if arch.model.regions:  # both ways even with a direction, since each teaches the other
-        # Many sources that need no edit teach the generator to skip those that it misreads.
-        kept = KEPT_VALUE / 2 if arch.model.probes else KEPT_VALUE
-        doubles, matched = arch.edits_at_once > 1, dataset.train.matched
-        return MatchedSampler(labels, seed, latent_dim, doubles=doubles, kept=kept, matched=matched)
-    return (Sampler if arch.direction else PartnerSampler)(labels, seed, latent_dim, arch.direction)
+    wanted = recipes.methods_of(arch)[0].sampling(arch)
+    if wanted.matched:  # both ways even with a direction, since each teaches the other
+        matched = dataset.train.matched
+        return MatchedSampler(
+            labels, seed, latent_dim, doubles=wanted.double_edits, kept=wanted.unchanged, matched=matched
+        )
+    return (PartnerSampler if wanted.mutual else Sampler)(labels, seed, latent_dim, arch.direction)
 
 
-def get_loader(settings: Settings, hardware: Hardware, dataset: Dataset | None = None) -> Loader:
-    """Takes what `resolve_run` gives. Without a `dataset`, it calls that, with `train.recipe` as it is."""
+def get_loader(
+    settings: Settings,
+    hardware: Hardware,
+    dataset: Dataset | None = None,
+    variant: Mapping[str, Any] | None = None,
+) -> Loader:
+    """Takes what `resolve_run` gives. Without a `dataset`, it calls that for a new run."""
     if dataset is None:
-        settings, dataset = resolve_run(settings, open_dataset, hardware.device.type)
-    return Loader(dataset, settings, hardware)
+        settings = settings.fill({"train.recipe": recipes.default_recipe(settings)[0]})
+        settings, dataset = resolve_run(settings, recipes, open_dataset, hardware.device.type)
+    return Loader(dataset, settings, hardware, variant or {})

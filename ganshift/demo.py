@@ -141,7 +141,7 @@ class Demo(Mode):
             asked_numbers(self.settings),
         )
         _advise_on_targets(applier, demo)
-        if model.data.paired and model.arch.is_photo and (demo.samples or demo.reference):
+        if model.data.paired and (demo.samples or demo.reference) and not _styles_vary(applier):
             log.warning(
                 "A model of pairs has one answer for each input, whatever the style or the reference."
             )
@@ -175,6 +175,11 @@ def _refuse_to_replace(outputs: list[Path]) -> None:
             f"This would replace the result of another input: {listing(list(map(short_path, outputs)))}. "
             "Choose another --out, or pass --overwrite."
         )
+
+
+def _styles_vary(applier: Applier) -> bool:
+    first, second = (applier.translator.random_style({0: 0}, 0, number).vector for number in (1, 2))
+    return not first.equal(second)
 
 
 def _advise_on_targets(applier: Applier, demo: DemoSettings) -> None:

@@ -16,17 +16,18 @@ from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.splitting import Split
 from ganshift.datasets.survey import describe_sizes, other_files
 from ganshift.labels.groups import Groups
-from ganshift.learning.learner import Learner
 from ganshift.misc.console import columns, log, short_path
 from ganshift.misc.errors import listing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
-from ganshift.models.inspection import count_weights, show_networks
+from ganshift.models import recipes
+from ganshift.models.networks import count_weights, show_networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.mode import Mode
 from ganshift.settings.resolve import resolve_run
 from ganshift.training.announcing import describe_plan
 from ganshift.training.first_weights import set_first_weights
+from ganshift.training.learner import Learner
 from ganshift.training.origin import from_another_model
 from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.run_split import inherited_split
@@ -53,17 +54,17 @@ class DryRun(Mode):
         origin = with_recipe(from_another_model(asked), asked, run.backbone)
         open_small = partial(_open_small, known=origin.groups, earlier=inherited_split(origin, run))
         settings, dataset = resolve_run(
-            asked, open_small, self.hardware.device.type, self.group.size, origin.inherited
+            asked, recipes, open_small, self.hardware.device.type, self.group.size, origin.inherited
         )
-        settings = origin.suited(settings, dataset.groups)
-        self.hardware = self.hardware.suited_to(settings)
-        loader = get_loader(settings, self.hardware, dataset)
+        settings = origin.suited(settings, dataset.groups, asked)
+        self.hardware = self.hardware.suited_to(settings, has_backbone=bool(origin.backbone))
+        loader = get_loader(settings, self.hardware, dataset, origin.variant(settings))
         _report_sources(settings)
         for line in describe_plan(loader, self.hardware.describe()):
             log.info(line)
         self._report_data(dataset, settings)
         learner = Learner(loader.arch, settings, self.hardware, ProcessGroup())
-        set_first_weights(TrainState(settings, learner, {}), origin, loader, self.hardware, ProcessGroup())
+        set_first_weights(TrainState(settings, learner, {}), origin, loader, ProcessGroup())
         self._report_needs(loader, learner)
 
     def _report_data(self, dataset: Dataset, settings: Settings) -> None:

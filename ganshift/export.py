@@ -14,8 +14,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
 from ganshift.misc.own_files import SHEET
 from ganshift.misc.run_paths import RunPaths
-from ganshift.models.architecture import Architecture
-from ganshift.models.photo.decoder import reach
+from ganshift.models.networks import Networks
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
@@ -80,12 +79,13 @@ def _write_onnx(model: Model, folder: Path) -> None:
     for name in NAMES:
         difference = exporter.export(name, path := folder / f"{name}.onnx")
         log.info(f"Wrote {short_path(path)}. onnxruntime differs from PyTorch by {difference:.1e} at most.")
-    usage = _usage(model.arch, exporter.multiple)
+    usage = _usage(model.networks)
     write_text(folder / NOTE, usage)
     log.info(f"\n{usage}")
 
 
-def _usage(arch: Architecture, multiple: int) -> str:
+def _usage(networks: Networks) -> str:
+    arch, generator, multiple = networks.arch, networks.generator, networks.generator.stride
     height, width = arch.image_size
     colours = "RGB" if arch.channels == 3 else "grey"
     image = (
@@ -101,16 +101,15 @@ def _usage(arch: Architecture, multiple: int) -> str:
         for column, group in enumerate(arch.groups.members)
     )
     guided = arch.model.guided and not arch.model.edits_masks
-    style, planes = "style, mask" if guided else "style", arch.planes
+    style, planes = "style, mask" if guided else "style", arch.generator_channels
     lines = [
         f"mapping.onnx: code (batch, {arch.model.latent_dim}), label -> style (batch, {arch.style_dim})",
         f"style_encoder.onnx: image (batch, {planes}, {height}, {width}), label -> style",
         f"generator.onnx: image (batch, {planes}, height, width), {style} -> translated",
         f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
-        *(["Keep that scale, with the subject in the middle."] if arch.is_framed else []),
-        *(["For the best results, edit one group in each call."] if arch.model.regions else []),
-        *(["Edit a confined group, such as gender, last."] if arch.is_warping else []),
-        *([f"A pixel acts at most {reach(arch.model)} px away."] if arch.is_photo else []),
+        *(["Keep that scale, with the subject in the middle."] if generator.fixed_scale else []),
+        *generator.advice,
+        *([f"A pixel acts at most {reach} px away."] if (reach := generator.receptive_field) else []),
         f"image is float32, {image}. code holds normal numbers.",
         *([f"mask is float32 and one-hot over {', '.join(arch.classes.names)}."] if guided else []),
         "translated holds each class's probability."

@@ -25,9 +25,10 @@ from ganshift.datasets.portraits import write_portraits
 from ganshift.inference.applier import Applier
 from ganshift.inference.sources import Source
 from ganshift.labels.groups import Groups
-from ganshift.learning.batch import Batch
 from ganshift.media.rasters import write_rasters
+from ganshift.models import recipes
 from ganshift.models.architecture import Architecture
+from ganshift.models.method import Batch
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
@@ -134,7 +135,9 @@ def pixels(path):
 
 def small_setup(values=None, groups=None, size=(16, 16)):
     settings = Settings().replace({**TINY, "train.batch_size": 5, "train.lr": 1e-4, **(values or {})})
-    return Architecture(Groups.of(groups or {"domain": "abc"}), size, 3, settings.model), settings
+    return Architecture(
+        settings.train.recipe, Groups.of(groups or {"domain": "abc"}), size, 3, settings.model
+    ), settings
 
 
 def random_batch(arch, step, count=5, dtype=torch.float64):
@@ -208,4 +211,4 @@ def need_module(name):
 def resolved(asked, **machine):
     """With a stand-in for the images."""
     survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2, formats=())
-    return resolve_run(asked, lambda _: survey, **machine)[0]
+    return resolve_run(asked.fill({"train.recipe": "fast"}), recipes, lambda _: survey, **machine)[0]

@@ -1,7 +1,6 @@
 """The project as a whole: its package, its layers and its docs."""
 
 import ast
-import json
 import os
 import re
 import shutil
@@ -9,13 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import tifffile
 
 from benchmarks import __main__ as benchmarks_page
 from ganshift.config import SECTIONS, Settings
-from ganshift.datasets.portraits import write_portraits
 from scripts import settings_page
-from tests.support import CHECKOUT, draw_photos, draw_scans, pixels, records, run_process
+from tests.support import CHECKOUT, run_process
 
 PAGES = (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"))
 # A module may import from its own entry and from the lines below it.
@@ -26,7 +23,6 @@ LAYERS = (
     ("training",),
     ("metrics", "loggers"),
     ("inference", "data_loader"),
-    ("learning",),
     ("storage",),
     ("datasets",),
     ("models",),
@@ -60,35 +56,6 @@ def test_imports_point_one_way():
             for module in () if is_api else imported_by(node):
                 theirs = layer_of(module)
                 assert theirs == own or theirs[0] > own[0], f"{path} imports {module}"
-
-
-@pytest.mark.parametrize(
-    "stored", sorted(CHECKOUT.glob("tests/stored/version-*")), ids=lambda path: path.name
-)
-def test_a_stored_run_opens_whole(cli, stored):
-    """Each was stopped at step 2 of 4 on the data below, and translated `input` to the other picture."""
-    run = shutil.copytree(stored, Path("run"))
-    draw_photos(run / "photos")
-    write_portraits(run / "portraits", 24)
-    draw_scans(run / "scans")
-    (given,) = run.glob("input.*")
-    (result,) = set(run.glob(f"*{given.suffix}")) - {given}
-    lock = (
-        ["--config", run / "config-lock.yaml"] if "_target_" in (run / "config-lock.yaml").read_text() else []
-    )
-    plain = ["--rgb_demo", given, "--detail", "off", "--seed", 0, "--out", "out"]
-    cli("--mode", "demo", "--pretrained_model", run, *plain, *lock)
-    made = Path("out", result.stem, given.name)
-    if given.suffix == ".tif":
-        assert abs(tifffile.imread(made) - tifffile.imread(result)).max() < 1e-4
-    else:
-        assert abs(pixels(made) - pixels(result)).max() <= 1
-    words = ["--mode", "train", "--config", run / "config-lock.yaml", "--run_dir", run, "--log_every", 1]
-    result = cli(*words, "--allow_changes")  # PNG bytes vary with Pillow's version
-    assert "resumed at step 2" in result.out
-    assert "→" not in result.err  # no setting changed
-    expected = json.loads((run / "last-losses.json").read_text())
-    assert {name: records(run)[-1][name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_shoes_run_keeps_the_defaults_that_it_began_with(cli):

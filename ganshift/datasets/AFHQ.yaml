@@ -29,13 +29,9 @@ loss:
   r1: 1
   relativistic: false
   style: 1
-  style_every: 1
   through_references: 0
   cycle: 1
-  cycle_every: 1
-  cycle_cell: 1
   content: 0
   diversity: 2
   diversity_steps: 100000
-  coarse_diversity: false
   classify: 0

@@ -53,12 +53,12 @@ def items_of(
     *,
     with_masks: bool,
 ) -> Items:
-    """Earlier runs, and those with masks, take the first page of each file as a picture."""
+    """A run with masks takes one picture from each file. A model of 8-bit images reads any file as such."""
     data, paths = settings.data, [each.path for each in entries]
-    looks = data.paired or (data.keep_depth and not data.builtin)
+    looks = data.paired or not data.builtin
     headers = _read_headers(root, paths, settings) if looks else [Header()] * len(paths)
-    keeps = data.keep_depth and not with_masks
-    usual = usual_headers(headers, domains) if keeps else {}
+    keeps, is_plain = not with_masks, settings.has("data.formats") and not data.formats
+    usual = usual_headers(headers, domains) if keeps and not is_plain else {}
     rows, flattened = [], []
     for owner, (entry, domain) in enumerate(zip(entries, domains.tolist(), strict=True)):
         kind = usual.get(domain, Header())

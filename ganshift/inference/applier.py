@@ -47,7 +47,7 @@ class Applier:
     """The model learnt every direction, and the one that it has is only a command's choice."""
 
     def __post_init__(self) -> None:
-        if self.work_size and self.translator.arch.is_framed:
+        if self.work_size and self.translator.main.fixed_scale:
             raise UserError(
                 "This model learnt where things are in aligned images, so it works only at the scale of its "
                 "training. Drop --native or --work_size; the result still has the input's size and detail."

@@ -14,7 +14,7 @@ from ganshift.inference.detail import full_size
 from ganshift.inference.draft import Draft
 from ganshift.inference.reshaping import reshaped
 from ganshift.inference.sources import Source
-from ganshift.inference.tiles import Tiling, raster_in_tiles
+from ganshift.inference.tiles import raster_in_tiles
 from ganshift.inference.translator import Style, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import pictures_of, resize
@@ -77,9 +77,9 @@ def translate_raster(applier: Applier, source: Source, format: PixelFormat, styl
     assert source.raster is not None
     translator, arch, size = applier.translator, applier.translator.arch, applier.working_size(source)
     original = to_scale(source.raster, format, arch.channels)
-    small, tiling = by_band(partial(resize, size=size), original), Tiling.of(arch)
+    small, tiling = by_band(partial(resize, size=size), original), translator.tiling
     translate = partial(_through_networks, translator, style.vector)
-    if size[0] * size[1] <= tiling.most_whole or arch.is_framed:
+    if size[0] * size[1] <= tiling.most_whole or translator.main.fixed_scale:
         painted, flow = translate(small)
     else:
         painted, flow = raster_in_tiles(lambda tile: translate(tile)[0], small, tiling), None

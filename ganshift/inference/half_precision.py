@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ganshift.misc.console import log
-from ganshift.models.generator import Decoded
-from ganshift.models.photo.warping import warped
+from ganshift.models.layers import warped
+from ganshift.models.networks import Output
 from ganshift.runtime.hardware import Hardware
 
 MOST_DIFFERENCE = 1 / 127.5
@@ -18,7 +18,7 @@ class HalfPrecision:
         self._half, self._batches, self._trusted = replace(hardware, precision="fp16"), 0, True
         self._single = hardware
 
-    def run(self, draw: Callable[[Hardware], Decoded]) -> Decoded:
+    def run(self, draw: Callable[[Hardware], Output]) -> Output:
         if not self._trusted:
             return draw(self._single)
         quick, due = draw(self._half), self._batches % CHECKED_EVERY == 0

@@ -12,14 +12,13 @@ from ganshift.inference.seams import set_into
 from ganshift.inference.translator import Edit, Result, Translator, padded
 from ganshift.labels.groups import Target
 from ganshift.media import images
-from ganshift.models.networks import TranslatorNetworks
-from ganshift.models.statistics import shared_statistics
+from ganshift.models.networks import Networks, shared_statistics
 from ganshift.runtime.hardware import Hardware
 
 BLANK = (1, 2, 3)  # no real photo is this colour all over, as some are black
 
 
-def photo_translator(networks: TranslatorNetworks, hardware: Hardware) -> Translator:
+def photo_translator(networks: Networks, hardware: Hardware) -> Translator:
     """The one that takes photos, whatever the editor works on."""
     return (MaskTranslator if networks.arch.through_masks else Translator)(networks, hardware)
 
@@ -103,7 +102,7 @@ class MaskTranslator(Translator):
         reshaped = F.max_pool2d((before != after).float(), 3, stride=1, padding=1) > 0
         new = reshaped | restyled | _is_blank(pixels) | (not self._has("editor"))
         painted, photos = self._painted(after, styles), self.as_seen(pixels)
-        if self.arch.is_photo:
+        if self._networks.painter.blends_in:
             return Edit(*set_into(photos, painted, new, after), (before, after))
         return Edit(painted.where(new[..., None], photos), (~new).float(), (before, after))
 
@@ -118,8 +117,8 @@ class MaskTranslator(Translator):
 
     def _read_styles(self, pixels: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's style, and whether the photo shows the class."""
-        halvings = self.arch.mask_halvings if self.arch.is_photo else 1
-        photos, layouts = (padded(each, halvings) for each in (self._photos(pixels), self._one_hot(masks)))
+        stride = self._networks.painter.style_stride
+        photos, layouts = (padded(each, stride) for each in (self._photos(pixels), self._one_hot(masks)))
         with self.hardware.autocast():
             styles = self._networks.painter.read_styles(photos, layouts)
         present = layouts.amax((2, 3))[..., None] > 0
@@ -127,7 +126,9 @@ class MaskTranslator(Translator):
 
     def _painted(self, masks: Tensor, styles: Tensor) -> Tensor:
         with self.hardware.autocast():
-            photos = self._networks.painter(padded(self._one_hot(masks), self.arch.mask_halvings), styles)
+            photos = self._networks.painter(
+                padded(self._one_hot(masks), self._networks.painter.stride), styles
+            )
         return images.to_pixels(photos[:, :, : masks.shape[1], : masks.shape[2]])
 
     def _has(self, part: str) -> bool:

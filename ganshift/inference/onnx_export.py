@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ganshift.misc.errors import GanshiftError, import_extra
 from ganshift.misc.files import replacing
-from ganshift.models.generator import one_hot
-from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.layers import one_hot
+from ganshift.models.networks import Networks
 
 OPSET = 17
 TOLERANCE = 1 / 255  # half a grey level
@@ -33,7 +33,7 @@ class _Keeping(nn.Module):
 
 @dataclass(frozen=True)
 class Exporter:
-    networks: TranslatorNetworks
+    networks: Networks
 
     def export(self, name: str, path: Path) -> float:
         """Gives the largest difference from PyTorch, on inputs of other sizes than those that were traced."""
@@ -91,4 +91,4 @@ class Exporter:
 
     @property
     def multiple(self) -> int:
-        return 2**self.networks.arch.generator_halvings
+        return self.networks.generator.stride

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from ganshift.inference.detail import PIXELS_AT_ONCE
-from ganshift.models.photo.warping import warped
+from ganshift.models.layers import warped
 
 SPLINE_REACH = 2
 

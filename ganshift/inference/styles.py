@@ -139,8 +139,7 @@ def asked_numbers(settings: Settings) -> range | None:
     """Of the random styles that a command asks for. A lock's seed is for training, and asks for none."""
     if settings.demo.samples:
         return range(1, settings.demo.samples + 1)
-    from_a_lock = settings.sources.get("train.seed", "").startswith(FROM_A_LOCK)
-    return range(1, 2) if settings.has("train.seed") and not from_a_lock else None
+    return range(1, 2) if settings.chose("train.seed") else None
 
 
 def combined(styles: Sequence[Style]) -> Style:

@@ -12,12 +12,11 @@ from ganshift.inference.draft import Draft
 from ganshift.media.rasters import by_band
 from ganshift.misc.console import Progress
 from ganshift.misc.sizes import Box
-from ganshift.models.architecture import Architecture
-from ganshift.models.statistics import SharedStatistics
+from ganshift.models.networks import Networks, SharedStatistics
 
 GRID = 128  # tiles start on it, so that strides and the fixed pattern of `photo` fall as in the whole
 WHOLE_NUMBERS, TILE_NUMBERS = 2**27, 2**25  # pixels times channels in the first layer; about 3 GB and 1 GB
-MARGIN, PHOTO_MARGIN = 128, 320  # a pixel of `photo` reaches further, but hardly acts there
+MARGIN, LOCAL_MARGIN = 128, 320  # a pixel of `photo` reaches further, but hardly acts there
 FEATHER = 32
 SAMPLES = 4  # along each side
 
@@ -33,14 +32,13 @@ class Tiling(NamedTuple):
     """Around a tile: what it sees, but leaves to its neighbours."""
 
     @classmethod
-    def of(cls, arch: Architecture) -> "Tiling":
-        channels = max(arch.model.base_width, 2 * len(arch.classes) if arch.takes_masks else 0)
-        channels *= arch.model.full_size_width if arch.is_photo else 1
-        margin = PHOTO_MARGIN if arch.is_photo else MARGIN
-        grid = max(GRID, 2**arch.generator_halvings)
+    def of(cls, networks: Networks) -> "Tiling":
+        arch, main = networks.arch, networks.main
+        channels = max(main.full_size_width, 2 * len(arch.classes) if arch.takes_masks else 0)
+        margin, grid = LOCAL_MARGIN if main.receptive_field else MARGIN, max(GRID, main.stride)
         side = 2 * margin + max(1, (math.isqrt(TILE_NUMBERS // channels) - 2 * margin) // grid) * grid
         # Instance norms make tiles differ a little from the whole, so those models stay whole for longer.
-        return cls(side**2 if arch.is_photo else WHOLE_NUMBERS // channels, side, margin)
+        return cls(side**2 if main.receptive_field else WHOLE_NUMBERS // channels, side, margin)
 
     def spans(self, length: int) -> Iterator[tuple[int, int]]:
         starts = range(0, max(1, length - 2 * self.margin), self.side - 2 * self.margin)

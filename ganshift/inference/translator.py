@@ -20,9 +20,8 @@ from ganshift.labels.groups import Target
 from ganshift.media import images
 from ganshift.media.masks import fit_mask
 from ganshift.misc.sizes import Size
-from ganshift.models.generator import Decoded, one_hot
-from ganshift.models.networks import TranslatorNetworks
-from ganshift.models.photo.warping import warped
+from ganshift.models.layers import one_hot, warped
+from ganshift.models.networks import Networks, Output
 from ganshift.runtime.hardware import Hardware
 
 TYPICAL = "typical"
@@ -90,9 +89,10 @@ class Translator:
     the scale of bytes, in all its channels.
     """
 
-    def __init__(self, networks: TranslatorNetworks, hardware: Hardware) -> None:
+    def __init__(self, networks: Networks, hardware: Hardware) -> None:
         self._networks, self.hardware = hardware.place(networks), hardware
         self.arch, self.groups = networks.arch, networks.arch.groups
+        self.main, self.tiling = networks.main, Tiling.of(networks)
         self._half: HalfPrecision | None = None
         self._typical: dict[frozenset[tuple[int, int]], Tensor] = {}
 
@@ -102,11 +102,11 @@ class Translator:
             self._half = HalfPrecision(self.hardware)
 
     def typical_style(self, target: Target) -> Style:
-        """The mean of the random styles. The recipe `photo` has it at code zero."""
+        """The mean of the random styles. Where the mapping is linear, that is the style at code zero."""
         if (key := frozenset(target.items())) not in self._typical:
             width = self.arch.model.latent_dim
             drawn = torch.from_numpy(np.random.default_rng(0).standard_normal((MEAN_OF, width)))
-            codes = torch.zeros(1, width) if self.arch.is_photo else torch.cat([drawn, -drawn])
+            codes = torch.cat([drawn, -drawn])
             vectors = [self.latent_vectors(each, target) for each in codes.split(256)]
             self._typical[key] = torch.cat(vectors).mean(0)
         return Style(target, self._typical[key].clone(), TYPICAL)
@@ -141,8 +141,8 @@ class Translator:
         """Each picture in each style, at the working `size`, after its index and that of the style."""
         smalls = [images.resize(images.opaque(picture), size) for picture in pictures]
         masks = [mask and mask.resize(size[::-1], Image.Resampling.NEAREST) for mask in masks]
-        tiling = Tiling.of(self.arch)
-        if size[0] * size[1] <= tiling.most_whole or self.arch.is_framed:
+        tiling = self.tiling
+        if size[0] * size[1] <= tiling.most_whole or self.main.fixed_scale:
             yield from self._whole(smalls, vectors, masks)
             return
         for style, vector in enumerate(vectors):
@@ -188,34 +188,32 @@ class Translator:
             inputs.append(self._one_hot(self.segment(pixels) if masks is None else masks))
         # A framed editor takes the middle of what it gets for the middle of the picture.
         top, left = (
-            -side % 2**arch.generator_halvings // 2 if arch.is_framed else 0 for side in (height, width)
+            -side % generator.stride // 2 if generator.fixed_scale else 0 for side in (height, width)
         )
         inputs = [F.pad(each, (left, 0, top, 0), "replicate") for each in inputs]
         inside = ..., slice(top, top + height), slice(left, left + width)
-        encoded = cache(
-            lambda _: generator.encode(*(padded(each, arch.generator_halvings) for each in inputs))
-        )
+        encoded = cache(lambda _: generator.encode(*(padded(each, generator.stride) for each in inputs)))
 
-        def draw(vector: Tensor, hardware: Hardware) -> Decoded:
+        def draw(vector: Tensor, hardware: Hardware) -> Output:
             with hardware.autocast():
-                return generator.draw(encoded(hardware), vector)
+                return generator.decode(encoded(hardware), vector)
 
         for vector in vectors:
             drawing = partial(draw, vector)
-            image, gate, flow = self._half.run(drawing) if self._half else drawing(self.hardware)
+            image, alpha, flow = self._half.run(drawing) if self._half else drawing(self.hardware)
             image = image[inside]
             if arch.model.edits_masks:
                 before, after = (each.argmax(1).cpu() for each in (inputs[0][inside], image))
                 yield Edit(self._coloured(after), masks=(before, after))
             else:
-                kept = None if gate is None else (-gate[:, 0][inside].float()).sigmoid().cpu()
+                kept = None if alpha is None else 1 - alpha[:, 0][inside].float().cpu()
                 flow = None if flow is None else flow[inside].float().cpu()
                 yield Edit(images.to_pixels(image), kept, unrounded=image, flow=flow)
 
     @torch.no_grad()
     def segment(self, pixels: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self._networks.segmenter(padded(self._photos(pixels), self.arch.mask_halvings))
+            logits = self._networks.segmenter(padded(self._photos(pixels), self._networks.segmenter.stride))
         return logits[:, :, : pixels.shape[1], : pixels.shape[2]].argmax(1).cpu()
 
     def as_seen(self, pixels: Tensor) -> Tensor:
@@ -273,7 +271,7 @@ class Translator:
         return torch.cat([part * (group in target) for group, part in enumerate(parts)], 1)
 
 
-def padded(planes: Tensor, halvings: int) -> Tensor:
-    """To sides that can be halved that often."""
+def padded(planes: Tensor, stride: int) -> Tensor:
+    """To sides that are multiples of `stride`."""
     height, width = planes.shape[2:]
-    return F.pad(planes, (0, -width % 2**halvings, 0, -height % 2**halvings), "replicate")
+    return F.pad(planes, (0, -width % stride, 0, -height % stride), "replicate")

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.datasets.dataset import Images
-from ganshift.learning.custom_functions import CustomFunction, custom_functions
 from ganshift.metrics.features import (
     IMAGES_AT_ONCE,
     Extractor,
@@ -19,6 +18,7 @@ from ganshift.metrics.features import (
 )
 from ganshift.misc.shares import in_parts
 from ganshift.models.classifier import Classifier
+from ganshift.runtime.custom_functions import CustomFunction, custom_functions
 
 MOST_CHECKED = 2000
 SCORES = (

@@ -8,7 +8,7 @@ from ganshift.datasets.dataset import Dataset, Images
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.misc.shares import in_parts
-from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 
@@ -16,7 +16,7 @@ IMAGES_AT_ONCE = 8
 
 
 def mask_scores(
-    networks: TranslatorNetworks, dataset: Dataset, most: int, hardware: Hardware, group: ProcessGroup
+    networks: Networks, dataset: Dataset, most: int, hardware: Hardware, group: ProcessGroup
 ) -> dict[str, float]:
     """On up to `most` held-out images. Every worker must call it."""
     images, parts = dataset.held_out, networks.arch.model.parts

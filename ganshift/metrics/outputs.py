@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ganshift.inference.translator import Translator
-from ganshift.learning.custom_functions import CustomFunction
 from ganshift.media.images import to_tensor
 from ganshift.metrics.evaluators import Evaluators
+from ganshift.runtime.custom_functions import CustomFunction
 
 
 @dataclass(frozen=True)

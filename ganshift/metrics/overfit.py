@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.inference.translator import Translator
-from ganshift.learning.acceleration import uncompiled
 from ganshift.misc.shares import in_parts
 from ganshift.models.networks import Networks
 
@@ -17,14 +16,14 @@ MOST_VALUES, MOST_IMAGES, IMAGES_AT_ONCE = 12, 50, 8
 @torch.no_grad()
 def overfit_share(networks: Networks, dataset: Dataset, translator: Translator) -> float | None:
     """How often a training image gets a higher logit than a held-out one. A half is healthy."""
-    if len(dataset.held_out) < FEWEST_HELD_OUT:
+    if len(dataset.held_out) < FEWEST_HELD_OUT or not hasattr(networks, "discriminator"):
         return None
 
     def logits(images: Images, indices: np.ndarray) -> Tensor:
         found = []
         for part in in_parts(indices[:MOST_IMAGES], IMAGES_AT_ONCE):
             labels = translator.hardware.upload(torch.from_numpy(images.labels[part]))
-            with uncompiled():
+            with torch.compiler.set_stance("force_eager"):
                 found.append(networks.discriminator(translator.editors_input(images.pixels(part)), labels))
         return torch.cat(found).mean(1)
 

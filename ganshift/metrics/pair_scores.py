@@ -15,7 +15,7 @@ from ganshift.metrics.distances import cosine_distance
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.scoring import Protocol, Report
 from ganshift.misc.shares import in_parts
-from ganshift.models.photo.warping import warped
+from ganshift.models.layers import warped
 
 PERFECT = 100  # dB, where the true PSNR is infinite
 

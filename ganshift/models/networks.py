@@ -1,209 +1,146 @@
-"""The networks that read styles and judge images, and all networks together.
+"""What any method's networks look like from outside."""
 
-Labels are (batch, groups) value indices.
-"""
-
-import math
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ganshift.config import EDITORS_NETWORKS
+from ganshift.config import EDITORS_NETWORKS, InspectSettings
+from ganshift.misc.console import columns, log
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import Conv, HeadLinear, PlainBlock
-from ganshift.models.custom_networks import CustomGenerator, CustomHeads, CustomNetwork
-from ganshift.models.generator import Generator
-from ganshift.models.heads import PickHeads, PickStyle
-from ganshift.models.mask_networks import PaintCritic, Painter, Segmenter
-from ganshift.models.norms import act
-from ganshift.models.photo.attribute_generator import AttributeGenerator
-from ganshift.models.photo.attribute_styles import AttributeMapping, AttributeStyleEncoder
-from ganshift.models.photo.backbone import Backbone
-from ganshift.models.photo.discriminator import AttributeDiscriminator, Critics, PhotoDiscriminator
-from ganshift.models.photo.generator import PhotoGenerator
-from ganshift.models.photo.painter import PhotoPainter
-from ganshift.models.photo.segmenter import PhotoSegmenter
-from ganshift.models.photo.styles import PhotoMapping, PhotoStyleEncoder
 
-PATCH_DEPTH = 2  # blocks, after which a position sees about 20 px
 PART_OF = {
     **dict.fromkeys(EDITORS_NETWORKS, "editor"),
     **dict.fromkeys(("painter", "paint_critic"), "painter"),
     "segmenter": "segmenter",
 }
+Statistic = tuple[Tensor, Tensor]
 
 
-class Mapping(nn.Module):
-    def __init__(self, arch: Architecture) -> None:
-        super().__init__()
-        width = arch.model.mapping_width
-        shared = [arch.model.latent_dim, width, width, width, width]
-        self.shared = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(shared))
-        self.hidden = nn.ModuleList(HeadLinear(arch.heads, width, width) for _ in range(3))
-        self.heads = HeadLinear(arch.heads, width, arch.model.style_dim)
-        self.pick = PickStyle(arch)
-
-    def forward(self, code: Tensor, label: Tensor) -> Tensor:
-        x = code[:, None]
-        for layer in (*self.shared, *self.hidden):
-            x = layer(x).relu()
-        return self.pick(self.heads(x), label)
+class Output(NamedTuple):
+    image: Tensor
+    alpha: Tensor | None = None
+    """Of a generator that edits only a part: the fraction of each pixel that is new, (n, 1, h, w)."""
+    flow: Tensor | None = None
+    """Of one that reshapes: what the image is still to be `warped` by."""
 
 
-class LinearMapping(nn.Module):
-    """One layer for each head. It learns a spread of styles far sooner than `Mapping` does."""
+class ImageToImage(nn.Module):
+    """A network that takes images of any size."""
 
-    def __init__(self, arch: Architecture) -> None:
-        super().__init__()
-        self.heads = HeadLinear(arch.heads, arch.model.latent_dim, arch.model.style_dim)
-        self.pick = PickStyle(arch)
-
-    def forward(self, code: Tensor, label: Tensor) -> Tensor:
-        return self.pick(self.heads(code[:, None]), label)
-
-
-class ImageReader(nn.Module):
-    """Reads `outputs` numbers per head from an image."""
-
-    def __init__(self, arch: Architecture, outputs: int, pick: PickHeads) -> None:
-        super().__init__()
-        widths = arch.widths(arch.trunk_halvings)
-        self.stem = Conv(arch.planes, widths[0], bias=True)
-        self.blocks = nn.Sequential(
-            *(PlainBlock(*pair, halve=True, normalise=False) for pair in pairwise(widths))
-        )
-        self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
-        self.heads = HeadLinear(arch.heads, widths[-1], outputs)
-        self.pick = pick
-
-    def all_heads(self, image: Tensor) -> Tensor:
-        return self._read(self.blocks(self.stem(image)))
-
-    def _read(self, features: Tensor) -> Tensor:
-        return self.heads(act(self.summary(act(features))).mean((2, 3))[:, None])
-
-    def forward(self, image: Tensor, label: Tensor) -> Tensor:
-        return self.pick(self.all_heads(image), label)
+    stride = 1
+    """Both sides must be multiples of it."""
+    receptive_field: int | None = None
+    """How many pixels away an input still acts. None where it takes statistics of the whole image."""
+    full_size_width = 16
+    """Its channels at the input's size, which decide how much memory a pixel takes."""
+    fixed_scale = False
+    """It works only at the scale of training, and about the middle of a picture."""
 
 
-class PatchDiscriminator(ImageReader):
-    """After each head's logit for the whole image come its logits for the image's patches."""
+class Generator(ImageToImage):
+    advice: Sequence[str] = ()
+    """For those who call it outside ganshift."""
 
-    def __init__(self, arch: Architecture) -> None:
-        super().__init__(arch, 1, PickHeads(arch))
-        self.depth = min(PATCH_DEPTH, arch.trunk_halvings)
-        self.patch_heads = HeadLinear(arch.heads, arch.widths(self.depth)[-1], 1)
+    def encode(self, image: Tensor, mask: Tensor | None = None) -> Any:
+        """All that does not depend on the style, and so can serve several. `--FAN` gives a one-hot `mask`."""
+        return image
 
-    def all_heads(self, image: Tensor) -> Tensor:
-        blocks, features = list(self.blocks), self.stem(image)
-        for block in blocks[: self.depth]:
-            features = block(features)
-        by_patch = self.patch_heads(act(features).movedim(1, 3).flatten(0, 2)[:, None])
-        for block in blocks[self.depth :]:
-            features = block(features)
-        return torch.cat([self._read(features), by_patch[:, :, 0].unflatten(0, (len(image), -1)).mT], 2)
+    def decode(self, content: Any, style: Tensor) -> Output:
+        raise NotImplementedError
+
+    def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.decode(self.encode(image, mask), style).image
 
 
-class TranslatorNetworks(nn.Module):
-    """What a model file holds. Only the parts that `arch` names exist."""
+class Networks(nn.Module):
+    """Only those exist that the model's parts need. A model file has no discriminators."""
 
-    # Their classes depend on the recipe, and on the user's code.
     generator: Any
+    """A `Generator`."""
     mapping: Any
+    """From latent codes and labels to styles."""
     style_encoder: Any
-    painter: Any
+    """From images and labels to styles."""
+    discriminator: Any
+    """From images and labels to a logit for each group."""
     segmenter: Any
+    painter: Any
+    paint_critic: Any
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
         self.arch = arch
-        if arch.is_photo:
-            self._add_photo_networks(arch)
-            return
-        if "editor" in arch.model.parts:
-            self.generator = CustomGenerator(arch) if "generator" in arch.custom else Generator(arch)
-            self.mapping = _mapping(arch)
-            self.style_encoder = _style_encoder(arch)
-        if "painter" in arch.model.parts:
-            self.painter = Painter(arch)
-        if "segmenter" in arch.model.parts:
-            self.segmenter = Segmenter(arch)
 
-    def _add_photo_networks(self, arch: Architecture) -> None:
-        """All share one backbone, which every model file holds as `generator.backbone`."""
-        if "editor" not in arch.model.parts:
-            self.generator = nn.ModuleDict({"backbone": Backbone(arch.model.backbone_layout)})
-        elif arch.model.regions:
-            self.generator = AttributeGenerator(arch)
-            self.mapping = AttributeMapping(arch)
-            self.style_encoder = AttributeStyleEncoder(
-                arch, self.generator.see, self.generator.regions.shares
-            )
-        else:
-            self.generator = PhotoGenerator(arch)
-            self.mapping = PhotoMapping(arch)
-            self.style_encoder = PhotoStyleEncoder(arch, self.generator.backbone)
-        if "painter" in arch.model.parts:
-            self.painter = PhotoPainter(arch, self.generator.backbone.forward)
-        if "segmenter" in arch.model.parts:
-            self.segmenter = PhotoSegmenter(arch, self.generator.backbone.forward)
+    @property
+    def main(self) -> ImageToImage:
+        """The generator, or else a mask network."""
+        return next(each for each in self.children() if isinstance(each, ImageToImage))
 
 
-class Networks(TranslatorNetworks):
-    """All that trains, with starting weights that depend on `seed` alone."""
+class SharedStatistics:
+    """Those of a whole picture, for networks that get it tile by tile.
 
-    discriminator: Any
-    paint_critic: Any
+    The first pass measures each statistic, and later passes get the same ones in the same order.
+    """
 
-    def __init__(self, arch: Architecture, seed: int) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)  # the user's networks choose their own weights
-            super().__init__(arch)
-            if "editor" in arch.model.parts:
-                self.discriminator = _discriminator(arch, self.generator)
-            if "painter" in arch.model.parts:
-                self.paint_critic = Critics(arch, arch.channels, 1) if arch.is_photo else PaintCritic(arch)
-        if not arch.is_photo:  # those networks choose their own weights too
-            initialise(
-                nn.ModuleList(each for each in self.children() if not isinstance(each, CustomNetwork)), seed
-            )
+    def __init__(self) -> None:
+        self._measured: list[Statistic] = []
+        self._used = 0
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For one pass."""
+        self._used, token = 0, _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
-def _mapping(arch: Architecture) -> Mapping | LinearMapping | CustomHeads:
-    if "mapping" in arch.custom:
-        return CustomHeads("mapping", arch)
-    return LinearMapping(arch) if arch.model.linear_mapping else Mapping(arch)
-
-
-def _style_encoder(arch: Architecture) -> ImageReader | CustomHeads:
-    if "style_encoder" in arch.custom:
-        return CustomHeads("style_encoder", arch)
-    return ImageReader(arch, arch.model.style_dim, PickStyle(arch))
+    def first(self, measure: Callable[[], Statistic]) -> Statistic:
+        if self._used == len(self._measured):
+            self._measured.append(measure())
+        self._used += 1
+        return self._measured[self._used - 1]
 
 
-def _discriminator(arch: Architecture, generator: Any) -> nn.Module:
-    if arch.model.regions:
-        return AttributeDiscriminator(arch, generator.see)
-    if arch.is_photo:
-        return PhotoDiscriminator(arch, generator.backbone)
-    if "discriminator" in arch.custom:
-        return CustomHeads("discriminator", arch)
-    return PatchDiscriminator(arch) if arch.model.patch_heads else ImageReader(arch, 1, PickHeads(arch))
+_current: ContextVar[SharedStatistics | None] = ContextVar("statistics", default=None)
 
 
-def fan_in(weight: Tensor) -> int:
-    """Of a convolution, a linear layer, or one per head."""
-    return weight[0].numel() if weight.ndim == 4 else weight.shape[-1]
+def shared_statistics() -> SharedStatistics | None:
+    return None if torch.compiler.is_compiling() else _current.get()
 
 
-@torch.no_grad()
-def initialise(network: nn.Module, seed: int) -> None:
-    """He-normal weights and zero biases."""
-    random = torch.Generator().manual_seed(seed)
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear | HeadLinear):
-            layer.weight.normal_(std=math.sqrt(2 / fan_in(layer.weight)), generator=random)
-            if layer.bias is not None:
-                layer.bias.zero_()
+def show_networks(networks: nn.Module, wanted: InspectSettings) -> None:
+    if wanted.modules:
+        log.info(columns([("module", "weights", "kind"), *_modules(networks)], ">"))
+    if wanted.tensors:
+        log.info(columns([("tensor", "shape", "type, mean and std"), *_tensors(networks)], ">"))
+
+
+def count_weights(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())
+
+
+def _modules(networks: nn.Module) -> list[tuple[str, str, str]]:
+    return [
+        (
+            name,
+            f"{count_weights(module):,}",
+            f"{type(module).__name__}({module.extra_repr()})".removesuffix("()"),
+        )
+        for name, module in networks.named_modules()
+        if name
+    ]
+
+
+def _tensors(networks: nn.Module) -> list[tuple[str, str, str]]:
+    rows = []
+    for name, tensor in networks.state_dict().items():
+        numbers, kind = tensor.cpu().double(), str(tensor.dtype).removeprefix("torch.")
+        facts = f"{kind} {numbers.mean():+.3g} ± {numbers.std(correction=0):.3g}"
+        rows.append((name, "x".join(map(str, tensor.shape)) or "()", facts))
+    return rows

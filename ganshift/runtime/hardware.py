@@ -88,12 +88,12 @@ class Hardware:
         if self.device.type != "cpu":
             getattr(torch, self.device.type).manual_seed(seed)
 
-    def suited_to(self, settings: Settings) -> "Hardware":
+    def suited_to(self, settings: Settings, *, has_backbone: bool) -> "Hardware":
         """A CPU's fastest precision depends on the width, which a checkpoint may be the first to tell."""
         if settings.hardware.precision != "auto":
             return self
-        if settings.train.recipe == "photo" and self.device.type == "cpu":
-            # Its backbone is mostly matrix products, which gain even without AMX.
+        if has_backbone and self.device.type == "cpu":
+            # A backbone is mostly matrix products, which gain even without AMX.
             native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
             return Hardware(self.device, "bf16" if native else "fp32")
         return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ganshift.config import LOCK_VERSION, SECTIONS
+from ganshift.config import FORMAT_VERSION, SECTIONS
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import search_in, user_code_errors
 from ganshift.misc.errors import UserError, did_you_mean
@@ -15,45 +15,6 @@ from ganshift.misc.run_paths import LOCK_NAME
 from ganshift.settings.yaml_file import read_yaml
 
 PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1].glob("datasets/*.yaml"))}
-# An old lock lacks newer settings, and must still repeat its run. By the version that brought a setting,
-# these are its values before then.
-ADDED_IN: dict[int, dict[str, Any]] = {
-    2: {"loss.content_slack": 0},
-    3: {"model.styled_end": False, "loss.cycle_every": 1},
-    4: {
-        "model.skips": False,
-        "model.even_styles": False,
-        "model.patch_heads": False,
-        "train.muon": 0,
-        "train.recolour": True,
-        "loss.relativistic": False,
-        "loss.style_every": 1,
-        "loss.coarse_diversity": False,
-    },
-    5: {
-        "model.linear_mapping": False,
-        "loss.imitation": 0,
-        "loss.through_references": 0,
-        "loss.cycle_cell": 1,
-    },
-    11: {"data.keep_depth": False},
-}
-FIRST_WITH_PHOTO = 6
-ADDED_TO_PHOTO_IN: dict[int, dict[str, Any]] = {
-    7: {
-        "model.subjects": False,
-        "model.full_size_width": 2,
-        "loss.cycle_crop": 1,
-        "loss.smoothing": 0,
-        "loss.clip_inward": False,
-    },
-    8: {"model.sub_pixel": False, "loss.small_subject": 0},
-    10: {"model.regions": False, "model.demodulate": False},
-    12: {"model.locates": False, "model.symmetric": False, "loss.traces": 0},
-    13: {"model.probes": False, "model.confines": False, "model.erases": False, "loss.probe": 0},
-    14: {"model.clears": False, "data.matched": [], "loss.lead_in": True},
-    15: {"model.warps": False},
-}
 MOST_FILES = 50
 # Every lock has named these. People write `version` for their own ends, but never with all of them.
 OF_EVERY_LOCK = {"data.sampled", "data.held_out", "train.recipe", "train.seed", "train.scaling"}
@@ -146,10 +107,12 @@ def _run_python(path: Path) -> Any:
 
 def _settings_file(path: Path, tree: dict[str, Any]) -> SettingsFile:
     version, values = str(tree.get("version")), _values(path, tree)
-    if version.isdecimal() and int(version) > LOCK_VERSION:
-        raise UserError(f"{path} has version {version}, and this ganshift reads {LOCK_VERSION}. Upgrade it.")
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has version {version}, and this ganshift reads {FORMAT_VERSION}. Upgrade it."
+        )
     if version.isdecimal() and (path.name == LOCK_NAME or values.keys() >= OF_EVERY_LOCK):
-        return SettingsFile(path, implied_by(int(version)) | values, is_lock=True)
+        return SettingsFile(path, values, is_lock=True)
     return SettingsFile(path, values, is_lock=False)
 
 
@@ -168,9 +131,3 @@ def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:
             raise UserError(f"{path}: the key '{twice.pop()}' stands twice.")
         values |= found
     return values
-
-
-def implied_by(version: int) -> dict[str, Any]:
-    tables = [ADDED_IN, ADDED_TO_PHOTO_IN] if version >= FIRST_WITH_PHOTO else [ADDED_IN]
-    later = (values for table in tables for added, values in table.items() if added > version)
-    return {key: value for values in later for key, value in values.items()}

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ganshift.config import DATA_PLACES, FROM_A_LOCK, Settings, nest
+from ganshift.config import DATA_PLACES, FROM_A_LOCK, REMOVED_SETTINGS, Settings, nest
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
-from ganshift.misc.errors import UserError, did_you_mean
+from ganshift.misc.errors import UserError, did_you_mean, listing
 from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.custom import CustomParts
@@ -40,6 +40,9 @@ class Merge:
         if values.get("data.root") or values.get("data.builtin"):
             self._custom.add("custom.dataset", None, source, folder)
             self._values.pop("data.builtin", None)  # and with it go the defaults that suit only that set
+        if removed := [key for key in values if key in REMOVED_SETTINGS]:
+            log.warning(f"{source}: passing over {listing(removed, 20)}, which ganshift no longer has.")
+            values = {key: value for key, value in values.items() if key not in removed}
         for key, value in values.items():
             if key.startswith("custom."):
                 self._custom.add(key, value, source, folder)

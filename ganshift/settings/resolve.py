@@ -1,33 +1,84 @@
 """From what the user asked for to the settings that a run keeps for life."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
 from ganshift.config import Settings
+from ganshift.config_types import PARTS, PixelFormat
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError
+from ganshift.misc.errors import UserError, listing
 from ganshift.settings.lengths import in_steps
-from ganshift.settings.presets import (
-    DATA_PRESETS,
-    FAST,
-    PRESETS,
-    Facts,
-    Preset,
-    Rule,
-    Survey,
-    keys_given_if,
+
+Defaults = dict[str, Any]
+"""By `section.key`."""
+OF_METHODS = ("model.", "loss.", "train.augment", "train.backbone", "data.matched")
+OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no flag changes
+# They begin anew when a run changes its recipe. Its networks stay.
+BY_RECIPE = (
+    "loss.",
+    "train.lr",
+    "train.f_lr",
+    "train.muon",
+    "train.beta1",
+    "train.layer_rates",
+    "train.ema_ramp",
+    "train.augment",
 )
+LONG_RUN = 20_000
+
+
+class Survey(Protocol):
+    """What defaults can follow of the training images."""
+
+    @property
+    def training_images(self) -> int: ...
+
+    @property
+    def grey(self) -> bool: ...
+
+    @property
+    def likeness(self) -> float: ...
+
+    @property
+    def alignment(self) -> float: ...
+
+    @property
+    def heads(self) -> int: ...
+
+    @property
+    def formats(self) -> tuple[PixelFormat, ...]: ...
+
 
 Data = TypeVar("Data", bound=Survey)
-OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no flag changes
-# They begin anew when a run changes between `fast` and `stargan2`. Its networks stay.
-BY_RECIPE = {key for key in keys_given_if(FAST) if not key.startswith("model.")} | {
-    "train.augment",
-    "train.f_lr",
-}
+
+
+class Plan:
+    """A run's settings while its defaults are adapted. What was given or inherited stays."""
+
+    data: Survey
+
+    def __init__(self, given: Settings, *, on_gpu: bool) -> None:
+        self._given, self.settings, self.on_gpu = given, given, on_gpu
+
+    def suggest(self, reason: str, values: Defaults) -> None:
+        """A later suggestion replaces an earlier one. `--mode pass` shows the `reason`."""
+        still_open = {key: value for key, value in values.items() if not self._given.has(key)}
+        self.settings = self.settings.replace(still_open, f"the default for {reason}")
+
+
+class HasDefaults(Protocol):
+    """A method, as far as settings go."""
+
+    @property
+    def defaults(self) -> Defaults: ...
+
+    @property
+    def gpu_defaults(self) -> Defaults: ...
+
+    def adapt(self, plan: Plan) -> None: ...
 
 
 class Inherited(NamedTuple):
@@ -37,55 +88,73 @@ class Inherited(NamedTuple):
     values: Mapping[str, Any] = {}
 
 
+class Recipes(Protocol):
+    def methods_for(self, settings: Settings) -> Sequence[HasDefaults]: ...
+
+    def remedy_for(self, keys: list[str], settings: Settings) -> str: ...
+
+
 NOTHING = Inherited()
 
 
 def resolve_run(
     asked: Settings,
+    recipes: Recipes,
     open_data: Callable[[Settings], Data],
     device: str = "cpu",
     workers: int = 1,
     inherited: Inherited = NOTHING,
 ) -> tuple[Settings, Data]:
-    """The user's word wins over what is `inherited`, and that over the presets. The result is final."""
+    """The user's word wins over what is `inherited`, and that over the defaults. The result is final."""
     if asked.eval.patience and not asked.eval.every:
         raise UserError("--patience counts evaluations, and --eval_every 0 makes none. Drop one of the two.")
     kept = _still_valid(inherited.values, asked)
     of_backbone = {key: inherited.values[key] for key in OF_BACKBONE if inherited.values.get(key)}
-    settings = asked.fill(kept, inherited.source).replace(of_backbone, "the backbone")
-    settings = _with_presets(PRESETS, Facts(settings, device))
-    settings = _scaled(_with_learning_parts(settings), workers, unscaled=kept)
-    data = open_data(settings)
-    settings = _with_lengths_in_steps(settings, data.training_images)
-    settings = settings.replace({"data.formats": data.formats}, "the data")
-    return _with_presets(DATA_PRESETS, Facts(settings, device, data)), data
+    given = _with_parts(asked.fill(kept, inherited.source).replace(of_backbone, "the backbone"))
+    methods = recipes.methods_for(given)
+    foreign = _foreign(given, methods)
+    if chosen := list(filter(asked.chose, foreign)):  # others came along with a lock or a model
+        remedy = recipes.remedy_for(chosen, given)
+        raise UserError(f"Here the recipe {given.train.recipe} has no use for {listing(chosen)}. {remedy}")
+
+    plan = Plan(given.without(foreign), on_gpu=device != "cpu")
+    for method in methods:
+        plan.suggest(f"the recipe {given.train.recipe}", method.defaults)
+        plan.suggest("a GPU", method.gpu_defaults if plan.on_gpu else {})
+    plan.data = data = open_data(plan.settings)
+    for method in methods:
+        method.adapt(plan)
+    bands = max((each.bands for each in data.formats), default=1 if data.grey else 3)
+    plan.suggest("these images", {"data.channels": bands})
+    plan.suggest("data.load_size", {"data.crop": 0} if plan.settings.data.load_size else {})
+
+    plan.settings = _with_lengths_in_steps(_scaled(plan.settings, workers, kept), data.training_images)
+    if plan.settings.train.steps > LONG_RUN:
+        plan.suggest("a long run", {"eval.every": 2000, "log.sample_every": 2000})
+    return plan.settings.replace({"data.formats": data.formats}, "the data"), data
 
 
 def _still_valid(inherited: Mapping[str, Any], asked: Settings) -> dict[str, Any]:
     """A checkpoint must never decide what is imported, nor where the data lies."""
     new_recipe = asked.has("train.recipe") and asked.train.recipe != inherited.get("train.recipe")
-    dropped = ("data.root", "data.builtin", *(BY_RECIPE if new_recipe else ()))
-    return {
-        key: value
-        for key, value in inherited.items()
-        if not (asked.has(key) or key.startswith("custom.") or key in dropped)
-    }
+    dropped = ("custom.", "data.root", "data.builtin", *(BY_RECIPE if new_recipe else ()))
+    return {key: value for key, value in inherited.items() if not (asked.has(key) or key.startswith(dropped))}
 
 
-def _with_presets(presets: Iterable[Preset], facts: Facts) -> Settings:
-    for name, conditions, values in presets:
-        still_open = {key: value for key, value in values.items() if not facts.settings.has(key)}
-        if still_open and all(each.compute(facts) for each in conditions):
-            found = {key: v.compute(facts) if isinstance(v, Rule) else v for key, v in still_open.items()}
-            facts = facts._replace(settings=facts.settings.replace(found, f"the preset '{name}'"))
-    return facts.settings
-
-
-def _with_learning_parts(settings: Settings) -> Settings:
+def _with_parts(settings: Settings) -> Settings:
     """A part that came with the starting model stays in the model, whether or not it learns."""
-    held = settings.model.parts if settings.has("model.parts") else ()
+    model = settings.model
+    needed = PARTS if model.edits_masks else ("editor", "segmenter") if model.guided else ("editor",)
+    settings = settings.fill({"train.parts": needed}, "--TRAIN_MASK and --FAN")
+    held = model.parts if settings.has("model.parts") else ()
     source = settings.sources.get("model.parts", "train.parts")
     return settings.replace({"model.parts": (*held, *settings.train.parts)}, source)
+
+
+def _foreign(given: Settings, methods: Sequence[HasDefaults]) -> list[str]:
+    """The settings that only other methods have."""
+    own = {"model.parts", "train.backbone_checksum"}.union(*(method.defaults for method in methods))
+    return [key for key in given.flat() if given.has(key) and key.startswith(OF_METHODS) and key not in own]
 
 
 def _scaled(settings: Settings, workers: int, unscaled: Collection[str]) -> Settings:

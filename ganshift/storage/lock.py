@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ganshift.config import DATA_PLACES, LOCK_VERSION, Settings, nest
+from ganshift.config import DATA_PLACES, FORMAT_VERSION, Settings, nest
 from ganshift.misc.custom_code import FOLDER, without_folders
+from ganshift.settings.resolve import OF_METHODS
 from ganshift.settings.yaml_file import to_yaml
 
 LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
@@ -29,7 +30,12 @@ HIDDEN = "(a path)"
 
 
 def locked(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings.flat().items() if _is_locked(key)}
+    """Without the settings of other methods."""
+    return {
+        key: value
+        for key, value in settings.flat().items()
+        if _is_locked(key) and (settings.has(key) or not key.startswith(OF_METHODS))
+    }
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
@@ -63,4 +69,4 @@ def lock_text(settings: Settings) -> str:
         del values["train.extensions"]
         if settings.train.schedule_steps == settings.train.steps:
             del values["train.schedule_steps"]  # so that the schedule follows an edit of `steps`
-    return to_yaml({"version": LOCK_VERSION, **nest(values)})
+    return to_yaml({"version": FORMAT_VERSION, **nest(values)})

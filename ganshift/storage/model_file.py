@@ -22,11 +22,13 @@ from ganshift.misc.run_paths import RunPaths
 from ganshift.misc.sizes import format_size
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
-from ganshift.models.networks import TranslatorNetworks
+from ganshift.models.networks import Networks
+from ganshift.models.recipes import build_networks
 from ganshift.settings.merge import locked_data
 from ganshift.storage import hub, stargan2_file
 from ganshift.storage.lock import without_paths
-from ganshift.storage.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
+from ganshift.storage.migrate import read_stored
+from ganshift.storage.tensor_file import DamagedFile, Stored, checksum
 
 UNSTORED = {"source", "url", "checksum", "sampled", "crop", "flip", "image_size", "channels"}
 PATHS = set(DATA_PLACES) - {"builtin"}  # they can hold the user's name, so only the run's lock has them
@@ -35,6 +37,8 @@ LAYOUT = (*DATA_PLACES, "image_ending", "mask_ending")
 
 def model_header(arch: Architecture, data: DataSettings, step: int) -> dict[str, Any]:
     return {
+        "recipe": arch.recipe,
+        "variant": dict(arch.variant),
         "groups": arch.groups.as_dict(),
         "architecture": arch.model.model_dump(mode="json"),
         "preprocessing": {"image_size": arch.image_size, "channels": arch.channels, "range": [-1, 1]},
@@ -44,9 +48,7 @@ def model_header(arch: Architecture, data: DataSettings, step: int) -> dict[str,
     }
 
 
-def model_file(
-    networks: TranslatorNetworks, classifier: Classifier | None, data: DataSettings, step: int
-) -> Stored:
+def model_file(networks: Networks, classifier: Classifier | None, data: DataSettings, step: int) -> Stored:
     tensors = networks.state_dict() | (classifier.tensors() if classifier else {})
     return Stored(model_header(networks.arch, data, step), tensors)
 
@@ -71,12 +73,12 @@ class Model:
         return self.stored.header.get("custom", {})
 
     @cached_property
-    def networks(self) -> TranslatorNetworks:
+    def networks(self) -> Networks:
         return self.build()
 
-    def build(self) -> TranslatorNetworks:
+    def build(self) -> Networks:
         self.require_code(self.custom_networks.keys() - self.arch.custom.keys())
-        networks, tensors = TranslatorNetworks(self.arch), self.stored.tensors
+        networks, tensors = build_networks(self.arch), self.stored.tensors
         wanted = networks.state_dict()
         unfit = [name for name, each in wanted.items() if not _fits(each, tensors.get(name))]
         unfit += [
@@ -150,7 +152,6 @@ class Model:
 
 
 def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
-    """What an earlier version's header lacks has a default under which its model works as it did."""
     image = {key: header["preprocessing"][key] for key in ("image_size", "channels")}
     if not isinstance(header["step"], int):
         raise ValueError
@@ -158,6 +159,7 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     groups = Groups.of(header["groups"])
     direction = parse_direction(data.direction, groups)
     return data, Architecture(
+        header["recipe"],
         groups,
         data.image_size,
         data.channels,
@@ -166,6 +168,7 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
         direction=direction,
         load_size=data.load_size,
         formats=data.formats,
+        variant=header["variant"],
     )
 
 
@@ -179,7 +182,7 @@ def load_model(path: Path) -> Model:
             "a run folder or a .safetensors file."
         )
     nameless = path.suffix.lower() == stargan2_file.SUFFIX
-    stored = _from_stargan2(path) if nameless else read_tensor_file(path)
+    stored = _from_stargan2(path) if nameless else read_stored(path)
     try:
         data, arch = described_by(stored.header)
         _check_tensors(arch, stored)
@@ -202,7 +205,7 @@ def _with_paths(data: DataSettings, model: Path) -> DataSettings:
 def _check_tensors(arch: Architecture, stored: Stored) -> None:
     custom = CustomSettings(**stored.header.get("custom", {})).networks
     with torch.device("meta"):  # takes no memory, whatever sizes the header claims
-        wanted = TranslatorNetworks(arch).state_dict()
+        wanted = build_networks(arch).state_dict()
     for name, each in wanted.items():
         if name.partition(".")[0] not in custom and not _fits(each, stored.tensors.get(name)):
             raise ValueError

@@ -9,10 +9,10 @@ from ganshift.datasets.opening import domains_of
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths, step_of
-from ganshift.models.inspection import show_networks
-from ganshift.models.networks import PART_OF
+from ganshift.models.networks import PART_OF, show_networks
+from ganshift.storage.migrate import read_stored
 from ganshift.storage.model_file import Model, load_model
-from ganshift.storage.tensor_file import DamagedFile, Stored, checksum, read_tensor_file
+from ganshift.storage.tensor_file import DamagedFile, Stored, checksum
 
 
 def find_model(settings: Settings) -> Model:
@@ -113,7 +113,7 @@ def mean_of(paths: list[Path]) -> Model:
         if name.removeprefix("raw.").partition(".")[0] in PART_OF and tensor.is_floating_point()
     }
     for path in paths[1:]:
-        earlier = read_tensor_file(path).tensors
+        earlier = read_stored(path).tensors
         if any(name not in earlier or earlier[name].shape != total.shape for name, total in sums.items()):
             raise UserError(f"{path} holds other networks than {paths[0]}, so the two have no mean.")
         sums = {name: total + earlier[name] for name, total in sums.items()}

@@ -12,6 +12,7 @@ from ganshift.config import DataSettings, ModelSettings
 from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
+from ganshift.models.stargan2.blocks import most_downsamplings
 
 SUFFIX = ".ckpt"
 NETWORKS = ("generator", "mapping_network", "style_encoder", "discriminator")
@@ -46,7 +47,7 @@ def renamed(published: Mapping[str, Tensor], arch: Architecture) -> dict[str, Te
     """Each head's tensor becomes a row of ours."""
     rows: dict[str, list[Tensor]] = {}
     for name in sorted(published, key=lambda name: [each.zfill(6) for each in name.split(".")]):
-        rows.setdefault(_our_name(name, arch.trunk_halvings), []).append(published[name])
+        rows.setdefault(_our_name(name, most_downsamplings(arch)), []).append(published[name])
     tensors = {name: torch.stack(each) if PER_HEAD.match(name) else each[0] for name, each in rows.items()}
     if (weight := tensors.get("discriminator.heads.weight")) is not None:
         tensors["discriminator.heads.weight"] = weight.view(arch.heads, 1, -1)
@@ -78,7 +79,7 @@ def _architecture(published: Mapping[str, Tensor], path: Path) -> Architecture:
     )
     domains = [str(number) for number in range(count(r"style_encoder\.unshared\.\d+\.weight"))]
     size = DataSettings(image_size=(4 << halvings, 4 << halvings)).image_size
-    return Architecture(Groups.of({DOMAIN: domains}), size, 3, model)
+    return Architecture("stargan2", Groups.of({DOMAIN: domains}), size, 3, model)
 
 
 def _our_name(name: str, blocks: int) -> str:

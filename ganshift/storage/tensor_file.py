@@ -12,10 +12,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from ganshift.config import FORMAT_VERSION
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing
 
-VERSIONS = {"model": 15, "checkpoint": 15, "classifier": 1}
+VERSIONS = {"model": FORMAT_VERSION, "checkpoint": FORMAT_VERSION, "classifier": 1}
 HEADER_KEY = "ganshift"
 MOST_HEADER_BYTES = 10_000_000
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ganshift.config import ModelSettings
 from ganshift.data_loader import Loader
 from ganshift.misc.console import log, short_path, suggest
 from ganshift.misc.sizes import format_size
-from ganshift.models.inspection import show_networks
+from ganshift.models.networks import show_networks
+from ganshift.models.recipes import methods_of
 from ganshift.runtime import provenance
 from ganshift.settings.yaml_file import as_yaml
 from ganshift.training.run import Run
@@ -35,10 +35,7 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     kind = loader.arch.describe_pixels()
     yield f"Images:   {format_size(data.image_size)}, {kind}" + (", in pairs" if data.paired else "")
-    if loader.arch.is_photo:
-        yield f"Networks: base width {model.base_width}, on a frozen ConvNeXt{_purpose(model)}"
-    else:
-        yield f"Networks: {model.base_width} to {model.max_width} channels, {model.downsamples} halvings"
+    yield f"Networks: {methods_of(loader.arch)[0].describe(loader.arch)}"
     if model.parts != ("editor",) or model.edits_masks:
         yield f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes"
     if own := [kind for kind, part in settings.custom if part]:
@@ -50,14 +47,6 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
         name = "your scheduler" if settings.custom.scheduler else train.schedule
         yield f"Rates:    {name}, until step {end}" + (", and level from there" if end < train.steps else "")
     yield f"Device:   {device}"
-
-
-def _purpose(model: ModelSettings) -> str:
-    if "editor" not in model.parts:
-        return ""
-    if model.regions:
-        return ", to change each group's region" if model.aligned else ", for images that are not aligned"
-    return ", to change each domain's subject" if model.subjects else ", to change the whole frame"
 
 
 def announce_end(run: Run, *, trained: bool) -> None:

@@ -2,10 +2,9 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-from ganshift.config import Settings
+from ganshift.config import EDITORS_NETWORKS, Settings
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET
 from ganshift.misc.errors import UserError, listing
@@ -36,6 +35,7 @@ def check_resume(checkpoint: Stored, state: TrainState) -> None:
     _, saved = described_by(checkpoint.header)
     if saved.direction == arch.direction:  # AtoB and horse:zebra are one direction
         earlier |= {"data.direction": settings.data.direction}
+    earlier |= {f"model.{key}": value for key, value in saved.model.model_dump(mode="json").items()}
     changes = changed_settings(earlier, settings) + changed_files(saved_files(checkpoint), state.files)
     origin, earlier_origin = settings.train.pretrained_model, earlier["train.pretrained_model"]
     if origin and str(origin) != earlier_origin:
@@ -44,7 +44,8 @@ def check_resume(checkpoint: Stored, state: TrainState) -> None:
             changes.append(f"train.pretrained_model: {earlier_origin} → {origin} (it serves only a new run)")
     if saved.groups != arch.groups:
         changes.insert(0, f"domains: {listing(saved.groups.names)} → {listing(arch.groups.names)}")
-    fits = replace(saved, classes=arch.classes) == arch and saved.classes.names == arch.classes.names
+    shapes = [(each.groups, each.image_size, each.channels, each.classes.names) for each in (saved, arch)]
+    fits = shapes[0] == shapes[1] and not any(each.startswith("model.") for each in changes)
     _accept(changes, settings, fits and _has_the_same_tensors(checkpoint, state))
 
 
@@ -54,7 +55,7 @@ def changed_settings(earlier: Mapping[str, Any], settings: Settings) -> list[str
     return [
         f"{key}: {value} → {now[key]}" + (" (it serves only a new run)" if key.startswith("restore.") else "")
         for key, value in earlier.items()
-        if key not in (*PLACES, *extended, "train.extensions") and value != now[key]
+        if key not in (*PLACES, *extended, "train.extensions") and value != now.get(key, value)
     ]
 
 
@@ -71,10 +72,18 @@ def changed_files(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[st
 
 def _has_the_same_tensors(checkpoint: Stored, state: TrainState) -> bool:
     """Settings do not show what the code of the user's networks makes."""
-    saved = {name: each.shape for name, each in checkpoint.tensors.items() if name.startswith("raw.")}
-    return saved == {
-        name: each.shape for name, each in state.learner.tensors().items() if name.startswith("raw.")
-    }
+    custom = tuple(
+        f"raw.{name}." for name in {*state.settings.custom.networks, *_custom_networks(checkpoint)}
+    )
+    saved, now = (
+        {name: each.shape for name, each in tensors.items() if name.startswith(custom)}
+        for tensors in (checkpoint.tensors, state.learner.tensors())
+    )
+    return saved == now
+
+
+def _custom_networks(checkpoint: Stored) -> list[str]:
+    return [name for name in EDITORS_NETWORKS if saved_settings(checkpoint)[f"custom.{name}"]]
 
 
 def _accept(changes: list[str], settings: Settings, fits: bool) -> None:

@@ -1,5 +1,6 @@
 """Where a run comes from: nothing, its own checkpoint, another model, or an earlier state of its own."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +14,10 @@ from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.run_paths import RunPaths
 from ganshift.models.architecture import Architecture
+from ganshift.models.recipes import methods_for, methods_of
 from ganshift.settings.resolve import Inherited
 from ganshift.storage.backbone_file import BackboneWeights
-from ganshift.storage.model_file import Model
+from ganshift.storage.model_file import Model, described_by
 from ganshift.storage.pretrained import chosen_state
 from ganshift.storage.tensor_file import Stored, read_tensor_file
 from ganshift.training import changes
@@ -23,11 +25,16 @@ from ganshift.training.run_folder import RunFolder
 from ganshift.training.state import Best, saved_epoch, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
-OF_EDITOR = {"edits_masks", "blend", "styled_end", "skips", "even_styles", "patch_heads", "linear_mapping"}
-OF_EDITOR |= {"regions", "aligned", "subjects", "guided", "split_style"}
-# No editor of masks has these.
-OF_PHOTOS = {"locates", "symmetric", "probes", "confines", "erases", "clears", "warps"}
-BESIDE_THE_DECODER = {"parts", "probes", "clears", "warps"}  # with others of these, its edits still stand
+# All that a model without an editor passes on.
+SIZES = {
+    "parts",
+    "backbone_layout",
+    "base_width",
+    "max_width",
+    "full_size_width",
+    "mapping_width",
+    "latent_dim",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +52,11 @@ class Origin:
     def groups(self) -> Groups | None:
         return None
 
-    def suited(self, settings: Settings, groups: Groups) -> Settings:
+    def variant(self, settings: Settings) -> Mapping[str, Any]:
+        """See `Architecture.variant`."""
+        return {}
+
+    def suited(self, settings: Settings, groups: Groups, asked: Settings) -> Settings:
         """With what it passes on once the data's `groups` are known."""
         return settings
 
@@ -63,7 +74,10 @@ class Resume(Origin):
     def groups(self) -> Groups:
         return Groups.of(self.checkpoint.header["groups"])
 
-    def suited(self, settings: Settings, groups: Groups) -> Settings:
+    def variant(self, settings: Settings) -> Mapping[str, Any]:
+        return self.checkpoint.header["variant"]
+
+    def suited(self, settings: Settings, groups: Groups, asked: Settings) -> Settings:
         return _rescheduled(settings, self.settings, self.checkpoint.header["step"])
 
 
@@ -76,16 +90,19 @@ class WarmStart(Origin):
     def groups(self) -> Groups:
         return self.model.arch.groups
 
-    def suited(self, settings: Settings, groups: Groups) -> Settings:
-        """A second lead-in would undo the edits that the model has learnt, and draw one wig on every head."""
-        old = self.model.arch
-        before, now = (each.model_dump(exclude=BESIDE_THE_DECODER) for each in (old.model, settings.model))
-        fits = old.model.locates and before == now and old.image_size == settings.data.image_size
-        knows = fits and _takes_generator(settings.restore) and set(groups.heads) <= set(old.groups.heads)
-        if settings.has("loss.lead_in") or not (knows and "step" in (settings.restore.reset or ())):
-            return settings
-        log.info("The starting model knows every edit, so there is no lead-in (loss.lead_in).")
-        return settings.replace({"loss.lead_in": False}, self.name)
+    def variant(self, settings: Settings) -> Mapping[str, Any]:
+        old, new = self.model.arch.model, settings.model
+        return (
+            self.model.arch.variant
+            if (old.regions, old.edits_masks) == (new.regions, new.edits_masks)
+            else {}
+        )
+
+    def suited(self, settings: Settings, groups: Groups, asked: Settings) -> Settings:
+        changes = methods_for(settings)[0].after(self.model.arch, settings, groups)
+        return settings.replace(
+            {key: value for key, value in changes.items() if not asked.has(key)}, self.name
+        )
 
 
 @dataclass(frozen=True)
@@ -96,8 +113,8 @@ class Rewind(WarmStart):
     best: Best | None = None
     """Of that run, if it came no later than that state."""
 
-    def suited(self, settings: Settings, groups: Groups) -> Settings:
-        settings = super().suited(settings, groups)
+    def suited(self, settings: Settings, groups: Groups, asked: Settings) -> Settings:
+        settings = super().suited(settings, groups, asked)
         if "step" in (settings.restore.reset or ()):
             return settings
         return _rescheduled(settings, self.settings, self.model.stored.header["step"])
@@ -130,7 +147,7 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
         return from_another_model(asked)
     saved = saved_settings(checkpoint)
     changes.require_code(saved, asked)
-    passed_on = saved | saved_epoch(checkpoint)
+    passed_on = saved | _networks_of(described_by(checkpoint.header)[1]) | saved_epoch(checkpoint)
     is_done = all(saved[key] == value for key, value in requested.items())
     if in_place and (asked.run.restart or not is_done):
         source = saved["train.pretrained_model"]
@@ -154,18 +171,12 @@ def _rewind(folder: RunFolder, again: Path | None, restore: RestoreSettings, sav
         "train.pretrained_model": str(again or folder.place_aside()),
         "restore.checksum": start.identity,
     }
-    if "step" in (restore.reset or ()) or not _takes_generator(restore):
-        del settings["loss.lead_in"]  # it is decided anew
     if "step" in (restore.reset or ()):
         return Rewind(start, settings=settings | {"train.schedule_steps": None, "train.extensions": ()})
     best, file = start.stored.header.get("training", {}).get("best"), RunPaths(source).best
     is_whole = not restore.networks and restore.strict is not False
     stands = best and is_whole and file.exists() and read_tensor_file(file).header["step"] == best[0]
     return Rewind(start, Best(*best) if stands else None, settings=settings)
-
-
-def _takes_generator(restore: RestoreSettings) -> bool:
-    return not restore.networks or "generator" in restore.networks
 
 
 def from_another_model(asked: Settings) -> Origin:
@@ -179,15 +190,20 @@ def from_another_model(asked: Settings) -> Origin:
             "those weights, or pass --set restore.checksum=null to begin from these."
         )
     arch = start.arch
-    of_editor = _chosen_anew(arch, asked)
-    sizes = {f"model.{key}": value for key, value in arch.model.model_dump(exclude=of_editor).items()}
     restore = {
         "restore.strict": False,
         "restore.reset": ("optimisers", "step"),
         "restore.checksum": start.identity,
     }
     data = {"data.image_size": arch.image_size, "data.names": _names_from(start, asked)}
-    return WarmStart(start, settings=data | _recipe_of(start) | sizes | restore)
+    return WarmStart(start, settings=data | {"train.recipe": arch.recipe} | _networks_of(arch) | restore)
+
+
+def _networks_of(arch: Architecture) -> dict[str, Any]:
+    """The `model` settings that its methods have."""
+    own = {"model.parts"}.union(*(method.defaults for method in methods_of(arch)))
+    values = arch.model.model_dump(include=None if arch.has_editor else SIZES)
+    return {f"model.{key}": value for key, value in values.items() if f"model.{key}" in own}
 
 
 def _names_from(start: Model, asked: Settings) -> tuple[str, ...]:
@@ -201,24 +217,3 @@ def _names_from(start: Model, asked: Settings) -> tuple[str, ...]:
             log.info(f"The domains keep the model's names: {listing(names)}. --names gives others.")
             return (*names, *domains[len(names) :])
     return ()
-
-
-def _chosen_anew(arch: Architecture, asked: Settings) -> set[str]:
-    """The starting model's settings that the presets derive again."""
-    anew = set() if "editor" in arch.model.parts else OF_EDITOR | OF_PHOTOS
-    if anew and arch.is_photo:
-        anew |= {"modulated", "demodulate"}
-    if asked.has("model.modulated") and asked.model.modulated != arch.model.modulated:
-        anew |= {"demodulate"}
-    if asked.has("model.edits_masks") and asked.model.edits_masks != arch.model.edits_masks:
-        anew |= OF_PHOTOS
-    if asked.has("model.locates") and asked.model.locates != arch.model.locates:
-        anew |= {"probes", "confines", "clears", "warps"}
-    return anew if asked.data.flip else anew | {"symmetric"}
-
-
-def _recipe_of(model: Model) -> dict[str, str]:
-    """A checkpoint names it. In a model file, `fast` and `stargan2` look alike."""
-    if "training" in model.stored.header:
-        return {"train.recipe": saved_settings(model.stored)["train.recipe"]}
-    return {"train.recipe": "photo"} if model.arch.is_photo else {}

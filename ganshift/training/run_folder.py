@@ -14,7 +14,8 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing, write_text
 from ganshift.misc.own_files import files_of_run
 from ganshift.misc.run_paths import RunPaths
-from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file, write_tensor_file
+from ganshift.storage.migrate import read_stored
+from ganshift.storage.tensor_file import DamagedFile, Stored, write_tensor_file
 
 # A new run is written in the first, and is renamed as it becomes whole and as the old one has left.
 DRAFT, WHOLE, ARRIVING = ".next-draft", ".next-whole", ".next-arriving"
@@ -96,7 +97,7 @@ class RunFolder(RunPaths):
         saved = self.saved_checkpoints()
         for path in saved:
             try:
-                return read_tensor_file(path)
+                return read_stored(path)
             except DamagedFile as error:
                 log.warning(f"Passing over the damaged checkpoint {short_path(path)} ({error.reason}).")
         if saved or self.model.exists() or (self.metrics.exists() and not self.lock.exists()):

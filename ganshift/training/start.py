@@ -9,13 +9,12 @@ from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
-from ganshift.learning.learner import Learner
-from ganshift.learning.turns import turns
 from ganshift.misc.console import log_to
 from ganshift.misc.custom_code import without_folders
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import digest, write_text
 from ganshift.misc.run_paths import RunPaths, dated_folder
+from ganshift.models import recipes
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.resolve import resolve_run
@@ -23,6 +22,7 @@ from ganshift.storage import lock
 from ganshift.training import changes
 from ganshift.training.announcing import announce_start
 from ganshift.training.first_weights import set_first_weights
+from ganshift.training.learner import Learner
 from ganshift.training.origin import Origin, Resume, Rewind, WarmStart, find_origin
 from ganshift.training.recipe_choice import with_recipe
 from ganshift.training.run import Run
@@ -59,11 +59,13 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
     earlier = group.from_leader(lambda: inherited_split(origin, folder))
     open_data = partial(open_dataset, known=origin.groups, earlier=earlier)
-    settings, dataset = resolve_run(asked, open_data, hardware.device.type, group.size, origin.inherited)
-    settings = origin.suited(settings, dataset.groups)
+    settings, dataset = resolve_run(
+        asked, recipes, open_data, hardware.device.type, group.size, origin.inherited
+    )
+    settings = origin.suited(settings, dataset.groups, asked)
     _require_own_folder(folder, dataset)
-    hardware = hardware.suited_to(settings)
-    loader = get_loader(settings, hardware, dataset)
+    hardware = hardware.suited_to(settings, has_backbone=bool(origin.backbone))
+    loader = get_loader(settings, hardware, dataset, origin.variant(settings))
     learner = Learner(loader.arch, settings, hardware, group)
     files = dataset.training_files()
     state = TrainState(settings, learner, with_former(files, earlier.former))
@@ -71,12 +73,8 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     if isinstance(origin, Resume):
         checkpoint = origin.checkpoint
         group.from_leader(lambda: changes.check_resume(checkpoint, state))
-        state.restore(checkpoint)
-    else:
-        set_first_weights(state, origin, loader, hardware, group)
+    set_first_weights(state, origin, loader, group)
     state.files = with_former(files, earlier.learnt.difference(checksums_of(files).values()))
-    if loader.arch.is_warping:
-        loader.sampler.share_out(turns(learner.networks.generator))
     if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
         state.classifier, state.best = origin.model.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.learning.learner import Learner
-from ganshift.learning.updater import Losses
 from ganshift.misc.console import log
 from ganshift.models.classifier import Classifier, stored_classifier
+from ganshift.models.method import Losses
 from ganshift.storage.lock import recorded
 from ganshift.storage.model_file import model_file
 from ganshift.storage.tensor_file import Stored
 from ganshift.storage.tensor_trees import as_bytes, as_tensor
+from ganshift.training.learner import Learner
 
 OF_OPTIMISERS = ("adam.", "optimiser.")
 
@@ -101,7 +101,7 @@ class TrainState:
         optimisers = self.optimiser_tensors(checkpoint)
         if not optimisers and len(weights) < len(tensors):
             log.warning("The optimiser has changed, so its state starts anew.")
-        self.learner.load(weights | optimisers)
+        self.learner.load(self.learner.tensors() | weights | optimisers)  # it may lack some statistics
         self.take_progress(checkpoint)
         self.started_from = training["started_from"]
         self.classifier = stored_classifier(tensors, self.learner.ema.arch.groups.sizes)
@@ -134,9 +134,8 @@ class TrainState:
 
 
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
-    """A setting that is newer than the checkpoint has the default under which runs behave as before."""
-    saved = recorded(Settings()) | checkpoint.header["training"]["settings"]
-    return saved | {"train.schedule_steps": saved["train.schedule_steps"] or saved["train.steps"]}
+    """With the plain default of each general setting that is newer than the checkpoint."""
+    return recorded(Settings()) | checkpoint.header["training"]["settings"]
 
 
 def saved_epoch(checkpoint: Stored) -> dict[str, int | None]:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 
 from ganshift.config import RunSettings
-from ganshift.learning.updater import Losses, Updater
 from ganshift.misc.console import Terminal
+from ganshift.models.method import Losses
 from ganshift.runtime.signals import SIGHUP, SIGPIPE, STOP_SIGNALS, StopSignals
+from ganshift.training.updater import Updater
 
 
 class Verdict(NamedTuple):

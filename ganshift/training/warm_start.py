@@ -9,9 +9,10 @@ from torch import nn
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import PerHead
-from ganshift.models.networks import PART_OF, TranslatorNetworks
+from ganshift.models.layers import PerHead
+from ganshift.models.networks import PART_OF, Networks
 from ganshift.storage.model_file import Model
+from ganshift.training.origin import SIZES
 from ganshift.training.state import TrainState
 
 WEIGHTLESS = ("skips", "even_styles", "symmetric")  # settings of the networks that no tensor gives away
@@ -74,9 +75,7 @@ def warm_start(state: TrainState, model: Model) -> None:
 
 
 @torch.no_grad()
-def _copy_weights(
-    model: Model, networks: TranslatorNetworks, chosen: Collection[str], prefix: str
-) -> Differences:
+def _copy_weights(model: Model, networks: Networks, chosen: Collection[str], prefix: str) -> Differences:
     """Those under `prefix` where there are two kinds. Heads are matched by name, not by position."""
     tensors = model.stored.tensors
     old_heads, new_heads = model.arch.groups.heads, networks.arch.groups.heads
@@ -138,7 +137,7 @@ def _require_fitting_parts(
 
     def meaning(of: Architecture, part: str) -> tuple[object, ...]:
         editor = (of.groups, of.model.model_dump(exclude={"parts"})) if part == "editor" else ()
-        sizes = of.channels, of.widths(of.trunk_halvings), of.model.mapping_width, of.model.latent_dim
+        sizes = of.channels, of.model.model_dump(include=SIZES - {"parts"})
         return part in of.model.parts, of.classes.names, sizes, editor
 
     for part in sorted(set(arch.model.parts) - set(learning)):
@@ -156,7 +155,7 @@ def _network(tensor: str) -> str:
 
 
 def _is_per_head(networks: nn.Module, tensor: str) -> bool:
-    """The painter's critics have one head, which is no value's."""
+    """The painter's discriminator has one head, which is no value's."""
     owner = networks.get_submodule(tensor.rpartition(".")[0])
     return isinstance(owner, PerHead) and _network(tensor) != "paint_critic"
 

@@ -9,7 +9,7 @@ from ganshift.inference.half_precision import HalfPrecision
 from ganshift.inference.tiles import Tiling
 from ganshift.inference.translator import Translator
 from ganshift.media.images import read_image
-from ganshift.models.generator import Decoded
+from ganshift.models.networks import Output
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 from tests.support import pixels
@@ -22,7 +22,7 @@ def precisions(errors):
 
     def draw(hardware):
         used[-1].append(hardware.precision)
-        return Decoded(torch.tensor([error / 127.5 if hardware.precision == "fp16" else 0]))
+        return Output(torch.tensor([error / 127.5 if hardware.precision == "fp16" else 0]))
 
     for error in errors:  # noqa: B007
         used.append([])

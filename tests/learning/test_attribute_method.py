@@ -8,33 +8,33 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-
-from ganshift.config import Settings
-from ganshift.datasets.sampler import MatchedSampler
-from ganshift.inference.seams import set_into
-from ganshift.labels.classes import Classes
 from ganshift.learning import attribute_losses
 from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.learning.attribute_terms import started
-from ganshift.learning.batch import Batch
 from ganshift.learning.calibration import standardise
 from ganshift.learning.class_calibration import describe_classes
 from ganshift.learning.group_calibration import describe_group
 from ganshift.learning.looks import looks_of_thing
-from ganshift.learning.optimisers import Optimisers
 from ganshift.learning.photo_losses import moved
 from ganshift.learning.recipes import kind_of_step
 from ganshift.learning.repairs import Repair, RoundTrip
 from ganshift.learning.terms import names_in_use
 from ganshift.learning.value_probes import FOR_THINGS, FURTHER, HARDER, PAST_THE_MEAN, fit_probes, probe
 from ganshift.learning.views import Shift, Zoom
-from ganshift.metrics.double_edits import double_accuracy
-from ganshift.models.networks import Networks
 from ganshift.models.photo.erasing import erased_and_painted
 from ganshift.models.photo.guide import Guide, with_detail
 from ganshift.models.photo.layers import STYLE_WIDTH, ModulatedConv
+
+from ganshift.config import Settings
+from ganshift.datasets.sampler import MatchedSampler
+from ganshift.inference.seams import set_into
+from ganshift.labels.classes import Classes
+from ganshift.metrics.double_edits import double_accuracy
+from ganshift.models.method import Batch
+from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.storage.backbone_file import read_backbone
+from ganshift.training.optimisers import Optimisers
 from tests.support import small_setup
 from tests.tiny_backbone import LAYOUT
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from ganshift.learning.augment import augment
-from ganshift.learning.learner import Learner
+
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 from tests.support import loader_of, random_batch, small_setup, tiny
 
 

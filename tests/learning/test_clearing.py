@@ -4,12 +4,12 @@ from copy import deepcopy
 
 import pytest
 import torch
-
-from ganshift.inference.onnx_export import Exporter
 from ganshift.learning import attribute_losses
 from ganshift.learning.attribute_fakes import AttributeFake
 from ganshift.learning.group_calibration import plan_clearing
 from ganshift.models.photo.clearing import Clearing
+
+from ganshift.inference.onnx_export import Exporter
 from tests.learning.test_attribute_method import VALUES, described, pairs
 from tests.support import need_module, small_setup
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sklearn.linear_model import Ridge
-
 from ganshift.learning.confinement import confinement
 from ganshift.learning.ridge import RIDGE, left_out_error, ridge_weights
+from sklearn.linear_model import Ridge
 
 VALUES, EVERYWHERE = torch.arange(120) % 2, torch.ones(16, 16)
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-
 from ganshift.learning.fakes import Fake, latent_style, mixed_style, reference_style
-from ganshift.learning.learner import Learner
 from ganshift.learning.muon import Muon
+
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 from tests.support import largest_difference, last_state, loader_of, random_batch, records, small_setup, tiny
 
 

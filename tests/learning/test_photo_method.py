@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-
-from ganshift.datasets.sampler import SAME_DOMAIN, PartnerSampler
 from ganshift.learning import photo_losses as losses
 from ganshift.learning.augment import shift
 from ganshift.learning.calibration import describe_domains, standardise
 from ganshift.learning.photo_fakes import clipped, confined, window
 from ganshift.learning.subject_probes import fit_finder
+from ganshift.models.photo.subjects import SubjectFinder, share_of_subject
+
+from ganshift.datasets.sampler import SAME_DOMAIN, PartnerSampler
 from ganshift.media.images import for_imagenet
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import Backbone
 from ganshift.models.photo.decoder import reach
-from ganshift.models.photo.subjects import SubjectFinder, share_of_subject
 from ganshift.storage.backbone_file import download_backbone, read_backbone
 from tests.support import small_setup
 from tests.tiny_backbone import LAYOUT

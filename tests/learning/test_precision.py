@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from ganshift.learning.learner import Learner
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 from tests.support import largest_difference, last_state, random_batch, records, small_setup, tiny
 
 

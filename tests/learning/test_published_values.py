@@ -14,13 +14,13 @@ import ganshift
 from benchmarks.plain import PlainNetworks
 from ganshift.config import ModelSettings, Settings
 from ganshift.labels.groups import Groups
-from ganshift.learning.batch import Batch
-from ganshift.learning.learner import Learner
 from ganshift.models.architecture import Architecture
+from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.stargan2_file import renamed
+from ganshift.training.learner import Learner
 from tests.support import shared_data
 
 DOMAINS = Groups.of({"domain": "012"})

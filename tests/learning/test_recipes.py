@@ -5,15 +5,15 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from ganshift.models.norms import norm_act
+from ganshift.settings.presets import DOMAIN_NETWORKS
 
 from benchmarks.plain import PlainNetworks, PlainTrainer
-from ganshift.learning.learner import Learner
 from ganshift.models import convolution
 from ganshift.models.networks import Networks
-from ganshift.models.norms import norm_act
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
-from ganshift.settings.presets import DOMAIN_NETWORKS
+from ganshift.training.learner import Learner
 from tests.support import largest_difference, random_batch, small_setup
 
 EXACT = Hardware(precision="fp64")

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-
 from ganshift.learning import replay, terms
 from ganshift.learning.passes import PhotoGeneratorPass
+
 from tests.pretend_graphs import PretendGraphs
 from tests.support import largest_difference, last_state, records, run_process, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo

@@ -9,13 +9,13 @@ import pytest
 import torch
 import yaml
 
-from ganshift.learning.learner import Learner
-from ganshift.learning.schedules import Schedule
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings import lengths
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
+from ganshift.training.learner import Learner
+from ganshift.training.schedules import Schedule
 from tests.support import (
     CHECKOUT,
     checkpoints,

@@ -3,15 +3,15 @@
 import pytest
 import torch
 import torch.nn.functional as F
-
-from ganshift.config import Settings
 from ganshift.learning import terms
 from ganshift.learning.fakes import Fake, mixed_style
-from ganshift.learning.learner import Learner
 from ganshift.learning.passes import GeneratorPass
+
+from ganshift.config import Settings
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.backbone_file import read_backbone
+from ganshift.training.learner import Learner
 from tests.support import portrait_loader, random_batch, small_setup
 from tests.tiny_backbone import LAYOUT
 

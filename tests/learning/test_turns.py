@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from ganshift.learning.turns import turns
 
 from ganshift.datasets.sampler import MatchedSampler
-from ganshift.learning.turns import turns
 from ganshift.models.networks import Networks
 from tests.learning.test_warping import WARPING
 from tests.support import small_setup

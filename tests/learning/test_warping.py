@@ -7,6 +7,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from ganshift.learning import attribute_losses
+from ganshift.learning.attribute_fakes import AttributeFake
+from ganshift.learning.attribute_terms import learns_warp
+from ganshift.learning.recipes import kind_of_step
+from ganshift.learning.repairs import RoundTrip
+from ganshift.learning.value_probes import fit_probes
+from ganshift.learning.warp_costs import LENGTH, paint_cost
 from PIL import Image
 
 from ganshift.config import Settings
@@ -15,15 +22,8 @@ from ganshift.inference.draft import Draft
 from ganshift.inference.onnx_export import Exporter
 from ganshift.inference.steadying import Steadier
 from ganshift.inference.translator import Translator
-from ganshift.learning import attribute_losses
-from ganshift.learning.attribute_fakes import AttributeFake
-from ganshift.learning.attribute_terms import learns_warp
-from ganshift.learning.recipes import kind_of_step
-from ganshift.learning.repairs import RoundTrip
-from ganshift.learning.value_probes import fit_probes
-from ganshift.learning.warp_costs import LENGTH, paint_cost
 from ganshift.media.images import to_pixels
-from ganshift.models.photo.warping import warped
+from ganshift.models.layers import warped
 from ganshift.runtime.hardware import Hardware
 from tests.learning.test_attribute_method import VALUES, described, pairs
 from tests.support import need_module

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from ganshift.learning.learner import Learner
 from ganshift.loggers import visdom as visdom_logger
 from ganshift.loggers.tensorboard import TensorBoard
 from ganshift.runtime.spawn import free_port
+from ganshift.training.learner import Learner
 from tests.support import CHECKOUT, MAIN, checkpoints, need_module, records, run_process, tiny
 from tests.workers import background, listening, wait_until
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from ganshift.models.blocks import Conv, Modulation
+from ganshift.models.norms import act
 from PIL import Image
 
 from ganshift.config import Settings
@@ -15,10 +17,8 @@ from ganshift.labels.classes import Classes
 from ganshift.media.images import UnreadableImage
 from ganshift.media.masks import read_mask
 from ganshift.metrics.mask_scores import mean_iou
-from ganshift.models.blocks import Conv, Modulation
-from ganshift.models.generator import one_hot
+from ganshift.models.layers import one_hot
 from ganshift.models.networks import Networks, initialise
-from ganshift.models.norms import act
 from tests.support import portrait_loader
 
 COLOURS = {"sky": [0, 0, 250], "left": "#fa0000", "right": "lime"}

@@ -18,7 +18,7 @@ from ganshift.metrics import diagnosis, scoring
 from ganshift.metrics.classifiers import dataset_classifier
 from ganshift.metrics.distances import compare
 from ganshift.metrics.features import Extractor
-from ganshift.models.generator import Decoded, Generator
+from ganshift.models.networks import Generator, Output
 from ganshift.training import validation
 from tests.support import (
     draw_photos,
@@ -96,7 +96,7 @@ def test_two_workers_agree_with_one(cli, shoes_run):
 )
 def test_a_model_that_does_not_translate_is_exposed(cli, shoes_run, monkeypatch, output, warning):
     monkeypatch.setattr(Generator, "encode", lambda _, image: image)
-    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Decoded(output(content)))
+    monkeypatch.setattr(Generator, "draw", lambda _, content, style: Output(output(content)))
     assert warning in cli(*evaluate(shoes_run)).err
     mean = scores()["latent"]["mean"]
     assert mean["accuracy"] < 0.1

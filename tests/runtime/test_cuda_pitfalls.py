@@ -6,11 +6,11 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganshift.config import Settings
-from ganshift.learning.learner import Learner
 from ganshift.misc.errors import UserError
 from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
+from ganshift.training.learner import Learner
 from tests.pretend_gpu import DEVICE, PretendGpu
 from tests.support import portrait_loader, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo

@@ -239,7 +239,7 @@ def test_a_killed_spawner_takes_its_workers_along(photos):
 def at_step_3(statement):
     """A script in which worker 1 runs `statement` before step 3."""
     return patched(
-        "from ganshift.learning.learner import Learner\n"
+        "from ganshift.training.learner import Learner\n"
         "take = Learner.step\n"
         "def step(self, batch, number):\n"
         f"    if (RANK, number) == (1, 3): {statement}\n"
@@ -328,7 +328,7 @@ def test_under_nohup_a_hang_up_changes_nothing(photos):
 def test_a_frozen_worker_is_named_and_ends_the_run(cli, photos, launcher, rank, moment):
     script = patched(
         "import itertools, signal\n"
-        "from ganshift.learning.learner import Learner\n"
+        "from ganshift.training.learner import Learner\n"
         "from ganshift.training import saving\n"
         f"real, calls = {moment}, itertools.count()\n"
         "rank = int(os.environ.get('OMPI_COMM_WORLD_RANK', RANK))\n"

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+from ganshift.settings.presets import DATA_PRESETS, PRESETS
 
 from ganshift.config import Settings
-from ganshift.settings.presets import DATA_PRESETS, PRESETS
 from tests.support import resolved, tiny
 
 

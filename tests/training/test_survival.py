@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
-
-from ganshift.learning.learner import Learner
 from ganshift.learning.objective import Objective
 from ganshift.learning.passes import GeneratorPass
+
 from ganshift.main import main
+from ganshift.training.learner import Learner
 from ganshift.training.reporter import Reporter
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
 from tests.workers import launch, patched, recorded, training, wait_until

@@ -154,7 +154,9 @@ class Workshop:
         """At the scale of training, which is quick whatever the working size."""
         small = Source(_shrunk(applier.as_in_training(source).picture, THUMBNAIL_SIDE))
         arch = applier.translator.arch
-        quick = replace(applier, work_size=None if arch.is_framed else min(arch.image_size))
+        quick = replace(
+            applier, work_size=None if applier.translator.main.fixed_scale else min(arch.image_size)
+        )
         results = quick.apply([small], [style.vector for style in self._styles(target, None, numbers)])
         return [
             (_preview(result.picture, folder / f"{numbers[at]}.webp"), f"Style {numbers[at]}")

@@ -1,1 +1,1 @@
-"""The networks of the recipe `photo`."""
+"""The recipe `photo`: small networks on a frozen backbone. Here is what its methods share."""

@@ -12,6 +12,7 @@ Layout = Sequence[tuple[int, int]]
 """The width and the number of blocks of each of the four stages."""
 STRIDES = (4, 8, 16, 32)
 STANDARDISERS = "standardisers"
+IMAGES_AT_ONCE, STANDARDISED_BY = 8, 48
 
 
 class Frozen(nn.Module):
@@ -25,13 +26,13 @@ class Frozen(nn.Module):
 
 
 class Conv(Frozen):
-    def __init__(self, width_in: int, width_out: int, side: int) -> None:
+    def __init__(self, width_in: int, width_out: int, size: int) -> None:
         """Over squares that do not overlap."""
-        super().__init__(width_out, width_in, side, side)
-        self.side = side
+        super().__init__(width_out, width_in, size, size)
+        self.size = size
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.weight, self.bias, self.side)
+        return F.conv2d(x, self.weight, self.bias, self.size)
 
 
 class Linear(Frozen):
@@ -63,7 +64,7 @@ class Norm(Frozen):
 
 
 class Standardiser(Frozen):
-    """Gives each channel about mean 0 and spread 1 on the training images. Raw ones differ widely."""
+    """Gives each channel about mean 0 and std 1 on the training images. Raw ones differ widely."""
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.bias[:, None, None].to(x.dtype), x, self.weight[:, None, None].to(x.dtype))
@@ -114,3 +115,23 @@ class Backbone(nn.Module):
     def pretrained(self) -> dict[str, Tensor]:
         """The tensors that do not depend on the training images."""
         return {name: each for name, each in self.state_dict().items() if not name.startswith(STANDARDISERS)}
+
+    @torch.no_grad()
+    def in_batches(self, images: Tensor) -> list[Tensor]:
+        return [torch.cat(parts) for parts in zip(*map(self, images.split(IMAGES_AT_ONCE)), strict=True)]
+
+    def standardise(self, examples: Sequence[Tensor]) -> None:
+        """`examples` holds each domain's images."""
+        each = -(-STANDARDISED_BY // len(examples))
+        images = whole_cells(torch.cat([own[:each] for own in examples[:STANDARDISED_BY]]))
+        for standardiser, features in zip(self.standardisers, self.in_batches(images), strict=True):
+            std, mean = torch.std_mean(features, (0, 2, 3))
+            scale = 1 / (std + std.mean() / 10 + 1e-6)  # a quiet channel must not be raised to a shout
+            standardiser.load_state_dict({"weight": scale, "bias": -mean * scale})
+
+
+def whole_cells(image: Tensor) -> Tensor:
+    """The middle part whose sides are multiples of the backbone's stride."""
+    height, width = (int(side) for side in image.shape[2:])
+    top, left = (side % STRIDES[-1] // 2 for side in (height, width))
+    return image[:, :, top : top + height - height % STRIDES[-1], left : left + width - width % STRIDES[-1]]

@@ -1,113 +1,220 @@
-"""The decoder of the backbone's features, which both generators and the painter are built on."""
+"""The decoder of the backbone's features, on which the generators and the painter are built.
+
+No layer takes a statistic of the whole frame, so that tiles agree with the whole picture.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.config import ModelSettings
-from ganshift.models.norms import act
+from ganshift.models.architecture import Architecture
+from ganshift.models.layers import SLOPE, act, sliding_mean
+from ganshift.models.networks import ImageToImage
 from ganshift.models.photo.backbone import STRIDES
-from ganshift.models.photo.layers import (
-    FixedNoise,
-    ModulatedConv,
-    ShapeBlock,
-    StyledConv,
-    SubPixelBlock,
-    upsampled,
-)
 
+STYLE_WIDTH = 64
 WIDTHS = (2, 4, 4, 6, 6)  # times `model.base_width`, from half of the size down to a 32nd
-DECODER_REACH = 73  # pixels: its convolutions and doublings, and a cell of the last stage
-SUB_PIXEL_REACH, SHAPES_REACH = 6, 48
+NOISE_PERIOD = 32  # at a quarter of the size
+DECODER_REACH, SHAPES_REACH = 79, 48  # pixels: its convolutions and doublings, and a cell of the last stage
 
 
-def reach(model: ModelSettings) -> int:
-    """How many pixels away an input can still change a generator's output."""
-    stages = zip(model.backbone_layout, STRIDES, strict=True)
-    decoder = (
-        DECODER_REACH + (SUB_PIXEL_REACH if model.sub_pixel else 0) + (SHAPES_REACH if model.regions else 0)
-    )
-    return decoder + sum(3 * depth * stride for (_, depth), stride in stages)
+class Decoder(ImageToImage):
+    stride = STRIDES[-1]
 
-
-def painted_over(source: Tensor, output: Tensor) -> Tensor:
-    """`output` holds paint, and last a gain on the source."""
-    paint, gain = output[:, :-1].to(source.dtype), output[:, -1:].to(source.dtype)
-    return source * (1 + gain / 2) + paint
-
-
-class Decoder(nn.Module):
     def __init__(
         self,
         model: ModelSettings,
         from_style: nn.Module,
-        planes_in: int,
-        planes_out: int,
+        channels_in: int,
+        channels_out: int,
         *,
         shapes: bool,
         styled: bool = True,
     ) -> None:
         """Without `shapes`, the coarse kernels are 1x1, so that no change spills over an outline."""
         super().__init__()
-        conv, fine = ModulatedConv if model.demodulate and styled else StyledConv, model.sub_pixel
-        full = model.base_width * model.full_size_width
-        half, *deep = (model.base_width * each for each in WIDTHS)
-        quarter, eighth, sixteenth, _ = deep
+        conv = ModulatedConv if model.modulated and styled else StyledConv
+        self.receptive_field = backbone_reach(model) + DECODER_REACH + (SHAPES_REACH if shapes else 0)
+        self.full_size_width = full = model.base_width * model.full_size_width
+        half, *coarser = (model.base_width * each for each in WIDTHS)
+        quarter, eighth, sixteenth, _ = coarser
         self.from_style = from_style
         self.encoder = nn.ModuleList(
             [
-                conv(planes_in, full, normalise=False),
+                conv(channels_in, full, normalise=False),
                 conv(full, half, 4, 2, normalise=False),
                 conv(half, quarter, 4, 2),
             ]
         )
-        stages = zip(model.backbone_layout, deep, strict=True)
+        stages = zip(model.backbone_layout, coarser, strict=True)
         self.taps = nn.ModuleList(conv(stage, width, 1) for (stage, _), width in stages)
-        coarse = partial(ShapeBlock, conv) if shapes else partial(conv, side=1)
+        coarse = partial(ShapeBlock, conv) if shapes else partial(conv, size=1)
         self.at_sixteenth, self.at_eighth = coarse(sixteenth, eighth), coarse(eighth, quarter)
         self.grain = FixedNoise(quarter)
         self.at_quarter = nn.ModuleList([conv(quarter, quarter), conv(quarter, half)])
-        self.sub_pixel = SubPixelBlock(conv, quarter, half) if fine else None
+        self.sub_pixel = SubPixelBlock(conv, quarter, half)
         self.at_half = conv(half, full, normalise=False)
-        self.to_sub_pixels = nn.Conv2d(half, 4 * full, 1) if fine else None
-        self.residual = conv(quarter, quarter) if fine else None
+        self.to_sub_pixels = nn.Conv2d(half, 4 * full, 1)
+        self.residual = conv(quarter, quarter)
         self.at_full = conv(full, full, normalise=False)
-        self.to_paint = nn.Conv2d(full, planes_out, 1)
+        self.to_output = nn.Conv2d(full, channels_out, 1)
         for weight in (each for each in from_style.parameters() if each.ndim > 1):
             nn.init.normal_(weight)
-        nn.init.normal_(self.to_paint.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
-        nn.init.zeros_(self.to_paint.bias)  # type: ignore[arg-type]
+        nn.init.normal_(self.to_output.weight, std=0.06 / full**0.5)  # it starts as nearly a copy
+        nn.init.zeros_(self.to_output.bias)  # type: ignore[arg-type]
 
-    def decode(
+    def synthesise(
         self,
-        planes: Tensor,
-        deep: Sequence[Tensor],
+        image: Tensor,
+        features: Sequence[Tensor],
         style: Tensor,
-        templates: Mapping[int, Tensor] | None = None,
+        embeddings: Mapping[int, Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The output, and the features at an eighth of its size.
+        """The output, and the decoder's own features at an eighth of its size.
 
-        `style` comes from `from_style`. `templates` join those stages of `deep`. `planes` may be only the
-        left part of what `deep` covers, and so is the output then.
+        `style` comes from `from_style`. `embeddings` are added to those stages of `features`. `image` may
+        be only the left part of what `features` cover, and so is the output then.
         """
         style = act(style)
-        taps = [tap(features, style) for tap, features in zip(self.taps, deep, strict=True)]
-        for stage, template in (templates or {}).items():
-            taps[stage] = taps[stage] + template.to(taps[stage].dtype)
-        full = self.encoder[0](planes, style)
+        taps = [tap(stage, style) for tap, stage in zip(self.taps, features, strict=True)]
+        for stage, embedding in (embeddings or {}).items():
+            taps[stage] = taps[stage] + embedding.to(taps[stage].dtype)
+        full = self.encoder[0](image, style)
         half = self.encoder[1](full, style)
         quarter = self.encoder[2](half, style)
         x = self.at_sixteenth(upsampled(taps[3]) + taps[2], style)
         eighth = self.at_eighth(upsampled(x) + taps[1], style)
         x = (upsampled(eighth) + taps[0])[..., : quarter.shape[3]]
         x = self.grain(x * 0.5 + 2 * quarter)  # the source's own edges lead
-        coarse = self.at_quarter[0](x + self.residual(x, style) if self.residual else x, style)
-        x = upsampled(self.at_quarter[1](coarse, style)) + half
-        if self.sub_pixel:
-            x = self.sub_pixel(x, coarse, style)
-        full = upsampled(self.at_half(x, style)) + full
-        if self.to_sub_pixels:
-            full = full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
-        return self.to_paint(self.at_full(full, style)), eighth
+        coarse = self.at_quarter[0](x + self.residual(x, style), style)
+        x = self.sub_pixel(upsampled(self.at_quarter[1](coarse, style)) + half, coarse, style)
+        full = upsampled(self.at_half(x, style)) + full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
+        return self.to_output(self.at_full(full, style)), eighth
+
+
+def backbone_reach(model: ModelSettings) -> int:
+    """In pixels. Each block has a 7x7 kernel."""
+    return sum(3 * depth * stride for (_, depth), stride in zip(model.backbone_layout, STRIDES, strict=True))
+
+
+def with_skip(source: Tensor, output: Tensor) -> Tensor:
+    """`output` holds a residual, and last a scale on the source."""
+    residual, scale = output[:, :-1].to(source.dtype), output[:, -1:].to(source.dtype)
+    return source * (1 + scale / 2) + residual
+
+
+def pixel_norm(x: Tensor, width: int) -> Tensor:
+    """Over the channels of each pixel alone."""
+    return F.layer_norm(x.permute(0, 2, 3, 1), (width,)).permute(0, 3, 1, 2)
+
+
+def upsampled(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+class StyledConv(nn.Module):
+    def __init__(
+        self, width_in: int, width: int, size: int = 3, stride: int = 1, *, normalise: bool = True
+    ) -> None:
+        super().__init__()
+        self.width, self.normalise = width, normalise
+        self.conv = nn.Conv2d(width_in, width, size, stride, (size - 1) // 2)
+        self.affine = nn.Linear(STYLE_WIDTH, self._scales() + width)
+        nn.init.kaiming_normal_(self.conv.weight, SLOPE)
+        # Large, so that domains use different channels.
+        nn.init.normal_(self.affine.weight, std=STYLE_WIDTH**-0.5)
+        nn.init.zeros_(self.affine.bias)
+
+    def _scales(self) -> int:
+        return self.width
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        x = pixel_norm(self.conv(x), self.width) if self.normalise else self.conv(x)
+        scale, shift = self.affine(style)[:, :, None, None].chunk(2, 1)
+        return act(torch.addcmul(shift, x, 1 + scale))
+
+
+class ModulatedConv(StyledConv):
+    """The style scales the kernel's inputs, and demodulation replaces the norm (Karras et al. 2020)."""
+
+    def _scales(self) -> int:
+        return self.conv.in_channels
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        scale, shift = self.affine(style)[:, :, None, None].split([self._scales(), self.width], 1)
+        power = F.conv2d((1 + scale).square(), self.conv.weight.square().sum((2, 3), keepdim=True))
+        return act(torch.addcmul(shift, self.conv(x * (1 + scale)), (power + 1e-4).rsqrt()))
+
+
+class ShapeBlock(nn.Module):
+    """Two 3x3 kernels, which can draw an outline where the source has none."""
+
+    def __init__(self, conv: type[StyledConv], width_in: int, width: int) -> None:
+        super().__init__()
+        self.first, self.second = conv(width_in, width_in), conv(width_in, width)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        return self.second(x + self.first(x, style), style)
+
+
+class FixedNoise(nn.Module):
+    """A fixed random pattern, for stripes and strokes to grow from where the source is plain.
+
+    Fresh noise does no better, and would flicker in a video.
+    """
+
+    pattern: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("pattern", torch.randn(1, width, NOISE_PERIOD, NOISE_PERIOD))
+        self.amount = nn.Parameter(0.3 * torch.randn(width, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = (torch.arange(side, device=x.device) % NOISE_PERIOD for side in x.shape[2:])
+        return x + (self.amount * self.pattern[:, :, rows][:, :, :, columns]).to(x.dtype)
+
+
+class SubPixelBlock(nn.Module):
+    """Gives each of four neighbours its own values (Shi et al. 2016), where bilinear doubling blurs them."""
+
+    def __init__(self, conv: type[StyledConv], coarse_width: int, width: int) -> None:
+        super().__init__()
+        self.expand = nn.Conv2d(coarse_width, 4 * width, 1)
+        self.blend = conv(width, width, normalise=False)
+
+    def forward(self, x: Tensor, coarse: Tensor, style: Tensor) -> Tensor:
+        return x + self.blend(x + F.pixel_shuffle(self.expand(coarse), 2), style)
+
+
+class Guide(nn.Module):
+    """`--FAN`: the output keeps the source's fine detail in chosen classes."""
+
+    kept: Tensor
+    released: Tensor
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        classes, numbers = arch.classes, range(len(arch.classes))
+        released = [[each in classes.edited_by(group) for each in numbers] for group in arch.groups.members]
+        self.register_buffer(
+            "kept", torch.tensor([each in classes.kept for each in numbers]), persistent=False
+        )
+        self.register_buffer("released", torch.tensor(released), persistent=False)
+
+    def forward(self, mask: Tensor, edited: Tensor | None = None) -> Tensor:
+        """Where detail stays. It does not in a class that an `edited` group is there to reshape."""
+        kept = self.kept[None].to(mask.dtype)
+        if edited is not None:
+            kept = kept * (1 - (edited[:, :, None] * self.released).amax(1))
+        return (mask * kept[:, :, None, None]).sum(1, keepdim=True)
+
+
+def with_detail(image: Tensor, source: Tensor, guide: Tensor) -> Tensor:
+    """Under `guide`, only a blurred copy of the change is made."""
+    change = image - source
+    return image + sliding_mean(guide, 3) * (sliding_mean(sliding_mean(change, 3), 3) - change)

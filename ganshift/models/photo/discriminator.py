@@ -1,33 +1,29 @@
-"""The discriminator: a critic of patches on the pixels, and one on each of the backbone's stages."""
+"""Projected patch discriminators (Sauer et al. 2021), their losses, and the banks of real patches.
+
+One level reads the pixels, and one each of the backbone's stages. `logits` hold a tensor of
+(samples, heads, patches) for each level.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.blocks import HeadLinear, PerHead
-from ganshift.models.heads import PickHeads
-from ganshift.models.norms import SLOPE
-from ganshift.models.photo.attribute_styles import Sight
-from ganshift.models.photo.backbone import STRIDES, Backbone
-from ganshift.models.photo.layers import pixel_norm
-from ganshift.models.photo.regions import cells
-from ganshift.models.photo.styles import whole_cells
-from ganshift.models.photo.subjects import ValueFinder
+from ganshift.models.layers import SLOPE, HeadLinear, PerHead, PickHeads
+from ganshift.models.photo.backbone import STRIDES, whole_cells
+from ganshift.models.photo.decoder import pixel_norm
 
-MOST_EXAMPLES, FEWEST_EXAMPLES, EXAMPLES_IN_ALL = 96, 4, 384  # images of a domain that are measured
+MOST_EXAMPLES, FEWEST_EXAMPLES = 96, 4  # images of a value that are measured
 PATCHES_PER_EXAMPLE = 32
-MATCHED_STAGES = (1, 2, 3)
-COMMON = 2
-
-
-def examples_per_domain(arch: Architecture) -> int:
-    in_all = EXAMPLES_IN_ALL * (2 if arch.model.regions else 1)
-    return max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, in_all // arch.heads))
+BANKED_STAGES = (1, 2, 3)
+LEVEL_STRIDES, LEVEL_WEIGHTS = (16, 8, 8, 16, 32), (1.5, 1, 1, 1, 1)
+OTHER_VALUE = 0.25  # how much it counts that an image does not pass for the other value of its sample
+LEAST_WEIGHT = 0.02  # of a patch outside a mask
 
 
 class PixelNorm(nn.Module):
@@ -35,12 +31,10 @@ class PixelNorm(nn.Module):
         return pixel_norm(x, x.shape[1])
 
 
-class Critic(nn.Module):
-    """Gives each patch a logit for each domain."""
-
-    def __init__(self, layers: Sequence[nn.Module], width: int, domains: int) -> None:
+class Level(nn.Module):
+    def __init__(self, layers: Sequence[nn.Module], width: int, heads: int) -> None:
         super().__init__()
-        self.layers, self.heads = nn.Sequential(*layers), HeadLinear(domains, 9 * width, 1)
+        self.layers, self.heads = nn.Sequential(*layers), HeadLinear(heads, 9 * width, 1)
         nn.init.normal_(self.heads.weight, std=(27 * width) ** -0.5)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,111 +42,134 @@ class Critic(nn.Module):
         return F.conv2d(self.layers(x), kernels, self.heads.bias[:, 0], padding=1)
 
 
-def _on_pixels(arch: Architecture, planes: int, heads: int) -> Critic:
-    widths = [2 * arch.model.base_width * level for level in (1, 2, 3, 4)]
-    layers: list[nn.Module] = [nn.Conv2d(planes, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
+def _on_pixels(arch: Architecture, channels: int, heads: int) -> Level:
+    widths = [2 * arch.model.base_width * depth for depth in (1, 2, 3, 4)]
+    layers: list[nn.Module] = [nn.Conv2d(channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
     for before, width in pairwise(widths):
         layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
-    return Critic(layers, widths[-1], heads)
+    return Level(layers, widths[-1], heads)
 
 
-def _on_features(arch: Architecture, width_in: int, stride: int, heads: int) -> Critic:
+def _on_features(arch: Architecture, width_in: int, stride: int, heads: int) -> Level:
     width = 4 * arch.model.base_width
     convs = nn.Conv2d(width_in, width, stride, stride), nn.Conv2d(width, width, 3, padding=1)
-    layers = [each for conv in convs for each in (conv, PixelNorm(), nn.LeakyReLU(SLOPE))]
-    return Critic(layers, width, heads)
+    return Level([each for conv in convs for each in (conv, PixelNorm(), nn.LeakyReLU(SLOPE))], width, heads)
 
 
-class PatchBank(PerHead):
-    """Features of real patches at one stage, by domain and of length one."""
-
-    patches: Tensor
-
-    def __init__(self, arch: Architecture, width: int, stride: int) -> None:
-        super().__init__()
-        per_image = min(PATCHES_PER_EXAMPLE, math.prod(side // stride for side in arch.image_size))
-        self.register_buffer("patches", torch.zeros(arch.heads, examples_per_domain(arch) * per_image, width))
-
-    @torch.no_grad()
-    def nearest(self, patches: Tensor, domains: Tensor) -> Tensor:
-        """To each of (samples, patches, width), the most similar one in its sample's domain."""
-        bank = self.patches.index_select(0, domains)
-        similarities = (bank @ patches.mT)[:, :, None].permute(0, 3, 1, 2)
-        _, best = F.adaptive_max_pool2d(
-            similarities, 1, return_indices=True
-        )  # on a CPU, argmax is far slower
-        return bank.take_along_dim(best[:, :, 0], 1)
-
-
-class ValueMeans(PerHead):
-    """The mean features of each value's images at one stage, cell by cell."""
-
-    features: Tensor
-
-    def __init__(self, arch: Architecture, width: int, stride: int) -> None:
-        super().__init__()
-        self.register_buffer("features", torch.zeros(arch.heads, width, *cells(arch, stride)))
-
-
-class ValueProbe(PerHead):
-    """The weights that tell each value from its group's others at one stage, cell by cell."""
-
-    weight: Tensor
-
-    def __init__(self, arch: Architecture, stage: int) -> None:
-        super().__init__()
-        width, _ = arch.model.backbone_layout[stage]
-        self.register_buffer("weight", torch.zeros(arch.heads, width, *cells(arch, STRIDES[stage])))
-
-
-class Critics(nn.Module):
-    def __init__(self, arch: Architecture, planes: int, heads: int) -> None:
+class PatchDiscriminators(nn.Module):
+    def __init__(self, arch: Architecture, channels: int, heads: int) -> None:
         super().__init__()
         strides = (2, 1, 1, 1)  # the first stage has many patches
         stages = zip(arch.model.backbone_layout, strides, strict=True)
         on_features = (_on_features(arch, width, stride, heads) for (width, _), stride in stages)
-        self.critics = nn.ModuleList([_on_pixels(arch, planes, heads), *on_features])
+        self.levels = nn.ModuleList([_on_pixels(arch, channels, heads), *on_features])
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
-        """Each critic's logits: (samples, heads, patches)."""
-        inputs = zip(self.critics, [image, *features], strict=True)
-        return [critic(each).flatten(2).to(image.dtype) for critic, each in inputs]
+        inputs = zip(self.levels, [image, *features], strict=True)
+        return [level(each).flatten(2).to(image.dtype) for level, each in inputs]
 
 
-def _banks(arch: Architecture) -> nn.ModuleList:
-    layout = arch.model.backbone_layout
-    return nn.ModuleList(PatchBank(arch, layout[stage][0], STRIDES[stage]) for stage in MATCHED_STAGES)
+class PatchBank(PerHead):
+    """Features of real patches at one stage, by head and of length one."""
+
+    patches: Tensor
+
+    def __init__(self, arch: Architecture, stage: int, examples: int) -> None:
+        super().__init__()
+        width, _ = arch.model.backbone_layout[stage]
+        per_image = min(PATCHES_PER_EXAMPLE, math.prod(side // STRIDES[stage] for side in arch.image_size))
+        self.register_buffer("patches", torch.zeros(arch.heads, examples * per_image, width))
+
+    @torch.no_grad()
+    def nearest(self, patches: Tensor, heads: Tensor) -> Tensor:
+        """To each of (samples, patches, width), the most similar one of its sample's head."""
+        bank = self.patches.index_select(0, heads)
+        similarities = (bank @ patches.mT)[:, :, None].permute(0, 3, 1, 2)
+        _, best = F.adaptive_max_pool2d(similarities, 1, return_indices=True)  # argmax is far slower on a CPU
+        return bank.take_along_dim(best[:, :, 0], 1)
+
+    def attraction(self, patches: Tensor, own: Tensor, target: Tensor, repulsion: Tensor | float) -> Tensor:
+        """Each patch's likeness to the target's nearest, less some of that to its own value's nearest."""
+        return (patches * (self.nearest(patches, target) - repulsion * self.nearest(patches, own))).sum(2)
 
 
-class AttributeDiscriminator(Critics):
-    def __init__(self, arch: Architecture, see: Sight) -> None:
-        super().__init__(arch, arch.planes, arch.heads)
-        self._see, self.banks, self.pick = see, _banks(arch), PickHeads(arch)
-        stages = zip(arch.model.backbone_layout, STRIDES, strict=True)
-        self.means = nn.ModuleList(ValueMeans(arch, width, stride) for (width, _), stride in stages)
-        widths = [width for width, _ in arch.model.backbone_layout]
-        self.finder = ValueFinder(arch.heads, widths) if arch.model.locates else None
-        self.probes = nn.ModuleList(ValueProbe(arch, stage) for stage in MATCHED_STAGES if arch.model.probes)
+class ProjectedDiscriminator(PatchDiscriminators):
+    """Of a generator, with a head for each value."""
 
-    def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
-        """A part of each logit is common to all heads, since what looks false does so for any value."""
-        return [each + COMMON * each.mean(1, keepdim=True) for each in super().all_heads(image, features)]
+    examples_in_all = 384
+
+    def __init__(self, arch: Architecture, features: Callable[[Tensor], list[Tensor]]) -> None:
+        """`features` is no child, so that a checkpoint holds the backbone once."""
+        super().__init__(arch, arch.generator_channels, arch.heads)
+        self._features, self.pick = features, PickHeads(arch)
+        self.examples_per_value = max(FEWEST_EXAMPLES, min(MOST_EXAMPLES, self.examples_in_all // arch.heads))
+        self.banks = nn.ModuleList(PatchBank(arch, stage, self.examples_per_value) for stage in BANKED_STAGES)
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         """The mean logit: (samples, groups)."""
         image = whole_cells(image)
-        logits = self.all_heads(image, self._see(image)[1])
+        logits = self.all_heads(image, self._features(image))
         return self.pick(torch.stack([each.mean(2, keepdim=True) for each in logits]).mean(0), label)
 
 
-class PhotoDiscriminator(Critics):
-    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
-        super().__init__(arch, arch.channels, arch.heads)
-        self._features = backbone.forward  # not as a child, so that a checkpoint holds it once
-        self.banks = _banks(arch)
+class Edits(NamedTuple):
+    """What each sample asks for. It has a slot for each edited group: all are (samples, slots)."""
 
-    def forward(self, image: Tensor, label: Tensor) -> Tensor:
-        """The mean logit: (samples, 1)."""
-        image = whole_cells(image)
-        logits = self.all_heads(image, self._features(image))
-        return torch.stack([each.mean(2) for each in logits]).mean(0).gather(1, label)
+    own: Tensor
+    target: Tensor
+    """Both are heads."""
+    weights: Tensor
+    """They add up to one. A slot that the sample does not need has none."""
+
+    @property
+    def changes(self) -> Tensor:
+        """The weights of the slots that ask for another value than the source has."""
+        return self.weights * (self.own != self.target)
+
+
+class Logits(NamedTuple):
+    """Those of some images, with the masks under which their patches count."""
+
+    levels: Sequence[Tensor]
+    masks: Tensor | None = None
+    """(samples, slots, rows, columns), at an eighth of the size."""
+
+    def loss(self, sign: int, heads: Tensor, weights: Tensor, smoothing: float = 0) -> Tensor:
+        """The logistic loss of passing for `heads`, or with -1 of failing to, at each level."""
+        by_level = []
+        for logits, stride in zip(self.levels, LEVEL_STRIDES, strict=True):
+            losses = logistic(sign * logits.take_along_dim(heads[:, :, None], 1), smoothing)
+            by_slot = (
+                losses.mean(2) if self.masks is None else (losses * patch_weights(self.masks, stride)).sum(2)
+            )
+            by_level.append((by_slot * weights).sum(1).mean())
+        return torch.stack(by_level)
+
+
+def logistic(logits: Tensor, smoothing: float = 0) -> Tensor:
+    return F.softplus(-logits) + smoothing * logits
+
+
+def patch_weights(masks: Tensor, stride: int) -> Tensor:
+    """(samples, slots, patches), which add up to one."""
+    weights = F.avg_pool2d(masks, stride // STRIDES[1]).flatten(2) + LEAST_WEIGHT
+    return weights / weights.sum(2, keepdim=True)
+
+
+def real_loss(reals: Logits, edits: Edits, smoothing: float) -> Tensor:
+    return reals.loss(1, edits.own, edits.weights, smoothing).sum()
+
+
+def fake_loss(fakes: Logits, of_fakes: Edits, reals: Logits, of_reals: Edits, smoothing: float) -> Tensor:
+    """A real image counts as a fake of its sample's other value, which teaches what sets the values apart."""
+    generated = fakes.loss(-1, of_fakes.target, of_fakes.weights, smoothing)
+    mislabelled = reals.loss(-1, of_reals.target, of_reals.changes, smoothing)
+    return ((1 - OTHER_VALUE) * generated + OTHER_VALUE * mislabelled).sum()
+
+
+def adversarial_loss(fakes: Logits, edits: Edits) -> Tensor:
+    """The output should pass for its target, and no longer for its source's value."""
+    by_level = fakes.loss(1, edits.target, edits.weights) + OTHER_VALUE * fakes.loss(
+        -1, edits.own, edits.changes
+    )
+    return torch.stack([weight * each for weight, each in zip(LEVEL_WEIGHTS, by_level, strict=True)]).sum()

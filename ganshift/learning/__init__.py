@@ -1,1 +1,0 @@
-"""Recipes, loss terms, optimisers, schedules and augmentation."""

@@ -1,0 +1,1 @@
+"""`photo` on attributes, such as eyeglasses and smiles."""

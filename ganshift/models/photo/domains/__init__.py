@@ -1,0 +1,1 @@
+"""`photo` on domains, such as horses and zebras."""

@@ -1,0 +1,188 @@
+"""The defaults and the step of `photo` on domains."""
+
+from typing import ClassVar
+
+import torch
+from torch import nn
+
+from ganshift.config import Settings
+from ganshift.misc.errors import UserError
+from ganshift.models.architecture import Architecture
+from ganshift.models.method import (
+    Batch,
+    Examples,
+    Losses,
+    Optimisation,
+    Sampling,
+    SharedFake,
+    Start,
+    Step,
+    Terms,
+)
+from ganshift.models.networks import Generator, Networks
+from ganshift.models.photo.discriminator import (
+    Edits,
+    Logits,
+    ProjectedDiscriminator,
+    adversarial_loss,
+    fake_loss,
+    real_loss,
+)
+from ganshift.models.photo.domains import losses
+from ganshift.models.photo.domains.losses import Fake
+from ganshift.models.photo.domains.networks import (
+    DomainGenerator,
+    DomainMapping,
+    DomainStyleEncoder,
+    Probes,
+    drop_appearances,
+    fit_styles,
+)
+from ganshift.models.photo.features import range_term
+from ganshift.models.photo.method import D, G, Photo
+from ganshift.settings.resolve import Defaults, Plan
+
+FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
+CONTENT_WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
+
+
+class PhotoOnDomains(Photo):
+    title = "photo on domains"
+    defaults: ClassVar[Defaults] = Photo.defaults | {
+        "model.subjects": True,
+        "loss.neighbours": 14,
+        "loss.content": 5,
+        "loss.structure": 2,
+        "loss.style": 4,
+        "loss.cycle": 12,
+        "loss.partner": 0,
+        "loss.small_subject": 0.3,
+    }
+
+    @classmethod
+    def applies(cls, settings: Settings) -> bool:
+        return not settings.has_regions
+
+    @classmethod
+    def adapt(cls, plan: Plan) -> None:
+        """Pairs, and domains that are far apart in colour, change the whole frame and have other weights."""
+        super().adapt(plan)
+        paired = plan.settings.data.paired
+        if paired or plan.data.likeness < FAR_BELOW:
+            plan.suggest("pairs" if paired else "domains far apart in colour", {"model.subjects": False})
+        if not plan.settings.model.subjects:  # a heavier style loss would tint the backgrounds
+            plan.suggest("the whole frame", {"loss.content": 4, "loss.style": 1.5, "loss.cycle": 20})
+        if paired:  # the partner says what must stay, and there are no styles
+            idle = dict.fromkeys(("loss.content", "loss.structure", "loss.style", "loss.cycle"), 0)
+            plan.suggest("pairs", idle | {"loss.partner": 30})
+
+    @classmethod
+    def _editor(cls, arch: Architecture) -> tuple[Generator, nn.Module, nn.Module]:
+        if len(arch.groups.members) > 1 or arch.model.edits_masks:
+            raise UserError(
+                "To edit masks or several groups, the recipe photo needs model.regions, which a model of "
+                "domains lacks. Leave that setting open, and start from no such model."
+            )
+        generator = DomainGenerator(arch)
+        return generator, DomainMapping(arch), DomainStyleEncoder(arch, generator.backbone)
+
+    @classmethod
+    def discriminators(cls, arch: Architecture, networks: Networks) -> None:
+        if arch.has_editor:
+            networks.discriminator = ProjectedDiscriminator(arch, networks.generator.backbone.forward)
+
+    @classmethod
+    def describe(cls, arch: Architecture) -> str:
+        what = "each domain's foreground" if arch.model.subjects else "the whole frame"
+        return super().describe(arch) + (f", to change {what}" if arch.has_editor else "")
+
+    @classmethod
+    def sampling(cls, arch: Architecture) -> Sampling:
+        return Sampling(mutual=arch.has_editor and not arch.direction)
+
+    def fit_statistics(self, data: Examples, start: Start | None) -> None:
+        if not self.arch.has_editor or (start and self.arch.takes_masks):
+            super().fit_statistics(data, start)
+        else:
+            self.nets.generator.backbone.standardise(
+                data.first_images(self.nets.discriminator.examples_per_value)
+            )
+
+    def refit_statistics(self, data: Examples, start: Start | None) -> None:
+        if not self.arch.has_editor:
+            return
+        has_means = start and "mapping.means" in start.tensors
+        means = (
+            dict(zip(start.arch.groups.names, start.tensors["mapping.means"], strict=True))
+            if start and has_means
+            else {}
+        )
+        examples = data.first_images(self.nets.discriminator.examples_per_value)
+        fit_styles(self.nets, examples, means, self._kept_probes(start) if start else {})
+        if self.settings.data.paired:
+            drop_appearances(self.nets)
+
+    def _kept_probes(self, start: Start) -> Probes:
+        """Where domains are only added. Fitted against the new ones, the old ones' styles would move.
+
+        Letters do not count as names, since `trainA` may now hold anything.
+        """
+        names, groups = start.arch.groups.names, self.arch.groups
+        if groups.is_lettered or not (start.arch.model.subjects and names and set(names) < set(groups.names)):
+            return {}
+        weights, biases = (start.tensors[f"style_encoder.localiser.{each}"] for each in ("weight", "bias"))
+        return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}
+
+    def optimisation(self) -> dict[str, Optimisation]:
+        return {D: Optimisation(lr_multiplier=0.5)}
+
+    def step(self, step: Step) -> dict[str, Losses]:
+        """Two updates on one fake."""
+        fake = SharedFake(step.batch, self.generate)
+        return {
+            "d": step.update([D], lambda part: self.discriminator_terms(fake.peek(part))),
+            "g": step.update([G], lambda part: self.generator_terms(step, fake.take(part))),
+        }
+
+    def generate(self, batch: Batch) -> Fake:
+        mutual = not (self.arch.direction or self.settings.custom.transforms)
+        return Fake(self.nets, batch, mutual=mutual, small_foreground=self.settings.loss.small_subject)
+
+    def discriminator_terms(self, fake: Fake) -> Terms:
+        real, of_reals, smoothing = fake.source, fake.edits, self.settings.loss.smoothing
+        if self.arch.direction:  # no source shows the target
+            own, target, weights = fake.edits
+            real = real.joined(fake.reference)
+            of_reals = Edits(
+                torch.cat([own, target]), torch.cat([target, own]), torch.cat([weights, weights])
+            )
+        levels = self.nets.discriminator.all_heads(*real.joined(fake.seen))
+        halves = (each.split([len(real.image), len(fake.image)]) for each in levels)
+        reals, fakes = map(Logits, zip(*halves, strict=True))
+        return {
+            "real": (1, real_loss(reals, of_reals, smoothing)),
+            "fake": (1, fake_loss(fakes, fake.edits, reals, of_reals, smoothing)),
+        }
+
+    def generator_terms(self, step: Step, fake: Fake) -> Terms:
+        nets, loss = self.nets, self.settings.loss
+        terms: Terms = {
+            "adversarial": (
+                1,
+                adversarial_loss(Logits(nets.discriminator.all_heads(*fake.seen)), fake.edits),
+            ),
+            "neighbours": (loss.neighbours, losses.neighbours(nets, fake)),
+            "content": (loss.content * step.scheduled(_warm_up), losses.content(fake)),
+            "structure": (loss.structure, losses.structure(fake)),
+            "style": (loss.style, losses.style(nets, fake)),
+            "range": range_term(fake.unclipped),
+        }
+        if loss.cycle and not self.arch.direction:
+            terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(float))
+        if loss.partner and self.settings.data.paired:
+            terms["partner"] = loss.partner, losses.partner(fake)
+        return step.with_custom_losses(terms, fake.batch, fake.image, fake.source.image, fake.style)
+
+
+def _warm_up(step: int) -> float:
+    return min(1, step / CONTENT_WARM_UP)

@@ -1,0 +1,174 @@
+"""The generator of domains, and its styles. Those are measured and not learnt, so they cannot collapse.
+
+A style is its strength, then an appearance code, then its domain's code. The appearance is the colour and
+texture of an image's foreground, along the directions in which the training images differ most.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ganshift.models.architecture import Architecture
+from ganshift.models.networks import Generator, Networks, Output
+from ganshift.models.photo.backbone import Backbone, whole_cells
+from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, Guide, with_detail, with_skip
+from ganshift.models.photo.discriminator import BANKED_STAGES
+from ganshift.models.photo.features import Content, appearance, principal
+from ganshift.models.photo.localiser import Localiser
+
+NO_SOURCE = -2  # the skip scale at which the output is the residual alone
+APPEARANCE_STD = 0.7  # that code's usual length, beside a domain's code of length one
+
+Probes = Mapping[str, tuple[Tensor, Tensor]]
+"""A localiser's weight and bias, by domain."""
+
+
+def appearance_slice(arch: Architecture) -> slice:
+    return slice(1, 1 + min(arch.model.latent_dim, arch.style_dim // 2))
+
+
+class DomainGenerator(Decoder, Generator):
+    def __init__(self, arch: Architecture) -> None:
+        model, from_style = arch.model, nn.Linear(arch.style_dim - 1, STYLE_WIDTH)
+        super().__init__(model, from_style, arch.channels, arch.channels + 1, shapes=False)
+        self.backbone = Backbone(model.backbone_layout)
+        self.guide = Guide(arch) if model.guided else None
+        # Appearances start quieter than domains, and idle where they may describe the background.
+        from_style.weight.data[:, : appearance_slice(arch).stop - 1] *= 0.5 if model.subjects else 0
+        if not model.subjects:  # from a copy, it would never turn the contrast round
+            self.to_output.bias.data[-1] = NO_SOURCE  # type: ignore[union-attr]
+
+    def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
+        return Content(image, self.backbone(image), mask)
+
+    def generate(self, content: Content, style: Tensor) -> Tensor:
+        """At full strength, and not yet clipped."""
+        source, features, mask = content
+        image = with_skip(source, self.synthesise(source, features, self.from_style(style[:, 1:]))[0])
+        return with_detail(image, source, self.guide(mask)) if self.guide and mask is not None else image
+
+    def decode(self, content: Content, style: Tensor) -> Output:
+        source, strength = content.source, style[:, :1, None, None]
+        return Output(source + strength * (self.generate(content, style).clamp(-1, 1) - source))
+
+
+class DomainStyleEncoder(nn.Module):
+    projection: Tensor
+    offsets: Tensor
+
+    def __init__(self, arch: Architecture, backbone: Backbone) -> None:
+        super().__init__()
+        self._features = backbone.forward  # not as a child, so that a model file holds it once
+        numbers = 1 + arch.channels + sum(backbone.widths[:2])
+        self.register_buffer("projection", torch.zeros(numbers, arch.style_dim))
+        self.register_buffer("offsets", torch.zeros(arch.heads, arch.style_dim))
+        self.localiser = Localiser(arch.heads, backbone.widths) if arch.model.subjects else None
+
+    def read(
+        self, image: Tensor, features: list[Tensor], label: Tensor, within: Tensor | None = None
+    ) -> Tensor:
+        """`within` narrows down which patches count."""
+        with torch.autocast(image.device.type, enabled=False):  # the offsets cancel large numbers
+            weights = self.weights(features, label)
+            found = _pooled(
+                appearance(image, features), weights if within is None else weights * (within + 1e-6)
+            )
+            return found @ self.projection + self.offsets[label[:, 0]]
+
+    def weights(self, features: list[Tensor], label: Tensor) -> Tensor:
+        """They favour the foreground's core, since the patches on its outline are half background."""
+        if self.localiser:
+            return self.localiser([each.detach() for each in features], label).relu() ** 4 + 1e-2
+        response = features[-1].detach().to(self.offsets.dtype).square().mean(1, keepdim=True)
+        response = F.interpolate(response, scale_factor=4, mode="bilinear")
+        return (response / response.amax((2, 3), keepdim=True)) ** 3
+
+    def forward(self, image: Tensor, label: Tensor) -> Tensor:
+        image = whole_cells(image)
+        return self.read(image, self._features(image), label)
+
+
+class DomainMapping(nn.Module):
+    """For each domain, a normal distribution with the mean and covariance of its images' styles."""
+
+    stds: Tensor
+    means: Tensor
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.register_buffer("stds", torch.zeros(arch.heads, arch.model.latent_dim, arch.style_dim))
+        self.register_buffer("means", torch.zeros(arch.heads, arch.style_dim))
+
+    def forward(self, code: Tensor, label: Tensor) -> Tensor:
+        return (code[:, :, None] * self.stds[label[:, 0]]).sum(1) + self.means[label[:, 0]]
+
+
+@torch.no_grad()
+def fit_styles(
+    networks: Networks, examples: Sequence[Tensor], means: Mapping[str, Tensor], probes: Probes
+) -> None:
+    """Fills the banks, the style encoder and the mapping. What a restored generator relies on stays.
+
+    That is the style encoder's projection, and by domain its mean styles and the localiser's `probes`.
+    """
+    arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
+    appearances = _measure(networks, [whole_cells(own) for own in examples], probes)
+    deviations, place = [own - own.mean(0) for own in appearances], appearance_slice(arch)
+    if not encoder.projection.any():
+        axes, stds = principal(torch.cat(deviations), place.stop - place.start)
+        encoder.projection[:, place] = axes.T * APPEARANCE_STD / stds.norm().clamp(min=1e-6)
+    for domain, (own, deviation) in enumerate(zip(appearances, deviations, strict=True)):
+        new = _mean_style(arch, domain)
+        old = means.get(arch.groups.names[domain], new)
+        mapping.means[domain] = old if old.shape == new.shape else new
+        encoder.offsets[domain] = mapping.means[domain] - own.mean(0) @ encoder.projection
+        axes, stds = principal(deviation @ encoder.projection[:, place], arch.model.latent_dim)
+        mapping.stds[domain, :, place] = axes * stds[:, None]
+
+
+@torch.no_grad()
+def drop_appearances(networks: Networks) -> None:
+    """For pairs. Read from the partner, they would tell the generator what only the source should."""
+    networks.style_encoder.projection.zero_()
+    networks.style_encoder.offsets.copy_(networks.mapping.means)
+    networks.mapping.stds.zero_()
+
+
+def _measure(networks: Networks, examples: Sequence[Tensor], probes: Probes) -> list[Tensor]:
+    """Banks some patches of each domain, fits the localiser, and gives the foregrounds' appearances."""
+    encoder, patches, by_domain = networks.style_encoder, [], []
+    for domain, images in enumerate(examples):
+        features = networks.generator.backbone.in_batches(images)
+        for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
+            bank.patches[domain] = _some_patches(features[stage], bank.patches.shape[1], seed=stage)
+        patches.append(appearance(images, features))
+        by_domain.append([features[0].new_empty(0), *features[1:]])  # the largest stage has done its part
+    features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, examples))
+    domains = torch.repeat_interleave(torch.tensor(counts)).to(examples[0].device)
+    if localiser := encoder.localiser:
+        localiser.fit(features, domains)
+        for domain, name in enumerate(networks.arch.groups.names):
+            if name in probes:
+                localiser.weight[domain], localiser.bias[domain] = probes[name]
+    return list(map(_pooled, patches, encoder.weights(features, domains[:, None]).split(counts)))
+
+
+def _some_patches(features: Tensor, count: int, seed: int) -> Tensor:
+    patches = features.movedim(1, 3).flatten(0, 2)
+    order = torch.randperm(len(patches), generator=torch.Generator().manual_seed(seed))
+    return F.normalize(patches[order[torch.arange(count) % len(order)]], dim=1)
+
+
+def _mean_style(arch: Architecture, domain: int) -> Tensor:
+    """The code follows from the domain's name, so that one which is added later gets no other's."""
+    random = torch.Generator().manual_seed(zlib.crc32(ascii(arch.groups.names[domain]).encode()))
+    place = appearance_slice(arch)
+    code = F.normalize(torch.randn(arch.style_dim - place.stop, generator=random), dim=0)
+    return torch.cat([torch.ones(1), torch.zeros(place.stop - place.start), code])
+
+
+def _pooled(patches: Tensor, weights: Tensor) -> Tensor:
+    return (patches * weights).sum((2, 3)) / weights.sum((2, 3))

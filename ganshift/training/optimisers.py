@@ -1,0 +1,189 @@
+"""Adam, Muon or the user's optimiser, with a learning rate that suits each layer."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ganshift.config import Settings, TrainSettings
+from ganshift.misc.custom_code import build
+from ganshift.misc.errors import UserError
+from ganshift.models.layers import fan_in
+from ganshift.models.method import Optimisation
+from ganshift.storage.tensor_trees import Packed, pack, unpack
+
+NOMINAL_FAN_IN = 256
+VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
+MOMENTS = ("exp_avg", "exp_avg_sq")
+FEWEST_CHANNELS = 8  # leaves out the layers that touch the image
+# The polynomial that pushes singular values towards one, by Jordan et al.
+LINEAR, CUBIC, QUINTIC, ROUNDS = 3.4445, -4.775, 2.0315, 4
+# Times the squared rate, which lets noise at any rate grow a kernel to about twice its starting size.
+SHRINKING = 0.25
+
+
+class Optimisers(dict[str, torch.optim.Optimizer]):
+    """One for each network, by its name."""
+
+    def __init__(
+        self, networks: nn.Module, settings: Settings, by_network: Mapping[str, Optimisation]
+    ) -> None:
+        train, self._custom = settings.train, settings.custom.optimiser
+        if self._custom and "lr" in self._custom:
+            raise UserError("custom.optimiser takes no lr, because each network has its own. Set train.lr.")
+        for name, network in networks.named_children():
+            own, weights = by_network.get(name, Optimisation()), list(network.named_parameters())
+            lr = (train.f_lr if name == "mapping" else train.lr) * own.lr_multiplier
+            if weights and self._custom:
+                self[name] = build(self._custom, _groups(weights, lr, train, {}), lr=lr)
+            elif weights:  # a network without any is measured, not learnt
+                self[name] = _adam_or_muon(weights, lr, train, own)
+        self._weights = dict(networks.named_parameters())
+        self._full_rates = [group["lr"] for group in self._all_groups()]
+
+    def scale_rates(self, fraction: float | Tensor) -> None:
+        for group, rate in zip(self._all_groups(), self._full_rates, strict=True):
+            group["lr"] = rate * fraction
+
+    @contextmanager
+    def capturable(self) -> Iterator[None]:
+        """Fused Adam is, but asks to be told so, and then warns of each step outside a capture."""
+        for group in self._all_groups():
+            group["capturable"] = True
+        try:
+            yield
+        finally:
+            for group in self._all_groups():
+                group["capturable"] = False
+
+    def tensors(self) -> Packed:
+        """Adam's and Muon's state stands under each weight's name. The user's may have any form."""
+        if self._custom:
+            return {
+                k: v
+                for name, each in self.items()
+                for k, v in pack(each.state_dict(), f"optimiser.{name}").items()
+            }
+        return {
+            f"adam.{name}.{key}": tensor
+            for name, weight in self._weights.items()
+            for key, tensor in self._state_of(name).get(weight, {}).items()
+        }
+
+    def load(self, tensors: Packed) -> None:
+        """The inverse of `tensors`, from any device and precision. What is not there starts anew."""
+        if self._custom:
+            for name, optimiser in self.items():
+                if saved := unpack(tensors, f"optimiser.{name}"):
+                    optimiser.load_state_dict(saved)
+            return
+        for name, weight in self._weights.items():
+            if isinstance(self[name.partition(".")[0]], Muon) and suits_muon(weight):
+                if (momentum := tensors.get(f"adam.{name}.momentum")) is not None:
+                    self._state_of(name)[weight] = {"momentum": torch.empty_like(weight).copy_(momentum)}
+            elif f"adam.{name}.step" in tensors:
+                # Fused Adam needs the moments laid out in memory exactly as the weight is.
+                moments = {
+                    key: torch.empty_like(weight).copy_(tensors[f"adam.{name}.{key}"]) for key in MOMENTS
+                }
+                step = tensors[f"adam.{name}.step"].to(weight.device, copy=True)
+                self._state_of(name)[weight] = {**moments, "step": step}
+
+    def _state_of(self, weight: str) -> dict[Tensor, Any]:
+        return self[weight.partition(".")[0]].state
+
+    def _all_groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.values() for group in optimiser.param_groups]
+
+
+def _adam_or_muon(
+    weights: Sequence[tuple[str, Tensor]], lr: float, train: TrainSettings, own: Optimisation
+) -> torch.optim.Adam:
+    by_muon, others = bool(train.muon and own.muon), []
+    by_shape: dict[torch.Size, list[Tensor]] = {}
+    for name, weight in weights:
+        if by_muon and suits_muon(weight):
+            by_shape.setdefault(weight.shape, []).append(weight)
+        else:
+            others.append((name, weight))
+    groups = _groups(others, lr, train, own.weight_decays)
+    groups += [{"params": kernels, "lr": lr * train.muon, "muon": True} for kernels in by_shape.values()]
+    kind = Muon if by_muon else torch.optim.Adam
+    return kind(groups, betas=(train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True)
+
+
+def _groups(
+    weights: Iterable[tuple[str, Tensor]], lr: float, train: TrainSettings, decays: Mapping[Tensor, float]
+) -> list[dict[str, Any]]:
+    alike: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in weights:
+        factor = _factor(name, parameter) if train.layer_rates else 1
+        alike.setdefault((factor, decays.get(parameter, 0)), []).append(parameter)
+    return [
+        {"params": parameters, "lr": lr * factor}
+        | ({"weight_decay": decay, "decoupled_weight_decay": True} if decay else {})
+        for (factor, decay), parameters in alike.items()
+    ]
+
+
+def _factor(name: str, parameter: Tensor) -> float:
+    """Adam moves every weight equally far, but a layer with few inputs has larger weights.
+
+    At one rate for all, the first and last layers and the biases hold the rest back. This is
+    the equalised learning rate of Karras et al. (2018), without changing how weights are stored.
+    """
+    is_vector = name.endswith("bias") or parameter.ndim <= 1
+    return math.sqrt(NOMINAL_FAN_IN / (VECTOR_FAN_IN if is_vector else fan_in(parameter)))
+
+
+def suits_muon(weight: Tensor) -> bool:
+    return weight.ndim == 4 and min(weight.shape[:2]) >= FEWEST_CHANNELS
+
+
+class Muon(torch.optim.Adam):
+    """Muon (Jordan et al. 2024) for each group that is marked so, and Adam for the others.
+
+    A few directions dominate a kernel's gradient, and Adam learns the others slowly. Muon steps about equally
+    far along all. A group holds kernels of one shape, which move as a batch. `torch.optim.Muon` takes only
+    matrices, and works in bfloat16, which most CPUs emulate.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            kernels = [each for each in group["params"] if each.grad is not None] if "muon" in group else []
+            if kernels:
+                self._move(kernels, group)
+        super().step()
+
+    def _move(self, kernels: Sequence[Tensor], group: dict[str, Any]) -> None:
+        # In fp16 the loss scaler leaves these two, so that the host need not wait to hear of an overflow.
+        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        momenta, rate = [], group["lr"]
+        for kernel in kernels:
+            gradient, kernel.grad = kernel.grad, None  # so that Adam passes it by
+            assert gradient is not None
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            momentum = self.state[kernel]["momentum"]
+            gradient = gradient if scale is None else gradient / scale
+            gradient = gradient if overflowed is None else gradient.where(overflowed == 0, momentum)
+            momenta.append(momentum.lerp_(gradient, 1 - group["betas"][0]).movedim(1, 3))
+        stacked = torch.stack(momenta)
+        rate = rate if overflowed is None else rate * (overflowed == 0).to(stacked.dtype).reshape(())
+        steps = rate * _orthogonalised(stacked.flatten(2)).view_as(stacked).movedim(4, 2)
+        torch._foreach_mul_(list(kernels), 1 - SHRINKING * rate**2)
+        torch._foreach_sub_(list(kernels), steps.unbind())
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """With each one's singular vectors, and its larger singular values near one."""
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(ROUNDS):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=CUBIC, alpha=QUINTIC)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=LINEAR)
+    return matrices
