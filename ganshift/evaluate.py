@@ -74,7 +74,7 @@ class Eval(Mode):
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, dataset = dataset_of(model, self.settings)
         arch, seed = model.arch, settings.train.seed
-        evaluators = self._evaluators(model, settings) if "editor" in arch.model.parts else None
+        evaluators = self._evaluators(model, settings, dataset) if "editor" in arch.model.parts else None
         folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
         features = evaluators.extractor.weights if evaluators else None
         self._claim(
@@ -100,7 +100,7 @@ class Eval(Mode):
             _add_verdict(report, judged, evaluators)
         if evaluators and arch.through_masks and arch.model.parts == PARTS:
             log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")
-            classifier = self.group.from_leader(lambda: dataset_classifier(settings))
+            classifier = self.group.from_leader(lambda: dataset_classifier(settings, earlier=dataset.earlier))
             of_photos = make_evaluators(classifier, settings, self.hardware.device)
             pipeline = MaskTranslator(model.networks, self.hardware)
             report["photos"] = self._score_editor(pipeline, dataset, of_photos, settings)
@@ -119,10 +119,10 @@ class Eval(Mode):
         scorer = gap_scorer(dataset, settings, protocol, self.hardware)
         return scorer if isinstance(scorer, str) else scorer.score(translator)
 
-    def _evaluators(self, model: Model, settings: Settings) -> Evaluators:
+    def _evaluators(self, model: Model, settings: Settings, dataset: Dataset) -> Evaluators:
         of_masks = model.arch.through_masks
         classifier = model.classifier or self.group.from_leader(
-            lambda: dataset_classifier(settings, of_masks=of_masks)
+            lambda: dataset_classifier(settings, of_masks=of_masks, earlier=dataset.earlier)
         )
         return make_evaluators(classifier, settings, self.hardware.device)
 

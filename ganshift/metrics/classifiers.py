@@ -13,6 +13,7 @@ from ganshift.config import Settings
 from ganshift.datasets.dataset import Images
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
+from ganshift.datasets.splitting import Split
 from ganshift.media.images import to_tensor
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder, digest
@@ -29,9 +30,12 @@ Examples = Callable[[int], tuple[Tensor, Tensor]]
 """Gives a step's pixels and labels."""
 
 
-def dataset_classifier(settings: Settings, *, of_masks: bool = False) -> Classifier:
+def dataset_classifier(
+    settings: Settings, *, of_masks: bool = False, earlier: Split | None = None
+) -> Classifier:
     """Trained on all training images at its own size, whatever the run uses."""
-    dataset = open_dataset(settings.replace({"data.image_size": SIDE, "data.sampled": 100}), quietly=True)
+    small = settings.replace({"data.image_size": SIDE, "data.sampled": 100})
+    dataset = open_dataset(small, quietly=True, earlier=earlier)
     images = (dataset.of_masks() if of_masks else dataset).train
     return classifier_of(images, dataset.groups.sizes, cache_folder(settings.run.cache_dir))
 

@@ -70,7 +70,7 @@ class Validator:
         run, settings, state = self._run, self._run.settings, self._run.state
         of_masks = settings.model.edits_masks
         state.classifier = state.classifier or run.group.from_leader(
-            lambda: dataset_classifier(settings, of_masks=of_masks)
+            lambda: dataset_classifier(settings, of_masks=of_masks, earlier=run.loader.dataset.earlier)
         )
         evaluators = make_evaluators(state.classifier, settings, run.hardware.device)
         dataset = run.loader.dataset.of_masks() if of_masks else run.loader.dataset
