@@ -74,7 +74,7 @@ def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
         )
     try:
         if choice.lower() == "dino":
-            extractor = _transformer(dino.REPOSITORY, dino.NAME, device)
+            extractor = _transformer(dino.download_dino(), dino.NAME, device)
         else:
             extractor = (
                 _inception(None, device) if choice.lower() == "inception" else _from_file(path, device)
@@ -95,7 +95,7 @@ def pretrained_extractor(choice: str, device: torch.device) -> Extractor:
 
 def _from_file(path: Path, device: torch.device) -> Extractor:
     if (path / "config.json").is_file():
-        return _transformer(str(path), path.name, device)
+        return _transformer(path, path.name, device)
     if path.suffix == ".pth":
         return _inception(path, device)
     if path.suffix == ".pt":
@@ -116,12 +116,12 @@ def _for_imagenet(pixels: Tensor) -> Tensor:
     return for_imagenet(square(to_tensor(pixels, 3), 224))
 
 
-def _transformer(source: str, name: str, device: torch.device) -> Extractor:
+def _transformer(folder: Path, name: str, device: torch.device) -> Extractor:
     import transformers  # takes seconds, which other work need not wait for
 
     transformers.logging.disable_progress_bar()
-    network = transformers.AutoModel.from_pretrained(source, trust_remote_code=False).float().eval()
-    weights = checksum({}, network.state_dict())
+    network = transformers.AutoModel.from_pretrained(folder, trust_remote_code=False).float().eval()
+    weights = dino.weights_checksum(folder)
     network.to(device)
     return Extractor(
         name, weights, 224, lambda pixels: network(_for_imagenet(pixels.to(device))).pooler_output

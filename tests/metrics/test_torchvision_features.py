@@ -1,7 +1,4 @@
-"""Inception and LPIPS through their real libraries, with random weights.
-
-They need torchvision, so they run in an environment of their own: see docs/scores.md.
-"""
+"""Inception and LPIPS through their real libraries, with random weights."""
 
 import json
 from pathlib import Path
@@ -10,11 +7,16 @@ import pytest
 import torch
 
 from ganshift.metrics import features
-from tests.support import draw_photos
+from tests.support import draw_photos, need_module
 
-pytest.importorskip("torchvision")
-inception = pytest.importorskip("torch_fidelity.feature_extractor_inceptionv3")
-pytest.importorskip("lpips")
+
+@pytest.fixture
+def inception():
+    need_module("lpips")
+    need_module("torch_fidelity")
+    from torch_fidelity import feature_extractor_inceptionv3
+
+    return feature_extractor_inceptionv3
 
 
 def random_weights(network):
@@ -26,7 +28,7 @@ def random_weights(network):
 
 
 @pytest.fixture
-def downloads(monkeypatch, tmp_path):
+def downloads(inception, monkeypatch, tmp_path):
     """Puts random weights where the libraries keep their downloads."""
     import torchvision
 
@@ -43,7 +45,7 @@ def downloads(monkeypatch, tmp_path):
     return folder / Path(inception.URL_INCEPTION_V3).name
 
 
-def test_inception_features_are_the_librarys_own(downloads):
+def test_inception_features_are_the_librarys_own(downloads, inception):
     assert features.STANDARD_INCEPTION in inception.URL_INCEPTION_V3
     pixels = torch.randint(256, (2, 40, 40, 3), dtype=torch.uint8)
     extractor = features.pretrained_extractor("inception", torch.device("cpu"))
