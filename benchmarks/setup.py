@@ -16,7 +16,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.plain import PlainNetworks, PlainTrainer
 from ganshift.data_loader import Loader, get_loader
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
@@ -26,6 +25,7 @@ from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
 from ganshift.storage.model_file import Model, load_model
 from ganshift.training.learner import Learner
+from tests.plain import PlainNetworks, PlainTrainer
 
 RESULTS = Path(__file__).parent / "results"
 MAIN = str(Path(__file__).parents[1] / "main.py")

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from benchmarks.plain import PlainNetworks
 from benchmarks.setup import loader_for, table, timed
 from benchmarks.step_time import PUBLISHED
 from ganshift.inference.translator import Translator
 from ganshift.media.images import to_pixels, to_tensor
 from ganshift.models.networks import Networks
 from ganshift.runtime.hardware import Hardware
+from tests.plain import PlainNetworks
 
 
 @torch.no_grad()

@@ -29,10 +29,12 @@ from ganshift.media.rasters import write_rasters
 from ganshift.models import recipes
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import Batch
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
 from ganshift.settings.resolve import resolve_run
+from ganshift.training.learner import Learner
 
 CHECKOUT = Path(__file__).parents[1]
 MAIN = [sys.executable, str(CHECKOUT / "main.py")]
@@ -68,9 +70,8 @@ def draw_scans(root):
 
 def tiny(data, run_dir, *more):
     """The words of a training command that takes a moment."""
-    sizes = [
-        f"{key}={value}" for key, value in (TINY | {"log.plots": False}).items()
-    ]  # plots outlast the training
+    values = TINY | {"log.plots": False}  # plots outlast the training
+    sizes = [f"{key}={value}" for key, value in values.items()]
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
     return [str(word) for word in (*words, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)]
 
@@ -134,10 +135,21 @@ def pixels(path):
 
 
 def small_setup(values=None, groups=None, size=(16, 16)):
-    settings = Settings().replace({**TINY, "train.batch_size": 5, "train.lr": 1e-4, **(values or {})})
-    return Architecture(
-        settings.train.recipe, Groups.of(groups or {"domain": "abc"}), size, 3, settings.model
-    ), settings
+    """Tiny networks, with a run's real defaults: by default those of `fast`. `groups` are attributes."""
+    values = {"train.recipe": "fast", "train.batch_size": 5, "data.image_size": size} | (values or {})
+    sizes = {"model.base_width": 4} if values["train.recipe"] == "photo" else TINY
+    labels = {"data.labels": "labels.csv"} if groups else {}
+    settings = resolved(Settings().replace(sizes | labels | values, "a test"))
+    groups = Groups.of(groups or {"domain": "abc"})
+    return Architecture(settings.train.recipe, groups, size, 3, settings.model), settings
+
+
+def small_learner(values=None, precision="fp64", **more):
+    return Learner(*small_setup(values, **more), Hardware(precision=precision), ProcessGroup())
+
+
+def learner_of(loader):
+    return Learner(loader.arch, loader.settings, Hardware(), ProcessGroup())
 
 
 def random_batch(arch, step, count=5, dtype=torch.float64):
@@ -189,12 +201,12 @@ def rendered(translator, picture, style, mask=None):
 def shared_data(name):
     path = CHECKOUT.parent / "shared" / "data" / name
     if not path.exists():
-        pytest.skip(f"the optional test data '{name}' is absent")
+        _missing(f"the reference data {path}")
     return path
 
 
-def _missing(name):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+def _missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
 
 
 def need_program(name):

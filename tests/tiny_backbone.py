@@ -7,6 +7,7 @@ from ganshift.models.photo.backbone import Backbone
 from tests.support import few_portraits
 
 LAYOUT = ((4, 1), (4, 1), (6, 1), (8, 1))
+PHOTO = {"train.recipe": "photo", "model.backbone_layout": LAYOUT}
 
 
 def write_backbone(path, seed=0, layout=LAYOUT):
@@ -29,8 +30,8 @@ def _tiny_run(data, run_dir, backbone, *more):
 
 def tiny_photo(data, run_dir, backbone, *more):
     """The words of a training command. The recipe is left to the default."""
-    # These two are the defaults on real photos, but not on the tests' plain colours.
-    return _tiny_run(data, run_dir, backbone, "--set", "model.subjects=true", "loss.clip_inward=true", *more)
+    # That is the default on real photos, but not on the tests' plain colours.
+    return _tiny_run(data, run_dir, backbone, "--set", "model.subjects=true", *more)
 
 
 def tiny_faces(run_dir, backbone, *more):

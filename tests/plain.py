@@ -1,7 +1,7 @@
 """The published networks and step, written for clarity and with no thought for speed.
 
-It is the tests' oracle and the benchmarks' baseline, so it shares no layer or loss with
-ganshift. Parameters have ganshift's names, so that weights can pass between the two.
+It is the tests' oracle, so it shares no layer, loss or optimiser with ganshift.
+Parameters have ganshift's names, so that weights can pass between the two.
 """
 
 import copy
@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from ganshift.config import Settings
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import Batch
-from ganshift.training.optimisers import adam
 
 AVERAGED = ("generator", "mapping", "style_encoder")
 
 
 def act(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.2)
+
+
+def doubling_widths(arch: Architecture, downsamplings: int) -> list[int]:
+    return [min(arch.model.base_width << level, arch.model.max_width) for level in range(downsamplings + 1)]
 
 
 def projection(width_in: int, width_out: int) -> nn.Module:
@@ -72,7 +75,7 @@ class StyledBlock(nn.Module):
 class Generator(nn.Module):
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        widths = arch.widths(arch.model.downsamples)
+        widths = doubling_widths(arch, arch.model.downsamples)
         self.stem = nn.Conv2d(arch.channels, widths[0], 3, padding=1)
         self.encoder, self.decoder = nn.Sequential(), nn.ModuleList()
         for level, (outer, inner) in enumerate(pairwise(widths + widths[-1:] * arch.model.bottlenecks)):
@@ -132,7 +135,7 @@ class Mapping(nn.Module):
 class ImageReader(nn.Module):
     def __init__(self, arch: Architecture, outputs: int) -> None:
         super().__init__()
-        widths = arch.widths(arch.trunk_halvings)
+        widths = doubling_widths(arch, int(math.log2(min(arch.image_size))) - 2)
         self.stem = nn.Conv2d(arch.channels, widths[0], 3, padding=1)
         self.blocks = nn.Sequential(*(PlainBlock(*pair, True, False) for pair in pairwise(widths)))
         self.summary = nn.Conv2d(widths[-1], widths[-1], 4)
@@ -161,7 +164,12 @@ class PlainTrainer:
         self.networks, self.ema, self.settings = networks, copy.deepcopy(networks), settings
         train = settings.train
         self.optimisers = {
-            name: adam(network, train.f_lr if name == "mapping" else train.lr, train, fused=False)
+            name: torch.optim.Adam(
+                network.parameters(),
+                train.f_lr if name == "mapping" else train.lr,
+                (train.beta1, train.beta2),
+                weight_decay=train.weight_decay,
+            )
             for name, network in networks.named_children()
         }
 
