@@ -1,76 +1,35 @@
-"""Prints the tables of docs/benchmarks.md: `python -m benchmarks [PART ...]`."""
+"""Measures, prints, and writes the figures into docs/benchmarks.md: `python -m benchmarks [PART ...]`.
+
+A part is a module with `measure(device)` and `report(results)`. It may name the variables that it `NEEDS`,
+and say at what size and in what style its `PICTURES` are scored.
+"""
 
 import argparse
+import importlib
 import json
+import os
 import re
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from benchmarks import (
-    accelerations,
-    all_reduce,
-    attributes,
-    face_masks,
-    face_others,
-    face_variants,
-    faces,
-    large_inputs,
-    large_photos,
-    larger_images,
-    limits,
-    loading,
-    pairs,
-    photos,
-    quick_start,
-    scarce_data,
-    scoring,
-    speed,
-    step_time,
-    styles,
-    time_to_quality,
-    translating,
-)
-from benchmarks.setup import RESULTS, machine
+from benchmarks.setup import machine
 from scripts.make_shoes import DEBIAN_FOLDER
 
-PARTS: dict[str, Any] = {
-    module.__name__.partition(".")[2]: module
-    for module in (
-        photos,
-        speed,
-        pairs,
-        styles,
-        faces,
-        face_others,
-        face_masks,
-        face_variants,
-        large_photos,
-        quick_start,
-        time_to_quality,
-        larger_images,
-        attributes,
-        step_time,
-        accelerations,
-        scarce_data,
-        translating,
-        large_inputs,
-        scoring,
-        loading,
-        limits,
-        all_reduce,
-    )
-}
+NAMES = (
+    *("photos", "photo_sets", "pairs", "styles", "faces", "face_others", "face_masks", "quick_start"),
+    *("speed", "step_time", "accelerations", "loading", "large_photos", "large_inputs", "limits"),
+)
+PARTS = {name: importlib.import_module(f"benchmarks.{name}") for name in NAMES}
 ON_GPU = "-gpu"  # ends the name of results from a GPU, which stand beside those from a CPU
+RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def section(name: str) -> str:
-    if not (path := RESULTS / f"{name}.json").exists():
-        return "Not measured.\n"
-    stored = json.loads(path.read_text())
-    return f"{PARTS[name.removesuffix(ON_GPU)].report(stored['results'])}\nOn {stored['machine']}.\n"
+    part, stored = name.removesuffix(ON_GPU), json.loads((RESULTS / f"{name}.json").read_text())
+    pictures = f"{stored['pictures']}; " if stored.get("pictures") else ""
+    return f"{PARTS[part].report(stored['results'])}\n*`{part}`: {pictures}{stored['machine']}.*\n"
 
 
 def updated_page() -> str:
@@ -79,14 +38,16 @@ def updated_page() -> str:
     return marked.sub(lambda mark: f"<!-- {mark[1]} -->\n{section(mark[1])}<!-- end -->", PAGE.read_text())
 
 
-def _measure(part: str, device: torch.device) -> None:
-    on_gpu = device.type == "cuda"
-    if PARTS[part] is accelerations and not on_gpu:
-        print(f"{part} needs a GPU, and is not measured.")
-        return
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    stored = {"machine": machine(device), "results": PARTS[part].measure(device)}
-    (RESULTS / f"{part}{ON_GPU if on_gpu else ''}.json").write_text(json.dumps(stored, indent=1) + "\n")
+def _measure(name: str, device: torch.device) -> None:
+    part, on_gpu = PARTS[name], device.type == "cuda"
+    if unset := [each for each in getattr(part, "NEEDS", ()) if each not in os.environ]:
+        print(f"{name} is not measured without {' and '.join(unset)}. See benchmarks/{name}.py.")
+    elif name == "accelerations" and not on_gpu:
+        print(f"{name} is not measured without a GPU.")
+    else:
+        stored = {"machine": machine(device), "pictures": getattr(part, "PICTURES", None)}
+        text = json.dumps(stored | {"results": part.measure(device)}, indent=1)
+        (RESULTS / f"{name}{ON_GPU if on_gpu else ''}.json").write_text(text + "\n")
 
 
 def main() -> None:
@@ -107,7 +68,7 @@ def main() -> None:
             _measure(part, device)
         for name in (part, part + ON_GPU):
             if (RESULTS / f"{name}.json").exists():
-                print(f"## {name}\n\n{section(name)}", flush=True)
+                print(section(name), flush=True)
     PAGE.write_text(updated_page())
 
 

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from torch import Tensor
 
-from benchmarks.photos import read
-from benchmarks.setup import WORK
+from benchmarks.setup import WORK, read
 
-HOME = WORK / "faces"
+HOME, SIZE = WORK / "data" / "faces", 128
 COLUMNS = {"eyeglasses": "Eyeglasses", "Smiling": "Smiling", "gender": "Male", "hat": "Wearing_Hat"}
 GROUPS = tuple(COLUMNS)
 OTHERS = "Blond_Hair", "Bangs", "Goatee", "Young"  # the defaults are not tuned on these
@@ -22,10 +20,6 @@ TRAINING, VALIDATION, PROBE, TEST = (
     range(24001, 27001),
     range(27001, 30001),
 )
-
-
-def has_both_sets() -> bool:
-    return {"FACES", "FACE_MASKS"} <= set(os.environ)
 
 
 def folder(variable: str) -> Path:
@@ -55,8 +49,8 @@ def having(part: range, group: str, value: int) -> np.ndarray:
     return np.array(part)[labels((group,))[part, 0] == value]
 
 
-def pixels(numbers: np.ndarray) -> Tensor:
-    return read([folder("FACES") / "out_highres" / f"{each}.jpg" for each in numbers])
+def pixels(numbers: np.ndarray) -> np.ndarray:
+    return read([folder("FACES") / "out_highres" / f"{each}.jpg" for each in numbers], SIZE)
 
 
 def settings_file(name: str, **data: object) -> str:

@@ -1,23 +1,36 @@
 """Judging edits of faces in DINOv2's features: a linear probe for each group, and the gap to real faces."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from benchmarks.face_data import HOME, PROBE, TEST, having, labels, pixels
-from benchmarks.photos import judge
 from ganshift.metrics.distances import kernel_distance
 
 FITTED_ON, RIDGE = 600, 0.03  # faces of each value, at most; the ridge reads real validation faces best
 MATCHED = "gender", "Young"
 MATCHES = 2  # real faces for each source
+MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
-def tokens(images: Tensor) -> Tensor:
-    return judge().read(images).class_tokens.clone()
+@cache
+def _dino() -> Any:
+    from transformers import AutoModel  # it takes seconds
+
+    return AutoModel.from_pretrained("facebook/dinov2-small").eval()
+
+
+@torch.no_grad()
+def tokens(faces: np.ndarray) -> Tensor:
+    """Their class tokens."""
+    enlarged = torch.tensor(np.stack([Image.fromarray(each).resize((224, 224)) for each in faces]))
+    parts = (((part / 255 - MEAN) / STD).movedim(3, 1) for part in enlarged.split(8))
+    return torch.cat([_dino()(part).pooler_output.clone() for part in parts])
 
 
 def of_real(numbers: np.ndarray) -> Tensor:

@@ -4,22 +4,23 @@ from typing import Any
 
 import torch
 
-from benchmarks.face_data import OTHERS, has_both_sets, with_attributes
-from benchmarks.faces import SOURCES, Trial, table_of
-from benchmarks.setup import train
-from ganshift.inference.translator import Translator
-from ganshift.runtime.hardware import Hardware
+from benchmarks import faces
+from benchmarks.face_data import OTHERS
+from benchmarks.setup import span
+
+NEEDS, PICTURES = faces.NEEDS, faces.PICTURES
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    if not has_both_sets():
-        return {}
-    model, seconds = train("faces others", ["--dataset", with_attributes(OTHERS), "--eval_every", "0"])
-    trial = Trial(Translator(model.networks, Hardware(device)), OTHERS)
-    return {"minutes": seconds / 60, "edits": trial.each_edit(SOURCES, "others")}
+    trial = faces.Trial("other-faces", OTHERS, device)
+    return {"minutes": trial.run.minutes, "edits": trial.each_edit()}
 
 
 def report(results: dict[str, Any]) -> str:
-    if not results:
-        return "Not measured.\n"
-    return f"{table_of(results['edits'])}\nThe run took {results['minutes']:.0f} minutes.\n"
+    success, gap = (
+        span((each[key] for each in results["edits"]), ".0%") for key in ("success", "gap_closed")
+    )
+    return (
+        "The defaults are not tuned on blond hair, bangs, goatees and age. Those edits succeed on "
+        f"{success} of faces, and close {gap} of the gap.\n"
+    )

@@ -13,45 +13,33 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
+import ganshift
 from benchmarks import step_time
-from benchmarks.setup import MAIN, machine, timed
-from ganshift.inference.applier import MOST_AT_ONCE
-from ganshift.inference.translator import Translator
-from ganshift.media.images import fit, pixels_of, read_image
+from benchmarks.setup import machine, read, records, run_mode, seconds_a_step, timed
 from ganshift.misc.run_paths import RunPaths
-from ganshift.runtime.hardware import Hardware
-from ganshift.storage.model_file import load_model
 from ganshift.training.replay import EAGER
 
 SECONDS = {"checks": 125, "run": 315, "published step": 70, "frames": 20}
 TRAINING_SECONDS, GOOD_GAP = 280, 0.75
 TOY_RUN = ["--recipe", "photo", "--image_size", "32", "--steps", "4", "--eval_every", "0", "--log_every", "2"]
-TOY_NETWORKS = [
-    "--image_size",
-    "32",
-    "--set",
-    "model.base_width=4",
-    "model.max_width=8",
-    "model.downsamples=2",
-]
+TOY_NETWORKS = "--image_size 32 --set model.base_width=4 model.max_width=8 model.downsamples=2"
+FRAMES, FRAME_SIZE = 32, 256
 
 
 def whole_run(given: argparse.Namespace) -> dict[str, Any]:
     run, began = RunPaths(given.out / "run"), time.time()
-    words = ["--mode", "train", "--dataset", given.photos or "shoes", "--run_dir", run.path, "--restart"]
+    words = ["--dataset", given.photos or "shoes", "--run_dir", run.path, "--restart"]
     words += ["--limit_sec", TRAINING_SECONDS, "--set", f"eval.judge={given.judge}", *_backbone(given)]
     words += [*TOY_RUN, "--GPU", "NO_CUDA"] if given.cpu else ["--GPU", "0"]
-    subprocess.run([sys.executable, MAIN, *map(str, words)], check=True)
-    seconds, records = time.time() - began, list(map(json.loads, run.metrics.read_text().splitlines()))
-    steps = [each for each in records if "seconds_per_step" in each]
-    gaps = {each["step"]: each["eval/gap_closed"] for each in records if "eval/gap_closed" in each}
+    run_mode("train", *words)
+    steps = records(run.path, "seconds_per_step")
+    gaps = {int(each["step"]): each["eval/gap_closed"] for each in records(run.path, "eval/gap_closed")}
     return {
-        "seconds": seconds,
+        "seconds": time.time() - began,
         "steps": steps[-1]["step"],
-        "seconds_per_step": float(np.median([each["seconds_per_step"] for each in steps])),
+        "seconds_per_step": seconds_a_step(run.path),
         "peak_gb": max(each["memory_mb"] for each in steps) / 1000,
         "graphs": not given.cpu and EAGER.partition("{")[0] not in run.log.read_text(),
         "gap_closed": gaps,
@@ -62,26 +50,19 @@ def whole_run(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def published_step(given: argparse.Namespace) -> dict[str, Any]:
-    """Seconds a step on the published networks. The baseline has TF32, as torch's convolutions do."""
-    words = TOY_NETWORKS if given.cpu else []
-    seconds = {
-        name: step_time.measure_one(name, _device(given), torch.get_num_threads(), words)["seconds"]
-        for name in ("baseline", "fast")
-    }
-    return seconds | {"speed": seconds["baseline"] / seconds["fast"]}
+    """Seconds a step on the published networks."""
+    words = TOY_NETWORKS.split() if given.cpu else []
+    seconds = {name: step_time.seconds_a_step(name, _device(given), words) for name in ("plain", "fast")}
+    return seconds | {"speed": seconds["plain"] / seconds["fast"]}
 
 
 def frames(given: argparse.Namespace) -> dict[str, Any]:
     """A second, from bytes on the host to bytes on the host, by the model of the whole run."""
-    translator = Translator(load_model(given.out / "run").networks, Hardware(_device(given)))
-    translator.try_half_precision()
-    sheet = min(RunPaths(given.out / "run").samples.glob("*.png"))
-    pixels = pixels_of(fit(read_image(sheet), translator.arch.image_size)).repeat(MOST_AT_ONCE, 1, 1, 1)
-    styles = [translator.random_style({0: 1}, 0, 0).vector.expand(len(pixels), -1)]
-    seconds = timed(
-        lambda: list(translator.translate_pixels(pixels, styles)), _device(given), 2, 2 if given.cpu else 64
-    )
-    return {"frames_per_second": len(pixels) / seconds, "size": translator.arch.image_size}
+    run, device = RunPaths(given.out / "run"), _device(given)
+    model, size = ganshift.load(run.path, device.type), 32 if given.cpu else FRAME_SIZE
+    pixels, target = read([run.sheet(0)] * FRAMES, size), model.groups["domain"][1]
+    seconds = timed(lambda: model.translate(pixels, target), device, 1, 1 if given.cpu else 32)
+    return {"frames_per_second": FRAMES / seconds, "size": size}
 
 
 PARTS = {"run": whole_run, "published step": published_step, "frames": frames}

@@ -1,141 +1,88 @@
-"""Trained models on large photos: the detail that comes back, tiles, speed, and flicker on a slow pan."""
+"""Two runs of `photo_sets` on large photos: the detail that comes back, and flicker on a slow pan.
+
+LARGE_PHOTOS names a folder of photos of 2 to 12 megapixels, such as those of Debian's wallpaper packages.
+"""
 
 import os
 import tempfile
-import time
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
 import ganshift
-from benchmarks import photos
-from benchmarks.setup import announced, table
-from ganshift.inference import clips, tiles
-from ganshift.inference.applier import Applier, unchanged
-from ganshift.inference.outputs import Output
-from ganshift.inference.rescaling import working_size
-from ganshift.inference.translator import Translator
-from ganshift.media import video
-from ganshift.media.encoding import Metadata, write_result
-from ganshift.media.images import find_images, read_image, resize
-from ganshift.runtime.hardware import Hardware
-from ganshift.storage.model_file import load_model
+from benchmarks.photo_sets import short_run
+from benchmarks.photos import files_of
+from benchmarks.setup import announced, demo, span
+from ganshift.misc.errors import import_extra
 
+NEEDS = "LARGE_PHOTOS", "PHOTO_SETS"
+PICTURES = "full size, typical style"
 WAYS = {"photo → Monet": ("monet2photo", "A"), "horse → zebra": ("horse2zebra", "B")}
-TWELVE_MEGAPIXELS, TILED, FRAME = (4000, 3000), (1792, 1280), (640, 360)
-FRAMES, PAN = 30, 2  # pixels a frame
+WORKING_SIZE, FRAME = 128, (640, 360)
+FRAMES, PAN, CLIPS = 30, 2, 4  # a pan is in pixels a frame
 
 
-def values(picture: Any) -> np.ndarray:
-    return np.asarray(picture, np.float32)
+def detail(picture: Any) -> np.ndarray:
+    """Its difference from a copy that is shrunk to the working size and enlarged again."""
+    blurred = ImageOps.cover(picture, (WORKING_SIZE, WORKING_SIZE)).resize(picture.size)
+    return np.asarray(picture, np.float32) - np.asarray(blurred)
 
 
-def detail_scores(model: Any, target: str, photo: Image.Image) -> tuple[float, float, float]:
-    """The detail's spread against the input's, their correlation, and the distance from the plain result."""
-    size = photo.height, photo.width
-    working, result = working_size(size, photos.SIZE), model.translate(photo, target)
-    own, found = (values(each) - values(resize(resize(each, working), size)) for each in (photo, result))
-    plain = model.translate(resize(photo, working), target)
-    shift = np.abs(values(resize(result, working)) - values(plain)).mean()
-    return float(found.std() / own.std()), float((own * found).mean() / own.std() / found.std()), float(shift)
+def correlation(photo: Image.Image, result: Any) -> float:
+    own, found = detail(photo), detail(result)
+    return float((own * found).mean() / own.std() / found.std())
 
 
-def tile_error(model: Any, target: str, photo: Image.Image) -> float:
-    """The largest difference from the whole."""
-    photo = ImageOps.fit(photo, TILED)
-    tiled = values(model.translate(photo, target, native=True))
-    with patch.object(tiles, "TILE_NUMBERS", 4 * tiles.TILE_NUMBERS):
-        return float(np.abs(tiled - values(model.translate(photo, target, native=True))).max())
-
-
-def seconds_from_file_to_file(model: Any, target: str, photo: Image.Image, folder: Path) -> float:
-    ImageOps.fit(photo, TWELVE_MEGAPIXELS).save(source := folder / "photo.jpg", quality=92)
-    times = []
-    for _ in range(3):
-        began = time.process_time()
-        write_result(folder / "result.png", model.translate(source, target), Metadata(), "")
-        times.append(time.process_time() - began)
-    return median(times)
-
-
-def flicker(path: Path) -> float:
+def flicker(frames: list[Any]) -> float:
     """The mean difference between neighbouring frames, once they are aligned again."""
-    frames = np.stack([values(each.picture) for each in video.video_frames(path)])
-    return float(np.abs(frames[1:, :, :-PAN] - frames[:-1, :, PAN:]).mean())
+    values = np.array(frames, np.float32)
+    return float(np.abs(values[1:, :, :-PAN] - values[:-1, :, PAN:]).mean())
 
 
-def write_pan(photo: Image.Image, path: Path) -> None:
+def pan(photo: Image.Image) -> list[Image.Image]:
     width, height = FRAME
-    still, av = ImageOps.fit(photo, (width + PAN * FRAMES, height)), video.pyav()
-    with av.open(path, "w") as file:
-        stream = file.add_stream("ffv1", 30, width=width, height=height, pix_fmt="bgr0")
-        for left in range(0, PAN * FRAMES, PAN):
-            file.mux(stream.encode(av.VideoFrame.from_image(still.crop((left, 0, left + width, height)))))
-        file.mux(stream.encode(None))
+    still = ImageOps.fit(photo, (width + PAN * FRAMES, height))
+    return [still.crop((left, 0, left + width, height)) for left in range(0, PAN * FRAMES, PAN)]
 
 
-def pan_scores(run: Path, target: str, photo: Image.Image, folder: Path) -> tuple[float, float]:
-    """As `demo` writes it, and with each frame translated alone."""
-    write_pan(photo, pan := folder / "pan.mkv")
-    translator, output = Translator(load_model(run).networks, Hardware()), Output(folder / "pan.mp4", "")
-    style = translator.random_style(translator.groups.parse(target), 0, 1)
-
-    def translated() -> float:
-        clips.translate_clip(pan, output, style, Applier(translator, None), crop_face=False)
-        return flicker(output.path)
-
-    steadied = translated()
-    with patch.object(clips, "Steadier", lambda: unchanged):
-        return steadied, translated()
+def as_video(run: Path, target: str, frames: list[Image.Image]) -> list[Image.Image]:
+    """Translated by `demo`, from a lossless file."""
+    av = import_extra("av", "video")
+    with tempfile.TemporaryDirectory() as name:
+        with av.open(clip := Path(name, "pan.mkv"), "w") as file:
+            stream = file.add_stream("ffv1", 30, width=FRAME[0], height=FRAME[1], pix_fmt="bgr0")
+            for frame in [*map(av.VideoFrame.from_image, frames), None]:
+                file.mux(stream.encode(frame))
+        with av.open(demo(run, clip, target, Path(name, "out")) / "pan.mp4") as file:
+            return [each.to_image() for each in file.decode(video=0)]
 
 
 def measure(device: torch.device) -> list[dict[str, Any]]:
-    if not {"LARGE_PHOTOS", "PHOTO_SETS"} <= os.environ.keys():
-        return []
-    root, rows = Path(os.environ["LARGE_PHOTOS"]), []
-    pictures = [read_image(root / name) for name in find_images(root)]
+    photos, rows = sorted(Path(os.environ["LARGE_PHOTOS"]).iterdir()), []
     for way, (data, target) in WAYS.items():
-        photos.train(run := photos.Run(data, seconds=photos.SHORT))
-        model = ganshift.load(run.folder)
-        scenes = pictures if data == "monet2photo" else list(map(read_image, photos.files_of(data, "testA")))
-        with tempfile.TemporaryDirectory() as name:
-            pans = [pan_scores(run.folder, target, each, Path(name)) for each in scenes[:4]]
-            row = {
-                "way": way,
-                "detail": [detail_scores(model, target, each) for each in pictures],
-                "tiles": tile_error(model, target, scenes[0]),
-                "seconds": seconds_from_file_to_file(model, target, pictures[0], Path(name)),
-                "flicker": list(map(fmean, zip(*pans, strict=True))),
-            }
+        run = short_run(data).folder
+        model = ganshift.load(run, device.type)
+        scenes = photos if data == "monet2photo" else list(files_of(data, "testA").values())
+        pictures = (Image.open(each).convert("RGB") for each in photos)
+        pans = [pan(Image.open(each).convert("RGB")) for each in scenes[:CLIPS]]
+        row = {
+            "way": way,
+            "correlations": [correlation(each, model.translate(each, target)) for each in pictures],
+            "flicker": fmean(flicker(as_video(run, target, each)) for each in pans),
+            "frame_by_frame": fmean(flicker([model.translate(one, target) for one in each]) for each in pans),
+        }
         rows.append(announced(way, row))
     return rows
 
 
 def report(results: list[dict[str, Any]]) -> str:
-    def cells(row: dict[str, Any]) -> tuple[str, ...]:
-        spreads, correlations, shifts = zip(*row["detail"], strict=True)
-        return (
-            row["way"],
-            f"{min(spreads):.2f} to {max(spreads):.2f}",
-            f"{min(correlations):.2f}",
-            f"{max(shifts):.1f}",
-            f"{row['tiles']:.0f}",
-            f"{row['seconds']:.1f}",
-            "{:.1f} ({:.1f})".format(*row["flicker"]),
-        )
-
-    header = (
-        "model",
-        "detail",
-        "least correlation",
-        "largest shift",
-        "tiles",
-        "seconds",
-        "flicker (unsteadied)",
+    least = min(each for row in results for each in row["correlations"])
+    video, alone = (span((row[key] for row in results), ".1f") for key in ("flicker", "frame_by_frame"))
+    return (
+        f"On photos of several megapixels, a result's fine detail correlates with the input's by at least "
+        f"{least:.2f}. A slow pan flickers by {video} of 255 as a video, and by {alone} frame by frame.\n"
     )
-    return table(header, list(map(cells, results)))

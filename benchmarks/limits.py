@@ -1,4 +1,4 @@
-"""How soon input past each limit is refused, and how the time grows below the limits."""
+"""How soon input past each limit is refused, and how long large input below the limits takes."""
 
 import gzip
 import json
@@ -20,7 +20,6 @@ import tifffile
 import torch
 from PIL import Image
 
-from benchmarks.setup import table
 from ganshift.config import Settings
 from ganshift.datasets.attributes import AttributeTable
 from ganshift.datasets.download import unpack
@@ -34,6 +33,7 @@ from ganshift.storage.model_file import load_model
 from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 
 MEMORY_CAP = 4 * 2**30
+ROWS, FILES = 200_000, 20_000
 STORED_MODEL = Path(__file__).parents[1] / "tests/stored/version-2/model.safetensors"
 
 
@@ -185,21 +185,16 @@ def measure(device: torch.device) -> dict[str, Any]:
         folder = Path(name)
         return {
             "refusals": pool.apply(seconds_to_refuse, (folder / "input",)),
-            "rows": {count: seconds_for_rows(folder, count) for count in (20_000, 200_000)},
-            "files": {count: seconds_for_files(folder, count) for count in (2000, 20_000)},
+            "rows": seconds_for_rows(folder, ROWS),
+            "files": seconds_for_files(folder, FILES),
         }
 
 
 def report(results: dict[str, Any]) -> str:
-    growth = []
-    for kind in ("rows", "files"):
-        (few, short), (many, long) = results[kind].items()
-        growth.append(
-            (f"{int(few):,} and {int(many):,} {kind}", f"{short:.2f} and {long:.2f}", f"{long / short:.1f}×")
-        )
-    refusals = ((name, f"{seconds:.2f}") for name, seconds in results["refusals"].items())
+    slowest = sorted(results["refusals"].items(), key=lambda each: -each[1])
+    (first, longest), (second, long), (_, others) = slowest[:3]
     return (
-        table(("past the limit on", "seconds"), refusals)
-        + "\n"
-        + table(("input", "seconds", "growth"), growth)
+        f"Input past a limit is refused within {others:.2f} s, but for {second} "
+        f"({long:.0f} s) and {first} ({longest:.0f} s). A table of {ROWS:,} rows is read in "
+        f"{results['rows']:.0f} s, and {FILES:,} small images are cached in {results['files']:.0f} s.\n"
     )

@@ -1,181 +1,90 @@
-"""The default run on CycleGAN's public sets: trained on `trainA` and `trainB`, judged on the test folders."""
+"""The default run on horse2zebra, scored on the files that `demo` writes for the test horses.
 
-import json
+PHOTO_SETS names the folder that holds `horse2zebra`. CYCLEGAN_OUTPUTS may name a folder of test horses as
+CycleGAN translated them, each called `<stem>_fake.png`.
+"""
+
 import os
-import subprocess
-import sys
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from benchmarks.setup import MAIN, WORK, announced, table
-from ganshift.config import Settings
-from ganshift.inference.translator import Translator
-from ganshift.media import images
-from ganshift.media.sheets import draw_sheet
-from ganshift.metrics.dino import Dino, Features, download_dino
-from ganshift.metrics.gap import FULL, gap_scores
-from ganshift.misc.run_paths import RunPaths, step_of
-from ganshift.runtime.hardware import Hardware
-from ganshift.storage.model_file import load_model
+from benchmarks.setup import WORK, Run, announced, demo, scores, table, train
 
-SIZE = (128, 128)
-SHORT = 600  # seconds on one thread
-SEEDS = tuple(map(int, os.environ.get("PHOTO_SEEDS", "0").split(",")))
-NAMES = {
-    "horse2zebra": ("horse", "zebra"),
-    "monet2photo": ("Monet", "photo"),
-    "selfie2anime": ("selfie", "anime"),
-}
-ON_SHEET = 10
-SNAPSHOTS = ["--save_every", "250", "--set", "run.keep_checkpoints=99"]  # for the part `speed`
+NEEDS = ("PHOTO_SETS",)
+SIZE, REALS = 256, 300
+PICTURES = f"{SIZE} px"
+DATA = "horse2zebra"
+SNAPSHOTS = "--save_every", 250, "--set", "run.keep_checkpoints=99"  # for the part `speed`
 
 
-@dataclass(frozen=True)
-class Run:
-    data: str
-    seed: int = 0
-    seconds: int | None = None
-    """On one thread. Without them, the whole default run on all cores."""
-    images: int | None = None
-    recipe: str | None = None
-
-    @property
-    def folder(self) -> Path:
-        return WORK / "photos" / "-".join(str(each or 0) for each in vars(self).values())
+def files_of(data: str, folder: str) -> dict[str, Path]:
+    """By name."""
+    return {each.name: each for each in sorted(Path(os.environ["PHOTO_SETS"], data, folder).glob("*.jpg"))}
 
 
-RUNS = (
-    *(Run("horse2zebra", seed) for seed in SEEDS),
-    *(Run(data, seconds=SHORT) for data in NAMES),
-    Run("horse2zebra", seconds=SHORT, images=100),
-)
+def folder_of(name: str, files: Mapping[str, Path], most: int | None = None) -> Path:
+    """One in the work folder, with the first of these files under these names."""
+    shutil.rmtree(folder := WORK / "data" / name, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for own in list(files)[:most]:
+        shutil.copy2(files[own], folder / own)
+    return folder
 
 
-def files_of(data: str, folder: str) -> list[Path]:
-    root = Path(os.environ["PHOTO_SETS"], data, folder)
-    return [root / name for name in sorted(images.find_images(root))]
-
-
-def read(files: Sequence[Path]) -> Tensor:
-    return torch.cat([images.pixels_of(images.fit(images.read_image(each), SIZE)) for each in files])
-
-
-def train(run: Run) -> dict[str, Any]:
-    """On a folder without the test images, unless the work folder has the run."""
-    if (note := run.folder / "took.json").exists():
-        return json.loads(note.read_text())
-    data = WORK / "photos" / "data" / f"{run.data}-{run.images or 'all'}"
+def training_set(data: str, most: int | None = None) -> Path:
+    """Without the test folders, which a run would otherwise hold out and look at."""
+    name = f"{data}-{most or 'all'}"
     for side in ("trainA", "trainB"):
-        (data / side).mkdir(parents=True, exist_ok=True)
-        for file in files_of(run.data, side)[: run.images]:
-            if not (link := data / side / file.name).exists():
-                link.symlink_to(file.resolve())
-    words = ["--mode", "train", "--dataset", data, "--run_dir", run.folder, "--seed", run.seed]
-    words += ["--limit_sec", run.seconds] if run.seconds else SNAPSHOTS
-    words += ["--recipe", run.recipe, "--image_size", SIZE[0]] if run.recipe else []
-    threads = 1 if run.seconds else int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
-    began, environment = time.time(), os.environ | {"OMP_NUM_THREADS": str(threads)}
-    subprocess.run([sys.executable, MAIN, *map(str, words)], check=True, env=environment)
-    took: dict[str, Any] = {"minutes": (time.time() - began) / 60, "threads": threads}
-    took["saved"] = {
-        step_of(each): each.stat().st_mtime - began for each in RunPaths(run.folder).saved_checkpoints()
-    }
-    note.write_text(json.dumps(took))
-    return took
+        folder_of(f"{name}/{side}", files_of(data, side), most)
+    return WORK / "data" / name
 
 
-@cache
-def judge() -> Dino:
-    """In bfloat16 where the CPU has it, which is several times as fast."""
-    return Dino(download_dino(), Hardware().suited_to(Settings().replace({"train.recipe": "photo"})))
+def whole_run() -> Run:
+    return train(DATA, "--dataset", training_set(DATA), *SNAPSHOTS)
 
 
-@cache
-def reals(data: str, letter: str) -> Tensor:
-    if not (path := WORK / "photos" / f"{data}-{letter}.pt").exists():
-        torch.save(
-            judge().read(read(files_of(data, f"train{letter}")[: FULL.reals])).class_tokens.clone(), path
-        )
-    return torch.load(path)
+def against(real: Path, sources: Path, outputs: Path) -> dict[str, float]:
+    return scores("--real", real, "--source", sources, "--fake", outputs, "--image_size", SIZE)["scores"]
 
 
-def cyclegans_outputs() -> dict[str, Path]:
-    """By their source's stem."""
-    folder = os.environ.get("CYCLEGAN_OUTPUTS")
-    return (
-        {each.stem.removesuffix("_fake"): each for each in Path(folder).glob("*_fake.png")} if folder else {}
-    )
+def gap_scores(data: str, target: str, sources: Path, outputs: Path) -> dict[str, float]:
+    """The gap is to the target's first training images."""
+    found = against(folder_of("reals", files_of(data, f"train{target}"), REALS), sources, outputs)
+    return {key: found[key] for key in ("gap_closed", "structure_lost")}
 
 
-def translated(translator: Translator, pixels: Tensor, target: int) -> Tensor:
-    """Each image in a random style of its own."""
-    codes = torch.randn(len(pixels), 16, generator=torch.Generator().manual_seed(0))
-    parts = zip(pixels.split(8), translator.latent_vectors(codes, {0: target}).split(8), strict=True)
-    return torch.cat([next(translator.translate_pixels(part, [styles])) for part, styles in parts])
+def row(name: str, sources: Path, outputs: Path) -> dict[str, Any]:
+    """FID and KID are against the test zebras, as published ones are."""
+    standard = against(Path(os.environ["PHOTO_SETS"], DATA, "testB"), sources, outputs)
+    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(DATA, "B", sources, outputs)
+    return announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found})
 
 
-def score(run: Run) -> list[dict[str, Any]]:
-    """It also leaves a sheet in the run folder."""
-    if (note := run.folder / "judged.json").exists():
-        return json.loads(note.read_text())
-    took, model = train(run), load_model(run.folder)
-    translator, rows, sheet = Translator(model.networks, Hardware()), [], []
-    for source, target in ((0, 1), (1, 0)):
-        files = files_of(run.data, f"test{'AB'[source]}")[: FULL.sources]
-        outputs = translated(translator, pixels := read(files), target)
-        sheet += [("", images.pictures_of(each[:ON_SHEET])) for each in (pixels, outputs)]
-        before, after = judge().read(pixels), judge().read(outputs)
-        covered = [at for at, file in enumerate(files) if file.stem in cyclegans_outputs() and not source]
-        for chosen in filter(None, (covered, list(range(len(files))))):
-            pair = (
-                Features(each.class_tokens[chosen], each.self_similarities[chosen])
-                for each in (before, after)
-            )
-            way = " → ".join(NAMES[run.data][each] for each in (source, target))
-            facts = {
-                **vars(run),
-                **{key: took[key] for key in ("minutes", "threads")},
-                "step": model.stored.header["step"],
-                "way": way,
-                "sources": len(chosen),
-            }
-            rows.append(announced(way, facts | gap_scores(reals(run.data, "AB"[target]), *pair)._asdict()))
-    draw_sheet([""] * ON_SHEET, sheet, SIZE).save(run.folder / "test-sheet.png")
-    note.write_text(json.dumps(rows))
-    return rows
+def measure(device: torch.device) -> list[dict[str, Any]]:
+    run, horses = whole_run(), files_of(DATA, "testA")
+    ours = f"ganshift, typical style, {run.minutes:.0f} minutes"
+    sources, rows = folder_of("horses", horses), []
+    if folder := os.environ.get("CYCLEGAN_OUTPUTS"):
+        theirs = {each.name.replace("_fake", ""): each for each in Path(folder).glob("*_fake.png")}
+        covered = {name: each for name, each in horses.items() if f"{each.stem}.png" in theirs}
+        some = folder_of("covered horses", covered)
+        rows = [
+            row("the sources", some, some),
+            row("CycleGAN", some, folder_of("cyclegan", theirs)),
+            row(ours, some, demo(run.folder, some, "B", run.folder / "covered")),
+        ]
+    return [*rows, row(ours, sources, demo(run.folder, sources, "B", run.folder / "demo"))]
 
 
-def score_cyclegan() -> dict[str, Any] | None:
-    outputs = cyclegans_outputs()
-    if not (files := [each for each in files_of("horse2zebra", "testA") if each.stem in outputs]):
-        return None
-    pair = (judge().read(read(each)) for each in (files, [outputs[file.stem] for file in files]))
-    return {"sources": len(files), **gap_scores(reals("horse2zebra", "B"), *pair)._asdict()}
-
-
-def measure(device: torch.device) -> dict[str, Any]:
-    if "PHOTO_SETS" not in os.environ:
-        return {"runs": [], "cyclegan": None}
-    return {"runs": [row for run in RUNS for row in score(run)], "cyclegan": score_cyclegan()}
-
-
-def report(results: dict[str, Any]) -> str:
-    def scores(row: dict[str, Any]) -> tuple[object, ...]:
-        return row["sources"], f"{row['gap_closed']:.0%}", f"{row['structure_lost']:.2f}"
-
-    def training(row: dict[str, Any]) -> str:
-        few = f", {row['images']} photos a domain" if row["images"] else ""
-        kind = "stopped" if row["seconds"] else f"whole, seed {row['seed']}"
-        return f"{kind}{few}: {row['step']:,} steps, {row['minutes']:.0f} min on {row['threads']} thread(s)"
-
-    rows = [(row["way"], training(row), *scores(row)) for row in results["runs"]]
-    if theirs := results["cyclegan"]:
-        rows.insert(0, ("horse → zebra", "CycleGAN's released model", *scores(theirs)))
-    return table(("direction", "training", "test images", "gap closed", "structure lost"), rows)
+def report(results: list[dict[str, Any]]) -> str:
+    header = "horse → zebra", "horses", "FID", "KID × 100", "gap closed", "structure lost"
+    forms = {"fid": ".0f", "kid_x100": ".1f", "gap_closed": ".0%", "structure_lost": ".2f"}
+    rows = [
+        (each["name"], each["sources"], *(format(each[key], form) for key, form in forms.items()))
+        for each in results
+    ]
+    return table(header, rows)

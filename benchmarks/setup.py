@@ -1,75 +1,97 @@
-"""What the benchmarks share: the contenders, the clock, and a name for the machine."""
+"""What the benchmarks share: ganshift's commands, the clock, and a name for the machine."""
 
-import gc
 import json
 import os
 import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import nn
+from PIL import Image, ImageOps
 
 from ganshift.data_loader import Loader, get_loader
-from ganshift.models.method import Batch
-from ganshift.models.networks import Networks
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware, choose_hardware
+from ganshift.media.sheets import draw_sheet
+from ganshift.misc.run_paths import RunPaths, step_of
+from ganshift.runtime.hardware import Hardware
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
-from ganshift.storage.model_file import Model, load_model
-from ganshift.training.learner import Learner
-from tests.plain import PlainNetworks, PlainTrainer
 
-RESULTS = Path(__file__).parent / "results"
 MAIN = str(Path(__file__).parents[1] / "main.py")
 WORK = Path(os.environ.get("BENCHMARK_WORK", "runs/benchmarks")).resolve()
+# The shoes only fill the tensors: their content does not change the work.
+PUBLISHED = ["--dataset", "AFHQ", "--set", "data.root=null", "data.builtin=shoes", "data.channels=3"]
+ON_SHEET = 12
+
+
+class Run(NamedTuple):
+    folder: Path
+    minutes: float
+    step: int
+
+
+def command(mode: str, *words: object) -> list[str]:
+    return [sys.executable, MAIN, "--mode", mode, *map(str, words)]
+
+
+def run_mode(mode: str, *words: object, threads: int | None = None) -> None:
+    limit = {"OMP_NUM_THREADS": str(threads)} if threads else {}
+    subprocess.run(command(mode, *words), check=True, env=os.environ | limit)
+
+
+def train(name: str, *words: object) -> Run:
+    """On one thread, unless the work folder has the run already."""
+    folder = WORK / name
+    if not (note := folder / "seconds.json").exists():
+        began = time.time()
+        run_mode("train", "--run_dir", folder, "--restart", *words, threads=1)
+        note.write_text(json.dumps(time.time() - began))
+    return Run(folder, json.loads(note.read_text()) / 60, step_of(RunPaths(folder).saved_checkpoints()[0]))
+
+
+def demo(model: Path, source: Path, target: str, out: Path) -> Path:
+    """The folder of the results, as a user gets them who names only the target."""
+    words = "--pretrained_model", model, "--rgb_demo", source, "--target", target
+    run_mode("demo", *words, "--out", out, "--overwrite")
+    return out / target
+
+
+def scores(*words: object) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out:
+        run_mode("eval", "--out", out, *words)
+        return json.loads(Path(out, "scores.json").read_text())
+
+
+def records(run: Path, key: str) -> list[dict[str, float]]:
+    """Those of a run that have this key."""
+    return [each for each in map(json.loads, RunPaths(run).metrics.read_text().splitlines()) if key in each]
+
+
+def seconds_a_step(run: Path) -> float:
+    return median(each["seconds_per_step"] for each in records(run, "seconds_per_step"))
 
 
 def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:
     """As `--mode train` with these flags would make it."""
-    asked = gather_settings(parse(["--mode", "train", *words]))
-    return get_loader(asked, hardware)
+    return get_loader(gather_settings(parse(["--mode", "train", *words])), hardware)
 
 
-@dataclass
-class Contender:
-    loader: Loader
-    hardware: Hardware
-    step: Callable[[Batch, int], object]
-    weights: dict[str, nn.Module]
-    """What a user would get from it."""
+def read(files: Iterable[Path], size: int) -> np.ndarray:
+    """Their middle squares, as (n, size, size, 3) bytes."""
+    return np.stack([ImageOps.fit(Image.open(each).convert("RGB"), (size, size)) for each in files])
 
 
-def ours(words: Sequence[str], hardware: Hardware) -> Contender:
-    loader = loader_for(words, hardware)
-    learner = Learner(loader.arch, loader.settings, hardware, ProcessGroup())
-    return Contender(loader, hardware, learner.step, {"averaged": learner.ema})
-
-
-def plain(words: Sequence[str], hardware: Hardware) -> Contender:
-    """The published step, always in float32."""
-    hardware = Hardware(hardware.device)
-    loader = loader_for(words, hardware)
-    weights = Networks(loader.arch, loader.settings.train.seed).to(hardware.device).state_dict()
-    trainer = PlainTrainer(PlainNetworks(loader.arch, weights), loader.settings)
-    return Contender(loader, hardware, trainer.step, {"raw": trainer.networks, "averaged": trainer.ema})
-
-
-def train(name: str, words: list[str]) -> tuple[Model, float]:
-    """Through the command line, unless the work folder has the run. Gives its seconds too."""
-    folder = WORK / name.replace(" ", "-")
-    if not (note := folder / "seconds.json").exists():
-        began = time.time()
-        subprocess.run([sys.executable, MAIN, "--mode", "train", "--run_dir", folder, *words], check=True)
-        note.write_text(json.dumps(time.time() - began))
-    return load_model(folder), json.loads(note.read_text())
+def save_sheet(path: Path, rows: Mapping[str, np.ndarray]) -> None:
+    """Scores can be gamed, so there must be pictures to look at."""
+    pictures = [(name, list(map(Image.fromarray, each[:ON_SHEET]))) for name, each in rows.items()]
+    draw_sheet([""] * ON_SHEET, pictures, (128, 128)).save(path)
 
 
 def clock(device: torch.device) -> float:
@@ -96,23 +118,14 @@ def announced(label: str, result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def forget_gpu_memory() -> None:
-    """So that the next contender's peak is its own."""
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
-def best_hardware(device: torch.device, words: Sequence[str]) -> Hardware:
-    """With the precision that `--mode train` would choose."""
-    flags = [*words, "--GPU", "auto" if device.type == "cuda" else "NO_CUDA"]
-    return choose_hardware(
-        gather_settings(parse(["--mode", "train", *flags])), None, ProcessGroup(), training=True
-    )
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def span(values: Iterable[float], form: str) -> str:
+    least, *_, most = sorted(values)
+    return f"{least:{form}} to {most:{form}}"
 
 
 def machine(device: torch.device) -> str:
@@ -121,5 +134,4 @@ def machine(device: torch.device) -> str:
     name = model[1] if model else platform.machine()
     if device.type == "cuda":
         return f"{torch.cuda.get_device_name()} with {name}, torch {torch.__version__}"
-    vectors = torch.backends.cpu.get_cpu_capability()
-    return f"{name} ({vectors}), {os.cpu_count()} cores, torch {torch.__version__}"
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), torch {torch.__version__}"

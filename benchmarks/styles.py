@@ -1,60 +1,57 @@
-"""Three kinds of flower in one `photo` model: how styles differ, and how references are followed."""
+"""Three kinds of flower in one model of ten minutes: how styles differ, and how references are followed.
+
+FLOWERS names a folder with a subfolder for each kind.
+"""
 
 import os
 from itertools import combinations, permutations
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from benchmarks.photos import SHORT, judge
-from benchmarks.setup import loader_for, table, train
-from ganshift.inference.translator import Translator
-from ganshift.metrics.gap import gap_scores
-from ganshift.runtime.hardware import Hardware
+import ganshift
+from benchmarks.photo_sets import SECONDS
+from benchmarks.setup import read, span, train
+from ganshift.misc.run_paths import RunPaths
 
-SOURCES, STYLES, REALS = 24, 4, 100
+NEEDS = ("FLOWERS",)
+SIZE, SOURCES, STYLES = 128, 24, 4
+PICTURES = f"{SIZE} px"
 
 
-def middle_colour(pixels: Tensor) -> Tensor:
+def middle_colour(pixels: np.ndarray) -> np.ndarray:
     """Of the middle half, where the flower usually is. Training's own measure of style would flatter."""
-    height, width = pixels.shape[-3:-1]
-    return pixels[..., height // 4 : -height // 4, width // 4 : -width // 4, :].float().mean((-3, -2))
+    middle = slice(SIZE // 4, -SIZE // 4)
+    return pixels[..., middle, middle, :].mean((-3, -2))
 
 
-def followed(outputs: Tensor, references: Tensor) -> float:
+def followed(outputs: np.ndarray, references: np.ndarray) -> float:
     """How often two outputs pair rightly with their two references by colour. Chance is a half."""
     made, asked = middle_colour(outputs), middle_colour(references)
     pairs = combinations(range(len(references)), 2)
-    return fmean(float((((made[a] - made[b]) @ (asked[a] - asked[b])) > 0).float().mean()) for a, b in pairs)
+    return fmean(((made[a] - made[b]) @ (asked[a] - asked[b]) > 0).mean() for a, b in pairs)
 
 
 def measure(device: torch.device) -> list[dict[str, Any]]:
-    if "FLOWERS" not in os.environ:
-        return []
-    words = ["--dataset", os.environ["FLOWERS"]]
-    model, _ = train("flowers photo", [*words, "--limit_sec", str(SHORT)])
-    translator, rows = Translator(model.networks, Hardware()), []
-    dataset = loader_for([*words, "--image_size", "128"], Hardware()).dataset
-    held_out, domains = dataset.held_out, dataset.groups.each_target()
-    sources = [held_out.pixels(held_out.having(each)[:SOURCES]) for each in domains]
-    readings = [judge().read(each) for each in sources]
-    reals = [judge().read(dataset.train.pixels(dataset.train.having(each)[:REALS])) for each in domains]
-    for source, target in permutations(range(len(domains)), 2):
-        pixels, references = sources[source], sources[target][:STYLES]
-        codes = torch.randn(STYLES, len(pixels), 16, generator=torch.Generator().manual_seed(0))
-        drawn = [translator.latent_vectors(each, {0: target}) for each in codes]
-        read = [
-            each.expand(len(pixels), -1) for each in translator.reference_vectors(references, {0: target})
-        ]
-        random, referred = (torch.stack(list(translator.translate_pixels(pixels, v))) for v in (drawn, read))
+    root = Path(os.environ["FLOWERS"])
+    run = train("flowers", "--dataset", root, "--limit_sec", SECONDS)
+    model, rows = ganshift.load(run.folder, device.type), []
+    held_out = [root / each for each in RunPaths(run.folder).held_out.read_text().splitlines()]
+    flowers = {
+        kind: read([each for each in held_out if each.parent.name == kind][:SOURCES], SIZE)
+        for kind in model.groups["domain"]
+    }
+    for source, target in permutations(flowers, 2):
+        pixels, references = flowers[source], flowers[target][:STYLES]
+        random = np.array([model.translate(pixels, style=each) for each in model.styles(target, STYLES)], int)
+        referred = np.array([model.translate(pixels, target, each) for each in references])
         rows.append(
             {
-                "way": " → ".join(dataset.groups.names[each] for each in (source, target)),
-                "step": model.stored.header["step"],
-                **gap_scores(reals[target].class_tokens, readings[source], judge().read(random[0]))._asdict(),
-                "diversity": fmean(float((a - b).abs().mean()) for a, b in combinations(random.float(), 2)),
+                "way": f"{source} → {target}",
+                "diversity": fmean(np.abs(a - b).mean() for a, b in combinations(random, 2)),
                 "followed": followed(referred, references),
             }
         )
@@ -62,13 +59,8 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
 
 
 def report(results: list[dict[str, Any]]) -> str:
-    header = ("direction", "steps", "gap closed", "structure lost", "diversity, of 255", "reference followed")
-    forms = {
-        "way": "",
-        "step": ",",
-        "gap_closed": ".0%",
-        "structure_lost": ".2f",
-        "diversity": ".0f",
-        "followed": ".0%",
-    }
-    return table(header, [[format(row[name], form) for name, form in forms.items()] for row in results])
+    return (
+        f"Among three kinds of flower, random styles differ by only "
+        f"{span((row['diversity'] for row in results), '.0f')} of 255. Results follow their reference's "
+        f"colour in {span((row['followed'] for row in results), '.0%')} of comparisons; chance is 50%.\n"
+    )
