@@ -24,8 +24,8 @@ from ganshift.config import Settings
 from ganshift.datasets.attributes import AttributeTable
 from ganshift.datasets.download import unpack
 from ganshift.datasets.opening import open_dataset
-from ganshift.inference.stacks import read_pages
 from ganshift.media.images import read_image
+from ganshift.media.rasters import read_rasters
 from ganshift.media.video import video_frames
 from ganshift.misc.errors import UserError
 from ganshift.settings.yaml_file import read_yaml
@@ -111,10 +111,10 @@ def text(make: Callable[[], str]) -> Callable[[Path], object]:
 PAST_LIMITS: dict[str, tuple[Callable[[Path], object], Callable[[Path], object]]] = {
     "pixels": (huge_image, read_image),
     "a frame's pixels": (huge_frame, lambda path: next(video_frames(path))),
-    "TIFF pixels": (tiff((11_000, 11_000), "YX"), read_pages),
-    "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_pages),
-    "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_pages),
-    "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_pages),
+    "TIFF pixels": (tiff((11_000, 11_000), "YX"), read_rasters),
+    "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_rasters),
+    "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_rasters),
+    "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_rasters),
     "zip members": (zipped(500_001, 0), unpacked),
     "zip size": (zipped(1, 2**50), unpacked),
     "tar members": (tarred(500_001, 0), unpacked),

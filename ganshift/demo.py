@@ -1,24 +1,31 @@
 """`--mode demo`: translate the user's own files, or serve a page that does."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ganshift.config import DemoSettings, Settings
 from ganshift.config_types import NATIVE
-from ganshift.inference.applier import Applier
-from ganshift.inference.inputs import Inputs, read_references
-from ganshift.inference.job import Job, Tally
-from ganshift.inference.lone_output import LoneOutput, names_a_file
+from ganshift.inference.job import Inputs, Job, Tally, read_references
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.outputs import GLIDE_FOLDER, Outputs, prepare_folder, target_folders
+from ganshift.inference.outputs import (
+    GLIDE_FOLDER,
+    LoneOutput,
+    Outputs,
+    names_a_file,
+    prepare_folder,
+    target_folders,
+)
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.sources import Reader
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory, asked_numbers
-from ganshift.inference.translator import Style
+from ganshift.inference.translator import Style, Translator
 from ganshift.inference.web.server import serve
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, quoted, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.own_files import SHEET
+from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
@@ -48,54 +55,32 @@ class Demo(Mode):
         label = translator.groups.parse(demo.label) if demo.label else None
         if demo.native and demo.work_size not in (None, NATIVE):
             raise UserError("--native and --work_size both say at what size the networks work. Drop one.")
-        work_size = NATIVE if demo.native else demo.work_size
-        applier = Applier(
-            translator,
-            model.classifier,
-            demo.strength,
-            label,
-            work_size,
-            demo.detail,
-            any_direction=model.data.direction is None,
-        )
-        applier = replace(applier, half=self._input_half(model, applier))
+        pipeline = Pipeline(translator, demo.strength, NATIVE if demo.native else demo.work_size, demo.detail)
+        seed, any_direction = self.settings.train.seed, model.data.direction is None
+        factory = StyleFactory(translator, model.classifier, seed, label, any_direction)
+        command = FileCommand(model, pipeline, factory, self.settings)
         if demo.web:
-            self.group.from_leader(lambda: serve(model, applier, self.settings))
+            self.group.from_leader(lambda: serve(model, pipeline, factory, self.settings))
         elif (place := self.settings.output.dir) and names_a_file(place):
-            self.group.from_leader(lambda: self._translate_one(model, applier, place))
+            self.group.from_leader(lambda: command.write_one_file(place))
         else:
-            self._translate_files(model, applier)
+            command.write_folder(self.group)
         return 0
 
-    def _input_half(self, model: Model, applier: Applier) -> int | None:
-        """A lock or a data set's YAML file says `paired` too, but of the training data."""
-        if self.settings.sources.get("data.paired") != "--paired" or not self.settings.data.paired:
-            return None
-        groups, direction, target = model.arch.groups, model.arch.direction, self.settings.demo.target
-        said = (
-            applier.label
-            or (direction and {0: direction.source})
-            or (target and {0: 1 - groups.parse(target)[0]})
-        )
-        if groups.sizes != [2] or not said:
-            raise UserError(
-                "Here --paired takes one half of each file. It needs two domains, and --direction."
-            )
-        return said[0]
 
-    def _options(self, applier: Applier) -> dict[str, object]:
-        """That decide a result."""
-        half = {} if applier.half is None else {"half": applier.half}
-        arch = applier.translator.arch
-        ranges = {"source": arch.direction.source} if arch.direction and len(set(arch.formats)) > 2 else {}
-        return self.settings.demo.model_dump(include=DECIDING) | half | ranges
+@dataclass(frozen=True)
+class FileCommand:
+    model: Model
+    pipeline: Pipeline
+    factory: StyleFactory
+    settings: Settings
 
-    def _translate_one(self, model: Model, applier: Applier, path: Path) -> None:
-        demo, translator = self.settings.demo, applier.translator
-        styles, inputs = self._styles(model, applier, [path]), Inputs(demo, model, [path])
-        output = LoneOutput(path, translator.groups, styles, self._origin(model), self._options(applier))
+    def write_one_file(self, path: Path) -> None:
+        demo, groups = self.settings.demo, self.model.arch.groups
+        styles, inputs = self._styles([path]), Inputs(demo, self.model, [path])
+        output = LoneOutput(path, groups, styles, self._origin(), self._options())
         output.claim(list(inputs.files.values()), demo, self.settings.output)
-        job = Job(applier, styles, inputs, output, StyleSheet(translator, styles), replaces_any=True)
+        job = self._job(styles, inputs, output, replaces_any=True)
         if not self.settings.output.overwrite:
             _refuse_to_replace(job.in_the_way(list(inputs.files)))
         tally = job.run(list(inputs.files), sheet_rows=0)
@@ -103,45 +88,42 @@ class Demo(Mode):
             raise UserError(f"Cannot translate {tally.skipped[0]}.")
         log.info(f"Wrote {short_path(path)}." if tally.written else f"{short_path(path)} is there already.")
 
-    def _origin(self, model: Model) -> dict[str, object]:
-        return {"model": model.identity, "seed": self.settings.train.seed}
-
-    def _translate_files(self, model: Model, applier: Applier) -> None:
-        demo, output, groups = self.settings.demo, self.settings.output, applier.translator.groups
-        folder = results_folder(output, model, "demo")
+    def write_folder(self, workers: ProcessGroup) -> None:
+        demo, output, groups = self.settings.demo, self.settings.output, self.model.arch.groups
+        folder = results_folder(output, self.model, "demo")
         names = [*target_folders(groups, []).values(), SHEET, *([GLIDE_FOLDER] if demo.glide else [])]
-        styles = self._styles(model, applier, [folder / name for name in names])
-        origin = self._origin(model)
-        outputs = Outputs(folder, groups, styles, (origin, self._options(applier)))
+        styles = self._styles([folder / name for name in names])
+        outputs = Outputs(folder, groups, styles, (self._origin(), self._options()))
         names = list(dict.fromkeys([*names, *outputs.subfolders]))  # a reference may name several groups
         written = [GLIDE_FOLDER, *outputs.subfolders] if demo.glide else outputs.subfolders
-        inputs = self.group.from_leader(lambda: Inputs(demo, model, [folder / name for name in names]))
-        replaces_any = self.group.from_leader(
-            lambda: prepare_folder(folder, names, written, origin, output.overwrite)
-        )
+        inputs = workers.from_leader(lambda: Inputs(demo, self.model, [folder / name for name in names]))
+        job = self._job(styles, inputs, outputs, replaces_any=output.overwrite)
+        workers.from_leader(lambda: prepare_folder(folder, names, written, self._origin(), output.overwrite))
 
-        sheet, stems = StyleSheet(applier.translator, styles), list(inputs.files)
-        share = stems[self.group.rank :: self.group.size]
-        job = Job(applier, styles, inputs, outputs, sheet, replaces_any)
+        stems = list(inputs.files)[workers.rank :: workers.size]
         if not output.overwrite:
-            _refuse_to_replace([path for paths in self.group.gather(job.in_the_way(share)) for path in paths])
-        tally = job.run(share, MOST_ROWS if self.group.is_leader else 0)
-        _report(self.group.gather(tally), len(stems), folder)
-        self.group.from_leader(lambda: write_image(folder / SHEET, sheet.draw()))
+            _refuse_to_replace([path for paths in workers.gather(job.in_the_way(stems)) for path in paths])
+        tally = job.run(stems, MOST_ROWS if workers.is_leader else 0)
+        _report(workers.gather(tally), len(inputs.files), folder)
+        workers.from_leader(lambda: write_image(folder / SHEET, job.sheet.draw()))
 
-    def _styles(self, model: Model, applier: Applier, outputs: list[Path]) -> list[Style]:
-        demo = self.settings.demo
-        styles = StyleFactory(applier, self.settings.train.seed).styles(
+    def _job(self, styles: list[Style], inputs: Inputs, outputs: Outputs, *, replaces_any: bool) -> Job:
+        targets, crop_face = [style.target for style in styles], self.settings.demo.crop_face
+        reader = Reader(self.model.arch, crop_face, self.factory.label, targets, self._input_half())
+        sheet = StyleSheet(self.pipeline.translator, styles)
+        return Job(self.pipeline, reader, styles, inputs, outputs, sheet, replaces_any)
+
+    def _styles(self, outputs: list[Path]) -> list[Style]:
+        demo, reader = self.settings.demo, Reader(self.model.arch, self.settings.demo.crop_face)
+        styles = self.factory.styles(
             demo.target,
-            read_references(demo.reference, model, demo.crop_face, outputs) if demo.reference else None,
-            {
-                name: read_references(path, model, demo.crop_face, outputs)
-                for name, path in demo.group_references.items()
-            },
+            read_references(demo.reference, reader, outputs) if demo.reference else None,
+            {name: read_references(path, reader, outputs) for name, path in demo.group_references.items()},
             asked_numbers(self.settings),
         )
-        _advise_on_targets(applier, demo)
-        if model.data.paired and (demo.samples or demo.reference) and not _styles_vary(applier):
+        _advise_on_targets(self.factory, demo)
+        asks_for_styles = demo.samples or demo.reference
+        if self.model.data.paired and asks_for_styles and not _styles_vary(self.pipeline.translator):
             log.warning(
                 "A model of pairs has one answer for each input, whatever the style or the reference."
             )
@@ -152,6 +134,32 @@ class Demo(Mode):
                 "--glide needs two or more styles. Raise --samples, or give a folder of references."
             )
         return styles
+
+    def _input_half(self) -> int | None:
+        """A lock or a data set's YAML file says `paired` too, but of the training data."""
+        if self.settings.sources.get("data.paired") != "--paired" or not self.settings.data.paired:
+            return None
+        arch, target = self.model.arch, self.settings.demo.target
+        said = (
+            self.factory.label
+            or (arch.direction and {0: arch.direction.source})
+            or (target and {0: 1 - arch.groups.parse(target)[0]})
+        )
+        if arch.groups.sizes != [2] or not said:
+            raise UserError(
+                "Here --paired takes one half of each file. It needs two domains, and --direction."
+            )
+        return said[0]
+
+    def _origin(self) -> dict[str, object]:
+        return {"model": self.model.identity, "seed": self.settings.train.seed}
+
+    def _options(self) -> dict[str, object]:
+        """That decide a result."""
+        arch, half = self.model.arch, self._input_half()
+        ranges = {"source": arch.direction.source} if arch.direction and len(set(arch.formats)) > 2 else {}
+        halves = {} if half is None else {"half": half}
+        return self.settings.demo.model_dump(include=DECIDING) | halves | ranges
 
 
 def _check_flags(settings: Settings, model: Model) -> None:
@@ -164,6 +172,10 @@ def _check_flags(settings: Settings, model: Model) -> None:
     for key, advice in FIXED_BY_TRAINING.items():
         if key in typed and settings.get(key) != getattr(model.data, key.removeprefix("data.")):
             raise UserError(f"{typed[key]} is for training, and a model keeps what it learnt with. {advice}")
+    if settings.demo.crop_face and model.arch.formats:
+        raise UserError(
+            "--crop_face finds faces in 8-bit photos, and this model takes other images. Drop it."
+        )
     unused, where = (NOT_ON_THE_PAGE, "with") if settings.demo.web else (["demo.port"], "without")
     for key in filter(typed.__contains__, unused):
         log.warning(f"{typed[key]} has no effect {where} --web.")
@@ -177,14 +189,14 @@ def _refuse_to_replace(outputs: list[Path]) -> None:
         )
 
 
-def _styles_vary(applier: Applier) -> bool:
-    first, second = (applier.translator.random_style({0: 0}, 0, number).vector for number in (1, 2))
+def _styles_vary(translator: Translator) -> bool:
+    first, second = (translator.random_style({0: 0}, 0, number).vector for number in (1, 2))
     return not first.equal(second)
 
 
-def _advise_on_targets(applier: Applier, demo: DemoSettings) -> None:
-    groups, direction = applier.translator.groups, applier.translator.arch.direction
-    if len(groups.members) == 1 and not (direction or demo.target or demo.reference or applier.label):
+def _advise_on_targets(factory: StyleFactory, demo: DemoSettings) -> None:
+    groups, direction = factory.translator.groups, factory.translator.arch.direction
+    if len(groups.members) == 1 and not (direction or demo.target or demo.reference or factory.label):
         first, second = groups.names[:2]
         log.info(
             f"Translating into every domain. To choose, add {quoted(['--target', second])} or "

@@ -1,12 +1,17 @@
-"""`--mode export`: a copy to share with its card, and the editor as ONNX files with a note on their use."""
+"""`--mode export`: a copy to share with its card, and the generator as ONNX files."""
 
+import html
+import json
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+from ganshift import __version__
+from ganshift.config import Settings, nest
 from ganshift.datasets.dataset import Dataset
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.model_card import CARD, model_card
-from ganshift.inference.onnx_export import KEEP, NAMES, Exporter
+from ganshift.inference.onnx_export import NAMES, Exporter, usage
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
@@ -14,8 +19,12 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
 from ganshift.misc.own_files import SHEET
 from ganshift.misc.run_paths import RunPaths
-from ganshift.models.networks import Networks
+from ganshift.misc.sizes import format_size
 from ganshift.runtime.mode import Mode
+from ganshift.settings.files import read_lock
+from ganshift.settings.merge import checked
+from ganshift.settings.yaml_file import to_yaml
+from ganshift.storage.lock import PLACES, without_paths
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder, run_of
@@ -23,6 +32,55 @@ from ganshift.storage.tensor_file import write_tensor_file
 from ganshift.training.run_split import dataset_of
 
 NOTE, MEAN, SHARED = "README.txt", "average.safetensors", "share"
+CARD = "README.md"
+# The small classifier's scores are left out: it flatters a model, and a reader could not know that.
+TRUSTED = ("gap_closed", "structure_lost", "segmenter_miou", "painter_l1")
+TEMPLATE = """---
+library_name: ganshift
+pipeline_tag: image-to-image
+tags: [ganshift, gan]
+---
+
+# A ganshift model
+
+This model translates images. It was exported by ganshift {version} after {step:,} steps of training.
+
+{sheet}## Data
+
+{data}
+
+## Scores
+
+{scores}
+
+## Settings
+
+These differ from ganshift's plain defaults.
+
+{settings}
+
+## Using it
+
+```sh
+ganshift --mode demo --pretrained_model hf://OWNER/NAME --rgb_demo in/ --out out/
+```
+
+```python
+import ganshift
+
+model = ganshift.load("hf://OWNER/NAME")
+model.translate("photo.jpg"{target})
+```
+
+## Uploading it
+
+Check that you may share a model that learnt from this data. Then run these in this folder.
+
+```sh
+hf auth login
+hf upload OWNER/NAME . .
+```
+"""
 
 
 class Export(Mode):
@@ -41,8 +99,8 @@ class Export(Mode):
             write_tensor_file(folder / name, "model", model.as_model_file())
             log.info(f"Wrote {short_path(folder / name)}")
         self._write_shared(model, folder / SHARED)
-        if "editor" not in model.arch.model.parts:
-            log.warning("Only an editor is written as ONNX, and this model has none.")
+        if not model.arch.has_editor:
+            log.warning("Only a generator with styles is written as ONNX, and this model has none.")
         elif not (find_spec("onnx") and find_spec("onnxruntime")):
             log.warning('For ONNX files too, run this in the ganshift checkout: pip install ".[export]"')
         else:
@@ -59,7 +117,7 @@ class Export(Mode):
             )
             write_image(folder / SHEET, sheet)
         description = dataset.describe() if dataset else None
-        write_text(folder / CARD, model_card(model, run_of(model.path), description, with_sheet=with_sheet))
+        write_text(folder / CARD, _model_card(model, run_of(model.path), description, with_sheet=with_sheet))
         log.info(f"Wrote a model to share in {short_path(folder)}. Its {CARD} says how to upload it.")
 
     def _data_of(self, model: Model) -> Dataset | None:
@@ -79,49 +137,74 @@ def _write_onnx(model: Model, folder: Path) -> None:
     for name in NAMES:
         difference = exporter.export(name, path := folder / f"{name}.onnx")
         log.info(f"Wrote {short_path(path)}. onnxruntime differs from PyTorch by {difference:.1e} at most.")
-    usage = _usage(model.networks)
-    write_text(folder / NOTE, usage)
-    log.info(f"\n{usage}")
+    note = usage(model.networks)
+    write_text(folder / NOTE, note)
+    log.info(f"\n{note}")
 
 
-def _usage(networks: Networks) -> str:
-    arch, generator, multiple = networks.arch, networks.generator, networks.generator.stride
-    height, width = arch.image_size
-    colours = "RGB" if arch.channels == 3 else "grey"
-    image = (
-        f"one-hot over {', '.join(arch.classes.names)}"
-        if arch.model.edits_masks
-        else f"{colours} bytes / 127.5 - 1"
+def _model_card(model: Model, run: RunPaths | None, description: str | None, *, with_sheet: bool) -> str:
+    """`run` is the folder that it came from, and `description` that of its data, where they are known."""
+    arch = model.arch
+    data = {
+        "name": model.data.name,
+        **({"images": description} if description else {}),
+        "labels": arch.groups.as_dict(),
+        **(
+            {"direction": " → ".join(arch.groups.names[each] for each in arch.direction)}
+            if arch.direction
+            else {}
+        ),
+        "size": format_size(arch.image_size),
+        "pixels": arch.describe_pixels(),
+    }
+    scores = _scores(model, run) if run else {}
+    return TEMPLATE.format(
+        version=__version__,
+        target="" if arch.direction else ', target="ONE OF THE LABELS"',
+        step=model.stored.header["step"],
+        sheet=f"![Held-out images and their translations]({SHEET})\n\n" if with_sheet else "",
+        data=_as_text(data),
+        scores=_as_text(scores) if scores else "It has not been scored. `--mode eval` does that.",
+        settings=_as_text(nest(_settings(model, run))),
     )
-    if arch.formats:
-        image = "each domain's range scaled to [-1, 1], with its bands repeated to fill the channels"
-    values = (
-        f"  column {column} ({group.name}): "
-        + ", ".join(f"{at} {value}" for at, value in enumerate(group.values))
-        for column, group in enumerate(arch.groups.members)
-    )
-    guided = arch.model.guided and not arch.model.edits_masks
-    style, planes = "style, mask" if guided else "style", arch.generator_channels
-    lines = [
-        f"mapping.onnx: code (batch, {arch.model.latent_dim}), label -> style (batch, {arch.style_dim})",
-        f"style_encoder.onnx: image (batch, {planes}, {height}, {width}), label -> style",
-        f"generator.onnx: image (batch, {planes}, height, width), {style} -> translated",
-        f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
-        *(["Keep that scale, with the subject in the middle."] if generator.fixed_scale else []),
-        *generator.advice,
-        *([f"A pixel acts at most {reach} px away."] if (reach := generator.receptive_field) else []),
-        f"image is float32, {image}. code holds normal numbers.",
-        *([f"mask is float32 and one-hot over {', '.join(arch.classes.names)}."] if guided else []),
-        "translated holds each class's probability."
-        if arch.model.edits_masks
-        else "Clip translated to [-1, 1].",
-        f"label is int64, (batch, {len(arch.groups.members)}). Of several groups, {KEEP} keeps one.",
-        *values,
-        *(f"  domain {at} has {format}" for at, format in enumerate(arch.formats)),
-        "",
-        "from onnxruntime import InferenceSession",
-        '(style,) = InferenceSession("mapping.onnx").run(None, {"code": code, "label": label})',
-        '(translated,) = InferenceSession("generator.onnx").run(None, {"image": image, "style": style'
-        + (', "mask": mask})' if guided else "})"),
-    ]
-    return "\n".join(lines) + "\n"
+
+
+def _as_text(values: dict[str, Any]) -> str:
+    return f"<pre>\n{html.escape(to_yaml(values), quote=False)}</pre>"
+
+
+def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
+    """Custom parts are left out, since their arguments can hold anything."""
+    values = {f"model.{key}": value for key, value in model.arch.model.model_dump(mode="json").items()}
+    if run:
+        public = {
+            key: value
+            for key, value in read_lock(run.lock).items()
+            if key.startswith(("data.", "train.", "loss.")) and key not in (*PLACES, "data.formats")
+        }
+        values = checked(public, str(run.lock)) | values
+    plain = Settings().flat()
+    return without_paths({key: value for key, value in values.items() if value != plain[key]})
+
+
+def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
+    """Those of `eval` if it scored these weights, or else training's own at this step."""
+    reports = []
+    for path in sorted(run.path.glob("eval*/scores.json")):
+        with suppress(OSError, ValueError):
+            reports.append(json.loads(path.read_bytes()))
+    for report in reports:
+        if report.get("model") == model.identity:
+            found = {
+                "by DINOv2": report.get("judge", {}).get("pairs"),
+                "against the partners": report.get("partners"),
+            }
+            return {name: each for name, each in found.items() if each}
+    with suppress(OSError, ValueError, KeyError):
+        for record in map(json.loads, run.metrics.read_bytes().splitlines()):
+            quick = {
+                name: float(f"{record[key]:.3g}") for name in TRUSTED if (key := f"eval/{name}") in record
+            }
+            if quick and record["step"] == model.stored.header["step"]:
+                return {"by the quick evaluation of training": quick}
+    return {}

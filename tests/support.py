@@ -22,9 +22,10 @@ from safetensors.torch import load_file
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets.portraits import write_portraits
-from ganshift.inference.applier import Applier
+from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.sources import Source
 from ganshift.labels.groups import Groups
+from ganshift.media.pixels import Colour, Picture
 from ganshift.media.rasters import write_rasters
 from ganshift.models import recipes
 from ganshift.models.architecture import Architecture
@@ -194,8 +195,14 @@ def web_server(answer):
 
 
 def rendered(translator, picture, style, mask=None):
-    ((_, _, result),) = Applier(translator, None).apply([Source(picture, mask)], [style.vector])
-    return result
+    """The result, and the masks before and after."""
+    source, pipeline = (
+        Source(Picture(np.asarray(picture), Colour(translator.arch.channels)), mask),
+        Pipeline(translator),
+    )
+    ((_, _, translation),) = pipeline.translate([source], [style])
+    masks = () if translation.masks is None else translation.masks[0].numpy()
+    return SimpleNamespace(picture=pipeline.finish(translation, source, style.target).show(), masks=masks)
 
 
 def shared_data(name):

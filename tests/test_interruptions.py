@@ -22,10 +22,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ganshift.inference import tiles
-from ganshift.inference.stacks import read_pages
 from ganshift.main import main
-from ganshift.media.images import UnreadableImage
-from ganshift.media.rasters import write_rasters
+from ganshift.media.images import UnreadableImage, read_image
+from ganshift.media.rasters import read_header, read_rasters, write_rasters
 from ganshift.storage import hub
 from ganshift.storage.backbone_file import read_backbone
 from tests.support import draw_scans, need_module, run_process, tiny, web_server
@@ -100,9 +99,9 @@ def killed_in_tile(words, folder, number):
     """With None, it is not killed."""
     os.chdir(folder)
     tiles.WHOLE_NUMBERS = tiles.TILE_NUMBERS = 2**16
-    share, done = tiles._share, itertools.count()
-    tiles._share = lambda *given: (
-        os.kill(os.getpid(), signal.SIGKILL) if next(done) == number else share(*given)
+    blended, done = tiles._blended, itertools.count()
+    tiles._blended = lambda *given: (
+        os.kill(os.getpid(), signal.SIGKILL) if next(done) == number else blended(*given)
     )
     sys.exit(main(list(map(str, words))))
 
@@ -112,7 +111,7 @@ def test_a_kill_among_tiles_leaves_no_part_of_a_picture(cli, trained, deep):
     """In a stack, it comes on the second page, when the first is written."""
     if deep:
         model, _, *more = stack(cli, trained)
-        page = np.resize(read_pages(Path("scans/ct/0.tif"))[0], (80, 1000, 1))
+        page = np.resize(read_rasters(Path("scans/ct/0.tif"))[0], (80, 1000, 1))
         write_rasters(source := Path("in.tif"), [page, page], None, "")
     else:
         model, source, more = trained, "in.png", ["--target", "red"]
@@ -193,4 +192,5 @@ def test_a_damaged_deep_file_gives_pages_or_a_message(deep_files, which, damage)
         content[place % len(content)] = value
     path.write_bytes(content)
     with suppress(UnreadableImage):
-        assert all(page.ndim == 3 and page.size for page in read_pages(path))
+        pages = [np.asarray(read_image(path))] if read_header(path).plain else read_rasters(path)
+        assert all(page.ndim == 3 and page.size for page in pages)

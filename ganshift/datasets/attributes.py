@@ -11,7 +11,7 @@ import numpy as np
 
 from ganshift.datasets.splitting import TEST, TRAINING, VALIDATION
 from ganshift.labels.groups import NICKNAMES, NO_YES, Group, Groups, folded
-from ganshift.media.matching import IMAGE_SUFFIX, Matcher
+from ganshift.media.images import IMAGE_SUFFIX, Matcher
 from ganshift.media.table_file import Row, Table, read_table
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing

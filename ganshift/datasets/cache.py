@@ -17,11 +17,11 @@ from ganshift.config_types import NATIVE, Scale
 from ganshift.datasets.cache_files import CachedImage, ImageCache, Row, View, open_views, stamp
 from ganshift.datasets.items import Item
 from ganshift.labels.classes import Classes
-from ganshift.media.encoding import SIGNED, read_signature
 from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
-from ganshift.media.levels import finite_range, has_value
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
+from ganshift.media.pixels import finite_range, has_value
 from ganshift.media.rasters import by_band, read_header, read_rasters
+from ganshift.media.writing import SIGNED, read_signature
 from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 

@@ -11,8 +11,8 @@ from ganshift.config import DataSettings
 from ganshift.config_types import EVERY_DOMAIN, PixelFormat
 from ganshift.datasets.cache_files import Row, WholeImages
 from ganshift.labels.groups import Groups
-from ganshift.media.levels import is_clipped, to_scale
-from ganshift.media.tiff import Header
+from ganshift.media.pixels import is_clipped, to_scale
+from ganshift.media.rasters import Header
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 
 LEAST_SHARE = 0.25  # of a shared range that each domain must fill

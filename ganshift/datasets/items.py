@@ -10,8 +10,7 @@ from ganshift.config import Settings
 from ganshift.datasets import folders
 from ganshift.datasets.cache_files import CachedImage, Row, View, open_views, stamp
 from ganshift.datasets.formats import Warn, usual_headers
-from ganshift.media.rasters import MAYBE_DEEP, read_header
-from ganshift.media.tiff import Header
+from ganshift.media.rasters import MAYBE_DEEP, Header, read_header
 from ganshift.misc.errors import MOST_NAMED, listing
 
 FEWEST_STACKS = 20  # with fewer in a domain, --sampled draws single pages

@@ -13,7 +13,7 @@ import numpy as np
 from ganshift.datasets import folders
 from ganshift.datasets.folders import ImageFile
 from ganshift.datasets.items import Item
-from ganshift.media.tiff import Header
+from ganshift.media.rasters import Header
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.sizes import format_size
 

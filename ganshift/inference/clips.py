@@ -2,76 +2,159 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
-from ganshift.inference import faces
-from ganshift.inference.applier import Applier, Reviser, Tag, unchanged
 from ganshift.inference.outputs import ANIMATION, Output, output_suffix
-from ganshift.inference.sources import Source
-from ganshift.inference.steadying import Steadier
-from ganshift.inference.translator import Style
+from ganshift.inference.pipeline import Pipeline, Tag
+from ganshift.inference.sources import Reader, Source, find_face
+from ganshift.inference.translator import Style, Translation
 from ganshift.media import video
-from ganshift.media.gif import gif_frames, write_gif
-from ganshift.media.video_writing import write_video
-from ganshift.misc.console import Progress
+from ganshift.media.images import gif_frames, pictures_of, to_pixels
+from ganshift.media.writing import write_gif
+from ganshift.misc.console import Progress, log, short_path
+from ganshift.misc.errors import import_extra
 
 GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
-STEADINESS = 0.8  # the detector's box trembles from frame to frame
+STEADINESS = 0.8  # the face detector's box trembles from frame to frame
+KEY_EVERY = 12  # frames
+MISMATCH = (6 / 127.5, 18 / 127.5)  # from a match to another thing, as after a cut or behind what moves
+WARP_WEIGHT = 0.25  # of each frame's own in a running mean; a warp is smooth, so a mean washes nothing out
+FLOW_SIDES = (64, 512)  # the search needs a few patches, and more pixels only take longer
+REMAPPED_AT_ONCE = 4  # channels, which is OpenCV's limit
 
 
-def first_frame(path: Path) -> Source:
+def first_frame(path: Path) -> Image.Image:
     if output_suffix(path) == ANIMATION:
-        return Source(next(gif_frames(path)))
-    return Source(next(video.video_frames(path)).picture)
+        return next(gif_frames(path))
+    return next(video.video_frames(path)).picture
 
 
-def translate_clip(path: Path, output: Output, style: Style, applier: Applier, crop_face: bool) -> None:
+def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline, reader: Reader) -> None:
     def translated(
-        frames: Iterable[tuple[Tag, Image.Image]], revise: Reviser
+        frames: Iterable[tuple[Tag, Image.Image]], steadier: Steadier | None
     ) -> Iterator[tuple[Tag, Image.Image]]:
-        sources = _with_faces(frames) if crop_face else ((tag, Source(each)) for tag, each in frames)
-        for batch in applier.batches(sources):
-            for index, _, result in applier.apply([each for _, each in batch], [style.vector], revise):
+        sources = ((tag, reader.frame(each, path)) for tag, each in frames)
+        for batch in pipeline.batches(_with_faces(sources) if reader.crop_face else sources):
+            for index, _, translation in pipeline.translate([each for _, each in batch], [style]):
                 tag, source = batch[index]
-                yield tag, source.made_whole(result.picture)
+                result = pipeline.finish(
+                    steadier(translation) if steadier else translation, source, style.target
+                )
+                yield tag, source.made_whole(result).show()
 
+    if not pipeline.encoding_of(style.target).is_plain:
+        log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if output_suffix(path) == ANIMATION:
         frames = ((each.info.get("duration", 0), each) for each in gif_frames(path))
-        timed = ((result, duration) for duration, result in translated(frames, unchanged))
-        write_gif(output.path, timed, first_frame(path).picture.info.get("loop"), output.signature)
+        timed = ((result, duration) for duration, result in translated(frames, None))
+        write_gif(output.path, timed, first_frame(path).info.get("loop"), output.signature)
         return
     with Progress(f"Frames of {path.name}", video.count_frames(path)) as progress:
-        pairs = translated(((each, each.picture) for each in video.video_frames(path)), Steadier())
+        steadier = None if pipeline.translator.gives_masks else Steadier()
+        pairs = translated(((each, each.picture) for each in video.video_frames(path)), steadier)
         results = (frame._replace(picture=result) for frame, result in pairs)
-        write_video(output.path, progress.track(results), path, output.signature)
+        video.write_video(output.path, progress.track(results), path, output.signature)
 
 
-def glide(source: Source, output: Output, styles: Sequence[Style], applier: Applier) -> None:
+def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pipeline) -> None:
     """Through each style in turn and back to the first, slowing down at each."""
-    vectors = [style.vector for style in styles]
-    shares = [(3 - 2 * at / GLIDE_FRAMES) * (at / GLIDE_FRAMES) ** 2 for at in range(GLIDE_FRAMES)]
+    weights = [(3 - 2 * at / GLIDE_FRAMES) * (at / GLIDE_FRAMES) ** 2 for at in range(GLIDE_FRAMES)]
 
     def frames() -> Iterator[tuple[Image.Image, int]]:
-        for start, end in itertools.pairwise([*vectors, vectors[0]]):
-            for _, _, result in applier.apply([source], [start.lerp(end, share) for share in shares]):
-                frame = source.made_whole(result.picture)
+        for start, end in itertools.pairwise([*styles, styles[0]]):
+            between = [replace(start, vector=start.vector.lerp(end.vector, weight)) for weight in weights]
+            for _, _, translation in pipeline.translate([source], between):
+                frame = source.made_whole(pipeline.finish(translation, source, start.target)).show()
                 frame.thumbnail((GLIDE_SIDE, GLIDE_SIDE))
                 yield frame, GLIDE_MILLISECONDS
 
     write_gif(output.path, frames(), 0, output.signature)
 
 
-def _with_faces(frames: Iterable[tuple[Tag, Image.Image]]) -> Iterator[tuple[Tag, Source]]:
+def _with_faces(frames: Iterable[tuple[Tag, Source]]) -> Iterator[tuple[Tag, Source]]:
     """A frame without a face keeps the last box. Boxes are squares, so every crop has one working size."""
     steady: list[float] = []
     for tag, frame in frames:
-        side = min(frame.size)
-        if box := faces.find_face(frame):
+        height, width = frame.picture.size
+        side = min(height, width)
+        if box := find_face(frame.picture.show()):
             now = box[0], box[1], box[2] - box[0]
             steady = [
                 STEADINESS * old + (1 - STEADINESS) * new for old, new in zip(steady or now, now, strict=True)
             ]
-        left, top, side = map(int, steady or ((frame.width - side) / 2, (frame.height - side) / 2, side))
-        yield tag, Source(frame).cut_to((left, top, left + side, top + side))
+        left, top, side = map(int, steady or ((width - side) / 2, (height - side) / 2, side))
+        yield tag, frame.cut_to((left, top, left + side, top + side))
+
+
+class KeyFrame(NamedTuple):
+    source: np.ndarray
+    residual: np.ndarray
+    """The translation less its source."""
+
+
+class Steadier:
+    """Takes one clip's translations in order, and keeps what the networks add from flickering.
+
+    A shift of one pixel changes how a frame falls on the networks' strides, and so what they add. The
+    residuals of key frames are therefore moved along by optical flow, and each fades into the next. A mean
+    over many frames would be as steady, but would wash stripes out to grey.
+    """
+
+    def __init__(self) -> None:
+        self._opencv = opencv = import_extra("cv2", "video")
+        self._optical_flow = opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        self._optical_flow.setFinestScale(0)
+        self._last: Image.Image | None = None
+        self._keys: list[KeyFrame] = []
+        self._frames = 0
+        self._warp: Tensor | None = None
+
+    def __call__(self, translation: Translation) -> Translation:
+        source, flow = translation.source, translation.flow
+        planes = source, translation.image.clamp(-1, 1) - source
+        fresh = KeyFrame(*(each[0].movedim(0, 2).contiguous().numpy() for each in planes))
+        grey = pictures_of(to_pixels(source))[0].convert("L")
+        if self._last is None:
+            self._keys = [fresh, fresh]
+        else:
+            places = self._places(grey, self._last)
+            self._keys = [self._carried(key, places, fresh) for key in self._keys]
+        if not (age := self._frames % KEY_EVERY):
+            self._keys = [self._keys[1], fresh]
+        self._last, self._frames = grey, self._frames + 1
+        old, new = (torch.from_numpy(key.residual).movedim(2, 0) for key in self._keys)
+        if self._warp is None:
+            self._warp = flow
+        else:
+            self._warp = self._warp + WARP_WEIGHT * ((0 if flow is None else flow) - self._warp)
+        return translation._replace(image=source + old.lerp(new, age / KEY_EVERY), flow=self._warp)
+
+    def _places(self, now: Image.Image, before: Image.Image) -> np.ndarray:
+        """Where each pixel was in the frame before: (height, width, x and y)."""
+        size = np.clip(now.size, *FLOW_SIDES)
+        greys = (np.asarray(each.resize(size.tolist())) for each in (now, before))
+        flow = self._opencv.resize(self._optical_flow.calc(*greys, None), now.size) * now.size / size
+        return (np.dstack(np.meshgrid(np.arange(now.width), np.arange(now.height))) + flow).astype(np.float32)
+
+    def _carried(self, key: KeyFrame, places: np.ndarray, fresh: KeyFrame) -> KeyFrame:
+        """Where it no longer fits, `fresh` takes over."""
+        moved = KeyFrame(*(self._moved(each, places) for each in key))
+        mismatch = self._opencv.blur(np.abs(fresh.source - moved.source).mean(2), (5, 5))
+        outside = ((places < -0.5) | (places > np.array(mismatch.shape[::-1]) - 0.5)).any(2)
+        weight = np.maximum(outside, np.interp(mismatch, MISMATCH, (0, 1))).astype(np.float32)[..., None]
+        return KeyFrame(*(old + weight * (new - old) for old, new in zip(moved, fresh, strict=True)))
+
+    def _moved(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """By Lanczos's kernel, since any blur adds up."""
+        opencv, edge = self._opencv, self._opencv.BORDER_REPLICATE
+        parts = np.dsplit(values, range(REMAPPED_AT_ONCE, values.shape[2], REMAPPED_AT_ONCE))
+        return np.dstack(
+            [opencv.remap(each, places, None, opencv.INTER_LANCZOS4, borderMode=edge) for each in parts]
+        )

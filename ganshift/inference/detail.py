@@ -1,85 +1,147 @@
-"""From a draft to a result of the input's size, which gets back the detail that shrinking took.
+"""From a translation to a result of the input's size, which gets back the detail that shrinking took.
 
-The detail is the input less an enlarged copy of what the networks saw. Each pixel gets it times a gain,
-which says how much of the source's local contrast the draft kept (after He, Sun and Tang's guided filter).
+The detail is the input less an enlarged copy of what the networks saw. Each pixel gets it times a gain, which
+says how much of the source's local contrast the translation kept (after He, Sun and Tang's guided filter).
+The warp comes last, so that the detail moves with the shapes. All of it is plain, differentiable torch.
 """
 
-import numpy as np
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
-from ganshift.inference.draft import Draft
-from ganshift.media.images import in_mode, opaque, resize
-from ganshift.misc.sizes import Box
+from ganshift.inference.translator import Translation
+from ganshift.misc.sizes import Size
+from ganshift.models.layers import warped
 
-PIXELS_AT_ONCE = 2**20
 BELL = (1, 4, 6, 4, 1)
-REACH = 8  # rows of the draft: two blurs, and the enlarging
-FLAT = 1.0  # a source whose local variance is below this has no structure to lose, and keeps its detail
-# Under the first share of contrast, an edge counts as erased. A softened one gets most of its detail.
-CONTRASTS, GAINS = (0.15, 0.55, 1, 1.25), (0, 0.85, 1, 1.25)
-
-Span = tuple[float, float]
-
-
-def full_size(draft: Draft, original: Image.Image, mode: str, *, detail: bool) -> Image.Image:
-    """Without `detail`, only what the model left unchanged gets it back."""
-    estimate_gain = detail and original.width > draft.source.width
-    if original.size == draft.source.size or not (estimate_gain or draft.kept):
-        return resize(in_mode(draft.picture, mode), (original.height, original.width))
-    result, rows = Image.new(mode, original.size), max(1, PIXELS_AT_ONCE // original.width)
-    for top in range(0, original.height, rows):
-        band = 0, top, original.width, min(top + rows, original.height)
-        sharp = opaque(original.crop(band)).convert(mode)
-        result.paste(_sharpened(*_part_under(draft, band, original.height, mode), sharp, estimate_gain), band)
-    return result
+FLAT = 1 / 127.5**2  # a source of less local variance has no structure to lose, and keeps its detail
+# By contrast, the gain. Under the first, an edge counts as erased. A softened one gets most of its detail.
+GAINS = ((0.15, 0), (0.55, 0.85), (1, 1), (1.25, 1.25))
+HALF = 0.5001  # a little more, since floats miss an exact half
+SPLINE_REACH = 2
+LEAST_OPACITY = 1e-4
 
 
-def detail_gain(source: Image.Image, picture: Image.Image) -> np.ndarray:
-    """The local slope of the picture's edges over the source's. Inverted contrast makes it negative."""
-    before, after = (each - _blurred(each) for each in map(_planes, (source, picture)))
-    covariance, variance = (_blurred((before * each).mean(0, keepdim=True))[0] for each in (after, before))
-    slope = ((covariance + FLAT) / (variance + FLAT)).numpy()
-    return (np.sign(slope) * np.interp(abs(slope), CONTRASTS, GAINS)).astype(np.float32)
+class Layers(NamedTuple):
+    """What a result is composed of."""
+
+    image: Tensor
+    source: Tensor | None = None
+    """Only where there is detail to transfer."""
+    alpha: Tensor | None = None
+    gain: Tensor | None = None
+    flow: Tensor | None = None
+    """In pixels of the result."""
+
+    @classmethod
+    def of(cls, translation: Translation, size: Size, *, detail: bool, per_channel: bool) -> "Layers":
+        """For a result of this `size`. Without `detail`, only what the model left unchanged gets it back."""
+        source, image, alpha, flow, _ = translation
+        height, width = source.shape[2:]
+        if (height, width) == size:
+            return cls(image, flow=flow)
+        image = image.clamp(-1, 1)
+        gain = detail_gain(source, image, per_channel) if detail and size[1] > width else None
+        if flow is not None:
+            flow = flow * flow.new_tensor([size[1] / width, size[0] / height])[:, None, None]
+        return cls(image, None if gain is None and alpha is None else source, alpha, gain, flow)
+
+    @property
+    def reach(self) -> int:
+        """From how many columns away the warp takes a colour."""
+        return 0 if self.flow is None else math.ceil(self.flow[:, 0].abs().max()) + SPLINE_REACH
+
+    def resized(self, size: Size) -> "Layers":
+        image, source, alpha, gain, flow = self
+        return Layers(
+            resize(image, size),
+            None if source is None else resize(source, size),
+            None if alpha is None else resize(alpha, size, lowest=0),
+            *(None if each is None else _interpolate(each, size, "bilinear") for each in (gain, flow)),
+        )
+
+    def columns(self, chosen: slice) -> "Layers":
+        return Layers._make(None if each is None else each[..., chosen] for each in self)
 
 
-def _part_under(draft: Draft, band: Box, height: int, mode: str) -> tuple[Draft, Span]:
-    """The rows of the draft that decide this band of the result, and the band's place in them."""
-    width, rows = draft.source.size
-    top, bottom = band[1] * rows / height, band[3] * rows / height
-    reach = REACH * -(-rows // height)
-    box = 0, max(0, int(top) - reach), width, min(rows, int(bottom) + reach)
-    source, picture = (each.crop(box).convert(mode) for each in (draft.source, draft.picture))
-    part = Draft(source, picture, draft.kept and draft.kept.crop(box))
-    return part, (top - box[1], bottom - box[1])
+def compose(original: Tensor, layers: Layers, strength: float, *, detail: bool) -> Tensor:
+    """At the size of the `original`, and `strength` of the way from it. Its transparency stays."""
+    result, source, alpha, gain, flow = layers.resized((original.shape[2], original.shape[3]))
+    channels = result.shape[1]
+    colours, transparency = original[:, :channels], original[:, channels:]
+    seen = on_white(original, channels)
+    if source is not None:
+        if alpha is not None:
+            gain = 1 - alpha if gain is None else 1 - alpha + alpha * gain
+        assert gain is not None
+        result = result.addcmul(gain, seen - source).clamp(-1, 1)
+    if detail and transparency.numel():  # the white that it was laid on would make soft edges glow
+        result = (result.clamp(-1, 1) - (seen - colours)).clamp(-1, 1)
+    if strength < 1:
+        result = colours.lerp(result.clamp(-1, 1), strength)
+    if flow is not None and strength:
+        result, transparency = _warped(result.clamp(-1, 1), transparency, strength * flow)
+    return torch.cat([result, transparency], 1) if transparency.numel() else result
 
 
-def _sharpened(part: Draft, rows: Span, sharp: Image.Image, estimate_gain: bool) -> Image.Image:
-    def enlarged(image: Image.Image, how: Image.Resampling = Image.Resampling.BICUBIC) -> np.ndarray:
-        """Across first, as Pillow enlarges a whole image, so that each band rounds alike."""
-        wide = image.resize((sharp.width, image.height), how)
-        return np.atleast_3d(np.asarray(wide.resize(sharp.size, how, (0, rows[0], sharp.width, rows[1]))))
-
-    gain = enlarged(part.kept) / np.float32(255) if part.kept else np.float32(0)
-    if estimate_gain:
-        gains = Image.fromarray(detail_gain(part.source, part.picture))
-        gain = gain + (1 - gain) * enlarged(gains, Image.Resampling.BILINEAR)
-    values = np.subtract(np.atleast_3d(np.asarray(sharp)), enlarged(part.source), dtype=np.float32)
-    values *= gain
-    values += enlarged(part.picture)
-    if sharp.mode == "F":
-        return Image.fromarray(values[..., 0])
-    pixels = values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if sharp.mode == "L" else pixels)
+def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = False) -> Tensor:
+    """Across and then down, as Pillow resized the training images. It rounded them `to_bytes` too."""
+    for step in ((images.shape[2], size[1]), size):
+        if images.shape[2:] != step:
+            images = _interpolate(images, step, "bicubic").clamp(lowest, 1)
+            images = _rounded(images) if to_bytes else images
+    return images
 
 
-def _planes(image: Image.Image) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(np.array(image, np.float32))).permute(2, 0, 1)
+def on_white(images: Tensor, channels: int) -> Tensor:
+    """A further channel is transparency. The colour under a transparent pixel is arbitrary."""
+    if images.shape[1] == channels:
+        return images
+    return 1 + (images[:, :channels] - 1) * (images[:, channels:] + 1) / 2
 
 
-def _blurred(planes: Tensor) -> Tensor:
-    for axis, padding in ((1, (0, 0, 2, 2)), (2, (2, 2, 0, 0))):
-        planes = F.pad(planes, padding, "replicate").unfold(axis, len(BELL), 1) @ planes.new_tensor(BELL)
-    return planes / sum(BELL) ** 2
+def detail_gain(source: Tensor, image: Tensor, per_channel: bool) -> Tensor:
+    """The local slope of the image's edges over the source's. Inverted contrast makes it negative."""
+    before, after = (each - _blurred(each) for each in (source, image))
+    covariance, variance = (
+        _blurred(each if per_channel else each.mean(1, keepdim=True)) for each in (before * after, before**2)
+    )
+    slope = (covariance + FLAT) / (variance + FLAT)
+    gain = sum(
+        (slope.abs().clamp(start, end) - start) * (high - low) / (end - start)
+        for (start, low), (end, high) in pairwise(GAINS)
+    )
+    return slope.sign() * gain
+
+
+def _warped(colours: Tensor, transparency: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """Colours are weighted by their opacity, or hidden ones would show along the edge of a cut-out."""
+    if not transparency.numel():
+        return warped(colours, flow).clamp(-1, 1), transparency
+    opacity = (transparency + 1) / 2
+    weighted, opacity = warped(colours * opacity, flow), warped(opacity, flow)
+    return (weighted / opacity.clamp(min=LEAST_OPACITY)).clamp(-1, 1), 2 * opacity.clamp(0, 1) - 1
+
+
+def _rounded(images: Tensor) -> Tensor:
+    """Halves go up, and the gradient passes as if nothing were rounded."""
+    values = images.detach()
+    return ((values + 1) * 127.5 + HALF).floor() / 127.5 - 1 + (images - values)
+
+
+def _interpolate(images: Tensor, size: Size, mode: str) -> Tensor:
+    if images.shape[2:] == size:
+        return images
+    return F.interpolate(images.contiguous(), size, mode=mode, antialias=True)
+
+
+def _blurred(images: Tensor) -> Tensor:
+    padded = F.pad(images, [len(BELL) // 2] * 4, "replicate")
+    for axis in (2, 3):
+        shifted = (weight * padded.narrow(axis, at, images.shape[axis]) for at, weight in enumerate(BELL))
+        padded = sum(shifted, padded.new_zeros(())) / sum(BELL)
+    return padded

@@ -1,34 +1,114 @@
-"""One worker's share of `demo`'s files."""
+"""The files that `demo` reads, and one worker's part in translating them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
 
+from ganshift.config import DemoSettings
 from ganshift.inference import clips
-from ganshift.inference.applier import Applier
-from ganshift.inference.inputs import Inputs
-from ganshift.inference.outputs import Original, Output, Outputs, content_of, output_suffix
-from ganshift.inference.sources import Source
-from ganshift.inference.stacks import Stack
+from ganshift.inference.outputs import Original, Output, Outputs, content_of, output_stems, output_suffix
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.sources import Reader, Source
 from ganshift.inference.style_sheets import StyleSheet
+from ganshift.inference.styles import Reference
 from ganshift.inference.translator import Style
-from ganshift.media.encoding import FORMATS, JPEG, Format, Metadata, read_metadata
-from ganshift.media.images import UnreadableImage
+from ganshift.media import video
+from ganshift.media.images import SUFFIXES, UnreadableImage
+from ganshift.media.masks import MaskFiles, pair_masks
+from ganshift.media.pixels import OneHot, Picture
+from ganshift.media.rasters import write_rasters
+from ganshift.media.writing import FORMATS, JPEG, Format, Metadata, read_metadata, suffixes_for, write_picture
 from ganshift.misc.console import Progress, log, short_path
-from ganshift.misc.errors import listing
+from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import walk
+from ganshift.storage.model_file import Model
+
+Files = dict[str, Path]
+"""By the relative path that their outputs get, without its suffix."""
 
 LONGEST_NAME = 255
 
 
+@dataclass
+class Inputs:
+    demo: DemoSettings
+    model: Model
+    outputs: list[Path]
+    """Places that hold no inputs."""
+
+    def __post_init__(self) -> None:
+        demo, arch = self.demo, self.model.arch
+        if demo.mask and not arch.takes_masks:
+            raise UserError("This model edits photos directly, and has no use for --sem_demo. Drop the flag.")
+        masks = find_files(demo.mask, "--sem_demo", self.outputs) if demo.mask else {}
+        if demo.input is None and not (masks and arch.through_masks):
+            raise UserError("Name the image, video or folder to translate with --rgb_demo.")
+        if arch.needs_given_masks and not masks:
+            raise UserError("This model has no segmenter. Give the inputs' masks with --sem_demo.")
+        self.files = (
+            find_files(demo.input, "--rgb_demo", self.outputs, SUFFIXES | video.SUFFIXES)
+            if demo.input
+            else masks
+        )
+        self.masks = self._paired(demo.mask) if demo.mask and demo.input else {}
+
+    def _paired(self, place: Path) -> dict[Path, MaskFiles]:
+        paths, data = list(self.files.values()), self.model.data
+        if place.is_file():
+            if len(paths) > 1:
+                raise UserError(
+                    "--sem_demo is one mask, but there are several inputs. Give a folder of masks."
+                )
+            return {path: [(place, None)] for path in paths}
+        names, classes = [path.as_posix() for path in paths], self.model.arch.classes
+        return dict(
+            zip(paths, pair_masks(place, names, classes, data.image_ending, data.mask_ending), strict=True)
+        )
+
+
+def read_references(place: Path, reader: Reader, outputs: list[Path]) -> Iterator[Reference]:
+    """Skips unreadable files, unless there is nothing else."""
+    files, skipped = find_files(place, "--ref_demo", outputs), 0
+    with Progress("Reading references", len(files)) as progress:
+        for stem, path in progress.track(files.items()):
+            try:
+                source = reader.lone_mask(path) if reader.arch.needs_given_masks else reader.read(path)
+            except UnreadableImage as error:
+                if (skipped := skipped + 1) == len(files):
+                    raise UserError(f"{error} No readable image is left. Check the files.") from error
+                log.warning(f"Skipped {error.path}: {error.reason}.")
+                continue
+            folders = path.parents[: len(PurePath(stem).parts)]
+            yield Reference(PurePath(stem).name, source, [folder.name for folder in folders])
+
+
+def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[str] = SUFFIXES) -> Files:
+    """Earlier `outputs` inside the folder are no inputs."""
+    if not path.exists():
+        raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
+    if any(path.is_relative_to(place) or (path == place.parent and len(outputs) > 1) for place in outputs):
+        raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
+    root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
+    if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
+        names = [name for name in names if not any(map((root / name).is_relative_to, within))]
+    if existing := tuple(os.path.join(place.resolve(), "") for place in outputs if place.exists()):
+        for name in names:
+            if os.path.join(os.path.realpath(root / name), "").startswith(existing):
+                raise UserError(f"{root / name} links to where outputs go. Choose another --out.")
+    if not names:
+        raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
+    return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
+
+
 class Plan(NamedTuple):
     outputs: list[Output]
-    is_still: bool
-    stack: Stack | None = None
+    pages: int | None
+    """None for a GIF or a video."""
 
 
 class Task(NamedTuple):
@@ -49,7 +129,8 @@ class Tally:
 
 @dataclass
 class Job:
-    applier: Applier
+    pipeline: Pipeline
+    reader: Reader
     styles: list[Style]
     inputs: Inputs
     outputs: Outputs
@@ -68,21 +149,23 @@ class Job:
         return [output.path for output in outputs if output.holds_another_inputs_result()]
 
     def run(self, stems: list[str], sheet_rows: int) -> Tally:
-        vectors = [style.vector for style in self.styles]
         with Progress("Translating", len(stems)) as progress:
-            for batch in self.applier.batches(self._stills(progress.track(stems), sheet_rows)):
+            for batch in self.pipeline.batches(self._stills(progress.track(stems), sheet_rows)):
                 tasks, sources = zip(*batch, strict=True)
-                for index, style, result in self.applier.apply(sources, vectors):
+                for index, style, translation in self.pipeline.translate(sources, self.styles):
                     task, source = tasks[index], sources[index]
-                    if style in task.missing:
-                        task.missing[style].write(source.made_whole(result.picture), task.metadata)
+                    result = self.pipeline.finish(translation, source, self.styles[style].target)
+                    if output := task.missing.get(style):
+                        write_picture(output.path, source.made_whole(result), task.metadata, output.signature)
                         self.tally.written += 1
                     if task.on_sheet:
-                        self.sheet.add(task.stem, task.stem, source.picture, result)
+                        self.sheet.add(
+                            task.stem, task.stem, source.picture.show(), result.show(), translation.masks
+                        )
         return self.tally
 
     def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:
-        """What must go through a batch, for its outputs or for the sheet. Animations are made on the way."""
+        """What goes through a batch, for its outputs or the sheet. Clips and stacks are made on the way."""
         for stem in stems:
             try:
                 found = self._prepare(stem, self.inputs.files[stem], on_sheet=sheet_rows > 0)
@@ -96,67 +179,73 @@ class Job:
     def _plan(self, stem: str) -> Plan:
         demo, path = self.inputs.demo, self.inputs.files[stem]
         original = Original(path, content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))]))
-        suffix = output_suffix(path, demo.format)
-        is_still = suffix in FORMATS
-        if is_still and demo.input and not (stack := Stack(path, self.applier)).is_one_picture:
-            plan = Plan(self._outputs_of_stack(stem, stack, suffix, original), is_still, stack)
-        elif self.applier.translator.arch.formats:
-            raise UnreadableImage(path, "a model of deep images takes no GIF or video")
-        elif demo.glide and is_still:
-            plan = Plan([self.outputs.glide(stem, original)], is_still)
+        suffix, pages = output_suffix(path, demo.format), None
+        if suffix in FORMATS:
+            pages = self.reader.count_pages(path) if demo.input else 1
+        if pages and pages > 1 and (demo.mask or demo.glide or demo.crop_face):
+            raise UnreadableImage(
+                path, "it has several pages, which --sem_demo, --glide and --crop_face cannot take"
+            )
+        if not pages:
+            outputs = self.outputs.each(stem, [suffix] * len(self.styles), original)
+        elif demo.glide:
+            outputs = [self.outputs.glide(stem, original)]
         else:
-            plan = Plan(self.outputs.each(stem, [suffix] * len(self.styles), original), is_still)
-        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in plan.outputs):
+            outputs = self._outputs_of_still(stem, suffix, pages, original)
+        if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):
             raise UnreadableImage(path, "its output's name would be too long")
-        return plan
+        return Plan(outputs, pages)
+
+    def _outputs_of_still(self, stem: str, suffix: str, pages: int, original: Original) -> list[Output]:
+        """A lossless format gives way to one that can hold the result, but a lossy one was a choice."""
+        able = [suffixes_for(self.pipeline.encoding_of(style.target), pages) for style in self.styles]
+        may_give_way = self.inputs.demo.format not in ("jpg", "webp")
+        suffixes = [each[0] if may_give_way and suffix not in each else suffix for each in able]
+        outputs = self.outputs.each(stem, suffixes, original)
+        for output, fitting in zip(outputs, able, strict=True):
+            if output.path.suffix.lower() not in fitting:
+                raise UnreadableImage(original.path, f"only {listing(fitting)} can hold its result")
+        return outputs
 
     def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
-        outputs, is_still, stack = self._plans.pop(stem) if stem in self._plans else self._plan(stem)
+        outputs, pages = self._plans.pop(stem) if stem in self._plans else self._plan(stem)
         demo, missing = self.inputs.demo, self._missing(outputs, path)
         if not missing and not on_sheet:
             return None
-        if stack:
-            self._translate_stack(stem, stack, missing, on_sheet)
-            return None
-        if demo.mask and not is_still:
+        if demo.mask and not pages:
             raise UnreadableImage(path, "--sem_demo serves only still images")
-        source = self.inputs.read(path) if is_still else clips.first_frame(path)
-        if excess := self.applier.excess(source):
-            raise UnreadableImage(path, excess)
-        if is_still and not demo.glide:
+        source = self._within_limits(self._first_picture(path, is_still=bool(pages)), path)
+        if pages == 1 and not demo.glide:
             for name in {output.path.suffix.lower() for output in missing.values()}:
                 _check_format(path, source.whole, FORMATS[name])
             return Task(stem, missing, on_sheet, read_metadata(path)), source
         for index, output in missing.items():
-            if is_still:
-                clips.glide(source, output, self.styles, self.applier)
+            if not pages:
+                clips.translate_clip(path, output, self.styles[index], self.pipeline, self.reader)
+            elif demo.glide:
+                clips.glide(source, output, self.styles, self.pipeline)
             else:
-                clips.translate_clip(path, output, self.styles[index], self.applier, demo.crop_face)
+                results = self._translated_pages(path, pages, self.styles[index])
+                write_rasters(output.path, results, read_metadata(path).dpi, output.signature)
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
 
-    def _outputs_of_stack(self, stem: str, stack: Stack, suffix: str, original: Original) -> list[Output]:
-        demo, path, able = self.inputs.demo, stack.path, list(map(stack.suffixes, self.styles))
-        if demo.mask or demo.glide or demo.crop_face:
-            raise UnreadableImage(
-                path, "it has several pages, which --sem_demo, --glide and --crop_face cannot take"
-            )
-        suffixes = [suffix if each is None or suffix in each else each[0] for each in able]
-        outputs = self.outputs.each(stem, suffixes, original)
-        for output, fitting in zip(outputs, able, strict=True):
-            if fitting and (demo.format in ("jpg", "webp") or output.path.suffix.lower() not in fitting):
-                raise UnreadableImage(path, f"only {listing(fitting)} can hold its result")
-        return outputs
+    def _first_picture(self, path: Path, is_still: bool) -> Source:
+        if not is_still:
+            return self.reader.frame(clips.first_frame(path), path)
+        if not self.inputs.demo.input:
+            return self.reader.lone_mask(path)
+        return self.reader.read(path, self.inputs.masks.get(path))
 
-    def _translate_stack(self, stem: str, stack: Stack, missing: dict[int, Output], on_sheet: bool) -> None:
-        first, metadata = stack.load([style.target for style in self.styles]), read_metadata(stack.path)
-        for index, style in enumerate(self.styles):
-            if index in missing or on_sheet:
-                result = stack.translate(style, missing.get(index), metadata)
-            if index in missing:
-                self.tally.written += 1
-            if on_sheet:
-                self.sheet.add(stem, stem, first.picture, result)
+    def _translated_pages(self, path: Path, count: int, style: Style) -> Iterator[np.ndarray]:
+        for source in self.reader.pages(path, count):
+            raster, encoding = self.pipeline.apply(self._within_limits(source, path), style)
+            yield encoding.classes.coloured(raster[..., 0]) if isinstance(encoding, OneHot) else raster
+
+    def _within_limits(self, source: Source, path: Path) -> Source:
+        if excess := self.pipeline.excess(source):
+            raise UnreadableImage(path, excess)
+        return source
 
     def _missing(self, outputs: list[Output], source: Path) -> dict[int, Output]:
         found = [output.found_signature() for output in outputs]
@@ -171,10 +260,10 @@ class Job:
         return missing
 
 
-def _check_format(path: Path, picture: Image.Image, kind: Format) -> None:
+def _check_format(path: Path, picture: Picture, kind: Format) -> None:
     if max(picture.size) > kind.longest_side:
         raise UnreadableImage(
             path, f"{kind.name} holds at most {kind.longest_side:,} px a side; use --format png"
         )
-    if kind is JPEG and picture.mode == "RGBA" and picture.getchannel("A").getextrema() != (255, 255):
+    if kind is JPEG and picture.encoding.is_plain and (picture.raster[..., 3:] < 255).any():
         log.warning(f"JPEG has no transparency, so the result of {short_path(path)} is laid on white.")

@@ -1,4 +1,4 @@
-"""The editor's three networks as ONNX files, each checked against PyTorch."""
+"""The generator and its style networks as ONNX files, each checked against PyTorch, and how to use them."""
 
 import warnings
 from dataclasses import dataclass
@@ -92,3 +92,46 @@ class Exporter:
     @property
     def multiple(self) -> int:
         return self.networks.generator.stride
+
+
+def usage(networks: Networks) -> str:
+    arch, generator, multiple = networks.arch, networks.generator, networks.generator.stride
+    height, width = arch.image_size
+    colours = "RGB" if arch.channels == 3 else "grey"
+    image = (
+        f"one-hot over {', '.join(arch.classes.names)}"
+        if arch.model.edits_masks
+        else f"{colours} bytes / 127.5 - 1"
+    )
+    if arch.formats:
+        image = "each domain's range scaled to [-1, 1], with its bands repeated to fill the channels"
+    values = (
+        f"  column {column} ({group.name}): "
+        + ", ".join(f"{at} {value}" for at, value in enumerate(group.values))
+        for column, group in enumerate(arch.groups.members)
+    )
+    guided = arch.model.guided and not arch.model.edits_masks
+    style, channels = "style, mask" if guided else "style", arch.generator_channels
+    lines = [
+        f"mapping.onnx: code (batch, {arch.model.latent_dim}), label -> style (batch, {arch.style_dim})",
+        f"style_encoder.onnx: image (batch, {channels}, {height}, {width}), label -> style",
+        f"generator.onnx: image (batch, {channels}, height, width), {style} -> translated",
+        f"The generator's height and width are free multiples of {multiple}. It learnt at {height}x{width}.",
+        *(["Keep that scale, with the subject in the middle."] if generator.fixed_scale else []),
+        *generator.advice,
+        *([f"A pixel acts at most {reach} px away."] if (reach := generator.receptive_field) else []),
+        f"image is float32, {image}. code holds normal numbers.",
+        *([f"mask is float32 and one-hot over {', '.join(arch.classes.names)}."] if guided else []),
+        "translated holds each class's probability."
+        if arch.model.edits_masks
+        else "Clip translated to [-1, 1].",
+        f"label is int64, (batch, {len(arch.groups.members)}). Of several groups, {KEEP} keeps one.",
+        *values,
+        *(f"  domain {at} has {format}" for at, format in enumerate(arch.formats)),
+        "",
+        "from onnxruntime import InferenceSession",
+        '(style,) = InferenceSession("mapping.onnx").run(None, {"code": code, "label": label})',
+        '(translated,) = InferenceSession("generator.onnx").run(None, {"image": image, "style": style'
+        + (', "mask": mask})' if guided else "})"),
+    ]
+    return "\n".join(lines) + "\n"

@@ -6,25 +6,26 @@ It ends in marks of the input's content and place, so that an edited or a moved 
 
 import hashlib
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
+from posixpath import splitext
 from typing import NamedTuple
 
-from PIL import Image
-
-from ganshift.inference.naming import distinct
+from ganshift.config import DemoSettings, OutputSettings
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
-from ganshift.media import video
-from ganshift.media.encoding import FORMATS, SIGNED, Metadata, read_signature, write_result
+from ganshift.media import images, video
 from ganshift.media.images import UnreadableImage
+from ganshift.media.writing import FORMATS, SIGNED, read_signature
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest, replacing, safe_name
-from ganshift.misc.own_files import ORIGIN_NAME, SHEET, SIGNED_MARK, demo_folders
+from ganshift.misc.own_files import SHEET, SIGNED_MARK, demo_folders
 from ganshift.misc.partial_files import remove_abandoned_below
-from ganshift.storage.results import claim_results
+from ganshift.storage.results import claim_results, hold
 
 GLIDE_FOLDER = "glide"
 ANIMATION, VIDEO = ".gif", ".mp4"
@@ -66,9 +67,6 @@ class Output:
             return text if text.startswith(SIGNED) else ""
         return ""
 
-    def write(self, picture: Image.Image, metadata: Metadata) -> None:
-        write_result(self.path, picture, metadata, self.signature)
-
 
 class Outputs:
     def __init__(self, folder: Path, groups: Groups, styles: list[Style], options: object) -> None:
@@ -108,6 +106,47 @@ class Outputs:
         return Output(self._folder / name, marks=tuple(map(digest, marks)))
 
 
+class LoneOutput(Outputs):
+    """`--out result.jpg`. No folder's note names its model and seed, so its signature begins with them."""
+
+    def __init__(
+        self, path: Path, groups: Groups, styles: list[Style], origin: object, options: object
+    ) -> None:
+        super().__init__(path.parent, groups, styles, (origin, options))
+        self.path, self._origin = path, SIGNED + digest(origin)
+
+    def claim(self, sources: list[Path], demo: DemoSettings, output: OutputSettings) -> None:
+        """Refuses a command with several results, or with one that this file cannot or may not hold."""
+        path, suffix = self.path, self.path.suffix.lower()
+        kind = output_suffix(sources[0])
+        glides = demo.glide and kind in FORMATS
+        if (count := len(sources) * (1 if glides else len(self.subfolders))) > 1:
+            raise UserError(
+                f"--out names one file, but this command makes {count} results. Name a folder, or give one "
+                "input with one --target and one style."
+            )
+        fitting = [ANIMATION] if glides else [kind] if kind in (ANIMATION, VIDEO) else list(FORMATS)
+        if suffix not in fitting:
+            raise UserError(f"This result cannot be written as {suffix}. End --out in {listing(fitting)}.")
+        asked = FORMATS.get(output_suffix(sources[0], demo.format))
+        if "format" in demo.model_fields_set and suffix in FORMATS and asked is not FORMATS[suffix]:
+            raise UserError(f"--format {demo.format} contradicts --out {path.name}. Drop --format.")
+        hold(path.with_name(f".ganshift-{digest(path.name)}.lock"), path, shared=False)
+        found = Output(path).found_signature()
+        if found is not None and not found.startswith(self._origin) and not output.overwrite:
+            raise UserError(
+                f"{path} exists, and was not made by this model and seed. Choose another --out, or pass "
+                "--overwrite to replace it."
+            )
+
+    def _output(self, name: str, style: object, original: Original) -> Output:
+        return replace(super()._output(name, style, original), path=self.path, start=f"{self._origin} ")
+
+
+def names_a_file(place: Path) -> bool:
+    return place.suffix.lower() in images.SUFFIXES | video.SUFFIXES and not place.is_dir()
+
+
 def output_suffix(source: Path, format: str = "png") -> str:
     suffix = source.suffix.lower()
     if suffix == ANIMATION or suffix in video.SUFFIXES:
@@ -124,17 +163,14 @@ def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:
 
 def prepare_folder(
     folder: Path, names: list[str], written: list[str], origin: dict[str, object], overwrite: bool
-) -> bool:
-    """Says whether files without a signature may be replaced, as those from before signatures must be."""
-    unsigned = (folder / ORIGIN_NAME.format(mode="demo")).exists() and not (folder / SIGNED_MARK).exists()
+) -> None:
+    """`names` are all that the command could write there, and `written` the subfolders that it will."""
     own = {SHEET, *demo_folders(folder), *(each for each in written if not (folder / each).exists())}
     claim_results(folder, "demo", origin, names, overwrite)
-    if not unsigned:
-        with replacing(folder / SIGNED_MARK) as partial:
-            partial.write_bytes(b"".join(os.fsencode(f"{each}\n") for each in sorted(own)))
+    with replacing(folder / SIGNED_MARK) as partial:
+        partial.write_bytes(b"".join(os.fsencode(f"{each}\n") for each in sorted(own)))
     for name in names:
         remove_abandoned_below(folder / name)
-    return overwrite or unsigned
 
 
 def content_of(paths: Iterable[Path]) -> str:
@@ -146,3 +182,31 @@ def content_of(paths: Iterable[Path]) -> str:
         except OSError as error:
             raise UnreadableImage(path, error.strerror or str(error)) from error
     return " ".join(sums)
+
+
+def output_stems(paths: Sequence[str]) -> list[str]:
+    """Relative paths without their suffixes. Those that would then collide keep them."""
+    whole = ["/".join(map(safe_name, path.split("/"))) for path in paths]
+    stems = [splitext(path)[0] for path in whole]
+    counts = Counter(map(_folded, stems))
+    return distinct(
+        [stem if counts[_folded(stem)] == 1 else path for stem, path in zip(stems, whole, strict=True)]
+    )
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Numbers the repeats, counting as such names that differ only in case or Unicode form."""
+    wanted = set(map(_folded, names))
+    repeats: Counter[str] = Counter()
+    results = []
+    for name in names:
+        key, result = _folded(name), name
+        repeats[key] += 1
+        while repeats[key] > 1 and _folded(result := f"{name}~{repeats[key]}") in wanted:
+            repeats[key] += 1
+        results.append(result)
+    return results
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,58 +1,214 @@
-"""The user's pictures as the translator takes them: with their masks, and cropped to the face."""
+"""The user's files as the pipeline takes them: page by page, with their masks, and cropped to the face."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+import torch
+from PIL import Image, ImageDraw, ImageFilter
+from torch import Tensor
 
-from ganshift.inference import faces
+from ganshift.config_types import NATIVE, PixelFormat, Scale
+from ganshift.inference.detail import on_white
 from ganshift.inference.mask_translator import BLANK
-from ganshift.labels.classes import Classes
-from ganshift.media.images import UnreadableImage, read_image
-from ganshift.media.masks import MaskFiles, read_mask
+from ganshift.labels.groups import Target
+from ganshift.media.images import UnreadableImage, fit, opaque, opened, read_image
+from ganshift.media.masks import MaskFiles, fit_mask, read_mask
+from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture, warn_of_losses
+from ganshift.media.rasters import by_band, read_header, read_rasters
 from ganshift.misc.console import log, short_path
-from ganshift.misc.sizes import Box
+from ganshift.misc.errors import UserError, import_extra, listing
+from ganshift.misc.sizes import Box, Size, round_to
+from ganshift.models.architecture import Architecture
+
+LONGEST_ASPECT = 16  # a longer panorama is translated at a smaller scale, to bound the time
+SEARCH_SIDE = 800
+# A CelebA-HQ picture against the detector's box: its side, and how far its centre lies above.
+FRAME, RISE = 1.55, 0.08
+SEAM = 0.03
 
 
 @dataclass(frozen=True)
 class Source:
-    picture: Image.Image
+    picture: Picture
     mask: Image.Image | None = None
-    cut_from: tuple[Image.Image, Box] | None = None
-    raster: np.ndarray | None = None
-    """For a model of deep images: the file's own numbers, of which `picture` is only a view."""
+    cut_from: tuple[Picture, Box] | None = None
+    has_photo: bool = True
+    """A lone mask has only a `BLANK` one."""
 
     @property
-    def whole(self) -> Image.Image:
+    def whole(self) -> Picture:
         return self.cut_from[0] if self.cut_from else self.picture
 
-    @property
-    def pixel_count(self) -> int:
-        return self.whole.width * self.whole.height
+    def cut_to(self, box: Box) -> "Source":
+        picture, (left, top, right, bottom) = self.picture, box
+        mask = self.mask and self.mask.resize(picture.size[::-1], Image.Resampling.NEAREST).crop(box)
+        part = Picture(picture.raster[top:bottom, left:right], picture.encoding)
+        return replace(self, picture=part, mask=mask, cut_from=(picture, box))
 
-    def cut_to(self, box: Box | None) -> "Source":
-        if box is None:
+    def made_whole(self, result: Picture) -> Picture:
+        """With a soft seam. Where the result is a mask, all around it is the first class."""
+        if not self.cut_from:
+            return result
+        (whole, box), face = self.cut_from, result.show()
+        if isinstance(result.encoding, OneHot):
+            image = face.crop((-box[0], -box[1], whole.size[1] - box[0], whole.size[0] - box[1]))
+        else:
+            seam, inside = round(SEAM * face.width), Image.new("L", face.size)
+            ImageDraw.Draw(inside).rectangle((seam, seam, face.width - 1 - seam, face.height - 1 - seam), 255)
+            image = whole.show()
+            image.paste(face.convert(image.mode), box, inside.filter(ImageFilter.BoxBlur(seam)))
+        return Picture(np.atleast_3d(np.asarray(image)), result.encoding)
+
+    def as_in_training(self, arch: Architecture) -> "Source":
+        """A model that learnt from crops reads a reference from one too: the middle."""
+        if not arch.load_size:
             return self
-        mask = self.mask and self.mask.resize(self.picture.size, Image.Resampling.NEAREST).crop(box)
-        raster = None if self.raster is None else self.raster[box[1] : box[3], box[0] : box[2]]
-        return Source(self.picture.crop(box), mask, (self.picture, box), raster)
+        height, width = self.picture.size
+        factor = height / working_size((height, width), arch.image_size, arch.load_size)[0]
+        rows, columns = (max(1, round(side * factor)) for side in arch.image_size)
+        left, top = max(0, width - columns) // 2, max(0, height - rows) // 2
+        return self.cut_to((left, top, min(width, left + columns), min(height, top + rows)))
 
-    def made_whole(self, result: Image.Image) -> Image.Image:
-        return faces.paste_back(self.cut_from[0], result, self.cut_from[1]) if self.cut_from else result
-
-
-def read_photo(path: Path, classes: Classes, crop_face: bool, mask: MaskFiles | None = None) -> Source:
-    if mask == []:
-        raise UnreadableImage(path, "--sem_demo has no mask of that name")
-    source = Source(read_image(path), read_mask(mask, classes, path) if mask else None)
-    box = faces.find_face(source.picture) if crop_face else None
-    if crop_face and not box:
-        log.warning(f"Found no face in {short_path(path)}, so all of it is used.")
-    return source.cut_to(box)
+    def fitted(self, arch: Architecture) -> tuple[Tensor, Tensor | None]:
+        """Its image and its mask at the model's size, made as those of training were."""
+        seen, size = self.as_in_training(arch), arch.image_size
+        picture, mask = seen.picture, torch.tensor(fit_mask(seen.mask, size))[None] if seen.mask else None
+        if isinstance(picture.encoding, Colour) and picture.size != size:
+            return Colour(arch.channels).encode(np.atleast_3d(np.asarray(fit(picture.show(), size)))), mask
+        values = on_white(picture.encode(), arch.channels)[0].movedim(0, 2).numpy()
+        return torch.from_numpy(by_band(lambda band: fit(band, size), values)).movedim(2, 0)[None], mask
 
 
-def read_lone_mask(path: Path, classes: Classes) -> Source:
-    """Its picture is blank, which tells the painter that there is no photo."""
-    mask = read_mask([(path, None)], classes)
-    return Source(Image.new("RGB", mask.size, BLANK), mask)
+@dataclass(frozen=True)
+class Reader:
+    arch: Architecture
+    crop_face: bool = False
+    label: Target | None = None
+    """What the sources show, as far as the user has said."""
+    targets: Sequence[Target] | None = None
+    """What they are to become, which may tell what they are. References have none."""
+    half: int | None = None
+    """Which of two images side by side is the input, if files hold such pairs."""
+
+    def count_pages(self, path: Path) -> int:
+        """Refuses a file that a model of 8-bit images cannot take as such."""
+        header = read_header(path)
+        if header.plain or self.arch.formats:
+            return header.pages
+        unfit = f"it has {header}, and the model learnt from 8-bit images"
+        try:
+            with opened(path) as image:  # it counts each channel of a hyperstack as a page
+                pages = getattr(image, "n_frames", 1)
+        except UnreadableImage as error:
+            raise UnreadableImage(path, unfit) from error
+        if pages not in (header.pages, header.pages * header.bands):
+            raise UnreadableImage(path, unfit)
+        log.warning(f"{short_path(path)} has {header}. This model takes it as 8-bit colour.")
+        return pages
+
+    def read(self, path: Path, mask: MaskFiles | None = None) -> Source:
+        """The first page."""
+        if mask == []:
+            raise UnreadableImage(path, "--sem_demo has no mask of that name")
+        source = next(self.pages(path, 1, warns=self.targets is not None))
+        source = replace(source, mask=read_mask(mask, self.arch.classes, path)) if mask else source
+        if self.crop_face and (box := find_face(source.picture.show())):
+            return source.cut_to(box)
+        if self.crop_face:
+            log.warning(f"Found no face in {short_path(path)}, so all of it is used.")
+        return source
+
+    def pages(self, path: Path, count: int, *, warns: bool = False) -> Iterator[Source]:
+        if self.arch.formats and not read_header(path).plain:
+            return self.sources(list(map(self._input_half, read_rasters(path))), path, warns=warns)
+        images = (read_image(path, page) for page in range(count))
+        rasters = (np.asarray(opaque(each) if count > 1 or self.arch.formats else each) for each in images)
+        return (next(self.sources([self._input_half(each)], path, warns=warns)) for each in rasters)
+
+    def frame(self, image: Image.Image, path: Path) -> Source:
+        return next(self.sources([np.asarray(opaque(image) if self.arch.formats else image)], path))
+
+    def sources(self, rasters: list[np.ndarray], name: Path, *, warns: bool = False) -> Iterator[Source]:
+        """Of one pixel format."""
+        encoding: Encoding = Colour(self.arch.channels)
+        if self.arch.formats:
+            encoding = Levels(self._format_of(rasters[0], name), self.arch.channels)
+            if warns:
+                warn_of_losses(name, rasters, encoding.format)
+        return (Source(Picture(each, encoding)) for each in rasters)
+
+    def lone_mask(self, path: Path) -> Source:
+        mask = read_mask([(path, None)], self.arch.classes)
+        blank = np.broadcast_to(np.array(BLANK, np.uint8), (mask.height, mask.width, 3))
+        return Source(Picture(blank, Colour(self.arch.channels)), mask, has_photo=False)
+
+    def _input_half(self, raster: np.ndarray) -> np.ndarray:
+        return raster if self.half is None else np.array_split(raster, 2, axis=1)[self.half]
+
+    def _format_of(self, raster: np.ndarray, name: Path) -> PixelFormat:
+        """That of the domain which the input shows. It is never guessed from the values."""
+        arch, kind, bands = self.arch, raster.dtype.name, raster.shape[2]
+        if not (domains := fitting_domains(arch, raster)):
+            own = "8-bit colour or grey" if (kind, bands) == ("uint8", 3) else f"{bands} band(s) of {kind}"
+            known = listing(list(dict.fromkeys(map(str, arch.formats))))
+            raise UnreadableImage(name, f"it has {own}, and the model knows {known}")
+        if self.targets is None:
+            return arch.formats[domains[0]]
+        said = (self.label or {}).get(0, arch.direction.source if arch.direction else None)
+        aims = {target.get(0) for target in self.targets}
+        others = [each for each in domains if {each} != aims]
+        formats = {arch.formats[each] for each in ([said] if said in domains else others or domains)}
+        if len(formats) > 1:
+            raise UserError(
+                "The model's domains have different ranges. Say which one the inputs show, with --rgb_label "
+                "or --direction (in Python, label)."
+            )
+        return formats.pop()
+
+
+def fitting_domains(arch: Architecture, raster: np.ndarray) -> list[int]:
+    """Those with its type and bands; or else those that can hold its numbers, as floats can hold integers."""
+    kind, bands = raster.dtype.name, raster.shape[2]
+    alike = [
+        domain
+        for domain, each in enumerate(arch.formats)
+        if (each.type == "uint8") == (kind == "uint8")
+        and (each.bands == bands or (each.is_plain and bands in (1, 3)))
+    ]
+    return [domain for domain in alike if arch.formats[domain].type == kind] or alike
+
+
+def working_size(size: Size, trained: Size, scale: Scale | None = None) -> Size:
+    """The same shape, with `scale` pixels on the shorter side. Without one, it covers the `trained` size."""
+    if scale == NATIVE:
+        return size
+    covering = max(trained[0] / size[0], trained[1] / size[1])
+    bounded = min(covering, math.sqrt(LONGEST_ASPECT * math.prod(trained) / math.prod(size)))
+    factor = scale / min(size) if scale else bounded
+    return round_to((size[0] * factor, size[1] * factor), 1)
+
+
+@cache
+def detector() -> Any:
+    """Viola and Jones's, whose weights come with OpenCV."""
+    opencv = import_extra("cv2", "faces")
+    return opencv.CascadeClassifier(opencv.data.haarcascades + "haarcascade_frontalface_default.xml")
+
+
+def find_face(picture: Image.Image) -> Box | None:
+    """A square around the largest one, framed as in CelebA-HQ, and moved to lie within the picture."""
+    grey = picture.convert("L")
+    grey.thumbnail((SEARCH_SIDE, SEARCH_SIDE))
+    faces = detector().detectMultiScale(np.asarray(grey), scaleFactor=1.1, minNeighbors=5)
+    if not len(faces):
+        return None
+    left, top, width, _ = max(faces, key=lambda face: tuple(face[::-1])) * picture.width / grey.width
+    side = min(round(FRAME * width), *picture.size)
+    left = round(np.clip(left + (width - side) / 2, 0, picture.width - side))
+    top = round(np.clip(top + (width - side) / 2 - RISE * width, 0, picture.height - side))
+    return left, top, left + side, top + side

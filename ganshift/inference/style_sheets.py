@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
-from ganshift.inference.translator import TYPICAL, Result, Style, Translator
+from ganshift.inference.translator import TYPICAL, Style, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import pictures_of
 from ganshift.media.sheets import cell_size, draw_sheet, thumbnail
@@ -20,25 +21,27 @@ class StyleSheet:
 
     def __init__(self, translator: Translator, styles: Sequence[Style]) -> None:
         self._groups, self._cell = translator.groups, cell_size(translator.arch.image_size)
-        model = translator.arch.model
-        self._shows_edited_masks = model.edits_masks and {"editor", "painter"} <= set(model.parts)
+        self._classes, self._shows_edited_masks = translator.arch.classes, translator.shows_edited_masks
         self._chosen = range(0, len(styles), -(-len(styles) // most_styles(translator)))
         self._styles = [styles[index] for index in self._chosen]
         self._rows: dict[object, tuple[str, list[Image.Image]]] = {}
         self._added: dict[object, int] = {}
         self._shows_masks = self._shows_partners = False
 
-    def add(self, key: object, label: str, source: Image.Image, result: Result) -> None:
-        """The result of the next style for the source that `key` stands for."""
+    def add(
+        self, key: object, label: str, source: Image.Image, result: Image.Image, masks: Tensor | None
+    ) -> None:
+        """The result of the next style for the source that `key` stands for, with its translation's masks."""
+        shown = [] if masks is None else [self._classes.picture(each) for each in masks[0].cpu().numpy()]
         if key not in self._rows and len(self._rows) < MOST_ROWS:
-            self._rows[key], self._added[key] = (label, self._small([source, *result.masks[:1]])), 0
-            self._shows_masks = bool(result.masks)
+            self._rows[key], self._added[key] = (label, self._small([source, *shown[:1]])), 0
+            self._shows_masks = bool(shown)
         if key not in self._rows:
             return
         self._added[key] += 1
         if self._added[key] - 1 in self._chosen:
-            masks = result.masks[1:] if self._shows_edited_masks else ()
-            self._rows[key][1].extend(self._small([*masks, result.picture]))
+            edited = shown[1:] if self._shows_edited_masks else []
+            self._rows[key][1].extend(self._small([*edited, result]))
 
     def add_partner(self, key: object, picture: Image.Image) -> None:
         """The true answer, after the last style."""
@@ -65,9 +68,10 @@ class StyleSheet:
 
 
 def most_styles(translator: Translator) -> int:
-    return MOST_COLUMNS // 2 if translator.arch.model.edits_masks else MOST_COLUMNS
+    return MOST_COLUMNS // 2 if translator.shows_edited_masks else MOST_COLUMNS
 
 
+@torch.no_grad()
 def held_out_sheet(
     translator: Translator,
     held_out: Images,
@@ -96,10 +100,13 @@ def held_out_sheet(
     styles: list[Style] = []
     for target in wanted:
         examples = _examples(translator, held_out, target)[::-1][:reference]
-        read = [translator.style_of(target, pixels, "reference", masks) for pixels, masks in examples]
+        read = [
+            translator.reference_style(target, translator.encode(pixels), "reference", masks)
+            for pixels, masks in examples
+        ]
         drawn = [translator.random_style(target, seed, number + 1) for number in range(latent)]
         styles += (drawn[: max(1, room - len(read))] + read)[:room]
-    sheet = StyleSheet(translator, styles)
+    sheet, vectors = StyleSheet(translator, styles), [style.vector[None] for style in styles]
     count, shown = min(4, MOST_ROWS // len(targets)), set[bytes]()
     for target in targets:  # with several groups, one image has many of their values
         sources = enumerate(_examples(translator, held_out, target))
@@ -107,13 +114,9 @@ def held_out_sheet(
         for at, pixels, masks in fresh[:count]:
             shown.add(pixels.numpy().tobytes())
             key, (source,) = object(), pictures_of(pixels)
-            for edit in translator.edit(pixels, [style.vector[None] for style in styles], masks):
-                sheet.add(
-                    key,
-                    translator.groups.name(target),
-                    source,
-                    translator.finish(edit.draft(0, source), source),
-                )
+            for each in translator.translate(translator.encode(pixels), vectors, masks):
+                (result,) = pictures_of(translator.decode(each.finished()))
+                sheet.add(key, translator.groups.name(target), source, result, each.masks)
             if paired:
                 partner = held_out.having({0: 1 - target[0]})[at : at + 1]
                 sheet.add_partner(key, pictures_of(held_out.pixels(partner))[0])

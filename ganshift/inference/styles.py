@@ -4,24 +4,22 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import torch
 from PIL import Image
 
-from ganshift.config import FROM_A_LOCK, Settings
-from ganshift.inference.applier import Applier
-from ganshift.inference.deep import fitting_domains
-from ganshift.inference.sources import Source
-from ganshift.inference.translator import Style
+from ganshift.config import Settings
+from ganshift.inference.sources import Source, fitting_domains
+from ganshift.inference.translator import Style, Translator
+from ganshift.labels.direction import Direction
 from ganshift.labels.groups import Target
-from ganshift.media.images import fit
-from ganshift.media.levels import to_scale
-from ganshift.media.rasters import by_band
+from ganshift.media.pixels import Levels, Picture
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
+from ganshift.models.classifier import Classifier
 
 MOST_COMBINATIONS = 1000
 LETTERED_FOLDER = re.compile("(?:train|val|test)_?([a-z])", re.IGNORECASE)
@@ -36,8 +34,46 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class StyleFactory:
-    applier: Applier
-    seed: int
+    translator: Translator
+    classifier: Classifier | None = None
+    seed: int = 0
+    label: Target | None = None
+    """What the sources show, as far as the user has said."""
+    any_direction: bool = False
+    """The model learnt every direction, and the one that it has is only a command's choice."""
+
+    def __post_init__(self) -> None:
+        self.require_learnt({})
+
+    @property
+    def only_direction(self) -> Direction | None:
+        return None if self.any_direction else self.translator.arch.direction
+
+    def require_learnt(self, target: Target) -> None:
+        """Refuses a target, or a label of the sources, that lies outside a one-way model's direction."""
+        if not (learnt := self.only_direction):
+            return
+        if learnt != ((self.label or {}).get(0, learnt.source), target.get(0, learnt.target)):
+            start, aim = (self.translator.groups.names[each] for each in learnt)
+            raise UserError(
+                f"This model learnt only {start}:{aim}, so it takes {start} and gives {aim}. "
+                "For another direction, train a model with that --direction, or with none."
+            )
+
+    @property
+    def usual_target(self) -> Target:
+        """That of the direction, unless the sources are said to show something else than its start."""
+        direction = self.translator.arch.direction
+        return {0: direction.target} if direction and self.label in (None, {0: direction.source}) else {}
+
+    def classified(self, source: Source, but: int | None = None) -> Target:
+        """`but` is a value of the first group that is ruled out."""
+        assert self.classifier
+        pixels = self.translator.classifier_input(*source.fitted(self.translator.arch))
+        probabilities = self.classifier.read(pixels)[1].clone()
+        if but is not None:
+            probabilities[:, but] = -1
+        return dict(enumerate(self.classifier.labels(probabilities)[0].tolist()))
 
     def styles(
         self,
@@ -50,9 +86,9 @@ class StyleFactory:
 
         That is the typical style, unless there are `references`, or the `numbers` of random styles.
         """
-        groups = self.applier.translator.groups
-        chosen = self.applier.usual_target if target is None else groups.parse(target)
-        self.applier.require_learnt(chosen)
+        groups = self.translator.groups
+        chosen = self.usual_target if target is None else groups.parse(target)
+        self.require_learnt(chosen)
         own = {groups.index(name): each for name, each in by_group.items()}
         choices = [[self._read(each, chosen, [group]) for each in given] for group, given in own.items()]
         rest = [group for group in chosen or range(len(groups.members)) if group not in own]
@@ -74,19 +110,19 @@ class StyleFactory:
         return [combined(styles) for styles in product(*choices)]
 
     def _latent(self, target: Target, numbers: range | None) -> list[Style]:
-        translator = self.applier.translator
+        translator = self.translator
         if numbers is None:
             return [translator.typical_style(target)]
         return [translator.random_style(target, self.seed, number) for number in numbers]
 
     def _each_target(self) -> list[Target]:
         """But for what the inputs are said to show already."""
-        targets, label = self.applier.translator.groups.each_target(), self.applier.label or {}
+        targets, label = self.translator.groups.each_target(), self.label or {}
         return [each for each in targets if not each.items() <= label.items()] or [{}]
 
     def _of_other_domains(self, styles: list[Style]) -> list[Style]:
         """Than the inputs', unless the references show nothing else."""
-        label = self.applier.label if len(self.applier.translator.groups.members) == 1 else None
+        label = self.label if len(self.translator.groups.members) == 1 else None
         others = [style for style in styles if style.target != label] or styles
         if skipped := len(styles) - len(others):
             log.info(f"Left out {skipped} reference(s) of the inputs' own domain.")
@@ -98,20 +134,17 @@ class StyleFactory:
             or self._named_by(reference.folders, groups)
             or self._seen(reference, groups)
         )
-        seen, translator = self.applier.as_in_training(reference.source), self.applier.translator
-        if seen.raster is None:
-            return translator.reference_style(target, seen.picture, reference.name, seen.mask)
-        arch = translator.arch
-        if arch.format_of(target) not in (arch.formats[each] for each in fitting_domains(arch, seen.raster)):
-            raise UserError(
-                f"The reference '{reference.name}' must have {arch.format_of(target)}, as its target has."
-            )
-        values = to_scale(seen.raster, arch.format_of(target), arch.channels)
-        pixels = torch.from_numpy(by_band(lambda band: fit(band, arch.image_size), values))
-        return translator.style_of(target, pixels[None], reference.name)
+        arch, source = self.translator.arch, reference.source
+        if arch.formats:
+            raster, wanted = source.picture.raster, arch.format_of(target)
+            if wanted not in (arch.formats[each] for each in fitting_domains(arch, raster)):
+                raise UserError(f"The reference '{reference.name}' must have {wanted}, as its target has.")
+            source = replace(source, picture=Picture(raster, Levels(wanted, arch.channels)))
+        image, mask = source.fitted(arch)
+        return self.translator.reference_style(target, image, reference.name, mask)
 
     def _named_by(self, folders: Sequence[str], groups: list[int]) -> Target:
-        known = self.applier.translator.groups
+        known = self.translator.groups
         for folder in folders:
             lettered = known.is_lettered and LETTERED_FOLDER.fullmatch(folder)
             with suppress(UserError):
@@ -120,7 +153,7 @@ class StyleFactory:
         return {}
 
     def _seen(self, reference: Reference, groups: list[int]) -> Target:
-        translator, classifier = self.applier.translator, self.applier.classifier
+        translator, classifier = self.translator, self.classifier
         if not groups:
             return {}
         if classifier is None:
@@ -129,8 +162,8 @@ class StyleFactory:
                 "Say it with --target, or put the reference in a folder named one of: "
                 f"{listing(translator.groups.names)}."
             )
-        inputs = self.applier.label[0] if self.applier.label and len(translator.groups.members) == 1 else None
-        target = _among(self.applier.classified(reference.source, but=inputs), groups)
+        inputs = self.label[0] if self.label and len(translator.groups.members) == 1 else None
+        target = _among(self.classified(reference.source, but=inputs), groups)
         log.info(f"The reference '{reference.name}' looks like '{translator.groups.name(target)}'.")
         return target
 

@@ -1,19 +1,21 @@
-"""The one image reader, and the way between pictures and tensors."""
+"""Finding and reading images as upright 8-bit sRGB, and the way between them and tensors."""
 
 import importlib
+import io
+import re
 import struct
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
-from ganshift.media.decoding import upright
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import replacing, walk
 from ganshift.misc.sizes import Size
@@ -34,6 +36,21 @@ LUMA = (0.299, 0.587, 0.114)
 PngImagePlugin.MAX_TEXT_CHUNK = 32 * 2**20  # Photoshop's history can outgrow the default
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit
 
+PROFILED_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+OVERSHOOT = 1.5  # resampling and highlights take some values beyond black and white
+LOW_DEPTH_SCALES = {"L;2": 85, "L;4": 17}
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
+
 
 class UnreadableImage(UserError):
     def __init__(self, path: Path, reason: str) -> None:
@@ -51,6 +68,13 @@ def read_image(path: Path, page: int = 0) -> Image.Image:
         if page:
             image.seek(page)
         return upright(image)
+
+
+def gif_frames(path: Path) -> Iterator[Image.Image]:
+    """Each has its `duration` in its `info`, and the `loop` count if the GIF has one."""
+    with opened(path) as gif:
+        for frame in ImageSequence.Iterator(gif):
+            yield frame.convert("RGBA" if frame.has_transparency_data else "RGB")
 
 
 @contextmanager
@@ -85,19 +109,15 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 def opaque(image: Image.Image) -> Image.Image:
     """On white, because the colour under a transparent pixel is arbitrary."""
-    if image.mode != "RGBA":
+    if image.mode not in ("RGBA", "LA"):
         return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    white = Image.new("RGBA", image.size, "white")
+    return Image.alpha_composite(white, image.convert("RGBA")).convert(image.mode.removesuffix("A"))
 
 
 def resize(image: Image.Image, size: Size) -> Image.Image:
     """Pillow would copy an image that has the size already, and the largest take half a gigabyte."""
     return image if image.size == size[::-1] else image.resize(size[::-1], Image.Resampling.BICUBIC)
-
-
-def in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """Like `resize`, it makes no needless copy."""
-    return image if image.mode == mode else image.convert(mode)
 
 
 def fit(image: Image.Image, size: Size) -> Image.Image:
@@ -107,7 +127,11 @@ def fit(image: Image.Image, size: Size) -> Image.Image:
 
 def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """(n, height, width, bands) on the scale of bytes to (n, channels, height, width) in [-1, 1]."""
-    images = pixels.to(dtype, copy=True).div_(127.5).sub_(1).permute(0, 3, 1, 2)
+    return with_channels(pixels.to(dtype, copy=True).div_(127.5).sub_(1).permute(0, 3, 1, 2), channels)
+
+
+def with_channels(images: Tensor, channels: int) -> Tensor:
+    """As they are, in colour, or in grey."""
     if channels == images.shape[1]:
         return images
     if channels == 3:
@@ -164,3 +188,109 @@ def pictures_of(pixels: Tensor) -> list[Image.Image]:
 def write_image(path: Path, image: Image.Image) -> None:
     with replacing(path, sync=False) as partial:
         image.save(partial)
+
+
+def turned_upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes the other tags back, and fails on those that cameras mistype."""
+    image.load()  # which turns a TIFF, and drops its tag
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """As RGB, or RGBA where it has transparency."""
+    _scale_transparent_colour(image)
+    turned = _to_8_bits(turned_upright(image))
+    result = turned.convert("RGBA" if turned.has_transparency_data else "RGB")
+    if (profile := image.info.get("icc_profile")) and (colours := _in_srgb(turned, profile)):
+        result = Image.merge(result.mode, (*colours.split(), *result.split()[3:]))
+    result.info = {}  # its orientation and profile have been applied
+    return result
+
+
+def _scale_transparent_colour(image: Image.Image) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that they are compared with."""
+    key, tiles = image.info.get("transparency"), getattr(image, "tile", None)
+    if key is None or not tiles or image.format != "PNG":
+        return
+    if tiles[0].args == "RGB;16B":
+        image.info["transparency"] = tuple(part >> 8 for part in key)
+    elif (scale := LOW_DEPTH_SCALES.get(tiles[0].args)) and key * scale <= 255:
+        image.info["transparency"] = key * scale
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images instead of scaling them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False, posinf=0, neginf=0)
+    clear = values == image.info["transparency"] if "transparency" in image.info else None
+    low, high = min(float(values.min()), 0), float(values.max())
+    whites = {"F": (1, 255, 65535), "I": (255, 65535) if image.format == "TIFF" else (65535,)}
+    white = next((each for each in whites.get(image.mode, (65535,)) if high <= each * OVERSHOOT), high)
+    if low > white * (1 - OVERSHOOT):
+        low = 0
+    values -= low
+    values *= 255 / (white - low)
+    grey = Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    if clear is not None:
+        grey.putalpha(Image.fromarray(~clear))
+    return grey
+
+
+def _in_srgb(image: Image.Image, embedded: bytes) -> Image.Image | None:
+    """None where the colours stay: they are sRGB, or the profile is broken, which viewers overlook too."""
+    with suppress(OSError, ImageCms.PyCMSError, KeyError, ValueError):
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+        mode = PROFILED_MODES[profile.profile.xcolor_space]
+        fits = (mode == "CMYK") == (image.mode == "CMYK") and (mode != "L" or image.mode in ("L", "LA", "1"))
+        if fits and not (profile.profile.profile_description or "").startswith("sRGB"):
+            plain = image.convert("RGBA").convert(mode) if image.mode == "P" else image.convert(mode)
+            return ImageCms.profileToProfile(plain, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
+    return None
+
+
+class Matcher:
+    """A name may lack folders or the suffix, or have other ones, another case or leading zeros."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths, self._exact = paths, {path: index for index, path in enumerate(paths)}
+        self._folders = {
+            name for folder in {path.rpartition("/")[0] for path in paths} for name in _parts(folder)
+        }
+        self._indices: dict[Callable[[str], str], dict[str, list[int]]] = {}
+
+    def find(self, name: str) -> list[int]:
+        """The closest matches: more than one if `name` is ambiguous."""
+        if name in self._exact:
+            return [self._exact[name]]
+        parts = _parts(name)
+        for start in range(len(parts)):
+            for spell in (str, _stem, _numbered):
+                found = self._index(spell).get(spell("/".join(parts[start:])), [])
+                if start and parts[start - 1] in self._folders:  # cat/1.jpg is never dog/1.jpg
+                    found = [each for each in found if self._paths[each].count("/") < len(parts) - start]
+                if found:
+                    return found
+        return []
+
+    def _index(self, spell: Callable[[str], str]) -> dict[str, list[int]]:
+        if spell not in self._indices:
+            index = self._indices[spell] = {}
+            for number, parts in enumerate(map(_parts, self._paths)):
+                for start in range(len(parts)):
+                    index.setdefault(spell("/".join(parts[start:])), []).append(number)
+        return self._indices[spell]
+
+
+def _parts(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").split("/")
+
+
+def _stem(name: str) -> str:
+    return IMAGE_SUFFIX.sub("", name)
+
+
+def _numbered(name: str) -> str:
+    """A spreadsheet drops the zeros of `00012`, and CelebAMask-HQ adds them."""
+    return re.sub(r"(?<![^/])0+(?=\d+$)", "", _stem(name))

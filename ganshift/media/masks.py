@@ -8,9 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from ganshift.labels.classes import Classes
-from ganshift.media.decoding import turned_upright
-from ganshift.media.images import UnreadableImage, find_images, opened
-from ganshift.media.matching import Matcher
+from ganshift.media.images import Matcher, UnreadableImage, find_images, opened, turned_upright
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.sizes import Size
 

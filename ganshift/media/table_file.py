@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from ganshift.media.matching import IMAGE_SUFFIX
+from ganshift.media.images import IMAGE_SUFFIX
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.text_file import read_text

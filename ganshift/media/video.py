@@ -1,7 +1,8 @@
-"""Reading video a frame at a time through PyAV. Each frame keeps its own time."""
+"""Reading and writing video a frame at a time through PyAV. Each frame keeps its time against the sound."""
 
+import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -11,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from ganshift.media.images import MOST_PIXELS, UnreadableImage
-from ganshift.media.tone_mapping import needs_mapping, to_standard_range
 from ganshift.misc.console import log
-from ganshift.misc.errors import import_extra
+from ganshift.misc.errors import UserError, import_extra
+from ganshift.misc.files import replacing
 
 SUFFIXES = frozenset(f".{each}" for each in "mp4 m4v mov mkv webm avi wmv flv mpg mpeg mts m2ts 3gp".split())  # noqa: SIM905
 UNTAGGED, HD_SIZE = 2, (1280, 720)
@@ -30,6 +31,20 @@ TURNS = {  # by the signs in the corner of the display matrix
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
+
+PQ, HLG = 16, 18  # the numbers of ITU-T H.273, which FFmpeg uses
+BT2020, DISPLAY_P3 = 9, 12
+TO_BT709 = {
+    BT2020: ((1.6605, -0.5876, -0.0728), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1187)),
+    DISPLAY_P3: ((1.2249, -0.2249, 0), (-0.0421, 1.0421, 0), (-0.0196, -0.0786, 1.0983)),
+}
+WHITE_NITS, HLG_PEAK_NITS, PQ_PEAK_NITS = 203, 1000, 10_000
+GAMMA, HLG_GAMMA = 2.4, 1.2
+KNEE = 0.7  # of white's light; what is brighter is squeezed into the rest
+
+BT709, LIMITED_RANGE = 1, 1  # FFmpeg's numbers
+H264 = {"crf": "17", "bf": "0"}  # with B-frames, a clip of variable rate would get the wrong length
+SOUND_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)  # those that all players take
 
 
 class Frame(NamedTuple):
@@ -136,13 +151,13 @@ def _deinterlaced(frames: Iterator[Any], stream: Any) -> Iterator[Any]:
 
 def _in_rgb(frame: Any, size: tuple[int, int], converter: Any) -> Image.Image:
     colours = frame.color_trc, frame.color_primaries
-    maps = needs_mapping(*colours)
+    maps = _needs_mapping(*colours)
     is_hd = max(frame.width, frame.height) >= HD_SIZE[0] or min(frame.width, frame.height) >= HD_SIZE[1]
     matrix = "ITU709" if frame.colorspace == UNTAGGED and is_hd else None  # as players assume
     rgb = converter.reformat(
         frame, *size, "rgb48le" if maps else "rgb24", matrix, interpolation=EXACT_SCALING
     )
-    return Image.fromarray(to_standard_range(rgb.to_ndarray(), *colours) if maps else rgb.to_ndarray())
+    return Image.fromarray(_to_standard_range(rgb.to_ndarray(), *colours) if maps else rgb.to_ndarray())
 
 
 def _upright(frame: Any, picture: Image.Image) -> Image.Image:
@@ -150,3 +165,131 @@ def _upright(frame: Any, picture: Image.Image) -> Image.Image:
         return picture
     turn = TURNS.get(tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist()))
     return picture if turn is None else picture.transpose(turn)
+
+
+def _needs_mapping(curve: int, primaries: int) -> bool:
+    return curve in (PQ, HLG) or primaries in TO_BT709
+
+
+def _to_standard_range(pixels: np.ndarray, curve: int, primaries: int) -> np.ndarray:
+    """From 16-bit HDR or wide-gamut colours to bytes, by ITU-R BT.2100. FFmpeg would wash them out."""
+    light = _light(np.linspace(0, 1, 2**16), curve).astype(np.float32)[pixels]
+    if primaries in TO_BT709:
+        light = (light @ np.array(TO_BT709[primaries], np.float32).T).clip(min=0)
+    if curve in (PQ, HLG):
+        peak = np.maximum.reduce([*np.moveaxis(light, 2, 0)]).clip(min=KNEE)[..., None]
+        excess = (peak - KNEE) / (1 - KNEE)
+        light *= (KNEE + (1 - KNEE) * excess / (1 + excess)) / peak
+    return (255 * light.clip(max=1) ** (1 / GAMMA)).round().astype(np.uint8)
+
+
+def _light(signal: np.ndarray, curve: int) -> np.ndarray:
+    """With white at 1. HLG's gamma goes on each channel, as in most converters."""
+    if curve == PQ:
+        root = signal ** (1 / 78.84375)
+        share = ((root - 0.8359375).clip(min=0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+        return share * PQ_PEAK_NITS / WHITE_NITS
+    if curve == HLG:
+        bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        return np.where(signal <= 0.5, signal**2 / 3, bright) ** HLG_GAMMA * HLG_PEAK_NITS / WHITE_NITS
+    return signal**GAMMA
+
+
+def write_video(path: Path, frames: Iterable[Frame], sound_from: Path, comment: str) -> None:
+    """H.264 in mp4, as 8-bit 4:2:0 in BT.709, which every player takes."""
+    av, frames = pyav(), iter(frames)
+    first = next(frames)
+    with replacing(path, sync=False) as partial, opened_video(sound_from) as (source, original):
+        options = {"movflags": "+faststart", "movie_timescale": str(TICK.denominator)}
+        try:
+            with av.open(f"file:{partial}", "w", "mp4", container_options=options) as file:
+                file.metadata["comment"] = comment
+                if taken := source.metadata.get("creation_time"):
+                    file.metadata["creation_time"] = taken
+                stream = file.add_stream("libx264", original.guessed_rate or USUAL_RATE, H264)
+                stream.height, stream.width = _even_sided(first.picture).shape[:2]
+                stream.time_base = stream.codec_context.time_base = TICK
+                stream.colorspace = stream.color_primaries = stream.color_trc = BT709
+                stream.pix_fmt, stream.color_range = "yuv420p", LIMITED_RANGE
+                tracks = {each: _track_for(each, file) for each in source.streams.audio if each.codec_context}
+                pictures = _picture_packets(itertools.chain([first], frames), stream)
+                # In the order of time, so that neither waits in memory for the other.
+                for packet in heapq.merge(pictures, _sound_packets(source, tracks), key=_moment):
+                    file.mux(packet)
+        except av.FFmpegError as error:
+            raise UserError(
+                f"Cannot write {path}: {error.strerror}. Check the free space and repeat the command."
+            ) from error
+
+
+def _even_sided(picture: Image.Image) -> np.ndarray:
+    """4:2:0 needs that, so an odd side repeats its last pixels."""
+    extra = (0, picture.height % 2), (0, picture.width % 2), (0, 0)
+    return np.pad(np.asarray(picture.convert("RGB")), extra, "edge")
+
+
+def _picture_packets(frames: Iterable[Frame], stream: Any) -> Iterator[Any]:
+    av, durations = pyav(), dict[int, int]()
+
+    def encoded(frame: Any) -> Iterator[Any]:
+        for packet in stream.encode(frame):
+            packet.duration = durations.pop(packet.pts)  # the last one's decides the clip's length
+            yield packet
+
+    for picture, start, duration in frames:
+        frame = av.VideoFrame.from_ndarray(_even_sided(picture), "rgb24").reformat(
+            format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG", interpolation=EXACT_SCALING
+        )
+        frame.pts, frame.time_base = round(start / TICK), TICK
+        durations[frame.pts] = round(duration / TICK)
+        yield from encoded(frame)
+    yield from encoded(None)
+
+
+def _track_for(sound: Any, file: Any) -> Any:
+    """AAC is copied, and other sound becomes AAC."""
+    if sound.codec_context.name == "aac":
+        return file.add_stream_from_template(sound)
+    rate = sound.rate if sound.rate in SOUND_RATES else SOUND_RATES[-1]
+    layout = {1: "mono", 6: "5.1", 8: "7.1"}.get(sound.channels, "stereo")
+    return file.add_stream("aac", rate, layout=layout)
+
+
+def _sound_packets(source: Any, tracks: dict[Any, Any]) -> Iterator[Any]:
+    recoders = {sound: _Recoder(track) for sound, track in tracks.items()}
+    for packet in source.demux(*tracks) if tracks else ():
+        track, shift = tracks[packet.stream], round(origin_of(source) / packet.stream.time_base)
+        if packet.stream.codec_context.name != "aac":
+            yield from recoders[packet.stream].packets(packet, shift)
+        elif packet.size and packet.pts is not None:
+            packet.pts, packet.stream = packet.pts - shift, track
+            packet.dts = packet.pts
+            yield packet
+
+
+class _Recoder:
+    """Turns one stream of sound into AAC."""
+
+    def __init__(self, track: Any) -> None:
+        self._track, self._next_sample = track, 0
+
+    def packets(self, packet: Any, shift: int) -> Iterator[Any]:
+        """The last packet of a stream is empty."""
+        try:
+            frames = packet.decode()
+        except pyav().InvalidDataError:  # a moment of damaged sound is left out
+            frames = []
+        for frame in frames:
+            # Counted in samples, since a container's own times can be coarse, or missing.
+            stated = (
+                0 if frame.pts is None else round((frame.pts - shift) * frame.time_base * frame.sample_rate)
+            )
+            frame.pts, frame.time_base = max(stated, self._next_sample), Fraction(1, frame.sample_rate)
+            self._next_sample = frame.pts + frame.samples
+            yield from self._track.encode(frame)
+        if not packet.size:
+            yield from self._track.encode(None)
+
+
+def _moment(packet: Any) -> Fraction:
+    return Fraction(packet.dts * packet.time_base)

@@ -28,14 +28,14 @@ def mask_scores(
         photos, masks = images.pixels(chunk), images.masks(chunk).long()
         found, sums = {}, {}
         if "segmenter" in parts:
-            found["segmenter_miou"] = pipeline.segment(photos)
+            found["segmenter_miou"] = pipeline.segment(pipeline.encode(photos)).cpu()
         if "painter" in parts:
-            painted = pipeline.repaint(photos, masks)
+            painted = pipeline.decode(pipeline.repaint(pipeline.encode(photos), masks))
             sums["painter_l1"] = (
                 (painted.double() - pipeline.as_seen(photos)).abs().mean((1, 2, 3)).sum().numpy()
             )
             if "segmenter" in parts:
-                found["painter_miou"] = pipeline.segment(painted)
+                found["painter_miou"] = pipeline.segment(pipeline.encode(painted)).cpu()
         if "editor" in parts and networks.arch.model.edits_masks:
             found["editor_miou"] = torch.cat(
                 [_round_trip(editor, dataset.of_masks().held_out, at) for at in chunk]
@@ -68,6 +68,7 @@ def _round_trip(editor: Translator, masks: Images, index: int) -> Tensor:
     own, pixels = int(masks.labels[index, group]), masks.pixels(np.array([index]))
     away = editor.random_style({group: (own + 1) % editor.groups.sizes[group]}, 0, index)
     (there,) = editor.translate_pixels(pixels, [away.vector[None]])
-    (back,) = editor.edit(there, [editor.reference_vectors(pixels, {group: own})])
-    assert back.masks
-    return back.masks[1]
+    (back,) = editor.translate(
+        editor.encode(there), [editor.reference_vectors(editor.encode(pixels), {group: own})]
+    )
+    return back.image.argmax(1).cpu()

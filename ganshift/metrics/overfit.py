@@ -24,7 +24,7 @@ def overfit_share(networks: Networks, dataset: Dataset, translator: Translator) 
         for part in in_parts(indices[:MOST_IMAGES], IMAGES_AT_ONCE):
             labels = translator.hardware.upload(torch.from_numpy(images.labels[part]))
             with torch.compiler.set_stance("force_eager"):
-                found.append(networks.discriminator(translator.editors_input(images.pixels(part)), labels))
+                found.append(networks.discriminator(translator.encode(images.pixels(part)), labels))
         return torch.cat(found).mean(1)
 
     shares = []

@@ -10,12 +10,11 @@ from ganshift.datasets.dataset import Dataset
 from ganshift.inference.translator import Translator
 from ganshift.labels.direction import Direction
 from ganshift.media.images import to_tensor
-from ganshift.media.levels import from_scale
+from ganshift.media.pixels import from_scale
 from ganshift.metrics.distances import cosine_distance
 from ganshift.metrics.features import Extractor
 from ganshift.metrics.scoring import Protocol, Report
 from ganshift.misc.shares import in_parts
-from ganshift.models.layers import warped
 
 PERFECT = 100  # dB, where the true PSNR is infinite
 
@@ -44,15 +43,17 @@ def _one_way(
     for own, other in zip(
         *(in_parts(held_out.having({0: each})[:most], at_once) for each in way), strict=True
     ):
-        (edit,) = translator.edit(held_out.pixels(own), [style.expand(len(own), -1)])
-        assert edit.unrounded is not None
+        (translation,) = translator.translate(
+            translator.encode(held_out.pixels(own)), [style.expand(len(own), -1)]
+        )
+        output = translation.finished().detach().cpu()
         partners = held_out.pixels(other)
-        both = (warped(edit.unrounded.cpu(), edit.flow), to_tensor(partners, arch.channels))
+        both = (output, to_tensor(partners, arch.channels))
         found, true = (from_scale((each.movedim(1, 3).numpy() + 1) * 127.5, unit) for each in both)
         for pair in zip(true, found, strict=True):
             with np.errstate(divide="ignore"):
                 psnr.append(min(PERFECT, peak_signal_noise_ratio(*pair, data_range=1)))
             ssim.append(structural_similarity(*pair, data_range=1, channel_axis=2))
-        features.append((extractor(edit.pixels), extractor(translator.as_seen(partners))))
+        features.append((extractor(translator.decode(output)), extractor(translator.as_seen(partners))))
     distance = cosine_distance(*map(torch.cat, zip(*features, strict=True)))
     return {"psnr": fmean(psnr), "ssim": fmean(ssim), "feature_distance": distance, "sources": len(psnr)}

@@ -174,7 +174,12 @@ class Scorer:
         held_out, size = self.dataset.held_out, translator.arch.image_size
         indices = held_out.having(target)[: min(MOST_REFERENCES, self.protocol.most_sources(size))]
         chunks = in_parts(indices, self.protocol.at_once(size))
-        return torch.cat([translator.reference_vectors(held_out.pixels(chunk), target) for chunk in chunks])
+        return torch.cat(
+            [
+                translator.reference_vectors(translator.encode(held_out.pixels(chunk)), target)
+                for chunk in chunks
+            ]
+        )
 
     def _describe(self, outputs: Measurements, real: Tensor) -> Report:
         sources, styles, _ = outputs.features.shape

@@ -29,8 +29,8 @@ def results_in(folder: Path) -> set[Path]:
     for mode, patterns in OF_RESULTS.items():
         if (note := folder / ORIGIN_NAME.format(mode=mode)).exists():
             found |= {note, *(each for pattern in patterns for each in folder.glob(pattern))}
-    if folder / ORIGIN_NAME.format(mode="demo") in found:  # earlier releases listed none
-        found |= set(filter(Path.is_dir, map(folder.joinpath, demo_folders(folder) or os.listdir(folder))))
+    if folder / ORIGIN_NAME.format(mode="demo") in found:
+        found |= set(filter(Path.is_dir, map(folder.joinpath, demo_folders(folder))))
     return found
 
 

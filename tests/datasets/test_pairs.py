@@ -10,8 +10,7 @@ import torch
 from PIL import Image
 
 from ganshift.inference import style_sheets
-from ganshift.inference.translator import Edit, Translator
-from ganshift.media.images import to_pixels, to_tensor
+from ganshift.inference.translator import Translation, Translator
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
 from tests.support import largest_difference, last_state, loader_of, pixels, records, run_process, tiny
@@ -130,11 +129,11 @@ def test_a_run_nears_its_partners(cli):
 def test_eval_scores_against_the_partners(cli, monkeypatch):
     cli(*tiny(draw_pairs(), "run", "--paired", "--steps", 1))
 
-    def nearly_perfect(self, pixels, vectors, masks=None):
-        image = 0.02 - to_tensor(pixels, 3)  # too bright by a hundredth of the range
-        return (Edit(to_pixels(image), unrounded=image) for _ in vectors)
+    def nearly_perfect(self, images, vectors, masks=None):
+        """Too bright by a hundredth of the range."""
+        return (Translation(images, 0.02 - images) for _ in vectors)
 
-    monkeypatch.setattr(Translator, "edit", nearly_perfect)
+    monkeypatch.setattr(Translator, "translate", nearly_perfect)
     assert "PSNR" in cli("--mode", "eval", "--run_dir", "run").out
     scores = json.loads(Path("run/eval/scores.json").read_text())["partners"]["a → b"]
     assert scores["psnr"] == pytest.approx(40, abs=0.3)

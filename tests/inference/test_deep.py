@@ -11,10 +11,10 @@ from PIL import Image
 import ganshift
 from ganshift.config_types import PixelFormat
 from ganshift.inference import tiles
-from ganshift.media.encoding import read_metadata
 from ganshift.media.images import UnreadableImage, read_image
-from ganshift.media.levels import to_scale
+from ganshift.media.pixels import to_scale
 from ganshift.media.rasters import read_header, read_rasters, write_rasters
+from ganshift.media.writing import read_metadata
 from tests.support import dataset_of, largest_difference, last_state, lock, tiny
 from tests.tiny_backbone import tiny_photo
 

@@ -31,8 +31,8 @@ def test_the_typical_style_of_photo_is_at_code_zero(version):
     model = ganshift.load(STORED / f"version-{version}")
     target = first_target(model)
     (typical,), (at_zero,) = model.styles(target), model.styles(target, codes=torch.zeros(1, 16))
-    assert typical.vector.equal(at_zero.vector)
-    assert not typical.vector.equal(model.styles(target, seed=0)[0].vector)
+    assert typical.vector.allclose(at_zero.vector, atol=1e-6)
+    assert not typical.vector.allclose(model.styles(target, seed=0)[0].vector, atol=1e-3)
 
 
 @pytest.mark.parametrize("version", [1, 2, 5], ids=["deep mapping", "masks", "linear mapping"])

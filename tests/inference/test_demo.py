@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from ganshift.inference.naming import output_stems
+from ganshift.inference.outputs import output_stems
 from ganshift.labels.groups import Groups
 from tests.support import checkpoints, draw_photos, pixels, tiny
 

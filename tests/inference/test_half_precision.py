@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from ganshift.inference.half_precision import HalfPrecision
+from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.tiles import Tiling
-from ganshift.inference.translator import Translator
-from ganshift.media.images import read_image
+from ganshift.inference.translator import HalfPrecision, Translator
 from ganshift.models.networks import Output
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
@@ -63,16 +62,12 @@ def test_demo_stays_within_one_of_255(cli, backbone, photos, monkeypatch):
     assert max(abs(pixels("half" / each) - pixels("exact" / each)).max() for each in results) == 1
 
 
-def test_tiles_stay_in_single_precision(trained, photos, monkeypatch):
+def test_tiles_stay_in_single_precision(trained, monkeypatch):
     monkeypatch.setattr(Hardware, "has_tensor_cores", True)
     monkeypatch.setattr(Tiling, "of", lambda _: Tiling(100, 32, 8))
     translator = Translator(load_model(trained).networks, Hardware())
-    given = (
-        [read_image(photos / "red/00.png")],
-        [translator.random_style({0: 0}, 0, 1).vector],
-        [None],
-        (48, 48),
-    )
-    exact = list(translator.drafts(*given))
+    pipeline, image = Pipeline(translator, work_size="native"), torch.linspace(-1, 1, 6912).view(1, 3, 48, 48)
+    vectors = translator.random_style({0: 0}, 0, 1).vector[None]
+    exact = pipeline(image, vectors)
     translator.try_half_precision()
-    assert list(translator.drafts(*given)) == exact
+    assert pipeline(image, vectors).equal(exact)

@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import tifffile
 from PIL import Image
 
 import ganshift
 from ganshift.config import Settings
-from ganshift.inference.applier import Applier
 from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.styles import StyleFactory
 from ganshift.inference.web.server import serving
 from ganshift.inference.web.workshop import Workshop
 from ganshift.main import main
@@ -51,8 +53,13 @@ def browser():
 @contextmanager
 def served(path):
     model = load_model(path)
-    applier = Applier(photo_translator(model.networks, Hardware()), model.classifier)
-    with serving(model, applier, Settings().replace({"demo.port": free_port()})) as address:
+    translator = photo_translator(model.networks, Hardware())
+    with serving(
+        model,
+        Pipeline(translator),
+        StyleFactory(translator, model.classifier),
+        Settings().replace({"demo.port": free_port()}),
+    ) as address:
         yield address
 
 
@@ -245,6 +252,22 @@ def test_with_a_mask_model_a_group_stays_as_it_is_beside_a_reference(browser):
         assert np.array_equal(
             visitor.download()[1], ganshift.load(path).translate(photo, "hat=yes", reference)
         )
+
+
+def test_a_scan_is_shown_and_comes_back_in_its_targets_own_values(browser):
+    run = CHECKOUT / "tests/stored/version-11"
+    with served(run) as address, Visitor(browser, address) as visitor:
+        visitor.upload(run / "input.tif")
+        visitor.expect(visitor.page.locator("#picture img")).to_have_attribute("src", re.compile("png$"))
+        visitor.page.get_by_label("Random style", exact=True).fill("2")
+        visitor.reads("map, in style 2")
+        assert visitor.page.locator("#result img").count() == 2
+        with visitor.page.expect_download() as download:
+            visitor.page.locator("#download").click()
+        assert download.value.suggested_filename == "input-map-style2.tif"
+        model, found = ganshift.load(run), tifffile.imread(download.value.path())
+        first_page = tifffile.imread(run / "input.tif", key=0)
+        assert np.array_equal(found, model.translate(first_page, style=model.styles("map", 2)[1]))
 
 
 def test_the_command_serves_a_model_without_a_classifier_to_this_machine_alone(browser, tmp_path):

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+import ganshift
 from ganshift.datasets.portraits import CLASSES
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.main import main
@@ -69,15 +70,15 @@ def test_each_group_takes_its_own_reference(cli, models, photo, kind):
     references = [f"hat={photo(1)}", f"Eyeglasses={photo(2)}"]
     target = "hat=yes,eyeglasses=no,hair=long"
     cli(*demo(models[kind], "--rgb_demo", photo(0), "--target", target, "--ref_demo", *references))
-    translator = photo_translator(load_model(models[kind]).networks, Hardware())
+    model = ganshift.load(models[kind])
     styles = [
-        translator.reference_style({0: 1}, Image.open(photo(1)), ""),
-        translator.reference_style({1: 0}, Image.open(photo(2)), ""),
-        translator.typical_style({2: 0}),
+        model.styles("hat=yes", reference=photo(1))[0],
+        model.styles("eyeglasses=no", reference=photo(2))[0],
+        model.styles("hair=long")[0],
     ]
     assert [style.vector[:24].view(3, 8).any(1).tolist() for style in styles] == torch.eye(3).bool().tolist()
     whole = type(styles[0])({}, sum(style.vector for style in styles), "")
-    expected = rendered(translator, Image.open(photo(0)), whole).picture
+    expected = model.translate(photo(0), style=whole)
     assert np.array_equal(pixels(f"out/{target}/0000.png"), expected)
 
 

@@ -1,15 +1,14 @@
 """Pictures that are too large for the networks go through them in tiles."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import ganshift
 from ganshift.inference import tiles
-from ganshift.inference.draft import Draft
 from ganshift.inference.tiles import Tiling, in_tiles
+from ganshift.inference.translator import Translation
 from ganshift.storage.model_file import load_model
 from tests.support import CHECKOUT
 
@@ -32,7 +31,7 @@ def translated(version, picture):
 def use_small_tiles(version, picture, monkeypatch):
     for name in ("WHOLE_NUMBERS", "TILE_NUMBERS"):
         monkeypatch.setattr(tiles, name, 2**16)
-    tiling = Tiling.of(load_model(STORED / f"version-{version}").arch)
+    tiling = Tiling.of(load_model(STORED / f"version-{version}").networks)
     assert tiling.most_whole < picture.width * picture.height
     assert len(list(tiling.spans(picture.width))) > 2
 
@@ -54,37 +53,34 @@ def test_instance_norms_leave_no_seam(version, monkeypatch):
     assert abs(repeats[:, 64:] - repeats[:, :-64]).max() <= 1
 
 
-def test_older_models_stay_whole_as_far_as_they_always_did():
-    arch = load_model(STORED / "version-5").arch
-    for width, most in ((16, 2**23), (64, 2**21)):
-        assert (
-            Tiling.of(replace(arch, model=arch.model.model_copy(update={"base_width": width}))).most_whole
-            == most
-        )
+@pytest.mark.parametrize(("width", "most"), [(16, 2**23), (64, 2**21)])
+def test_models_with_instance_norms_stay_whole_as_far_as_the_manual_says(width, most):
+    networks = load_model(STORED / "version-5").networks
+    networks.main.full_size_width = width
+    assert Tiling.of(networks).most_whole == most
 
 
 @pytest.mark.parametrize("size", [(1, 700), (300, 1), (384, 384), (385, 513)])
 def test_every_pixel_and_mask_comes_from_a_tile(size):
-    picture = Image.fromarray(np.random.default_rng(0).integers(1, 256, (*size, 3), np.uint8))
-    red, green, _ = picture.split()
-    draft = in_tiles(
-        lambda part, mask: Draft(part, part, part.getchannel(0), (mask, mask)),
-        picture,
-        green,
-        Tiling(0, 384, 128),
-    )
-    assert np.array_equal(draft.picture, picture)
-    assert np.array_equal(draft.kept, red)
-    assert np.array_equal(draft.masks, [green, green])
+    image = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
+    mask = (255 * image[:, 1]).byte()
+
+    def unchanged(part, mask):
+        return Translation(part, part, part[:, :1], masks=torch.stack([mask, mask], 1))
+
+    found, wanted = in_tiles(unchanged, image, mask, Tiling(0, 384, 128)), unchanged(image, mask)
+    assert found.image.equal(image)
+    assert found.alpha.equal(wanted.alpha)
+    assert found.masks.equal(wanted.masks)
 
 
 def test_tiles_fade_into_each_other_but_their_masks_do_not():
     shades = iter(range(0, 1000, 100))
 
     def plain(part, _):
-        shade = Image.new("L", part.size, next(shades))
-        return Draft(part, shade, masks=(shade.copy(),))
+        shade = torch.full_like(part, next(shades))
+        return Translation(part, shade / 255, masks=shade.byte())
 
-    draft = in_tiles(plain, Image.new("RGB", (512, 8)), None, Tiling(0, 384, 128))
-    assert abs(np.diff(np.asarray(draft.picture)[0].astype(int))).max() <= 4
-    assert np.unique(draft.masks[0]).tolist() == [100, 200]
+    found = in_tiles(plain, torch.zeros(1, 1, 8, 512), None, Tiling(0, 384, 128))
+    assert (255 * found.image).diff().abs().max() <= 4
+    assert found.masks.unique().tolist() == [100, 200]

@@ -2,20 +2,23 @@
 
 import os
 import re
+import shutil
 from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageFilter
 
 import ganshift
-from ganshift.inference.draft import Draft
-from ganshift.inference.steadying import Steadier
-from ganshift.media.images import UnreadableImage
+from ganshift.inference.clips import Steadier
+from ganshift.inference.translator import Translation
+from ganshift.media.images import UnreadableImage, to_pixels, to_tensor
 from ganshift.media.video import video_frames
-from tests.support import need_module, pixels, run_process
+from tests.inference.test_deep import domains
+from tests.support import need_module, pixels, run_process, tiny
 
 
 @pytest.fixture
@@ -181,9 +184,29 @@ def test_hdr_is_mapped_to_standard_range(ffmpeg, curve):
     assert hdr.mean() == pytest.approx(sdr.mean(), rel=0.15)
 
 
+@pytest.mark.parametrize("format", [("uint16", 0, 4000), ("float32", 0, 1, 5)], ids=["grey", "five bands"])
+def test_a_model_of_scientific_images_shows_its_result_in_a_clip(cli, ffmpeg, photos, format):
+    data = Path(domains(format))
+    shutil.rmtree(data / "a"), shutil.copytree(photos / "red", data / "a")
+    cli(*tiny(data, "run", "--steps", 1, "--eval_every", 0))
+    Path("in").mkdir()
+    for name in ("video.mp4", "animation.gif"):
+        ffmpeg(f"-f lavfi -i testsrc=32x32 -frames:v 3 in/{name}")
+    words = "--mode", "demo", "--run_dir", "run", "--rgb_demo", "in", "--out", "out", "--target", "b"
+    assert cli(*words).err.count("not in its own values") == 2
+    assert Image.open("out/b/animation.gif").n_frames == len(pictures("out/b/video.mp4")) == 3
+    values = np.atleast_3d(ganshift.load("run").translate(pictures("in/video.mp4")[0].astype("uint8"), "b"))
+    assert pictures("out/b/video.mp4")[0].mean() == pytest.approx(255 * values.mean() / format[2], abs=12)
+
+
 def texture(seed):
     noise = Image.fromarray(np.random.default_rng(seed).integers(0, 256, (16, 32, 3), np.uint8))
     return np.asarray(noise.resize((160, 80)).filter(ImageFilter.GaussianBlur(1))) // 2 + 64
+
+
+def steadied(steadier, source, result):
+    translation = Translation(*(to_tensor(torch.tensor(each)[None], 3) for each in (source, result)))
+    return to_pixels(steadier(translation).image)[0].numpy().astype(int)
 
 
 def test_flicker_is_steadied_along_the_motion():
@@ -193,8 +216,7 @@ def test_flicker_is_steadied_along_the_motion():
     for left in range(20):
         source = scene[:, left : left + 80]
         painted = (source + paint[:, left : left + 80] + random.normal(0, 6, source.shape)).round()
-        draft = steady(Draft(*map(Image.fromarray, (source, painted.clip(0, 255).astype(np.uint8)))))
-        changes.append((np.asarray(draft.picture).astype(int) - source)[:, 20 - left : 70 - left])
+        changes.append((steadied(steady, source, painted) - source)[:, 20 - left : 70 - left])
     assert abs(changes[-1] - changes[-2]).mean() < 1.5  # 6.8 as painted
     assert 4 < (changes[-1] - paint[:, 20:70]).std() < 6.5  # its texture is neither washed out nor displaced
 
@@ -202,9 +224,8 @@ def test_flicker_is_steadied_along_the_motion():
 def test_nothing_is_carried_across_a_cut():
     need_module("cv2")
     steady, first, second = Steadier(), texture(0) // 2, texture(1)
-    steady(Draft(Image.fromarray(first), Image.fromarray(first + 60)))
-    draft = steady(Draft(Image.fromarray(second), Image.fromarray(second)))
-    assert abs(np.asarray(draft.picture).astype(int) - second).mean() < 1
+    steadied(steady, first, first + 60)
+    assert abs(steadied(steady, second, second) - second).mean() < 1
 
 
 def test_frames_past_the_limit_get_a_message_that_names_it():

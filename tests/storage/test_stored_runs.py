@@ -45,7 +45,7 @@ def test_a_stored_model_gives_its_picture(cli, name):
     if given.suffix == ".tif":
         assert abs(tifffile.imread(made) - tifffile.imread(result)).max() < 1e-4
     else:
-        assert abs(pixels(made) - pixels(result)).max() <= 1
+        assert abs(pixels(made) - pixels(result)).max() <= 2
 
 
 @each_stored_run

@@ -12,6 +12,8 @@ from PIL import Image
 
 import ganshift
 from ganshift.config import Settings
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.styles import StyleFactory
 from ganshift.inference.web.workshop import Choices, Workshop
 from ganshift.main import main
 from tests.support import (
@@ -113,7 +115,8 @@ def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, dra
 
 
 def test_the_page_shows_styles_of_an_aligned_model(edits_photos, drawn):
-    workshop = Workshop(ganshift.load(edits_photos)._applier, Settings(), Path("served"))
+    translator = ganshift.load(edits_photos)._translator
+    workshop = Workshop(Pipeline(translator), StyleFactory(translator), Settings(), Path("served"))
     answer = workshop.answer(Choices(str(first_portrait(drawn)), None, 1, 1, (1, 1, 0)), "page")
     assert [name for _, name in answer.styles] == [f"Style {number}" for number in range(1, 7)]
 

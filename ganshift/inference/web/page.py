@@ -30,11 +30,11 @@ Upload = dict[str, Any] | None
 
 class Page:
     def __init__(self, workshop: Workshop, examples: list[str]) -> None:
-        self._workshop, self._applier = workshop, workshop.applier
-        self._groups = workshop.applier.translator.groups.members
+        self._workshop, self._factory = workshop, workshop.factory
+        self._groups = self._factory.translator.groups.members
         asked, unset = workshop.settings.demo.target, 0 if len(self._groups) == 1 else KEEP
-        target = self._applier.translator.groups.parse(asked) if asked else self._applier.usual_target
-        self._applier.require_learnt(target)
+        target = self._factory.translator.groups.parse(asked) if asked else self._factory.usual_target
+        self._factory.require_learnt(target)
         self._first_origin = RANDOM if asked_numbers(workshop.settings) else TYPICAL
         self._first_targets = [target.get(group, unset) for group in range(len(self._groups))]
         with gr.Blocks(title="ganshift", fill_width=True, analytics_enabled=False) as self.blocks:
@@ -42,19 +42,20 @@ class Page:
             with gr.Row():  # on a phone, the columns stand one below the other
                 with gr.Column(scale=2, min_width=280):
                     self.photo, self.photo_notice = _upload("Picture", 240)
-                    self.examples = gr.Examples(
-                        examples,
-                        self.photo,
-                        cache_examples=False,
-                        elem_id="examples",
-                        api_visibility="private",
-                    )
+                    if examples:
+                        self._offer(examples)
                     with gr.Accordion("Take the style from a reference", open=False):
                         self.reference, self.reference_notice = _upload("Reference", 160)
                 with gr.Column(scale=3, min_width=280):
                     self._lay_out_result()
             self._connect()
             self._offer_route()
+
+    def _offer(self, examples: list[str]) -> None:
+        shown = gr.Examples(
+            examples, self.photo, cache_examples=False, elem_id="examples", api_visibility="private"
+        )
+        shown.load_input_event.then(lambda: "", None, self.photo_notice, **LIVE)
 
     def _lay_out_result(self) -> None:
         self.result = gr.ImageSlider(
@@ -67,7 +68,7 @@ class Page:
                 for group, first in zip(self._groups, self._first_targets, strict=True)
             ]
             self.strength = gr.Slider(
-                0, 1, self._applier.strength, step=0.05, label="Strength", min_width=160
+                0, 1, self._workshop.pipeline.strength, step=0.05, label="Strength", min_width=160
             )
         self.styles = gr.Gallery(
             label="Random styles",
@@ -94,12 +95,12 @@ class Page:
 
     def _menu(self, group: Group) -> list[tuple[str, int]]:
         """Only the classifier can tell what a reference shows."""
-        if direction := self._applier.only_direction:
+        if direction := self._factory.only_direction:
             return [(group.values[direction.target], direction.target)]
         return [
             *([("(as it is)", KEEP)] if len(self._groups) > 1 else []),
             *((value, at) for at, value in enumerate(group.values)),
-            *([("(the reference's)", AS_REFERENCE)] if self._applier.classifier else []),
+            *([("(the reference's)", AS_REFERENCE)] if self._factory.classifier else []),
         ]
 
     def _connect(self) -> None:
@@ -114,7 +115,6 @@ class Page:
             [self.reference, self.reference_notice, self.origin],
             **LIVE,
         )
-        self.examples.load_input_event.then(lambda: "", None, self.photo_notice, **LIVE)
         style = [self.number, self.origin]
         self.styles.select(_pick, None, style, **LIVE)
         self.more.click(lambda at: (_page_of(at).stop, RANDOM), self.number, style, **LIVE)
@@ -140,7 +140,7 @@ class Page:
             inputs = [
                 *(gr.Image(type="filepath", image_mode=None) for _ in ("photo", "reference")),
                 gr.Number(int(self._first_origin == RANDOM), precision=0, minimum=0, maximum=LAST_STYLE),
-                gr.Slider(0, 1, self._applier.strength),
+                gr.Slider(0, 1, self._workshop.pipeline.strength),
                 *(
                     gr.Dropdown([KEEP, *range(len(group.values))], value=first)
                     for group, first in zip(self._groups, self._first_targets, strict=True)

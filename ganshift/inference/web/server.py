@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ganshift.config import Settings
 from ganshift.datasets import builtin
-from ganshift.inference.applier import Applier
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.styles import StyleFactory
 from ganshift.inference.web.workshop import Workshop
 from ganshift.media.images import find_images
 from ganshift.misc.console import log
@@ -26,9 +27,9 @@ MOST_UPLOAD_MB, EXAMPLES = 50, 6
 HERE = Path(__file__).parent
 
 
-def serve(model: Model, applier: Applier, settings: Settings) -> None:
+def serve(model: Model, pipeline: Pipeline, factory: StyleFactory, settings: Settings) -> None:
     """Until the process is stopped."""
-    with serving(model, applier, settings) as address:
+    with serving(model, pipeline, factory, settings) as address:
         log.info(f"The page is at {address} until you press Ctrl-C.")
         for number in STOP_SIGNALS:  # an exit that unwinds, so that the uploads are removed
             signal.signal(number, lambda received, _: sys.exit(128 + received))
@@ -36,19 +37,17 @@ def serve(model: Model, applier: Applier, settings: Settings) -> None:
 
 
 @contextmanager
-def serving(model: Model, applier: Applier, settings: Settings) -> Iterator[str]:
+def serving(model: Model, pipeline: Pipeline, factory: StyleFactory, settings: Settings) -> Iterator[str]:
     """Gives the page's address."""
-    if applier.translator.arch.needs_given_masks:
+    if model.arch.needs_given_masks:
         raise UserError("The page takes plain photos, and this model has no segmenter. Add one with --parts.")
-    if applier.translator.arch.formats:
-        raise UserError("The page takes 8-bit photos, and this model's images are deep. Use --rgb_demo.")
     with tempfile.TemporaryDirectory(prefix="ganshift-") as uploads:
         # Gradio serves what lies in its temporary folder, so it gets one that holds nothing else.
         os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)
         os.environ.update(GRADIO_EXAMPLES_CACHE=uploads, GRADIO_ALLOWED_PATHS="")
         from ganshift.inference.web.page import Page, gr  # Gradio reads those variables when it is imported
 
-        workshop = Workshop(applier, settings, Path(uploads))
+        workshop = Workshop(pipeline, factory, settings, Path(uploads))
         blocks = Page(workshop, _examples(model, settings, Path(uploads))).blocks
         try:
             _, address, _ = blocks.launch(
@@ -78,6 +77,8 @@ def serving(model: Model, applier: Applier, settings: Settings) -> Iterator[str]
 
 def _examples(model: Model, settings: Settings, uploads: Path) -> list[str]:
     """Of the model's own built-in set, or else of the one that is grey or in colour as it is."""
+    if model.arch.formats:  # they are no pictures of its kind
+        return []
     name = model.data.builtin or ("shoes" if model.data.channels == 1 else "portraits")
     root = builtin.places(name, cache_folder(settings.run.cache_dir))["data.root"]
     paths = find_images(root)

@@ -2,24 +2,34 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
 
 from ganshift.config import Settings
-from ganshift.inference.applier import Applier
 from ganshift.inference.outputs import output_suffix
-from ganshift.inference.sources import Source, read_photo
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.sources import Reader, Source
 from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.inference.translator import Style
 from ganshift.labels.groups import Target
 from ganshift.media import images
-from ganshift.media.encoding import FORMATS, read_metadata, write_result
+from ganshift.media.pixels import Picture
+from ganshift.media.writing import (
+    FORMATS,
+    SIGNED,
+    read_metadata,
+    read_signature,
+    suffixes_for,
+    write_picture,
+    write_result,
+)
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import safe_name
-from ganshift.misc.sizes import round_to
+from ganshift.misc.files import digest, safe_name
+from ganshift.misc.sizes import Size, round_to
 
 KEEP, AS_REFERENCE = -1, -2  # what a group's menu offers beside its values
 STYLES_SHOWN = 6
@@ -57,49 +67,50 @@ def styles_beside(number: int) -> range:
 
 @dataclass(frozen=True)
 class Workshop:
-    applier: Applier
+    pipeline: Pipeline
+    factory: StyleFactory
     settings: Settings
     folder: Path
     """The only one that is served. Uploads stay in it until the server stops."""
+    _originals: dict[str, Path] = field(default_factory=dict)
+    """By the signature of the copy that the page shows in its place."""
 
     def showable(self, upload: str) -> str:
-        """The file itself if browsers show it, or else a PNG with its pixels, name and capture data."""
+        """The file itself if browsers show it, or else a PNG with its looks and name."""
         path = Path(upload)
         picture = self._read(upload, crop_face=False).picture
-        with images.opened(path) as image:
+        with suppress(images.UnreadableImage), images.opened(path) as image:
             if image.format in BROWSERS_SHOW:
                 return upload
-        copy = path.parent / "shown" / f"{path.stem}.png"
-        write_result(copy, picture, read_metadata(path), SIGNATURE)
+        copy, signature = path.parent / "shown" / f"{path.stem}.png", SIGNED + digest(upload)
+        write_result(copy, picture.show(), read_metadata(path), signature)
+        self._originals[signature] = path
         return str(copy)
 
     def answer(self, choices: Choices, page: str) -> Answer:
-        applier, crop_face = replace(self.applier, strength=choices.strength), self.settings.demo.crop_face
-        source = self._read(choices.photo, crop_face)
+        pipeline, crop_face = replace(self.pipeline, strength=choices.strength), self.settings.demo.crop_face
         reference = self._read(choices.reference, crop_face) if choices.reference else None
         target = self._target(choices.values, reference)
+        source = self._read(choices.photo, crop_face, [target])
         (style,) = self._styles(target, reference, _only(choices.number))
-        result, folder = _translated(applier, source, style), self._new_folder(page)
+        result, folder = _translated(pipeline, source, style), self._new_folder(page)
 
-        name = applier.translator.groups.name(target)
+        name = pipeline.translator.groups.name(target)
         if reference:
             origin, ending = "the reference's style", ["reference"]
         elif choices.number:
             origin, ending = f"style {choices.number}", [f"style{choices.number}"]
         else:
             origin, ending = "the typical style", []
-        parts = Path(choices.photo).stem, name, *ending
-        suffix = output_suffix(Path(choices.photo), self.settings.demo.format)
-        fits = suffix in FORMATS and max(result.size) <= FORMATS[suffix].longest_side
-        download = folder / safe_name(
-            "-".join(p[:LONGEST_NAME] for p in parts) + (suffix if fits else ".png")
-        )
-        write_result(download, result, read_metadata(Path(choices.photo)), SIGNATURE)
+        photo = self._original(choices.photo)
+        stem = "-".join(each[:LONGEST_NAME] for each in (photo.stem, name, *ending))
+        download = folder / safe_name(stem + self._suffix(photo, result))
+        write_picture(download, result, read_metadata(photo), SIGNATURE)
         return Answer(
             _preview(source.whole, folder / "before.webp"),
             _preview(result, folder / "after.webp"),
             download,
-            self._thumbnails(applier, source, target, styles_beside(choices.number or 1), folder),
+            self._thumbnails(pipeline, source, target, styles_beside(choices.number or 1), folder),
             f"{name}, in {origin}, at strength {choices.strength:g}",
         )
 
@@ -109,21 +120,33 @@ class Workshop:
         """For programs that call the route `translate`. With `KEEP` everywhere, the reference decides."""
         if not photo:
             raise UserError("Add a picture first.")
-        source, *others = (
-            self._read(each, self.settings.demo.crop_face) for each in (photo, reference) if each
-        )
         target = {group: value for group, value in enumerate(values) if value != KEEP}
         if values and not target and not reference:
             raise UserError("Choose a target, or add a reference.")
-        (style,) = self._styles(target, next(iter(others), None), _only(number))
-        return _translated(replace(self.applier, strength=strength), source, style)
+        crop_face = self.settings.demo.crop_face
+        (style,) = self._styles(
+            target, self._read(reference, crop_face) if reference else None, _only(number)
+        )
+        source = self._read(photo, crop_face, [style.target])
+        return _translated(replace(self.pipeline, strength=strength), source, style).show()
 
     def forget(self, page: str) -> None:
         shutil.rmtree(self._home(page), ignore_errors=True)
 
-    def _read(self, upload: str, crop_face: bool) -> Source:
+    def _original(self, upload: str) -> Path:
+        with suppress(images.UnreadableImage):
+            return self._originals.get(read_signature(Path(upload)), Path(upload))
+        return Path(upload)
+
+    def _suffix(self, photo: Path, result: Picture) -> str:
+        """The one that `--format` asks for, if it can hold the result."""
+        asked, able = output_suffix(photo, self.settings.demo.format), suffixes_for(result.encoding)
+        return asked if asked in able and max(result.size) <= FORMATS[asked].longest_side else able[0]
+
+    def _read(self, upload: str, crop_face: bool, targets: list[Target] | None = None) -> Source:
+        reader = Reader(self.pipeline.translator.arch, crop_face, self.factory.label, targets)
         try:
-            return read_photo(Path(upload), self.applier.translator.arch.classes, crop_face)
+            return reader.read(self._original(upload))
         except images.UnreadableImage as error:  # its own message has the server's path
             raise UserError(
                 f"Cannot read {error.path.name}: {error.reason}. Choose a JPEG, PNG, WebP or TIFF picture of "
@@ -133,7 +156,7 @@ class Workshop:
     def _target(self, values: tuple[int, ...], reference: Source | None) -> Target:
         if AS_REFERENCE in values and not reference:
             raise UserError("This style has no reference to take the target from. Choose a target.")
-        seen = self.applier.classified(reference) if reference and AS_REFERENCE in values else {}
+        seen = self.factory.classified(reference) if reference and AS_REFERENCE in values else {}
         chosen = enumerate(values)
         target = {group: seen[group] if at == AS_REFERENCE else at for group, at in chosen if at != KEEP}
         if values and not target:
@@ -141,26 +164,28 @@ class Workshop:
         return target
 
     def _styles(self, target: Target, reference: Source | None, numbers: range | None) -> list[Style]:
-        return StyleFactory(self.applier, self.settings.train.seed).styles(
-            self.applier.translator.groups.name(target) if target else None,
+        return self.factory.styles(
+            self.pipeline.translator.groups.name(target) if target else None,
             [Reference("reference", reference)] if reference else None,
             {},
             numbers,
         )
 
     def _thumbnails(
-        self, applier: Applier, source: Source, target: Target, numbers: range, folder: Path
+        self, pipeline: Pipeline, source: Source, target: Target, numbers: range, folder: Path
     ) -> list[tuple[Path, str]]:
         """At the scale of training, which is quick whatever the working size."""
-        small = Source(_shrunk(applier.as_in_training(source).picture, THUMBNAIL_SIDE))
-        arch = applier.translator.arch
+        translator, styles = pipeline.translator, self._styles(target, None, numbers)
+        picture = source.as_in_training(translator.arch).picture
+        image = pipeline.shrunk(picture, _within(picture.size, THUMBNAIL_SIDE))
+        small = Source(picture._replace(raster=picture.encoding.decode(image)))
         quick = replace(
-            applier, work_size=None if applier.translator.main.fixed_scale else min(arch.image_size)
+            pipeline, work_size=None if translator.main.fixed_scale else min(translator.arch.image_size)
         )
-        results = quick.apply([small], [style.vector for style in self._styles(target, None, numbers)])
+        results = (quick.finish(each, small, target) for _, _, each in quick.translate([small], styles))
         return [
-            (_preview(result.picture, folder / f"{numbers[at]}.webp"), f"Style {numbers[at]}")
-            for _, at, result in results
+            (_preview(result, folder / f"{number}.webp"), f"Style {number}")
+            for number, result in zip(numbers, results, strict=True)
         ]
 
     def _home(self, page: str) -> Path:
@@ -178,18 +203,17 @@ def _only(number: int | None) -> range | None:
     return range(number, number + 1) if number else None
 
 
-def _translated(applier: Applier, source: Source, style: Style) -> Image.Image:
-    if excess := applier.excess(source):
+def _translated(pipeline: Pipeline, source: Source, style: Style) -> Picture:
+    if excess := pipeline.excess(source):
         raise UserError(f"The picture is too large: {excess}.")
-    ((_, _, result),) = applier.apply([source], [style.vector])
-    return source.made_whole(result.picture)
+    return pipeline.apply(source, style)
 
 
-def _shrunk(picture: Image.Image, side: int) -> Image.Image:
-    factor = min(1, side / max(picture.size))
-    return images.resize(picture, round_to((picture.height * factor, picture.width * factor), 1))
+def _within(size: Size, side: int) -> Size:
+    factor = min(1, side / max(size))
+    return round_to((size[0] * factor, size[1] * factor), 1)
 
 
-def _preview(picture: Image.Image, path: Path) -> Path:
-    _shrunk(picture, PREVIEW_SIDE).save(path, quality=90, method=0)
+def _preview(picture: Picture, path: Path) -> Path:
+    images.resize(picture.show(), _within(picture.size, PREVIEW_SIDE)).save(path, quality=90, method=0)
     return path

@@ -1,17 +1,31 @@
 """Writing a result: in sRGB, with its photo's resolution and capture data, and with a signature."""
 
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import GifImagePlugin, Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import IFD, Base
 
 from ganshift.media.images import opaque, opened
-from ganshift.media.tiff import SIDEWAYS, is_tiff, read_tiff_header, tiff_dpi, tiff_software
+from ganshift.media.pixels import Encoding, Levels, Picture
+from ganshift.media.rasters import (
+    SIDEWAYS,
+    TIFFS,
+    is_tiff,
+    png_holds,
+    read_tiff_header,
+    tiff_dpi,
+    tiff_software,
+    write_rasters,
+)
 from ganshift.misc.files import replacing
+
+CLEAR = 255  # the palette's entry for transparent pixels
+RESTORE_BACKGROUND = 2
 
 
 class Format(NamedTuple):
@@ -69,8 +83,24 @@ def read_metadata(path: Path) -> Metadata:
     return Metadata()
 
 
-def write_result(path: Path, picture: Image.Image, metadata: Metadata, signature: str) -> None:
+def suffixes_for(encoding: Encoding, pages: int = 1) -> tuple[str, ...]:
+    """Of the files that can hold such a result. The first is the usual one."""
+    if pages > 1:
+        return TIFFS
+    if isinstance(encoding, Levels) and not encoding.is_plain:
+        return (".png", *TIFFS) if png_holds(encoding.format.type, encoding.format.bands) else TIFFS
+    return tuple(FORMATS)
+
+
+def write_picture(path: Path, picture: Picture, metadata: Metadata, signature: str) -> None:
     """The suffix chooses the format."""
+    if picture.encoding.is_plain:
+        write_result(path, picture.show(), metadata, signature)
+    else:
+        write_rasters(path, [picture.raster], metadata.dpi, signature)
+
+
+def write_result(path: Path, picture: Image.Image, metadata: Metadata, signature: str) -> None:
     kind, exif = FORMATS[path.suffix.lower()], Image.Exif()
     exif.update({**metadata.main, Base.Orientation: UPRIGHT, Base.Software: signature})
     exif[IFD.Exif] = {**metadata.capture, Base.ColorSpace: SRGB_SPACE}
@@ -132,3 +162,25 @@ def _writable(values: dict[int, Any], tags: list[Base]) -> dict[int, Any]:
             if len(alone.tobytes()) <= LONGEST_TAG:
                 kept[tag] = value
     return kept
+
+
+def write_gif(path: Path, frames: Iterable[tuple[Image.Image, int]], loop: int | None, comment: str) -> None:
+    """Each frame comes with its milliseconds. A `loop` of 0 is for ever.
+
+    Pillow's own writer would hold every frame, and merge equal ones.
+    """
+    with replacing(path, sync=False) as partial, partial.open("wb") as file:
+        for number, (frame, duration) in enumerate(frames):
+            indexed = frame.convert("RGB").quantize(CLEAR)
+            indexed.putpalette(((indexed.getpalette() or []) + [0] * 768)[:768])
+            extras: dict[str, Any] = {}
+            if frame.mode == "RGBA":
+                indexed.paste(CLEAR, mask=frame.getchannel("A").point(lambda alpha: 255 * (alpha < 128)))
+                extras = {"transparency": CLEAR, "disposal": RESTORE_BACKGROUND}
+            if number == 0:
+                about = {"comment": comment, "duration": 1, "loop": loop}
+                file.writelines(GifImagePlugin.getheader(indexed.copy(), info=about)[0])
+            file.writelines(
+                GifImagePlugin.getdata(indexed, duration=duration, include_color_table=True, **extras)
+            )
+        file.write(b";")

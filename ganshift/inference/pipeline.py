@@ -1,0 +1,175 @@
+"""The one path of every picture: encode, resize, translate, transfer the detail, warp, and decode."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from ganshift.config_types import Scale
+from ganshift.inference.detail import Layers, compose, on_white, resize
+from ganshift.inference.sources import Source, working_size
+from ganshift.inference.tiles import Tiling, in_tiles
+from ganshift.inference.translator import Style, Translation, Translator
+from ganshift.labels.groups import Target
+from ganshift.media.images import MOST_PIXELS, pixels_of
+from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture
+from ganshift.misc.errors import UserError
+from ganshift.misc.sizes import Size
+
+MOST_AT_ONCE, MOST_WAITING = 32, 128
+WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**19, 3 * 2**24
+GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
+STRIP_PIXELS = 2**18  # of a full-size picture are floats at a time, which bounds the memory
+
+Tag = TypeVar("Tag")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Calling it translates floats. The other methods take files' pictures the same way, strip by strip."""
+
+    translator: Translator
+    strength: float = 1
+    work_size: Scale | None = None
+    """Without it, the scale of training."""
+    detail: bool = True
+
+    def __post_init__(self) -> None:
+        if self.work_size and self.translator.main.fixed_scale:
+            raise UserError(
+                "This model learnt where things are in aligned images, so it works only at the scale of its "
+                "training. Drop --native or --work_size; the result still has the input's size and detail."
+            )
+
+    def __call__(self, images: Tensor, vectors: Tensor, masks: Tensor | None = None) -> Tensor:
+        """A batch of any size, with a style vector for each image. Gradients pass through."""
+        size = images.shape[2], images.shape[3]
+        small = self._resized(on_white(images, self.translator.arch.channels), working := self.working_size(size))
+        masks = None if masks is None else _nearest(masks[:, None], working)[:, 0]
+        results = []
+        for index, _, translation in self._translate(small, [vectors], masks):
+            if self.translator.gives_masks:
+                results.append(F.interpolate(translation.image, size, mode="nearest-exact"))
+            else:
+                layers = self._layers(translation, size)
+                results.append(compose(images[index, None], layers, self.strength, detail=self.detail))
+        return torch.cat(results)
+
+    def apply(self, source: Source, style: Style) -> Picture:
+        ((_, _, translation),) = self.translate([source], [style])
+        return source.made_whole(self.finish(translation, source, style.target))
+
+    @torch.no_grad()
+    def translate(
+        self, sources: Sequence[Source], styles: Sequence[Style]
+    ) -> Iterator[tuple[int, int, Translation]]:
+        """One of `batches` in each style, after the source's index and the style's."""
+        size = self.working_size(sources[0].picture.size)
+        small = torch.cat([self.shrunk(source.picture, size) for source in sources])
+        masks = [_nearest(pixels_of(each.mask)[None], size)[0] for each in sources if each.mask]
+        vectors = [style.vector.expand(len(sources), -1) for style in styles]
+        yield from self._translate(small, vectors, torch.cat(masks) if masks else None)
+
+    def finish(self, translation: Translation, source: Source, target: Target) -> Picture:
+        """At the source's size, and in the target's pixel format."""
+        picture, (height, width) = source.picture, source.picture.size
+        encoding = self.encoding_of(target, picture.encoding)
+        if isinstance(encoding, OneHot):  # a mask has no shades, so it does not fade
+            assert translation.masks is not None
+            before, after = translation.masks[0, 0, :, :, None].numpy(), encoding.decode(translation.image)
+            mask = encoding.show(after if self.strength else before).resize(
+                (width, height), Image.Resampling.NEAREST
+            )
+            return Picture(np.atleast_3d(np.asarray(mask)), encoding)
+        layers = self._layers(translation, picture.size)
+        layers, reach = layers.resized((layers.image.shape[2], width)), layers.reach
+        strips, strength = [], self.strength if source.has_photo else 1
+        for kept in _strips(width, max(4 * reach, STRIP_PIXELS // height)):
+            read = slice(max(0, kept.start - reach), kept.stop + reach)
+            strip = compose(picture.encode(columns=read), layers.columns(read), strength, detail=self.detail)
+            strips.append(encoding.decode(strip[..., kept.start - read.start : kept.stop - read.start]))
+        return Picture(np.hstack(strips), encoding)
+
+    def encoding_of(self, target: Target, of_source: Encoding | None = None) -> Encoding:
+        """That of a result."""
+        arch = self.translator.arch
+        if self.translator.gives_masks:
+            return OneHot(arch.classes)
+        if arch.formats:
+            return Levels(arch.format_of(target), arch.channels)
+        return of_source or Colour(arch.channels)
+
+    def working_size(self, size: Size) -> Size:
+        arch = self.translator.arch
+        return working_size(size, arch.image_size, self.work_size or arch.load_size)
+
+    def excess(self, source: Source) -> str | None:
+        """Why the source is too large, if it is."""
+        if math.prod(self.working_size(source.picture.size)) > MOST_PIXELS:
+            return f"the networks would see more than {MOST_PIXELS:,} pixels of it; give a lower --work_size"
+        return None
+
+    def batches(self, tagged: Iterable[tuple[Tag, Source]]) -> Iterator[list[tuple[Tag, Source]]]:
+        """Of one working size each, and small enough for flat memory. Those of one size stay in order."""
+        waiting: dict[Size, list[tuple[Tag, Source]]] = {}
+        held, on_gpu = 0, self.translator.hardware.device.type == "cuda"
+        most_pixels = WORKING_PIXELS_AT_ONCE * (GPU_FACTOR if on_gpu else 1)
+        for tag, source in tagged:
+            size = self.working_size(source.picture.size)
+            batch = waiting.setdefault(size, [])
+            batch.append((tag, source))
+            held += max(source.whole.raster.nbytes, BYTES_AT_ONCE // MOST_WAITING)
+            full = len(batch) == MOST_AT_ONCE or (len(batch) + 1) * size[0] * size[1] > most_pixels
+            if full or held > BYTES_AT_ONCE:
+                yield from waiting.values()
+                waiting, held = {}, 0
+        yield from waiting.values()
+
+    def shrunk(self, picture: Picture, size: Size) -> Tensor:
+        """As the networks see it."""
+        channels, (height, width) = self.translator.arch.channels, picture.size
+        narrow = torch.empty(1, channels, height, size[1])
+        for rows in _strips(height, STRIP_PIXELS // width):
+            strip = on_white(picture.encode(rows), channels)
+            narrow[:, :, rows] = self._resized(strip, (strip.shape[2], size[1]))
+        return self._resized(narrow, size)
+
+    def _resized(self, images: Tensor, size: Size) -> Tensor:
+        """A generator that learnt from bytes gets bytes, since some amplify the least difference."""
+        return resize(images, size, to_bytes=not self.translator.arch.formats)
+
+    def _translate(
+        self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
+    ) -> Iterator[tuple[int, int, Translation]]:
+        tiling = Tiling.of(self.translator.networks)
+        if small.shape[2] * small.shape[3] <= tiling.most_whole:
+            for style, translation in enumerate(self.translator.translate(small, vectors, masks)):
+                yield from ((index, style, translation.sample(index)) for index in range(len(small)))
+            return
+        for style, vector in enumerate(vectors):
+            for index, image in enumerate(small.split(1)):
+                mask = None if masks is None else masks[index, None]
+                yield index, style, in_tiles(partial(self._tile, vector[index, None]), image, mask, tiling)
+
+    def _tile(self, vector: Tensor, image: Tensor, mask: Tensor | None) -> Translation:
+        return next(self.translator.translate(image, [vector], mask))
+
+    def _layers(self, translation: Translation, size: Size) -> Layers:
+        per_channel = bool(self.translator.arch.formats)  # bands, unlike colours, need not share their edges
+        return Layers.of(translation, size, detail=self.detail, per_channel=per_channel)
+
+
+def _strips(length: int, most: int) -> Iterator[slice]:
+    step = max(1, most)
+    return (slice(start, start + step) for start in range(0, length, step))
+
+
+def _nearest(masks: Tensor, size: Size) -> Tensor:
+    return F.interpolate(masks.byte(), size, mode="nearest-exact")
