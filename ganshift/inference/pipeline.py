@@ -51,7 +51,8 @@ class Pipeline:
     def __call__(self, images: Tensor, vectors: Tensor, masks: Tensor | None = None) -> Tensor:
         """A batch of any size, with a style vector for each image. Gradients pass through."""
         size = images.shape[2], images.shape[3]
-        small = self._resized(on_white(images, self.translator.arch.channels), working := self.working_size(size))
+        working = self.working_size(size)
+        small = self._resized(on_white(images, self.translator.arch.channels), working)
         masks = None if masks is None else _nearest(masks[:, None], working)[:, 0]
         results = []
         for index, _, translation in self._translate(small, [vectors], masks):
