@@ -40,6 +40,7 @@ from ganshift.training.learner import Learner
 CHECKOUT = Path(__file__).parents[1]
 MAIN = [sys.executable, str(CHECKOUT / "main.py")]
 TINY = {"model.base_width": 4, "model.max_width": 8, "model.mapping_width": 8, "model.style_dim": 8}
+STILL = {"train.lr": 1e-30}  # so that every update of a step sees the same weights
 COLOURS = {"blue": (30, 60, 200), "green": (40, 190, 60), "red": (210, 40, 30)}
 
 
@@ -151,6 +152,10 @@ def small_learner(values=None, precision="fp64", **more):
 
 def learner_of(loader):
     return Learner(loader.arch, loader.settings, Hardware(), ProcessGroup())
+
+
+def recorded(learner, batch, step=1):
+    return {name: float(loss) for name, loss in learner.step(batch, step).items()}
 
 
 def random_batch(arch, step, count=5, dtype=torch.float64):

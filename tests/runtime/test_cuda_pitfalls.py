@@ -6,30 +6,72 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganshift.config import Settings
+from ganshift.main import main
 from ganshift.misc.errors import UserError
+from ganshift.models.photo.attributes import statistics
 from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
-from ganshift.training.learner import Learner
 from tests.pretend_gpu import DEVICE, PretendGpu
-from tests.support import portrait_loader, tiny
+from tests.support import last_state, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
 
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
 
-def test_no_gradient_passes_through_a_poolings_own_padding():
-    paddings = set()
 
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            if operation.overloadpacket is torch.ops.aten.avg_pool2d_backward:
-                paddings.update(args[4])
-            return operation(*args, **(kwargs or {}))
+class Watch(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names, self.paddings, self.repeating_products = set(), set(), []
 
-    loader = portrait_loader("--FAN", "--parts", "editor,painter,segmenter")
-    learner = Learner(loader.arch, loader.settings, Hardware(), ProcessGroup())
-    with Watch():
-        learner.step(loader.to_device(loader.read(1, range(loader.settings.train.batch_size)), 0), 1)
-    assert paddings == {0}
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.add(name := operation.overloadpacket.__name__)
+        if name == "avg_pool2d_backward":
+            self.paddings.update(args[4])
+        if name in PRODUCTS and any(map(repeats_its_memory, args[-2:])):
+            self.repeating_products.append([each.shape for each in args])
+        return operation(*args, **(kwargs or {}))
+
+
+def repeats_its_memory(tensor):
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+@pytest.fixture(
+    scope="module", params=["fast", "stargan2", "fast on masks", "domains", "attributes", "masks"]
+)
+def watched(request, tmp_path_factory, photos, drawn, backbone):
+    """The operations of a run that takes each kind of its method's steps."""
+    run, brief = tmp_path_factory.mktemp("watched") / "run", ("--eval_every", 0, "--steps", 2)
+    words = {
+        "fast": tiny(photos, run, *brief),
+        "stargan2": tiny(drawn, run, *brief, "--recipe", "stargan2", "--FAN", "--MOD", "--steps", 1),
+        "fast on masks": tiny(drawn, run, *brief, "--TRAIN_MASK", "--steps", 1),
+        "domains": tiny_photo(photos, run, backbone, "--steps", 1),
+        "attributes": tiny_faces(run, backbone, "--FAN", "--steps", 6, "--set", "loss.lead_in=false"),
+        "masks": tiny_faces(run, backbone, *brief, "--TRAIN_MASK"),
+    }[request.param]
+    with pytest.MonkeyPatch.context() as patch, Watch() as watch:
+        # Only a confined group has a flow, and none of the portraits' would be.
+        patch.setattr(statistics, "confinement", lambda *_, **__: 1)
+        assert main(words) == 0
+    if request.param == "attributes":
+        assert last_state(run)["raw.generator.flow_head.conv.weight"].any(), "the flow must learn"
+    return watch
+
+
+def test_no_gradient_passes_through_a_poolings_own_padding(watched):
+    assert watched.paddings == {0}
+
+
+def test_no_step_has_a_gradient_that_a_gpu_cannot_repeat(watched):
+    assert not watched.names & {"grid_sampler_2d_backward", "_adaptive_avg_pool2d_backward"}
+
+
+def test_no_matrix_product_gets_a_stride_of_zero(watched):
+    """MPS would get it wrong."""
+    assert watched.names & PRODUCTS
+    assert not watched.repeating_products
 
 
 def test_what_is_on_the_gpu_already_is_not_pinned():
@@ -108,29 +150,3 @@ def test_gpu_workers_sum_once_before_they_fill_memory(card, monkeypatch):
     with FakeTensorMode():
         hardware.choose_hardware(Settings(), "GPU-0", ProcessGroup(), training=True)
     assert summed == ["cuda"]
-
-
-@pytest.mark.parametrize("task", ["fast", "photo", "faces"])
-def test_no_matrix_product_gets_a_stride_of_zero(cli, photos, backbone, task):
-    """MPS would get it wrong."""
-    products, repeated = [], []
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            if operation.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm"):
-                products.append(operation)
-                sides = [pair for each in args[-2:] for pair in zip(each.shape, each.stride(), strict=True)]
-                repeated.extend(
-                    [each.shape for each in args] for side, stride in sides if side > 1 and not stride
-                )
-            return operation(*args, **(kwargs or {}))
-
-    words = {
-        "fast": tiny(photos, "run", "--eval_every", 0),
-        "photo": tiny_photo(photos, "run", backbone),
-        "faces": tiny_faces("run", backbone, "--TRAIN_MASK"),
-    }
-    with Watch():
-        cli(*words[task], "--steps", 2)
-    assert products
-    assert not repeated

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from ganshift.learning import replay, terms
-from ganshift.learning.passes import PhotoGeneratorPass
 
+from ganshift.models.photo.domains.method import PhotoOnDomains
+from ganshift.training import replay
 from tests.pretend_graphs import PretendGraphs
 from tests.support import largest_difference, last_state, records, run_process, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
@@ -23,7 +23,7 @@ def graphs(monkeypatch):
 
 
 def never_replayed(cli, monkeypatch, words):
-    """With the same tensors for its dials, so that it rounds alike."""
+    """With the same tensors for its scheduled scalars, so that it rounds alike."""
     with monkeypatch.context() as patch:
         patch.setattr(replay.Replayer, "run", lambda self, step, batch, kind: step(self._held(batch)))
         cli(*words)
@@ -34,7 +34,7 @@ def never_replayed(cli, monkeypatch, words):
     [
         ("photo", "--steps 5 --image_size 96 --accumulate 2 --set train.schedule=cosine", 1, 2),
         ("photo", "--direction red:blue --set train.clip_norm=1", 1, 2),
-        ("faces", "--steps 24", 6, 2),  # an edit, a repair and a round trip, without the flow and with it
+        ("faces", "--steps 24", 6, 2),  # an edit, an inpainting and a cycle, without the flow and with it
         ("faces", "--steps 6 --TRAIN_MASK --FAN", 2, 5),
         ("fast", "--steps 9 --eval_every 0 --set loss.r1_every=4 train.augment=0.5", 3, 2),
         ("fast", "--steps 3 --eval_every 0 --recipe stargan2", 1, 4),
@@ -61,7 +61,7 @@ def test_replayed_steps_give_the_bits_of_eager_ones(
     assert losses[0] == losses[1]
 
 
-def test_dials_on_the_device_change_only_the_rounding(cli, photos, backbone, graphs):
+def test_scheduled_scalars_on_the_device_change_only_the_rounding(cli, photos, backbone, graphs):
     for run, words in (("eager", EAGER), ("run", ())):
         cli(*tiny_photo(photos, run, backbone, "--lr", 1e-5, "--set", "train.schedule=cosine", *words))
     assert records("run")[-1]["g/cycle"] == pytest.approx(records("eager")[-1]["g/cycle"], rel=1e-4)
@@ -74,20 +74,24 @@ def test_a_resume_gives_the_same_bits(cli, photos, backbone, graphs):
     assert largest_difference(last_state("whole"), last_state("run")) == 0
 
 
-def reading(p):
-    return p.fake.image.mean() * float(p.fake.image.detach().mean())
+def reading(step, image):
+    return image.mean() * float(image.detach().mean())
 
 
-def frozen(p):
-    return p.fake.image.square().mean() * 100 * (p.context.step % 2)
+def frozen(step, image):
+    return image.square().mean() * 100 * (step.number % 2)
 
 
 @pytest.mark.parametrize(
     ("term", "reason"), [(reading, "capturing failed"), (frozen, "differed from the eager")]
 )
 def test_a_step_that_cannot_be_replayed_stays_eager(cli, photos, backbone, graphs, monkeypatch, term, reason):
-    own = (*terms.TERMS[PhotoGeneratorPass], terms.Term("odd", term, 1))
-    monkeypatch.setitem(terms.TERMS, PhotoGeneratorPass, own)
+    usual = PhotoOnDomains.generator_terms
+
+    def with_term(method, step, fake):
+        return usual(method, step, fake) | {"odd": (1, term(step, fake.image))}
+
+    monkeypatch.setattr(PhotoOnDomains, "generator_terms", with_term)
     never_replayed(cli, monkeypatch, tiny_photo(photos, "eager", backbone))
     assert "".join(cli(*tiny_photo(photos, "run", backbone))[1:]).count(reason) == 1
     assert largest_difference(last_state("eager"), last_state("run")) == 0
@@ -102,7 +106,7 @@ def test_the_log_says_why_there_are_no_graphs(cli, photos, graphs):
 
 
 def test_two_workers_sum_their_gradients_between_graphs(cli, photos, backbone):
-    code = "from ganshift.learning import replay; from tests.pretend_graphs import PretendGraphs\n"
+    code = "from ganshift.training import replay; from tests.pretend_graphs import PretendGraphs\n"
     code += "replay.graphs_on = lambda _: PretendGraphs()"
     cli(*tiny_photo(photos, "alone", backbone, "--lr", 1e-5))
     done = run_process(

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from ganshift.learning.confinement import confinement
-from ganshift.learning.ridge import RIDGE, left_out_error, ridge_weights
 from sklearn.linear_model import Ridge
+
+from ganshift.models.photo.attributes.statistics import RIDGE, confinement, left_out_error, ridge_weights
 
 VALUES, EVERYWHERE = torch.arange(120) % 2, torch.ones(16, 16)
 
@@ -49,16 +49,14 @@ def test_copies_of_an_image_do_not_make_the_outside_look_telling():
     )
 
 
-def test_a_small_region_and_a_frame_that_aligns_all_over_are_left_alone():
+def test_a_small_edit_mask_and_a_frame_that_aligns_all_over_are_left_alone():
     assert confinement(features(1, 0.05), VALUES, EVERYWHERE / 2) is None
     assert confinement(features(1, 0.05, aligned=slice(None)), VALUES, EVERYWHERE) is None
 
 
 def test_the_regression_agrees_with_scikit_learn():
-    x, values = (
-        torch.randn(12, 30, generator=torch.Generator().manual_seed(0)).double() + 1,
-        torch.arange(12) % 3,
-    )
+    x = torch.randn(12, 30, generator=torch.Generator().manual_seed(0)).double() + 1
+    values = torch.arange(12) % 3
     truth, ridge = F.one_hot(values).numpy(), Ridge(RIDGE * float((x - x.mean(0)).square().sum(1).mean()))
     assert ridge_weights(x, values, 3).numpy() == pytest.approx(ridge.fit(x.numpy(), truth).coef_, abs=1e-6)
     others = ~np.eye(12, dtype=bool)

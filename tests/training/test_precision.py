@@ -1,44 +1,37 @@
+"""Training in half precision."""
+
 import pytest
 import torch
 
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
-from ganshift.training.learner import Learner
-from tests.support import largest_difference, last_state, random_batch, records, small_setup, tiny
+from tests.support import largest_difference, last_state, random_batch, records, small_learner, tiny
 
 
-def learner_in(precision, scale=None):
-    arch, settings = small_setup()
-    learner = Learner(arch, settings, Hardware(precision=precision), ProcessGroup())
+def learner_in(precision, scale=None, values=None):
+    learner = small_learner(values, precision)
     if scale:
         learner.updater.scaler = torch.GradScaler("cpu", init_scale=scale)
-    return learner, random_batch(arch, 1, dtype=torch.float32)
+    return learner, random_batch(learner.networks.arch, 1, dtype=torch.float32)
 
 
 def r1_and_gradient(precision, scale=None):
-    learner, batch = learner_in(precision, scale)
-    critic, updater = learner.networks.discriminator, learner.updater
+    learner, batch = learner_in(precision, scale, {"train.recipe": "stargan2", "train.weight_decay": 0})
+    discriminator, updater = learner.networks.discriminator, learner.updater
     with torch.no_grad():  # slopes as small as those of a large image, where fp16 underflows
-        critic.heads.weight *= 1e-5
-        critic.heads.weight.copy_(critic.heads.weight.half())
+        discriminator.heads.weight *= 1e-5
+        discriminator.heads.weight.copy_(discriminator.heads.weight.half())
 
     def penalty(part):
         image = part.source.clone().requires_grad_()
-        r1 = updater.input_gradient(critic(image, part.source_label), image).square().sum()
-        return r1 * 1e4, {"r1": r1}
+        r1 = updater.input_gradient(discriminator(image, part.source_label), image).square().sum()
+        return {"r1": (1e4, r1)}
 
     r1 = updater.update(["discriminator"], batch, penalty)["r1"]
-    return float(r1), updater.optimisers["discriminator"].state[critic.stem.weight][
-        "exp_avg"
-    ] - 1e-4 * critic.stem.weight.detach()
+    return float(r1), updater.optimisers["discriminator"].state[discriminator.stem.weight]["exp_avg"]
 
 
 def test_r1_and_its_gradient_survive_fp16():
-    exact, scaled, unscaled = (
-        r1_and_gradient("fp32"),
-        r1_and_gradient("fp16", 2.0**16),
-        r1_and_gradient("fp16", 1.0),
-    )
+    exact = r1_and_gradient("fp32")
+    scaled, unscaled = (r1_and_gradient("fp16", scale) for scale in (2.0**16, 1.0))
 
     def error(found):
         return float((found[1] - exact[1]).norm() / exact[1].norm())

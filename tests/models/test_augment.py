@@ -4,12 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from ganshift.learning.augment import augment
 
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
-from ganshift.training.learner import Learner
-from tests.support import loader_of, random_batch, small_setup, tiny
+from ganshift.models.stargan2.losses import augment
+from tests.support import STILL, loader_of, random_batch, recorded, small_learner, tiny
 
 
 @pytest.mark.parametrize(
@@ -33,14 +30,13 @@ def test_a_run_that_began_with_it_goes_on_with_it(cli, photos):
 
 def test_only_the_discriminator_sees_it():
     def losses(chance):
-        arch, settings = small_setup({"train.augment": chance, "train.lr": 1e-30, "loss.content": 1})
-        return Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup()).step(
-            random_batch(arch, 1), 1
-        )
+        learner = small_learner(STILL | {"train.augment": chance})
+        batch = random_batch(learner.networks.arch, 1)
+        return recorded(learner, batch, 2) | recorded(learner, batch, 1)  # some terms take turns
 
     with_it, without = losses(0.8), losses(0)
-    changed = {name for name in without if with_it[name] != without[name]}
-    assert changed == {"d/real", "d/fake", "d/r1", "g/adversarial"}
+    unchanged = {name for name in without if with_it[name] == pytest.approx(without[name], abs=1e-15, rel=0)}
+    assert unchanged == {"g/style", "g/diversity", "g/cycle", "g/imitation", "g/content"}
 
 
 def test_some_images_pass_untouched_and_gradients_pass_through_the_rest():
@@ -53,15 +49,15 @@ def test_some_images_pass_untouched_and_gradients_pass_through_the_rest():
     assert images.grad.flatten(1).any(1).all()
 
 
-def test_by_default_colours_are_left_alone():
-    def loss_on_plain_red(changes):
-        arch, settings = small_setup({"train.augment": 0.8, **changes})
-        batch = random_batch(arch, 1)
+@pytest.mark.parametrize(
+    ("recipe", "name", "alike"), [("fast", "d/real", True), ("stargan2", "d_latent/real", False)]
+)
+def test_fast_leaves_colours_alone(recipe, name, alike):
+    def loss_on_plain_red(chance):
+        learner = small_learner({"train.recipe": recipe, "train.augment": chance, "loss.relativistic": False})
+        batch = random_batch(learner.networks.arch, 1)
         batch.source[:] = torch.tensor([1, -1, -1])[:, None, None]
         batch.augments[:, :, 2] = 1  # no holes, and a shift of one colour changes nothing
-        return Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup()).step(batch, 1)["d/real"]
+        return recorded(learner, batch)[name]
 
-    assert not loader_of("--DATASET_SAMPLED", 10).settings.train.recolour
-    untouched = loss_on_plain_red({"train.augment": 0})
-    assert loss_on_plain_red({"train.recolour": False}) == pytest.approx(untouched)
-    assert loss_on_plain_red({"train.recolour": True}) != pytest.approx(untouched)
+    assert (loss_on_plain_red(0.8) == pytest.approx(loss_on_plain_red(0))) == alike

@@ -1,4 +1,4 @@
-"""Learning-rate schedules, clipping, and lengths in epochs."""
+"""Learning-rate schedules, and lengths in epochs."""
 
 import math
 import re
@@ -6,15 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
-from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
 from ganshift.settings import lengths
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
-from ganshift.training.learner import Learner
 from ganshift.training.schedules import Schedule
 from tests.support import (
     CHECKOUT,
@@ -23,10 +19,8 @@ from tests.support import (
     largest_difference,
     last_state,
     lock,
-    random_batch,
     records,
     resolved,
-    small_setup,
     tiny,
 )
 
@@ -137,49 +131,6 @@ def test_a_new_run_from_an_old_one_gets_a_schedule_of_its_own_length(cli, photos
     cli(*tiny(photos, "run", *QUIET, "--reset", "step", "--steps", 4))
     for run in ("locked", "run"):
         assert [each["lr"] for each in records(run)] == pytest.approx([7.525e-4, 5.05e-4, 2.575e-4, 1e-5])
-
-
-def first_step(values, precision="fp64"):
-    """Each network's change, and the losses."""
-    arch, settings = small_setup(values)
-    hardware = Hardware(precision=precision)
-    learner = Learner(arch, settings, hardware, ProcessGroup())
-
-    def weights():
-        flat = torch.nn.utils.parameters_to_vector
-        return {
-            name: flat(p.contiguous() for p in each.parameters()).detach()
-            for name, each in learner.networks.named_children()
-        }
-
-    before, losses = weights(), learner.step(random_batch(arch, 1, dtype=hardware.dtype), 1)
-    return {name: after - before[name] for name, after in weights().items()}, losses
-
-
-SGD = {"custom.optimiser": {"_target_": "torch.optim.SGD"}, "train.lr": 1, "train.f_lr": 1}
-
-
-def test_the_share_scales_every_layers_step():
-    full, _ = first_step({"train.layer_rates": True})
-    warming, _ = first_step({"train.layer_rates": True, "train.warmup": 4})
-    torch.testing.assert_close(warming["discriminator"], full["discriminator"] / 4)
-
-
-def test_clipping_shortens_each_networks_gradient():
-    free, _ = first_step(SGD)
-    clipped, losses = first_step(SGD | {"train.clip_norm": 0.001})
-    assert [float(each.norm()) for each in clipped.values()] == pytest.approx([0.001] * 4, rel=1e-3)
-    assert float(losses["d/discriminator_gradient"]) == pytest.approx(float(free["discriminator"].norm()))
-
-
-def test_clipping_sees_through_the_loss_scale():
-    _, exact = first_step({"train.clip_norm": 1, "loss.r1": 0}, "fp32")
-    arch, settings = small_setup({"train.clip_norm": 1, "loss.r1": 0})
-    learner = Learner(arch, settings, Hardware(precision="fp16"), ProcessGroup())
-    learner.updater.scaler.load_state_dict(learner.updater.scaler.state_dict() | {"scale": 64.0})
-    scaled = learner.step(random_batch(arch, 1, dtype=torch.float32), 1)
-    name = "d/discriminator_gradient"
-    assert float(scaled[name]) == pytest.approx(float(exact[name]), rel=0.05)
 
 
 def test_lengths_and_periods_may_be_epochs(cli, photos):

@@ -11,20 +11,19 @@ import torch
 from safetensors.torch import load_file
 
 import ganshift
-from benchmarks.plain import PlainNetworks
-from ganshift.config import ModelSettings, Settings
+from ganshift.config import ModelSettings
 from ganshift.labels.groups import Groups
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import Batch
-from ganshift.models.networks import Networks
-from ganshift.runtime.distributed import ProcessGroup
+from ganshift.models.recipes import build_for_training
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.stargan2_file import renamed
-from ganshift.training.learner import Learner
-from tests.support import shared_data
+from tests.plain import PlainNetworks
+from tests.support import recorded, shared_data, small_learner
 
 DOMAINS = Groups.of({"domain": "012"})
 FULL = Architecture(
+    "stargan2",
     DOMAINS,
     (256, 256),
     3,
@@ -67,7 +66,7 @@ def load_published(networks, shapes_file):
 
 def test_the_published_sizes_have_the_published_parameter_counts():
     with torch.device("meta"):
-        plain = PlainNetworks(FULL, Networks(FULL, 0).state_dict())
+        plain = PlainNetworks(FULL, build_for_training(FULL, 0).state_dict())
     counts = [sum(each.numel() for each in network.parameters()) for network in plain.children()]
     assert counts == [33_892_995, 3_259_072, 20_949_760, 20_852_803]
 
@@ -75,7 +74,7 @@ def test_the_published_sizes_have_the_published_parameter_counts():
 @torch.no_grad()
 def test_the_full_networks_give_the_published_outputs():
     expected = load_file(shared_data("stargan2") / "full-outputs.safetensors")
-    networks = Hardware().place(Networks(FULL, 0))
+    networks = Hardware().place(build_for_training(FULL, 0))
     load_published(networks, "full-shapes.json")
     x, reference = (draw(name, (1, 3, 256, 256)).tanh().float() for name in ("x", "ref"))
     label = torch.tensor([[2]])
@@ -92,16 +91,13 @@ def test_the_full_networks_give_the_published_outputs():
 
 
 def test_three_steps_give_the_published_losses():
-    settings = Settings().replace(
-        {
-            **{"model.base_width": 16, "model.max_width": 64, "model.mapping_width": 512},
-            **{"model.downsamples": 1, "model.bottlenecks": 2},
-            **{"train.recipe": "stargan2", "train.batch_size": 4, "train.lr": 1e-4, "train.f_lr": 1e-6},
-            **{"loss.diversity": 2, "loss.diversity_steps": 10**18},
-        }
-    )
-    arch = Architecture(DOMAINS, (32, 32), 3, settings.model)
-    learner = Learner(arch, settings, Hardware(precision="fp64"), ProcessGroup())
+    values = {
+        **{"model.base_width": 16, "model.max_width": 64, "model.mapping_width": 512, "model.style_dim": 64},
+        **{"model.downsamples": 1, "model.bottlenecks": 2},
+        **{"train.recipe": "stargan2", "train.batch_size": 4},
+        **{"loss.diversity": 2, "loss.diversity_steps": 10**18},
+    }
+    learner = small_learner(values, size=(32, 32))
     load_published(learner.networks, "small-shapes.json")
     for expected in json.loads((shared_data("stargan2") / "small-losses.json").read_text()):
         step = expected.pop("step")
@@ -109,7 +105,7 @@ def test_three_steps_give_the_published_losses():
         codes = [draw(f"{name}{step}", (4, 16)) for name in ("z_a", "z_b")]
         y, t = torch.tensor([[0, 1, 2, 0], [1, 2, 2, 0]])[:, :, None]
         batch = Batch(0, x, y, t, torch.stack(references, 1), torch.stack(codes, 1), torch.zeros(4, 2, 12))
-        found = {name: float(value) for name, value in learner.step(batch, step).items()}
+        found = recorded(learner, batch, step)
         flat = {
             f"{update}/{name}": value for update, each in expected.items() for name, value in each.items()
         }
