@@ -348,9 +348,9 @@ class Fast(StarGANv2):
     @classmethod
     def _adapt_to_task(cls, plan: Plan) -> None:
         settings = plan.settings
-        plan.suggest(
-            "the colours", {"loss.content_slack": round(min(1, max(0.6, 1.2 - plan.data.likeness)), 1)}
-        )
+        if settings.task == "domains" and "editor" in settings.model.parts:
+            slack = min(1, max(0.6, 1.2 - plan.data.likeness))  # domains far apart in colour must change more
+            plan.suggest("the colours", {"loss.content_slack": round(slack, 1)})
         if settings.data.builtin:
             plan.suggest(settings.data.builtin, {"train.lr": 2e-3})
         if settings.model.guided:  # it chooses what passes the bottleneck
