@@ -43,12 +43,15 @@ def repeats_its_memory(tensor):
 def watched(request, tmp_path_factory, photos, drawn, backbone):
     """The operations of a run that takes each kind of its method's steps."""
     run, brief = tmp_path_factory.mktemp("watched") / "run", ("--eval_every", 0, "--steps", 2)
+    uneven = "--batch_size", 3, "--accumulate", 2  # torch broadcasts one sample otherwise than several
     words = {
         "fast": tiny(photos, run, *brief),
         "stargan2": tiny(drawn, run, *brief, "--recipe", "stargan2", "--FAN", "--MOD", "--steps", 1),
         "fast on masks": tiny(drawn, run, *brief, "--TRAIN_MASK", "--steps", 1),
         "domains": tiny_photo(photos, run, backbone, "--steps", 1),
-        "attributes": tiny_faces(run, backbone, "--FAN", "--steps", 6, "--set", "loss.lead_in=false"),
+        "attributes": tiny_faces(
+            run, backbone, "--FAN", "--steps", 6, "--set", "loss.lead_in=false", *uneven
+        ),
         "masks": tiny_faces(run, backbone, *brief, "--TRAIN_MASK"),
     }[request.param]
     with pytest.MonkeyPatch.context() as patch, Watch() as watch:

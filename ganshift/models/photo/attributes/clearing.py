@@ -80,8 +80,13 @@ def _filled(colours: Tensor, known: Tensor) -> Tensor:
     """Each cell's colour from the `known` ones, by inverse distance."""
     rows, columns = _places(colours).unbind(1)
     distances = ((rows - rows[:, None]).square() + (columns - columns[:, None]).square()).sqrt()
-    weights, known = (1 + distances / FILL_REACH) ** -FILL_POWER, known.flatten(2) + 1e-9
-    return ((colours.flatten(2) * known) @ weights / (known @ weights)).reshape(colours.shape)
+    weights, known = (1 + distances / FILL_REACH) ** -FILL_POWER, known + 1e-9
+
+    def spread(maps: Tensor) -> Tensor:
+        """As one matrix. A batched product would expand `weights`, which MPS multiplies wrongly."""
+        return (maps.flatten(2).flatten(0, 1) @ weights).reshape(maps.shape)
+
+    return spread(colours * known) / spread(known)
 
 
 def _places(like: Tensor) -> Tensor:

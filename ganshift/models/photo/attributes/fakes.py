@@ -224,8 +224,9 @@ def _window(draws: Tensor, like: Tensor) -> Tensor:
 def _resampled(maps: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Bilinearly at each sample's places. By matrices, since `grid_sample` has no deterministic gradient."""
     down, across = (
-        (1 - (places[:, None, :, None] - torch.arange(places.shape[1], device=maps.device)).abs()).relu()
+        (1 - (places[:, :, None] - torch.arange(places.shape[1], device=maps.device)).abs()).relu()
         for places in (rows, columns)
     )
     with torch.autocast(maps.device.type, enabled=False):
-        return down @ maps.to(down.dtype) @ across.mT
+        resampled_rows = torch.einsum("nyh,nchw->ncyw", down, maps.to(down.dtype))
+        return torch.einsum("ncyw,nxw->ncyx", resampled_rows, across)
