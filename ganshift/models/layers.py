@@ -47,12 +47,10 @@ class HeadLinear(PerHead):
     def forward(self, x: Tensor) -> Tensor:
         # Never expanded: before macOS 26.4, MPS multiplies a matrix with a stride of 0 wrongly.
         if x.shape[1] == 1:
-            return F.linear(x[:, 0], self.weight.flatten(0, 1), self.bias.flatten()).reshape(
-                -1, *self.bias.shape
-            )
-        return torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight.transpose(1, 2)).transpose(
-            0, 1
-        )
+            joined = F.linear(x[:, 0], self.weight.flatten(0, 1), self.bias.flatten())
+            return joined.reshape(-1, *self.bias.shape)
+        by_head = torch.baddbmm(self.bias[:, None], x.transpose(0, 1), self.weight.transpose(1, 2))
+        return by_head.transpose(0, 1)
 
 
 class PickHeads(nn.Module):
@@ -101,9 +99,8 @@ def one_hot(masks: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
 
 def straight_through(probabilities: Tensor) -> Tensor:
     """One-hot, as real masks are, with the gradient of `probabilities`. Doubt would give a fake away."""
-    return one_hot(probabilities.argmax(1), probabilities.shape[1], probabilities.dtype) + (
-        probabilities - probabilities.detach()
-    )
+    decided = one_hot(probabilities.argmax(1), probabilities.shape[1], probabilities.dtype)
+    return decided + (probabilities - probabilities.detach())
 
 
 def mask_distance(probabilities: Tensor, mask: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import act
+from ganshift.models.layers import SLOPE, act
 from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks
 from ganshift.models.method import Batch, Losses, Optimisation, Step, Terms
 from ganshift.models.networks import ImageToImage, Networks
@@ -56,7 +56,7 @@ class Painter(ImageToImage):
         widths, hidden = widths_of(arch, most_downsamplings(arch)), arch.model.mapping_width
         self.texture = nn.Sequential(
             HalvingConv(arch.channels, widths[0], bias=True),
-            nn.LeakyReLU(0.2),
+            nn.LeakyReLU(SLOPE),
             Conv(widths[0], TEXTURE_DIM, bias=True),
             nn.Tanh(),
         )
@@ -125,17 +125,13 @@ class MasksFromScratch(MaskNetworks):
         (photo, mask), painter = batch.photo_and_mask(), self.nets.painter
         with torch.no_grad():
             painted = painter(mask, painter.read_styles(photo, mask))
-        reals, fakes = self.nets.paint_critic(torch.cat([photo, painted]), torch.cat([mask, mask]))[-1].chunk(
-            2
-        )
+        *_, logits = self.nets.paint_critic(torch.cat([photo, painted]), torch.cat([mask, mask]))
+        reals, fakes = logits.chunk(2)
         return {"critic_real": (1, F.softplus(-reals).mean()), "critic_fake": (1, F.softplus(fakes).mean())}
 
     def painter_terms(self, batch: Batch) -> Terms:
-        (photo, mask), painter, weight = (
-            batch.photo_and_mask(),
-            self.nets.painter,
-            self.settings.loss.painting,
-        )
+        photo, mask = batch.photo_and_mask()
+        painter, weight = self.nets.painter, self.settings.loss.painting
         styles = painter.read_styles(photo, mask)
         painted = painter(mask, styles)
         *features, logits = self.nets.paint_critic(painted, mask)

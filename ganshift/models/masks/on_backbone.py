@@ -59,10 +59,8 @@ class Segmenter(ImageToImage):
             Level(width, widths[stage + 1], widths[stage])
             for stage, (width, _) in enumerate(arch.model.backbone_layout)
         )
-        self.edges, self.at_half = (
-            NormedConv(arch.channels, widths[0], 4, 2),
-            NormedConv(widths[0], widths[0]),
-        )
+        self.edges = NormedConv(arch.channels, widths[0], 4, 2)
+        self.at_half = NormedConv(widths[0], widths[0])
         self.to_logits = nn.Conv2d(widths[0], len(arch.classes), 1)
 
     def forward(self, photo: Tensor) -> Tensor:
@@ -112,9 +110,8 @@ class Painter(Decoder):
         by_pixel = torch.einsum("nchw,ncs->nhws", mask, styles).movedim(3, 1).to(mask.dtype)
         sketch = channels_last(by_pixel[:, : self.channels])
         inputs = channels_last(torch.cat([by_pixel.movedim(1, 3), 2 * mask.movedim(1, 3)], 3).movedim(3, 1))
-        return with_skip(
-            sketch, self.synthesise(inputs, self._features(sketch), mask.new_zeros(1, STYLE_WIDTH))[0]
-        )
+        output, _ = self.synthesise(inputs, self._features(sketch), mask.new_zeros(1, STYLE_WIDTH))
+        return with_skip(sketch, output)
 
     @torch.no_grad()
     def fit(self, data: Examples) -> None:
@@ -211,10 +208,8 @@ class MasksOnBackbone(MaskNetworks):
         }
 
     def discriminator_terms(self, fake: Fake) -> Terms:
-        levels, smoothing = (
-            self.nets.paint_critic.all_heads(*fake.real.joined(fake.seen)),
-            self.settings.loss.smoothing,
-        )
+        levels = self.nets.paint_critic.all_heads(*fake.real.joined(fake.seen))
+        smoothing = self.settings.loss.smoothing
         reals, fakes = zip(*(each.chunk(2) for each in levels), strict=True)
         return {
             "critic_real": (1, torch.stack([logistic(each, smoothing).mean() for each in reals]).sum()),
@@ -223,12 +218,10 @@ class MasksOnBackbone(MaskNetworks):
 
     def painter_terms(self, fake: Fake) -> Terms:
         levels, weight = self.nets.paint_critic.all_heads(*fake.seen), self.settings.loss.painting
+        by_stage = list(map(F.l1_loss, fake.seen.features, fake.real.features))
         return {
             "painting": (weight, F.l1_loss(fake.image, fake.photo)),
-            "matching": (
-                weight,
-                torch.stack(list(map(F.l1_loss, fake.seen.features, fake.real.features))).mean(),
-            ),
+            "matching": (weight, torch.stack(by_stage).mean()),
             "realism": (0.6, torch.stack([logistic(each).mean() for each in levels]).sum()),
             "range": range_term(fake.unclipped),
         }

@@ -136,12 +136,10 @@ class Logits(NamedTuple):
 
     def loss(self, sign: int, heads: Tensor, weights: Tensor, smoothing: float = 0) -> Tensor:
         """The logistic loss of passing for `heads`, or with -1 of failing to, at each level."""
-        by_level = []
+        by_level, masks = [], self.masks
         for logits, stride in zip(self.levels, LEVEL_STRIDES, strict=True):
             losses = logistic(sign * logits.take_along_dim(heads[:, :, None], 1), smoothing)
-            by_slot = (
-                losses.mean(2) if self.masks is None else (losses * patch_weights(self.masks, stride)).sum(2)
-            )
+            by_slot = losses.mean(2) if masks is None else (losses * patch_weights(masks, stride)).sum(2)
             by_level.append((by_slot * weights).sum(1).mean())
         return torch.stack(by_level)
 
@@ -169,7 +167,6 @@ def fake_loss(fakes: Logits, of_fakes: Edits, reals: Logits, of_reals: Edits, sm
 
 def adversarial_loss(fakes: Logits, edits: Edits) -> Tensor:
     """The output should pass for its target, and no longer for its source's value."""
-    by_level = fakes.loss(1, edits.target, edits.weights) + OTHER_VALUE * fakes.loss(
-        -1, edits.own, edits.changes
-    )
+    arriving, leaving = fakes.loss(1, edits.target, edits.weights), fakes.loss(-1, edits.own, edits.changes)
+    by_level = arriving + OTHER_VALUE * leaving
     return torch.stack([weight * each for weight, each in zip(LEVEL_WEIGHTS, by_level, strict=True)]).sum()

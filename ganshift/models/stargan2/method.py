@@ -88,7 +88,11 @@ class StarGANv2(Method):
         "train.batch_size": 8,
     }
     takes_custom_networks = True
-    r1_every, takes_turns, recolours = 1, False, True
+    r1_every = 1
+    takes_turns = False
+    """Whether `cycle` counts on odd steps and `style` and `diversity` on even ones, at twice the weight."""
+    recolours = True
+    """Whether `train.augment` changes colours too."""
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
@@ -98,26 +102,21 @@ class StarGANv2(Method):
         """
         data = plan.settings.data
         size, pixels = nominal_size(data.image_size), math.prod(data.image_size)
-        plan.suggest(
-            "the image size",
-            {"model.downsamples": max(2, size.bit_length() - 5), "hardware.recompute": pixels >= 512**2},
-        )
+        by_size = {"model.downsamples": max(2, size.bit_length() - 5), "hardware.recompute": pixels >= 512**2}
         if plan.on_gpu:
-            plan.suggest("the image size", {"model.base_width": min(64, max(16, 2**13 // size))})
+            by_size["model.base_width"] = min(64, max(16, 2**13 // size))
         else:  # about half an hour on two cores at 64 px
             steps = 6000 * 64**2 * (1 if size <= 64 else 2) // pixels
-            narrower = {"model.base_width": 8, "model.max_width": 64} if size > 64 else {}
-            plan.suggest(
-                "the image size", narrower | {"train.steps": max(100, min(10_000, round(steps, -2)))}
-            )
+            by_size["train.steps"] = max(100, min(10_000, round(steps, -2)))
+            by_size |= {"model.base_width": 8, "model.max_width": 64} if size > 64 else {}
+        plan.suggest("the image size", by_size)
         if data.builtin:
             small = {"model.max_width": 32, "model.bottlenecks": 1, "model.mapping_width": 128}
             plan.suggest(data.builtin, small | {"train.steps": 1400 if data.builtin == "shoes" else 1800})
         cls._adapt_to_task(plan)
         if data.paired:
-            plan.suggest(
-                "pairs", {"loss.partner": 10, "loss.diversity": 0, "loss.content": 0, "loss.cycle": 0}
-            )
+            idle = dict.fromkeys(("loss.diversity", "loss.content", "loss.cycle"), 0)
+            plan.suggest("pairs", idle | {"loss.partner": 10})
         plan.suggest("train.lr", {"train.f_lr": plan.settings.train.lr / 100})
 
     @classmethod
@@ -237,10 +236,10 @@ class StarGANv2(Method):
         logits, patches = self._pick(heads, batch.target_label)
         with torch.no_grad():
             real_logits = nets.discriminator(*self._reals(batch)) if loss.relativistic else 0
-        # Terms that take turns count double. They then compare means of cells: single pixels would
-        # reward speckles in `diversity`, and a blur in `cycle`.
-        period = 2 if self.takes_turns else 1
-        cells = (min(batch.source.shape[2:]) // COARSE_CELLS, CYCLE_CELL) if self.takes_turns else (1, 1)
+        period = diversity_cell = cycle_cell = 1
+        if self.takes_turns:
+            # Means of cells, since single pixels would reward speckles in `diversity`, and a blur in `cycle`.
+            period, diversity_cell, cycle_cell = 2, min(batch.source.shape[2:]) // COARSE_CELLS, CYCLE_CELL
 
         terms: Terms = {"adversarial": (1, over_groups(F.softplus(real_logits - logits), batch))}
         if patches.numel():
@@ -248,12 +247,10 @@ class StarGANv2(Method):
         if step.number % period == 0:
             fading = step.scheduled(self._diversity_left)
             terms["style"] = loss.style * period, losses.style_reconstruction(nets, fake)
-            terms["diversity"] = -loss.diversity * (fading * period), losses.diversity(fake, cells[0])
+            terms["diversity"] = -loss.diversity * (fading * period), losses.diversity(fake, diversity_cell)
         if loss.cycle and (step.number - 1) % period == 0:
-            terms["cycle"] = (
-                loss.cycle * period,
-                losses.cycle(nets, fake, cells[1], train_encoder=train_encoder),
-            )
+            missed = losses.cycle(nets, fake, cycle_cell, train_encoder=train_encoder)
+            terms["cycle"] = loss.cycle * period, missed
         if loss.imitation:
             terms["imitation"] = loss.imitation, losses.imitation(nets, batch)
         if loss.content:

@@ -53,9 +53,8 @@ class ResidualGenerator(Generator):
             for outer, inner, resize in reversed(blocks)
         )
         self.last_norm = StyledNormAct(widths[0], arch.style_dim) if model.styled_end else NormAct(widths[0])
-        self.to_image = nn.Conv2d(
-            widths[0], channels + (1 if model.blend and not model.edits_masks else 0), 1
-        )
+        gates = 1 if model.blend and not model.edits_masks else 0
+        self.to_image = nn.Conv2d(widths[0], channels + gates, 1)
         self.softmax = ClassSoftmax(arch, from_source=model.blend) if model.edits_masks else None
 
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:

@@ -15,10 +15,7 @@ from ganshift.models.photo.attributes.edit_masks import MASK_STRIDE, cells, fram
 from ganshift.models.photo.localiser import CERTAINTY, Localiser, foreground_of
 
 CELLS = 32  # along the frame's shorter side
-COLOUR_REACH, PLACE_REACH = (
-    0.15,
-    0.3,
-)  # within which cells count as alike; the second is a fraction of the frame
+COLOUR_REACH, PLACE_REACH = 0.15, 0.3  # cells within both are alike; the second is a fraction of the frame
 ROUNDS, ENOUGH_ALIKE, STEEPNESS = 2, 0.27, 12
 CLEARED_FROM, CLEARED_WHOLLY = 0.4, 0.7
 FILL_REACH, FILL_POWER = 0.02, 5  # so steep that the nearest cells decide a colour
@@ -32,7 +29,8 @@ class Clearing(PerHead):
 
     def __init__(self, arch: Architecture, widths: Sequence[int]) -> None:
         super().__init__()
-        self.frame, self.localiser = frame_of(arch), Localiser(arch.heads, widths)
+        self.frame = frame_of(arch)
+        self.localiser = Localiser(arch.heads, widths)
         """By the head that an edit goes to, it finds the object that must go."""
         self.stride = min(self.frame) // CELLS
         for name in ("zones", "surroundings"):

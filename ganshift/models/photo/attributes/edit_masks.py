@@ -37,9 +37,7 @@ def cells(arch: Architecture, stride: int) -> Size:
 def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
     """On the cells of `like`, `stride` pixels wide. Past the frame, a cell takes the nearest one's value."""
     rows, columns = (
-        ((2 * torch.arange(side, device=maps.device).to(maps.dtype) + 1 - side) * stride / length).clamp(
-            -1, 1
-        )
+        (_from_middle(side, maps) * stride / length).clamp(-1, 1)
         for side, length in zip(like.shape[2:], frame, strict=True)
     )
     grid = torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), 2)
@@ -52,10 +50,15 @@ def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
 def depth_in_frame(like: Tensor, frame: Size) -> Tensor:
     """Each pixel's distance from the frame's edge in rims, which is negative past it: (height, width)."""
     rows, columns = (
-        (length - (2 * torch.arange(side, device=like.device).to(like.dtype) + 1 - side).abs()) / (2 * length)
+        (length - _from_middle(side, like).abs()) / (2 * length)
         for side, length in zip(like.shape[2:], frame, strict=True)
     )
     return rows[:, None].minimum(columns[None]) / RIM
+
+
+def _from_middle(cells: int, like: Tensor) -> Tensor:
+    """Twice each cell's offset."""
+    return 2 * torch.arange(cells, device=like.device).to(like.dtype) + 1 - cells
 
 
 def feathered(maps: Tensor, reach: int) -> Tensor:

@@ -179,9 +179,8 @@ def inpainting(pairs: Pairs, *, warps: bool, cycle: bool = False) -> Fake:
             differs = (pairs.edits.own != pairs.edits.target).any(1)[:, None, None, None]
             spoilt = pairs.source.image.lerp(pairs.reference.image, hole * differs)
     style = pairs.style_of(pairs.source, pairs.batch.source_label)
-    return Fake(
-        pairs, pairs.edits.own, style, *pairs.generate(pairs.encode(spoilt), style, warps=warps), hole
-    )
+    start, output = pairs.generate(pairs.encode(spoilt), style, warps=warps)
+    return Fake(pairs, pairs.edits.own, style, start, output, hole)
 
 
 def _hole(pairs: Pairs) -> Tensor:

@@ -139,10 +139,8 @@ class AttributeGenerator(Decoder, Generator):
             start = self.encode(image, content.mask) if done else content
             output, alpha, flow = self.generate(self.cleared(start, own), own)
             assert alpha is not None
-            image, kept = (
-                straight_through(output) if self.softmax else output.clamp(-1, 1),
-                kept * (1 - alpha),
-            )
+            image = straight_through(output) if self.softmax else output.clamp(-1, 1)
+            kept = kept * (1 - alpha)
             flows += [flow] if flow is not None and flow.any() else []
         return Output(image, 1 - kept, torch.stack(flows).sum(0) if flows else None)
 
@@ -159,10 +157,8 @@ class AttributeGenerator(Decoder, Generator):
         """A confined edit ends with the frame, or its flow would bend a collar and tear a crop's edge."""
         if not (self.flow_head and self.need):
             return alpha, None
-        frame, confined = (
-            frame_of(self.arch),
-            (chosen * self.edit_masks.confined).amax(1)[:, None, None, None],
-        )
+        frame = frame_of(self.arch)
+        confined = (chosen * self.edit_masks.confined).amax(1)[:, None, None, None]
         depth = depth_in_frame(alpha, frame)
         alpha = alpha * (1 + confined * depth.clamp(-1, 0))
         if coarse is None:
@@ -231,9 +227,8 @@ class FlowHead(nn.Module):
     def forward(self, features: Tensor, chosen: Tensor) -> Tensor:
         """`features` are the decoder's at an eighth of the size, with the mirror images' if it sees those."""
         chosen = chosen.repeat(2, 1) if self.symmetric else chosen
-        moves = self.conv(pixel_norm(features, self.width)).to(chosen.dtype) + self.embedding(
-            chosen, features
-        )
+        moves = self.conv(pixel_norm(features, self.width)).to(chosen.dtype)
+        moves = moves + self.embedding(chosen, features)
         if self.symmetric:
             own, mirrored = moves.chunk(2)
             across, down = mirrored.flip(3).chunk(2, 1)

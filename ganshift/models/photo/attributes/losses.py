@@ -33,16 +33,12 @@ MARK_CELL = 4  # pixels
 
 def neighbours(fake: Fake) -> Tensor:
     """As for domains, with banks of what lies under each value's mask."""
-    pairs, terms = fake.pairs, []
+    pairs, (own, target, _), terms = fake.pairs, fake.pairs.edits, []
     for stage, bank in zip(BANKED_STAGES, pairs.networks.discriminator.banks, strict=True):
-        patches, weights = (
-            unit_patches(fake.seen.features[stage]),
-            patch_weights(pairs.seen_masks, STRIDES[stage]),
-        )
+        patches = unit_patches(fake.seen.features[stage])
+        weights = patch_weights(pairs.seen_masks, STRIDES[stage])
         for slot, change in enumerate(pairs.edits.changes.unbind(1)):
-            attraction = bank.attraction(
-                patches, pairs.edits.own[:, slot], pairs.edits.target[:, slot], REPULSION
-            )
+            attraction = bank.attraction(patches, own[:, slot], target[:, slot], REPULSION)
             terms.append((change * (1 - (weights[:, slot] * attraction).sum(1))).mean())
     return torch.stack(terms).sum()
 
@@ -60,10 +56,9 @@ def contrast(fake: Fake) -> Tensor:
     # Objects count double, since `probe` cannot give a hat its shape.
     weights = fake.pairs.edits.changes * (1 + masks.objects[own].maximum(masks.objects[target]))
     for stage, means in enumerate(networks.discriminator.means):
-        cores = _resized(masks.cores()[own][:, :, None], means.maps[own])
-        output, source, (start, end, cores) = in_one_frame(
-            fake, stage, means.maps[own], means.maps[target], cores
-        )
+        start, end = means.maps[own], means.maps[target]
+        cores = _resized(masks.cores()[own][:, :, None], start)
+        output, source, (start, end, cores) = in_one_frame(fake, stage, start, end, cores)
         direction = (end - start) * cores
         whole = direction * (end - start)
         if networks.arch.model.edits_masks:
@@ -98,9 +93,8 @@ def probe(fake: Fake) -> Tensor:
         towards = weights[target] - weights[own]
         output, _, (start, end, towards) = in_one_frame(fake, stage, means[own], means[target], towards)
         left = (_fraction(towards, end - output, end - start) + past).relu()
-        output, source, (away, whole) = in_one_frame(
-            fake, stage, -weights[pairs.all_own], _to_others(pairs, means)
-        )
+        away, whole = -weights[pairs.all_own], _to_others(pairs, means)
+        output, source, (away, whole) = in_one_frame(fake, stage, away, whole)
         astray = _fraction(away, output - source, whole).relu()
         terms.append(((pull * left).sum(1) + ((1 - pairs.edited) * astray).sum(1)).mean())
     return torch.stack(terms).mean()
@@ -123,9 +117,8 @@ def content(fake: Fake) -> Tensor:
     """With a flow, a confined edit also pays for new edges, so that it reshapes a face instead."""
     pairs, generator = fake.pairs, fake.pairs.networks.generator
     output, source = map(generator.picture, (fake.unwarped, fake.start.source))
-    cost = (
-        F.interpolate(_costs(pairs), output.shape[2:], mode="bilinear") * change_costs(output, source)
-    ).mean()
+    weights = F.interpolate(_costs(pairs), output.shape[2:], mode="bilinear")
+    cost = (weights * change_costs(output, source)).mean()
     if fake.output.flow is None:
         return cost
     masks = generator.edit_masks
@@ -142,9 +135,9 @@ def structure(fake: Fake) -> Tensor:
     area = core.mean((1, 2, 3)).maximum(masks.confined[pairs.edits.own].amax(1))
     for stage in STRUCTURE_STAGES:
         real = pairs.real.features[stage]
-        change = fake.seen.features[stage] - (
-            pairs.view.maps(real) if isinstance(pairs.view, Shift) else real
-        )
+        if isinstance(pairs.view, Shift):  # under a `Zoom`, it is in that view already
+            real = pairs.view.maps(real)
+        change = fake.seen.features[stage] - real
         costs = change.abs().mean(1, keepdim=True) * F.avg_pool2d(weights, STRIDES[stage] // MASK_STRIDE)
         terms.append((costs.mean((1, 2, 3)) / area).mean())
     return torch.stack(terms).mean()
@@ -172,10 +165,8 @@ def inpainted_pixels(fake: Fake) -> Tensor:
 
 def inpainted_features(fake: Fake) -> Tensor:
     assert fake.hole is not None
-    hole, stages = (
-        fake.pairs.view.image(fake.hole),
-        zip(fake.seen.features, fake.pairs.real.features, strict=True),
-    )
+    hole = fake.pairs.view.image(fake.hole)
+    stages = zip(fake.seen.features, fake.pairs.real.features, strict=True)
     return torch.stack([_in_hole(found - real, hole) for found, real in stages]).mean()
 
 
@@ -232,9 +223,8 @@ def _costs(pairs: Pairs) -> Tensor:
 
 def _in_hole(differences: Tensor, hole: Tensor) -> Tensor:
     weights = F.adaptive_avg_pool2d(hole, (differences.shape[2], differences.shape[3])) + 0.01
-    return (
-        (differences.abs().mean(1, keepdim=True) * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3))
-    ).mean()
+    errors = differences.abs().mean(1, keepdim=True) * weights
+    return (errors.sum((1, 2, 3)) / weights.sum((1, 2, 3))).mean()
 
 
 def _edges(image: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ganshift.config import Settings
 from ganshift.labels.groups import USUALLY_MATCHED, Groups
@@ -64,11 +64,8 @@ class Attributes(Photo):
     def adapt(cls, plan: Plan) -> None:
         """Images are aligned if they are framed alike, are not cropped, and have at most 200 values."""
         super().adapt(plan)
-        if (
-            plan.settings.data.load_size
-            or plan.data.heads > MOST_ALIGNED
-            or plan.data.alignment <= ALIGNED_FROM
-        ):
+        data = plan.data
+        if plan.settings.data.load_size or data.heads > MOST_ALIGNED or data.alignment <= ALIGNED_FROM:
             plan.suggest("images that are not aligned", {"model.aligned": False})
 
     @classmethod
@@ -86,10 +83,8 @@ class Attributes(Photo):
 
     @classmethod
     def describe(cls, arch: Architecture) -> str:
-        purpose = (
-            ", to change each group's region" if arch.model.aligned else ", for images that are not aligned"
-        )
-        return super().describe(arch) + (purpose if arch.has_editor else "")
+        purpose = "to change each group's region" if arch.model.aligned else "for images that are not aligned"
+        return super().describe(arch) + (f", {purpose}" if arch.has_editor else "")
 
     def fit_statistics(self, data: Examples, start: Start | None) -> None:
         super().fit_statistics(data, start)
@@ -108,11 +103,10 @@ class Attributes(Photo):
     def step(self, step: Step) -> dict[str, Losses]:
         """Two updates on one fake. Unlike that of domains, the discriminator was tuned at the full rate."""
         task, warps = self.task(step.number), self.warps(step.number)
-        generator_terms = self.edit_terms if task == "edit" else self.inpainting_terms
         fake = SharedFake(step.batch, lambda part: self.generate(part, task, warps=warps))
         return {
             "d": step.update([D], lambda part: self.discriminator_terms(fake.peek(part))),
-            "g": step.update([G], lambda part: generator_terms(step, fake.take(part))),
+            "g": step.update([G], lambda part: self.generator_terms(step, task, fake.take(part))),
         }
 
     def kind_of_step(self, number: int) -> Hashable:
@@ -120,11 +114,9 @@ class Attributes(Photo):
 
     def generate(self, batch: Batch, task: Task = "edit", *, warps: bool = True) -> Fake:
         pairs = self.pairs(batch, task)
-        return (
-            edit(pairs, warps=warps)
-            if task == "edit"
-            else inpainting(pairs, warps=warps, cycle=task == "cycle")
-        )
+        if task == "edit":
+            return edit(pairs, warps=warps)
+        return inpainting(pairs, warps=warps, cycle=task == "cycle")
 
     def discriminator_terms(self, fake: Fake) -> Terms:
         pairs, smoothing = fake.pairs, self.settings.loss.smoothing
@@ -137,16 +129,21 @@ class Attributes(Photo):
             "fake": (1, fake_loss(fakes, wanted, reals, pairs.edits, smoothing)),
         }
 
+    def generator_terms(self, step: Step, task: Task, fake: Fake) -> Terms:
+        in_range = {"range": range_term(fake.output.image)}
+        if task != "edit":
+            return self.inpainting_terms(fake) | in_range
+        terms, pairs = self.edit_terms(fake, step.scheduled(self.warmed_up)) | in_range, fake.pairs
+        return step.with_custom_losses(terms, pairs.batch, fake.image, pairs.source.image, fake.style)
+
     def logits(self, fake: Fake) -> Logits:
         return Logits(self.nets.discriminator.all_heads(*fake.seen), fake.pairs.seen_masks)
 
     def warmed_up(self, step: int) -> float:
         """From 0 to 1 over the steps `WARM_UP`, which come sooner in a short run."""
-        return (
-            float(np.interp(self._paced(step, SHORT_RUN), WARM_UP, (0, 1)))
-            if self.settings.loss.lead_in
-            else 1
-        )
+        if not self.settings.loss.lead_in:
+            return 1
+        return float(np.interp(self._paced(step, SHORT_RUN), WARM_UP, (0, 1)))
 
     def _paced(self, step: int, full: int) -> float:
         """A run of fewer than `full` steps counts them faster, so that it reaches `full` at its end."""
@@ -162,10 +159,11 @@ class Attributes(Photo):
     def pairs(self, batch: Batch, task: Task) -> Pairs:
         raise NotImplementedError
 
-    def edit_terms(self, step: Step, fake: Fake) -> Terms:
+    def edit_terms(self, fake: Fake, late: float | Tensor) -> Terms:
+        """`late` is how far the warm-up has come."""
         raise NotImplementedError
 
-    def inpainting_terms(self, step: Step, fake: Fake) -> Terms:
+    def inpainting_terms(self, fake: Fake) -> Terms:
         raise NotImplementedError
 
 
@@ -222,7 +220,9 @@ class PhotoOnAttributes(Attributes):
     def refit_statistics(self, data: Examples, start: Start | None) -> None:
         """The probes wait until the edit masks are final, since they read only what lies within them."""
         super().refit_statistics(data, start)
-        for at, group in enumerate(self.arch.groups.members if "editor" in self.settings.train.parts else ()):
+        if "editor" not in self.settings.train.parts:
+            return
+        for at, group in enumerate(self.arch.groups.members):
             fit_probes(self.nets, at, data)
             if self.nets.generator.edit_masks.confined[self.arch.heads_of(at).start]:
                 log.info(
@@ -257,12 +257,11 @@ class PhotoOnAttributes(Attributes):
         view = Zoom(batch.augments[:, 1], mirrors=is_symmetric(self.arch))
         return Pairs(self.nets, batch, view, slots=1, mutual=not self.settings.custom.transforms)
 
-    def edit_terms(self, step: Step, fake: Fake) -> Terms:
+    def edit_terms(self, fake: Fake, late: float | Tensor) -> Terms:
         # `neighbours` and `contrast` get an edit started, and would then exaggerate it. The discriminator
         # would stop every early edit, but later only it can tell a face from a caricature.
-        loss, late = self.settings.loss, step.scheduled(self.warmed_up)
-        falling, rising = 2 - late, 0.2 + 0.8 * late
-        terms: Terms = {
+        loss, falling, rising = self.settings.loss, 2 - late, 0.2 + 0.8 * late
+        return {
             "adversarial": (1 + 2 * late, adversarial_loss(self.logits(fake), fake.pairs.edits)),
             "neighbours": (loss.neighbours * falling, losses.neighbours(fake)),
             "contrast": (loss.contrast * falling, losses.contrast(fake)),
@@ -272,18 +271,13 @@ class PhotoOnAttributes(Attributes):
             "content": (loss.content * rising, losses.content(fake)),
             "structure": (loss.structure * rising, losses.structure(fake)),
             "style": (loss.style * late**2, losses.style(fake)),  # any sooner, it would dye the hair
-            "range": range_term(fake.output.image),
         }
-        return step.with_custom_losses(
-            terms, fake.pairs.batch, fake.image, fake.pairs.source.image, fake.style
-        )
 
-    def inpainting_terms(self, step: Step, fake: Fake) -> Terms:
+    def inpainting_terms(self, fake: Fake) -> Terms:
         return {
             "repair_realism": (1, real_loss(self.logits(fake), fake.pairs.edits, 0)),
             "repair_pixels": (10, losses.inpainted_pixels(fake)),
             "repair_features": (20, losses.inpainted_features(fake)),
-            "range": range_term(fake.output.image),
         }
 
 
@@ -301,15 +295,14 @@ class PhotoOnMasks(Attributes):
 
     @classmethod
     def applies(cls, settings: Settings) -> bool:
+        """Also where there is no editor, and so only the backbone to build."""
         return settings.has_regions and not PhotoOnAttributes.applies(settings)
 
     @classmethod
     def sampling(cls, arch: Architecture) -> Sampling:
-        return (
-            Sampling(mutual=True, matched=True, unchanged=0.15, double_edits=True)
-            if arch.has_editor
-            else Sampling()
-        )
+        if not arch.has_editor:
+            return Sampling()
+        return Sampling(mutual=True, matched=True, unchanged=0.15, double_edits=True)
 
     def task(self, step: int) -> Task:
         return "edit" if step % 2 else "inpainting"
@@ -319,10 +312,9 @@ class PhotoOnMasks(Attributes):
         view = Shift(batch.augments[:, 1], LARGEST_SHIFT if task == "edit" else 0)
         return Pairs(self.nets, batch, view, slots=2, mutual=not self.settings.custom.transforms)
 
-    def edit_terms(self, step: Step, fake: Fake) -> Terms:
-        loss, late = self.settings.loss, step.scheduled(self.warmed_up)
-        rising = 0.2 + 0.8 * late
-        terms: Terms = {
+    def edit_terms(self, fake: Fake, late: float | Tensor) -> Terms:
+        loss, rising = self.settings.loss, 0.2 + 0.8 * late
+        return {
             "adversarial": (1, adversarial_loss(self.logits(fake), fake.pairs.edits)),
             "neighbours": (loss.neighbours, losses.neighbours(fake)),
             "contrast": (loss.contrast * (6 - 5 * late), losses.contrast(fake)),
@@ -331,17 +323,12 @@ class PhotoOnMasks(Attributes):
             "structure": (loss.structure * rising, losses.structure(fake)),
             "style": (loss.style * rising, losses.style(fake)),
             "outline": (60, losses.outline(fake)),
-            "range": range_term(fake.output.image),
         }
-        return step.with_custom_losses(
-            terms, fake.pairs.batch, fake.image, fake.pairs.source.image, fake.style
-        )
 
-    def inpainting_terms(self, step: Step, fake: Fake) -> Terms:
+    def inpainting_terms(self, fake: Fake) -> Terms:
         """A mask's distance counts all of the frame, where a photo's counts only the hole."""
         return {
             "repair_realism": (0.6, real_loss(self.logits(fake), fake.pairs.edits, 0)),
             "repair_pixels": (10, 10 * mask_distance(fake.output.image, fake.pairs.source.image)),
             "repair_features": (20, losses.inpainted_features(fake)),
-            "range": range_term(fake.output.image),
         }

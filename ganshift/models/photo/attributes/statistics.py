@@ -103,7 +103,7 @@ def fit_group(networks: Networks, group: int, data: Examples) -> None:
         networks.mapping.stds[head, :used] = stds[:used]
     if of_photos:
         _fit_localiser(networks, heads, features, values)
-    if of_photos and generator.clearing:
+    if generator.clearing:
         plan_clearing(networks, heads, features[ALIGNED_STAGE])
 
 
@@ -201,10 +201,8 @@ def fit_probes(networks: Networks, group: int, data: Examples) -> None:
     arch, generator, probes = networks.arch, networks.generator, networks.discriminator.probes
     (height, width), heads, measured = frame_of(arch), arch.heads_of(group), []
     pairs = PAIRS_IN_ALL * 128**2 // (height * width * len(arch.groups.sizes))
-    reach, sizes = (
-        generator.edit_masks.with_margins()[heads.start, None],
-        [each.maps.shape[2:] for each in probes],
-    )
+    reach = generator.edit_masks.with_margins()[heads.start, None]
+    sizes = [each.maps.shape[2:] for each in probes]
     for batch in data.examples(2 * max(FEWEST_PAIRS, min(MOST_PAIRS, pairs)), group):
         stages = generator.features(whole_cells(batch.source))
         pooled = map(F.adaptive_avg_pool2d, (stages[each] for each in BANKED_STAGES), sizes)
@@ -238,9 +236,8 @@ def ridge_weights(features: Tensor, values: Tensor, count: int) -> Tensor:
 def left_out_error(features: Tensor, values: Tensor) -> float:
     """The squared error on each image of a fit to all the others, over that of guessing the mean."""
     inverse, truth = _inverse((features - features.mean(0)).flatten(1)), F.one_hot(values.cpu()).double()
-    return float(
-        (inverse @ truth / inverse.diag()[:, None]).square().mean() / truth.var(0, correction=0).mean()
-    )
+    errors = inverse @ truth / inverse.diag()[:, None]
+    return float(errors.square().mean() / truth.var(0, correction=0).mean())
 
 
 def _inverse(deviations: Tensor) -> Tensor:
