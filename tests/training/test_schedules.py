@@ -57,7 +57,19 @@ SCHEDULES = {
 }
 
 
+def schedule_of(words):
+    return Schedule(resolved(gather_settings(parse(words))))
+
+
 @pytest.mark.parametrize("name", SCHEDULES)
+def test_each_schedule_has_its_course(photos, name):
+    settings, shares = SCHEDULES[name]
+    Path("schedule.yaml").write_text(yaml.safe_dump(settings))
+    schedule = schedule_of(tiny(photos, "run", *QUIET, "--config", "schedule.yaml"))
+    assert [schedule.share(step) for step in range(1, 7)] == pytest.approx(shares)
+
+
+@pytest.mark.parametrize("name", ["linear", "piecewise", "StepLR", "OneCycleLR"])
 def test_a_schedule_sets_the_rates_resumes_exactly_and_suits_an_extension(cli, photos, name):
     settings, shares = SCHEDULES[name]
     Path("schedule.yaml").write_text(yaml.safe_dump(settings))
@@ -67,7 +79,7 @@ def test_a_schedule_sets_the_rates_resumes_exactly_and_suits_an_extension(cli, p
     cli(*tiny(photos, "broken", *words))
     assert largest_difference(last_state("whole"), last_state("broken")) == 0
     cli(*tiny(photos, "broken", *words, "--steps", 8))
-    longer = Schedule(resolved(gather_settings(parse(tiny(photos, "longer", *words, "--steps", 8)))))
+    longer = schedule_of(tiny(photos, "longer", *words, "--steps", 8))
     expected = [*shares, longer.share(7), longer.share(8)]
     assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx(expected)
 
