@@ -201,10 +201,8 @@ def web_server(answer):
 
 def rendered(translator, picture, style, mask=None):
     """The result, and the masks before and after."""
-    source, pipeline = (
-        Source(Picture(np.asarray(picture), Colour(translator.arch.channels)), mask),
-        Pipeline(translator),
-    )
+    source = Source(Picture(np.asarray(picture), Colour(translator.arch.channels)), mask)
+    pipeline = Pipeline(translator)
     ((_, _, translation),) = pipeline.translate([source], [style])
     masks = () if translation.masks is None else translation.masks[0].numpy()
     return SimpleNamespace(picture=pipeline.finish(translation, source, style.target).show(), masks=masks)

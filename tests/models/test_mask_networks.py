@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ganshift.inference.seams import set_into
+from ganshift.inference.mask_translator import set_into
+from ganshift.media.images import to_pixels
 from tests.models.spots import Examples, pairs, spotted_masks, untrained
 from tests.support import learner_of, portrait_loader, recorded
 
@@ -59,10 +60,10 @@ def test_the_painters_random_styles_have_each_classs_colours(backbone):
 
 
 def test_paint_takes_the_tone_of_its_own_class_around_it():
-    masks, new = torch.zeros(1, 40, 40, dtype=torch.long), torch.zeros(1, 40, 40, dtype=torch.bool)
-    masks[:, 18:22, 18:22], new[:, 14:26, 14:26] = 1, True
-    photo, painted = (torch.full((1, 40, 40, 3), shade, dtype=torch.uint8) for shade in (100, 140))
-    result, kept = set_into(photo, painted, new, masks)
-    assert result[masks == 0].max() <= 101
-    assert (result[masks == 1] == 140).all()
-    assert (kept[new].max(), kept[0, :12].min()) == (0, 1)
+    masks, new = torch.zeros(1, 1, 40, 40, dtype=torch.long), torch.zeros(1, 1, 40, 40, dtype=torch.bool)
+    masks[..., 18:22, 18:22], new[..., 14:26, 14:26] = 1, True
+    photo, painted = (torch.full((1, 3, 40, 40), shade / 127.5 - 1) for shade in (100, 140))
+    result, alpha = set_into(photo, painted, new, masks)
+    assert to_pixels(result)[masks[:, 0] == 0].max() <= 101
+    assert (to_pixels(result)[masks[:, 0] == 1] == 140).all()
+    assert (alpha[new].min(), alpha[..., :12, :].max()) == (1, 0)

@@ -2,14 +2,22 @@
 
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from ganshift.inference.clips import Steadier
+from ganshift.inference.onnx_export import Exporter
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.translator import Style, Translation, Translator
+from ganshift.media.images import to_pixels
 from ganshift.models.layers import warped
 from ganshift.models.photo.attributes import losses
 from ganshift.models.photo.attributes.losses import mark_costs
+from ganshift.runtime.hardware import Hardware
 from tests.models.spots import even_flow, giving, noise, pairs, untrained
+from tests.support import need_module, rendered
 
 
 def fake_of(method, group, task="edit", **more):
@@ -129,3 +137,32 @@ def test_a_tint_without_edges_costs_more_than_a_shade_only_on_the_rim():
 def test_a_flow_that_is_left_out_does_not_move_the_start_of_a_cycle(warping):
     edit, cycle = (fake_of(warping, 1, task, warps=False) for task in ("edit", "cycle"))
     assert torch.allclose(cycle.start.source, edit.unwarped, atol=1e-5)
+
+
+def test_training_and_every_way_to_translate_give_the_same_picture(warping):
+    generator, fake = warping.nets.generator, fake_of(warping, 1)
+    assert torch.allclose(generator(fake.pairs.source.image, fake.style), fake.image, atol=1e-5)
+    translator, pixels = Translator(deepcopy(warping.nets), Hardware()), to_pixels(fake.pairs.source.image)
+    source = translator.encode(pixels)
+    wanted, (translation,) = generator(source, fake.style), translator.translate(source, [fake.style])
+    assert (wanted - translation.image.clamp(-1, 1)).abs().max() > 20 / 127.5
+    assert torch.allclose(Pipeline(translator)(source, fake.style), wanted, atol=1e-4)
+    assert torch.equal(Pipeline(translator, strength=0)(source, fake.style), source)
+    (found,) = translator.translate_pixels(pixels, [fake.style])
+    assert (found.int() - to_pixels(wanted)).abs().max() <= 1
+    picture = rendered(translator, pixels[0].numpy(), Style({1: 1}, fake.style[0], "own")).picture
+    assert np.abs(np.asarray(picture) - found[0].int().numpy()).max() <= 1
+
+
+def test_a_video_gets_a_steadier_flow_than_its_frames_have():
+    need_module("cv2")
+    frame, steadier = torch.zeros(1, 3, 64, 64), Steadier()
+    still, trembling = Translation(frame, frame), (2.0 + (-1) ** at for at in range(20))
+    flows = [steadier(still._replace(flow=even_flow(each, each, (64, 64)))).flow for each in trembling]
+    assert (torch.stack(flows[10:]) - 2).abs().max() < 0.25
+    assert steadier(still).flow.min() > 1  # one frame that the probe misreads
+
+
+def test_an_exported_generator_warps_too(warping, tmp_path):
+    need_module("onnxruntime")
+    assert Exporter(deepcopy(warping.nets)).export("generator", tmp_path / "generator.onnx") < 1e-3
