@@ -116,6 +116,8 @@ class Reader:
         if mask == []:
             raise UnreadableImage(path, "--sem_demo has no mask of that name")
         source = next(self.pages(path, 1, warns=self.targets is not None))
+        if self.arch.formats:  # a view would keep its whole stack in memory
+            source = Source(source.picture._replace(raster=source.picture.raster.copy()))
         source = replace(source, mask=read_mask(mask, self.arch.classes, path)) if mask else source
         if self.crop_face and (box := find_face(source.picture.show())):
             return source.cut_to(box)

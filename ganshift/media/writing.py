@@ -174,7 +174,7 @@ def write_gif(path: Path, frames: Iterable[tuple[Image.Image, int]], loop: int |
             indexed = frame.convert("RGB").quantize(CLEAR)
             indexed.putpalette(((indexed.getpalette() or []) + [0] * 768)[:768])
             extras: dict[str, Any] = {}
-            if frame.mode == "RGBA":
+            if frame.mode in ("RGBA", "LA"):
                 indexed.paste(CLEAR, mask=frame.getchannel("A").point(lambda alpha: 255 * (alpha < 128)))
                 extras = {"transparency": CLEAR, "disposal": RESTORE_BACKGROUND}
             if number == 0:

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageSequence
 
 import ganshift
 from ganshift.inference.clips import GLIDE_FRAMES
-from tests.support import pixels
+from tests.support import CHECKOUT, pixels, tiny
 
 
 @pytest.fixture
@@ -51,3 +52,25 @@ def test_a_glide_passes_through_each_style(cli, refused, demo, photos):
     distances = [[np.abs(frames[at] - each).mean() for each in (first, second)] for at in (0, GLIDE_FRAMES)]
     assert distances[0][0] < distances[0][1] / 2
     assert distances[1][1] < distances[1][0] / 2
+
+
+def test_a_grey_model_keeps_holes_where_the_format_can(cli, photos):
+    cli(*tiny(photos, "run", "--steps", 1, "--eval_every", 0, "--set", "data.channels=1"))
+    cut_out = Image.new("RGBA", (20, 16), "black")
+    cut_out.paste((0, 0, 0, 0), (0, 0, 10, 16))
+    cut_out.save("a.gif"), cut_out.save("a.png")
+    words = ["--mode", "demo", "--run_dir", "run", "--target", "red", "--rgb_demo"]
+    cli(*words, "a.gif", "--out", "result.gif")
+    assert np.array_equal(Image.open("result.gif").convert("RGBA").getchannel("A"), cut_out.getchannel("A"))
+    assert "laid on white" in cli(*words, "a.png", "--out", "result.jpg").err
+    assert pixels("result.jpg")[:, :8].min() > 250
+
+
+def test_a_scan_glides_in_colour(cli, refused):
+    run = CHECKOUT / "tests/stored/version-11"
+    tifffile.imwrite("page.tif", tifffile.imread(run / "input.tif", key=0))
+    words = ["--mode", "demo", "--pretrained_model", run, "--rgb_demo", "page.tif", "--out", "a.gif"]
+    cli(*words, "--glide", "--samples", 2)
+    assert len(frames_of("a.gif")) == 2 * GLIDE_FRAMES
+    assert frames_of("a.gif")[0][0][..., :3].std() > 5
+    assert "8-bit photos" in refused(*words, "--crop_face")
