@@ -105,8 +105,8 @@ class Translator:
             width = self.arch.model.latent_dim
             drawn = torch.from_numpy(np.random.default_rng(0).standard_normal((MEAN_OF, width)))
             codes = torch.cat([drawn, -drawn])
-            vectors = [self.latent_vectors(each, target) for each in codes.split(256)]
-            self._typical[key] = torch.cat(vectors).mean(0)
+            vectors = torch.cat([self.latent_vectors(each, target) for each in codes.split(256)])
+            self._typical[key] = vectors.cpu().double().mean(0).to(vectors)
         return Style(target, self._typical[key].clone(), TYPICAL)
 
     def random_style(self, target: Target, seed: int, number: int) -> Style:

@@ -7,7 +7,7 @@ from PIL import Image, ImageSequence
 
 import ganshift
 from ganshift.inference.clips import GLIDE_FRAMES
-from tests.support import CHECKOUT, pixels, tiny
+from tests.support import CHECKOUT, lock, pixels, tiny
 
 
 @pytest.fixture
@@ -72,5 +72,9 @@ def test_a_scan_glides_in_colour(cli, refused):
     words = ["--mode", "demo", "--pretrained_model", run, "--rgb_demo", "page.tif", "--out", "a.gif"]
     cli(*words, "--glide", "--samples", 2)
     assert len(frames_of("a.gif")) == 2 * GLIDE_FRAMES
-    assert frames_of("a.gif")[0][0][..., :3].std() > 5
+    values, (_, _, low, high) = (
+        ganshift.load(run).translate("page.tif", seed=0),
+        lock(run)["data"]["formats"][1],
+    )
+    assert abs(frames_of("a.gif")[0][0][..., :2] - 255 * (values - low) / (high - low)).max() <= 2
     assert "8-bit photos" in refused(*words, "--crop_face")

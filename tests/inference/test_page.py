@@ -233,13 +233,6 @@ def test_programs_can_call_the_route(address, trained):
         assert np.array_equal(pixels(found), ganshift.load(trained).translate("a.png", "red", seed=seed))
 
 
-def test_a_one_way_model_offers_only_its_target(browser, photos):
-    assert main(tiny(photos, "run", "--direction", "blue:red", "--steps", 1, "--eval_every", 0)) == 0
-    with served(Path("run")) as address, Visitor(browser, address) as visitor:
-        visitor.page.get_by_label("domain").click()
-        visitor.expect(visitor.page.get_by_role("option")).to_have_text([re.compile("red")])
-
-
 def test_with_a_mask_model_a_group_stays_as_it_is_beside_a_reference(browser):
     path, photo, reference = CHECKOUT / "tests/stored/version-2", noise("a.png"), noise("cap.png")
     with served(path) as address, Visitor(browser, address) as visitor:
@@ -254,7 +247,7 @@ def test_with_a_mask_model_a_group_stays_as_it_is_beside_a_reference(browser):
         )
 
 
-def test_a_scan_is_shown_and_comes_back_in_its_targets_own_values(browser):
+def test_a_one_way_model_of_scans_offers_its_target_and_gives_its_own_values(browser):
     run = CHECKOUT / "tests/stored/version-11"
     with served(run) as address, Visitor(browser, address) as visitor:
         visitor.upload(run / "input.tif")
@@ -268,6 +261,8 @@ def test_a_scan_is_shown_and_comes_back_in_its_targets_own_values(browser):
         model, found = ganshift.load(run), tifffile.imread(download.value.path())
         first_page = tifffile.imread(run / "input.tif", key=0)
         assert np.array_equal(found, model.translate(first_page, style=model.styles("map", 2)[1]))
+        visitor.page.get_by_label("domain").click()
+        visitor.expect(visitor.page.get_by_role("option")).to_have_text([re.compile("map")])
 
 
 def test_the_command_serves_a_model_without_a_classifier_to_this_machine_alone(browser, tmp_path):

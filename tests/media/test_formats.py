@@ -129,10 +129,9 @@ def test_pass_reports_the_data_and_the_needs_and_writes_nothing(cli, own_photos)
     before = set(Path().rglob("*"))
     out = cli(*tiny("photos", "run", "--cache_dir", "cache", "--image_size", "32x48"), "--mode", "pass").out
     for part in (
-        "red 12",
+        "red 11",
         "median 20x24",
-        "1 file(s): blue/cut.png",
-        "val/red/copy.bmp = red/03.png",
+        "2 file(s): blue/cut.png, red/03.png",  # the second has a copy that is held out
         "generator ",
     ):
         assert part in out

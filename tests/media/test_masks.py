@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from ganshift.models.blocks import Conv, Modulation
-from ganshift.models.norms import act
 from PIL import Image
 
 from ganshift.config import Settings
@@ -17,8 +15,9 @@ from ganshift.labels.classes import Classes
 from ganshift.media.images import UnreadableImage
 from ganshift.media.masks import read_mask
 from ganshift.metrics.mask_scores import mean_iou
-from ganshift.models.layers import one_hot
-from ganshift.models.networks import Networks, initialise
+from ganshift.models.layers import act, one_hot
+from ganshift.models.recipes import build_for_training
+from ganshift.models.stargan2.blocks import Conv, Modulation
 from tests.support import portrait_loader
 
 COLOURS = {"sky": [0, 0, 250], "left": "#fa0000", "right": "lime"}
@@ -129,7 +128,7 @@ def test_a_batch_pairs_each_photo_with_its_mask():
     batch = loader.to_device(loader.read(1, range(16)), 0)
     assert torch.equal(batch.mask[:, 8].amax((1, 2)).long(), batch.source_label[:, 0])
     assert torch.equal(batch.target_label[~batch.edited], batch.source_label[~batch.edited])
-    painter = Networks(loader.arch, 0).painter
+    painter = build_for_training(loader.arch, 0).painter
     flat = torch.einsum("nchw,ncs->nshw", batch.mask, painter.read_styles(batch.photo, batch.mask))[:, :3]
     assert (flat - batch.photo).abs().mean() < (flat - batch.photo.flip(3)).abs().mean() * 0.8
 
@@ -138,7 +137,7 @@ def test_an_edit_changes_only_pixels_from_or_to_its_own_classes():
     loader = portrait_loader("--TRAIN_MASK", "--set", "model.blend=false")
     source, hat = loader.to_device(loader.read(1, range(8)), 0).source, 8
     style = F.pad(torch.ones(8, 8), (0, 16))
-    probabilities = Networks(loader.arch, 0).generator(source, style)
+    probabilities = build_for_training(loader.arch, 0).generator(source, style)
     before, after = source.argmax(1), probabilities.argmax(1)
     assert torch.allclose(probabilities.sum(1), torch.tensor(1.0))
     assert (before != after).any()
@@ -147,8 +146,9 @@ def test_an_edit_changes_only_pixels_from_or_to_its_own_classes():
 
 def test_modulation_equals_a_kernel_per_sample():
     layers = torch.nn.ModuleList([Modulation(4, 6), Conv(4, 5)]).double()
-    initialise(layers, 0)
     (modulation, conv), random = layers, torch.Generator().manual_seed(0)
+    for weight in (modulation.affine.weight, conv.weight):
+        weight.data.normal_(generator=random)
     x, style = (torch.randn(*sizes, generator=random).double() for sizes in ((3, 4, 7, 7), (3, 6)))
     for image, scale, found in zip(x, 1 + modulation.affine(style), modulation(x, style, conv), strict=True):
         kernel = conv.weight * scale[:, None, None]
@@ -158,17 +158,20 @@ def test_modulation_equals_a_kernel_per_sample():
 
 def test_split_style_shortens_all_groups_but_the_first():
     arch = portrait_loader("--SPLIT_STYLE", "--set", "model.style_dim=64").arch
-    assert Networks(arch, 0).mapping(torch.ones(1, 16), torch.ones(1, 3).long()).shape == (1, 64 + 16 + 16)
+    assert build_for_training(arch, 0).mapping(torch.ones(1, 16), torch.ones(1, 3).long()).shape == (
+        1,
+        64 + 16 + 16,
+    )
 
 
 def test_fan_passes_filtered_detail_only_where_the_kept_classes_are():
-    generator = Networks(portrait_loader("--FAN", "--image_size", 32).arch, 0).generator
+    generator = build_for_training(portrait_loader("--FAN", "--image_size", 32).arch, 0).generator
     photo, mask = torch.rand(1, 3, 32, 32), torch.zeros(1, 32, 32).long()
     mask[:, :8, :8] = portraits.CLASSES.index("mouth")
     content = generator.encode(photo, one_hot(mask, 9, photo.dtype))
     assert content.features.shape[2:] == (4, 4)
-    assert [each.shape[2] for each in content.details.values()] == [16, 8, 4]
-    features, detail = generator.encoder[0](generator.stem(photo))[0, 0], content.details[3][0, 0]
+    assert [each.shape[2] for each in content.skips.values()] == [16, 8, 4]
+    features, detail = generator.encoder[0](generator.stem(photo))[0, 0], content.skips[3][0, 0]
     assert torch.isclose(detail[1, 1], 9 * features[1, 1] - features[:3, :3].sum(), atol=1e-4)
     assert not detail[5:].any()
     assert not any("shortcut" in name for name in generator.decoder.state_dict())
