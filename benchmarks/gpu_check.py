@@ -124,7 +124,7 @@ class Checks:
 
     def scores(self, run: RunPaths, *words: str) -> tuple[float, float]:
         ours, theirs = (
-            json.loads((out / "scores.json").read_text())["latent"]["mean"]["kid"]
+            json.loads((out / "scores.json").read_text())["classifier"]["latent"]["mean"]["kid"]
             for out in self.used_on_both("eval", run, *words, "--set", "eval.sources=20", "eval.styles=2")
         )
         return abs(ours / theirs - 1), 1e-2

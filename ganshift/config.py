@@ -439,11 +439,11 @@ class EvalSettings(Section):
     patience: Count | None = None
     """Stop after this many evaluations without a new best."""
     judge: str = "dino"
-    """What measures gap closed and structure lost: `dino`, a folder with a copy of it, or `none`."""
+    """DINOv2 for the scores: `dino`, or a folder with a copy. `none` does without it and Inception."""
     rivals: tuple[ModelPath, ...] = ()
     """Further models for `eval` to score, and to print beside the first."""
     features: str = "classifier"
-    """For the rest: `classifier`, `dino`, `inception`, or a weights file (from the current folder)."""
+    """Of the further distances: `classifier`, `dino`, `inception`, or a file (from the current folder)."""
     lpips: bool = False
     """Measure diversity with LPIPS too."""
     styles: Annotated[int, Field(ge=1, le=100)] = 10
@@ -462,6 +462,8 @@ class EvalSettings(Section):
     """A folder of real images, to score `fake` against."""
     fake: AbsolutePath | None = None
     """A folder of generated images."""
+    source: AbsolutePath | None = None
+    """The folder of their sources, matched by stem. It adds gap closed and structure lost."""
 
 
 class DemoSettings(Section):

@@ -1,53 +1,86 @@
-"""`--mode eval`: scores of a model, or of one folder against another."""
+"""`--mode eval`: scores of a model, of several side by side, or of one folder against another."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ganshift.config import Settings
 from ganshift.config_types import PARTS
 from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.dataset import Dataset, Images
+from ganshift.datasets.opening import open_unlabelled
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
-from ganshift.metrics.classifiers import dataset_classifier
-from ganshift.metrics.diagnosis import FLATTERING, diagnose, diagnose_gap
-from ganshift.metrics.evaluators import Evaluators, make_evaluators
-from ganshift.metrics.features import Extractor
-from ganshift.metrics.folder_scores import score_folders
-from ganshift.metrics.gap import FULL, gap_scorer
+from ganshift.media.images import Matcher
+from ganshift.metrics import reports
+from ganshift.metrics.classifier import FLATTERING, ClassifierScores, dataset_classifier, uses_own_features
+from ganshift.metrics.diagnosis import diagnose_content, diagnose_gap, find_collapse
+from ganshift.metrics.distances import FEWEST_FOR_KID, compare
+from ganshift.metrics.features import (
+    IMAGES_AT_ONCE,
+    Extractor,
+    FeatureCache,
+    ImageSet,
+    classifier_extractor,
+    named_extractor,
+)
 from ganshift.metrics.mask_scores import mask_scores
-from ganshift.metrics.pair_scores import pair_scores
-from ganshift.metrics.scoring import KINDS, Protocol, Report, Scorer
-from ganshift.metrics.tables import print_gap, print_groups, print_side_by_side, print_tables
+from ganshift.metrics.scorer import (
+    KINDS,
+    SMALLEST_SIDE,
+    SWITCHED_OFF,
+    Pretrained,
+    Protocol,
+    Scorer,
+    has_whole_files,
+    pretrained_metrics,
+    why_not_pretrained,
+)
+from ganshift.metrics.table import (
+    Comparison,
+    Content,
+    Edit,
+    Partners,
+    Report,
+    Translations,
+    measure_all,
+    score_all,
+)
 from ganshift.misc.console import log, short_path
-from ganshift.misc.errors import UserError
-from ganshift.misc.files import cache_folder, write_text
+from ganshift.misc.errors import MOST_NAMED, UserError, listing
+from ganshift.misc.files import cache_folder
+from ganshift.misc.sizes import Size, format_size
 from ganshift.runtime.mode import Mode
+from ganshift.settings.files import read_lock
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
-from ganshift.storage.results import claim_results, results_folder
+from ganshift.storage.results import claim_results, results_folder, run_of
 from ganshift.training.run_split import dataset_of
 
-SCORES_VERSION = 1
+USUAL_SIZE = 256, 256  # that of published figures
+PARTNER_SCORES = ("psnr", "ssim", "feature_distance")
 
 
 class Eval(Mode):
     def run(self) -> int:
-        real, fake = self.settings.eval.real, self.settings.eval.fake
-        if real and fake:
-            for folder in (real, fake):
-                if not folder.is_dir():
-                    raise UserError(f"There is no folder {folder} to score. Check the path.")
-            self._score_folders(real, fake)
-        elif real or fake:
+        wanted = self.settings.eval
+        if wanted.real and wanted.fake:
+            self._score_folders(wanted.real, wanted.fake, wanted.source)
+        elif wanted.real or wanted.fake or wanted.source:
             raise UserError("To compare two folders, give both --real and --fake.")
-        elif self.settings.eval.rivals:
+        elif wanted.rivals:
             self._compare()
         else:
             self._score_model()
         return 0
+
+    @property
+    def _asked_size(self) -> Size | None:
+        """Only a flag counts: the size in a lock or in a data set's YAML file is that of training."""
+        typed = self.settings.sources.get("data.image_size", "").startswith("--")
+        return self.settings.data.image_size if typed else None
 
     def _compare(self) -> None:
         first, out = self.settings.train.pretrained_model or self.settings.run_dir, self.settings.output.dir
@@ -55,163 +88,283 @@ class Eval(Mode):
             short_path(path): self.settings.replace({"train.pretrained_model": path})
             for path in (first, *self.settings.eval.rivals)
         }
+
+        def look_up(settings: Settings) -> tuple[Path, Report]:
+            model = find_model(settings)
+            return results_folder(settings.output, model, "eval"), _training_settings(model)
+
         # All are found first, so that a mistyped path costs no scoring.
-        folders = self.group.from_leader(
-            lambda: [results_folder(own.output, find_model(own), "eval") for own in each.values()]
+        folders, trainings = zip(
+            *self.group.from_leader(lambda: list(map(look_up, each.values()))), strict=True
         )
-        reports = {}
+        if out:
+            self._claim(out, {"models": list(each)})
+        found = {}
         for number, ((name, settings), folder) in enumerate(zip(each.items(), folders, strict=True), 1):
             own = folder / str(number) if out or folders.count(folder) > 1 else folder
             log.info(f"\nScoring {name}")
-            reports[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
-        log.info("\nBy default, KID and accuracy are by each model's own classifier, and can flatter.")
-        print_side_by_side(reports)
-        tasks = {(each["data"], *each.get("latent", {}).get("pairs", ())) for each in reports.values()}
-        if len(tasks) > 1:
+            found[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
+        rows = reports.summary(found, _seed_groups(dict(zip(each, trainings, strict=True))))
+        if out:
+            self.group.from_leader(lambda: reports.write_csv(out, rows))
+        log.info("")
+        reports.print_side_by_side(rows)
+        if len({(report["data"], *reports.flat_rows(report)) for report in found.values()}) > 1:
             log.warning("These models were scored on different data or directions, so they do not compare.")
 
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
-        settings, dataset = dataset_of(model, self.settings)
-        arch, seed = model.arch, settings.train.seed
-        evaluators = self._evaluators(model, settings, dataset) if "editor" in arch.model.parts else None
-        folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
-        features = evaluators.extractor.weights if evaluators else None
-        self._claim(
-            folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}
+        settings, dataset = dataset_of(model, self.settings.without(["data.image_size"]))
+        arch, wanted = model.arch, settings.eval
+        protocol = Protocol(wanted.sources, wanted.reals, wanted.styles, settings.train.seed).within(
+            wanted, arch.image_size
         )
+        seen = dataset.of_masks() if arch.through_masks else dataset
+        classifier = self._classifier_scores(model, settings, seen, protocol) if arch.has_editor else None
 
+        folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
+        features = classifier.extractor.weights if classifier else None
+        self._claim(
+            folder,
+            {"model": model.identity, "seed": protocol.seed, "features": features, "data": dataset.root.name},
+        )
         report: Report = {
             "model": model.identity,
             "step": model.stored.header["step"],
             "data": settings.data.name,
+            "warnings": [],
         }
-        if evaluators:
+        if classifier:
             translator = Translator(model.networks, self.hardware)
-            judged = self.group.from_leader(lambda: self._score_gap(translator, dataset, settings))
-            seen = dataset.of_masks() if arch.through_masks else dataset
-            report |= self._score_editor(
-                translator, seen, evaluators, settings, judged=isinstance(judged, dict)
+            report |= self.group.from_leader(
+                lambda: self._score_typical(translator, seen, settings, protocol, classifier.extractor)
             )
-            if dataset.paired:
-                given = translator, dataset, evaluators.extractor, _protocol(settings)
-                report["partners"] = self.group.from_leader(lambda: pair_scores(*given))
-                print_tables("against the partners", report["partners"])
-            _add_verdict(report, judged, evaluators)
-        if evaluators and arch.through_masks and arch.model.parts == PARTS:
+            self._add_classifier_scores(report, classifier, translator, settings)
+        if classifier and arch.through_masks and arch.model.parts == PARTS:
             log.info("Above: the edited masks. Below: the same edits from photo to photo.\n")
-            classifier = self.group.from_leader(lambda: dataset_classifier(settings, earlier=dataset.earlier))
-            of_photos = make_evaluators(classifier, settings, self.hardware.device)
-            pipeline = MaskTranslator(model.networks, self.hardware)
-            report["photos"] = self._score_editor(pipeline, dataset, of_photos, settings)
-        sources = _protocol(settings).most_sources(arch.image_size)
-        if masks := mask_scores(model.networks, dataset, sources, self.hardware, self.group):
+            of_photos = self._classifier_scores(None, settings, dataset, protocol)
+            report["classifier"]["photos"] = of_photos.report(MaskTranslator(model.networks, self.hardware))
+            reports.print_classifier(report["classifier"]["photos"], list(settings.custom.metrics))
+        if masks := mask_scores(model.networks, dataset, protocol.sources, self.hardware, self.group):
             report["masks"] = masks
             log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
-        self._finish(folder, _for_reading(report, None))
+        name = short_path(settings.train.pretrained_model or settings.run_dir)
+        rows = reports.flat_rows(report).items()
+        self._finish(
+            folder,
+            report,
+            [{"model": name, "step": report["step"], "direction": way, **row} for way, row in rows],
+        )
         return report
 
-    def _score_gap(self, translator: Translator, dataset: Dataset, settings: Settings) -> Report | str:
-        """The judge's scores, or a sentence that says why there are none."""
-        wanted = settings.eval
-        sources, reals = min(FULL.sources, wanted.sources), min(FULL.reals, wanted.reals)
-        protocol = replace(FULL, sources=sources, reals=reals, seed=settings.train.seed).within(wanted)
-        scorer = gap_scorer(dataset, settings, protocol, self.hardware)
-        return scorer if isinstance(scorer, str) else scorer.score(translator)
-
-    def _evaluators(self, model: Model, settings: Settings, dataset: Dataset) -> Evaluators:
-        of_masks = model.arch.through_masks
-        classifier = model.classifier or self.group.from_leader(
-            lambda: dataset_classifier(settings, of_masks=of_masks, earlier=dataset.earlier)
-        )
-        return make_evaluators(classifier, settings, self.hardware.device)
-
-    def _score_editor(
+    def _score_typical(
         self,
         translator: Translator,
         dataset: Dataset,
-        evaluators: Evaluators,
         settings: Settings,
-        *,
-        judged: bool = False,
+        protocol: Protocol,
+        extractor: Extractor,
     ) -> Report:
-        scorer = Scorer(
-            dataset, evaluators, _protocol(settings), cache_folder(settings.run.cache_dir), self.group
+        """The scores that lead, of the pictures that a user gets. Only rank 0 loads their networks."""
+        arch, obstacle = translator.arch, why_not_pretrained(dataset, translator.arch, settings)
+        pretrained = (
+            Pretrained([], {}, [])
+            if obstacle
+            else pretrained_metrics(settings, self.hardware, paired=dataset.paired)
         )
-        report = scorer.score(translator)
-        report["warnings"] += [
-            f"With {kind} styles: {text}"
-            for kind in KINDS
-            for text in diagnose(report[kind]["mean"], judged=judged)
-        ]
-        report = _for_reading(report, evaluators.extractor)
-        for kind in KINDS:
-            print_tables(
-                kind, {**report[kind]["pairs"], "mean": report[kind]["mean"]}, list(evaluators.metrics)
+        report: Report = {"warnings": [*pretrained.missing, *find_collapse(translator, dataset, protocol)]}
+        if not pretrained.metrics and uses_own_features(settings):
+            report["caveat"] = " ".join([FLATTERING, *([obstacle] if obstacle else [])])
+        metrics = pretrained.metrics
+        if dataset.paired:
+            bands = [arch.format_of({0: each}).bands if arch.formats else arch.channels for each in (0, 1)]
+            metrics.append(Partners(extractor, bands))
+        size = self._demo_size(dataset, translator) if metrics else None
+        if self._asked_size not in (None, size or arch.image_size):
+            report["warnings"].append(
+                f"This data is scored at the model's own size, {format_size(arch.image_size)}."
             )
-            if "groups" in report[kind]:
-                print_groups(kind, report[kind]["groups"])
-        if "double_accuracy" in report:
-            log.info(f"Two edits at once both succeed on {report['double_accuracy']:.1%}.")
-        log.info(
-            f"The classifier itself gets {report['classifier_accuracy']:.1%} of real held-out images right."
+        if not metrics:
+            return report
+
+        protocol = replace(protocol, demo_size=size).within(settings.eval, arch.image_size, FEWEST_FOR_KID)
+        scorer = Scorer(
+            dataset, [*metrics, Content()], protocol, FeatureCache(cache_folder(settings.run.cache_dir))
         )
+        scored = scorer.score(translator)
+        pairs = scored["pairs"]
+        report |= {
+            "image_size": size or arch.image_size,
+            "weights": pretrained.weights,
+            "scores": scored["mean"],
+            "pairs": pairs,
+        }
+        if dataset.paired:
+            report["partners"] = {
+                way: {name: scores[name] for name in PARTNER_SCORES}
+                | {"sources": scores["samples"]["sources"]}
+                for way, scores in pairs.items()
+            }
+        report["warnings"] += [*scorer.notes, *diagnose_gap(pairs)]
+        reports.print_leading(report, pairs)
         return report
 
-    def _score_folders(self, real: Path, fake: Path) -> None:
+    def _demo_size(self, dataset: Dataset, translator: Translator) -> Size | None:
+        """None for pages, strips, masks and high bit depths, and by default for tiny images."""
+        if translator.arch.through_masks or not has_whole_files(dataset):
+            return None
+        return self._asked_size or (USUAL_SIZE if min(translator.arch.image_size) >= SMALLEST_SIDE else None)
+
+    def _classifier_scores(
+        self, model: Model | None, settings: Settings, dataset: Dataset, protocol: Protocol
+    ) -> ClassifierScores:
+        of_masks = bool(dataset.train.colouring)
+        classifier = (model and model.classifier) or self.group.from_leader(
+            lambda: dataset_classifier(settings, of_masks=of_masks, earlier=dataset.earlier)
+        )
+        return ClassifierScores(classifier, dataset, settings, protocol, self.hardware.device, self.group)
+
+    def _add_classifier_scores(
+        self, report: Report, classifier: ClassifierScores, translator: Translator, settings: Settings
+    ) -> None:
+        """They are printed only if there are no better ones, or if a setting asks for some of them."""
+        report["classifier"] = own = classifier.report(translator)
+        asked = settings.eval.lpips or settings.custom.metrics or not uses_own_features(settings)
+        if asked or not report.get("weights"):
+            reports.print_classifier(own, list(settings.custom.metrics))
+            report["warnings"] += classifier.scorer.notes
+        if "dino" not in report.get("weights", ()):
+            report["warnings"] += [
+                f"With {kind} styles: {text}"
+                for kind in KINDS
+                for text in diagnose_content(own[kind]["mean"])
+            ]
+        if "caveat" in report:
+            log.info(report["caveat"])
+
+    def _score_folders(self, real: Path, fake: Path, source: Path | None) -> None:
+        for path in filter(None, (real, fake, source)):
+            if not path.is_dir():
+                raise UserError(f"There is no folder {path} to score. Check the path.")
         settings = with_custom_dataset(self.settings)
-        named = settings.train.pretrained_model or settings.run.dir
-        model = self.group.from_leader(lambda: find_model(settings)) if named else None
         folder = results_folder(settings.output, None, "eval")
         self._claim(folder, {"real": str(real), "fake": str(fake), "features": settings.eval.features})
-        report, extractor = score_folders(real, fake, model, settings, self.hardware, self.group)
-        report = _for_reading({"real": real.name, "fake": fake.name, **report}, extractor)
-        print_tables("folder", {fake.name: report["scores"]})
-        self._finish(folder, report)
-
-    def _claim(self, folder: Path, origin: dict[str, Any]) -> None:
-        self.group.from_leader(
-            lambda: claim_results(folder, "eval", origin, ["scores.json"], self.settings.output.overwrite)
+        other = self._folder_distances(real, fake, settings)
+        report: Report = {"real": real.name, "fake": fake.name}
+        report |= self.group.from_leader(lambda: self._folder_scores(real, fake, source, settings))
+        if other:
+            notes = other.pop("warnings")
+            report["classifier"] = other
+            if not uses_own_features(settings) or "scores" not in report:
+                reports.print_distances(fake.name, other)
+                report["warnings"] += notes
+        elif "scores" not in report:
+            raise UserError(f"{' '.join(report['warnings'])} To score in other features, pass --features.")
+        self._finish(
+            folder, report, [{"real": real.name, "fake": fake.name, **reports.flat_rows(report)["mean"]}]
         )
 
-    def _finish(self, folder: Path, report: Report) -> None:
-        for warning in report.get("warnings", ()):
+    def _folder_scores(self, real: Path, fake: Path, source: Path | None, settings: Settings) -> Report:
+        if settings.eval.judge.lower() == "none":
+            return {"warnings": [f"There is no FID, since {SWITCHED_OFF}"]}
+        size = self._asked_size or USUAL_SIZE
+        reals, fakes = (_by_name(each, size, settings) for each in (real, fake))
+        sources, fakes = (
+            _matched(open_unlabelled(source, size, settings), fakes) if source else (fakes, fakes)
+        )
+        metrics, weights, warnings = pretrained_metrics(settings, self.hardware, gap=bool(source))
+        if not metrics:
+            return {"warnings": warnings}
+        cache = FeatureCache(cache_folder(settings.run.cache_dir))
+        against = Comparison(
+            _whole(sources), _whole(reals), _whole(reals), cache, warnings.append, Edit(0, 0, 1)
+        )
+        rows = measure_all(
+            metrics,
+            lambda at: Translations(at[0], sources.pixels(at), [fakes.pixels(at)]),
+            against,
+            IMAGES_AT_ONCE,
+        )
+        scores = score_all(metrics, rows, against)
+        report = {"image_size": size, "weights": weights, "scores": scores, "warnings": warnings}
+        reports.print_leading(report, {fake.name: scores})
+        return report | {"samples": scores.pop("samples")}
+
+    def _folder_distances(self, real: Path, fake: Path, settings: Settings) -> Report | None:
+        """In the features that --features, a model or a data set names. A model gives its size too."""
+        named = settings.train.pretrained_model or settings.run.dir
+        model = self.group.from_leader(lambda: find_model(settings)) if named else None
+        size = self._asked_size or (model.arch.image_size if model else USUAL_SIZE)
+        settings = model.data_settings(settings.without(["data.image_size"])) if model else settings
+        if not uses_own_features(settings):
+            extractor = named_extractor(settings.eval.features, self.hardware.device)
+        elif model and model.classifier:
+            extractor = classifier_extractor(model.classifier)
+        elif settings.data.root or settings.data.builtin:
+            extractor = classifier_extractor(self.group.from_leader(lambda: dataset_classifier(settings)))
+        else:
+            return None
+        cache, notes = FeatureCache(cache_folder(settings.run.cache_dir), self.group), list[str]()
+        reals, fakes = (
+            cache.features(extractor, _whole(_by_name(each, size, settings))) for each in (real, fake)
+        )
+        return {
+            "features": extractor.described(),
+            "image_size": size,
+            "samples": {"generated": len(fakes), "real": len(reals)},
+            "scores": compare(reals, fakes, 1, notes.append),
+            "warnings": notes,
+        }
+
+    def _claim(self, folder: Path, origin: dict[str, Any]) -> None:
+        origin |= {"size": self._asked_size} if self._asked_size else {}
+        names, overwrite = [reports.JSON, reports.CSV], self.settings.output.overwrite
+        self.group.from_leader(lambda: claim_results(folder, "eval", origin, names, overwrite))
+
+    def _finish(self, folder: Path, report: Report, rows: list[Report]) -> None:
+        for warning in dict.fromkeys(report["warnings"]):
             log.warning(warning)
-        text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
-        self.group.from_leader(lambda: write_text(folder / "scores.json", text))
-        if note := report.get("features", {}).get("note"):
-            log.info(note)
-        features = f"Features: {report['features']['name']}. " if "features" in report else ""
-        log.info(f"{features}Wrote {short_path(folder / 'scores.json')}")
+        self.group.from_leader(lambda: reports.write_json(folder, report))
+        self.group.from_leader(lambda: reports.write_csv(folder, rows))
+        log.info(f"Wrote {short_path(folder / reports.JSON)} and {reports.CSV}")
 
 
-def _add_verdict(report: Report, judged: Report | str, evaluators: Evaluators) -> None:
-    """Printed last, since it says the most."""
-    if isinstance(judged, dict):
-        report["judge"] = judged
-        report["warnings"] += diagnose_gap(judged)
-        log.info("The classifier can flatter. These scores are by DINOv2, which training never saw:")
-        print_gap(judged)
-    elif evaluators.classifier_features:
-        report["caveat"] = f"{FLATTERING} {judged}"
-        log.info(report["caveat"])
+def _training_settings(model: Model) -> Report:
+    """From its run's lock, if it has one. Which of the run's files it is counts as a setting."""
+    run = run_of(model.path)
+    return {**read_lock(run.lock), "file": model.path.name} if run else {}
 
 
-def _protocol(settings: Settings) -> Protocol:
-    wanted = settings.eval
-    return Protocol(wanted.styles, wanted.sources, wanted.reals, settings.train.seed).within(wanted)
+def _seed_groups(trainings: dict[str, Report]) -> list[list[str]]:
+    """The names of runs that differ only in their seed."""
+    groups: dict[str, dict[int, str]] = {}
+    for name, settings in trainings.items():
+        rest = sorted((key, repr(value)) for key, value in settings.items() if key != "train.seed")
+        groups.setdefault(repr(rest), {}).setdefault(settings.get("train.seed", 0), name)
+    return [list(by_seed.values()) for by_seed in groups.values() if len(by_seed) > 1]
 
 
-def _for_reading(report: Report, extractor: Extractor | None) -> Report:
-    """Rounded, and with the name FID only where the standard weights earn it."""
+def _by_name(folder: Path, size: Size, settings: Settings) -> Images:
+    images = open_unlabelled(folder, size, settings)
+    return images.only(np.argsort(images.paths[: settings.eval.reals]))
 
-    def tidy(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                "fid" if key == "frechet" and extractor and extractor.standard_fid else key: tidy(v)
-                for key, v in value.items()
-            }
-        return float(f"{value:.6g}") if isinstance(value, float) else value
 
-    features = {"features": extractor.described()} if extractor else {}
-    return {"version": SCORES_VERSION, **features, **tidy(report)}
+def _whole(images: Images) -> ImageSet:
+    return ImageSet.of(images, np.arange(len(images)))
+
+
+def _matched(sources: Images, fakes: Images) -> tuple[Images, Images]:
+    """Each output and the one source that has its stem."""
+    matcher = Matcher(sources.paths)
+    found = list(map(matcher.find, fakes.paths))
+    matched = [index for index, own in enumerate(found) if len(own) == 1]
+    strays = [path for path, own in zip(fakes.paths, found, strict=True) if len(own) != 1]
+    if not matched:
+        raise UserError(
+            f"No image in --fake, such as {strays[0]}, has the name of one in --source. Rename them."
+        )
+    if strays:
+        log.warning(
+            f"Left out {len(strays)} image(s) with no source of their name: {listing(strays, MOST_NAMED)}."
+        )
+    return sources.only(np.array([found[index][0] for index in matched])), fakes.only(np.array(matched))

@@ -194,12 +194,8 @@ def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             reports.append(json.loads(path.read_bytes()))
     for report in reports:
-        if report.get("model") == model.identity:
-            found = {
-                "by DINOv2": report.get("judge", {}).get("pairs"),
-                "against the partners": report.get("partners"),
-            }
-            return {name: each for name, each in found.items() if each}
+        if report.get("model") == model.identity and "pairs" in report:
+            return {name: report[name] for name in ("image_size", "weights", "pairs") if name in report}
     with suppress(OSError, ValueError, KeyError):
         for record in map(json.loads, run.metrics.read_bytes().splitlines()):
             quick = {

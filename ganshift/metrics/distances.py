@@ -1,4 +1,4 @@
-"""How far generated images' features lie from real ones'. Memory grows with the sets, not their product."""
+"""The formulas that compare sets of features. Memory grows with the sets, and not with their product."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def compare(real: Tensor, fake: Tensor, repeats: int, note: Callable[[str], None
     # With no more images than features, a covariance lacks whole directions.
     if enough("the Fréchet distance", FEWEST, images=real.shape[1] + 1):
         scores["frechet"] = frechet_distance(real, fake)
-    if enough("KID", FEWEST_FOR_KID):
+    if enough("the kernel distance", FEWEST_FOR_KID):
         scores["kid"], scores["kid_error"] = kernel_distance(real, fake, repeats)
     if enough("precision, recall, density and coverage", FEWEST):
         scores |= neighbourhood_scores(real, fake)
@@ -40,11 +40,13 @@ def compare(real: Tensor, fake: Tensor, repeats: int, note: Callable[[str], None
 
 
 def frechet_distance(real: Tensor, fake: Tensor) -> float:
-    first, second = real.T.cov(), fake.T.cov()
-    values, vectors = torch.linalg.eigh(first)
-    root = vectors * values.clamp(min=0).sqrt()
-    overlap = torch.linalg.eigvalsh(root.T @ second @ root).clamp(min=0).sqrt().sum()
-    return float((real.mean(0) - fake.mean(0)).square().sum() + first.trace() + second.trace() - 2 * overlap)
+    """Each covariance is RᵀR, so that no matrix needs a root, and few images need only a small one."""
+    first, second = (
+        torch.linalg.qr(each - each.mean(0), "r").R / math.sqrt(len(each) - 1) for each in (real, fake)
+    )
+    overlap = torch.linalg.svdvals(first @ second.T).sum()
+    traces = first.square().sum() + second.square().sum()
+    return float((real.mean(0) - fake.mean(0)).square().sum() + traces - 2 * overlap)
 
 
 def kernel_distance(real: Tensor, fake: Tensor, repeats: int = 1) -> tuple[float, float]:
@@ -104,6 +106,26 @@ def _per_row(rows: Tensor, columns: Tensor, work: Callable[[Tensor], Tensor]) ->
     return results
 
 
-def cosine_distance(first: Tensor, second: Tensor) -> float:
-    """The mean over rows, each against its counterpart."""
-    return float(1 - torch.cosine_similarity(first.double(), second.double()).mean())
+def cosine_distances(first: Tensor, second: Tensor) -> Tensor:
+    """Of each row to its counterpart."""
+    return 1 - torch.cosine_similarity(first.double(), second.double())
+
+
+def pixel_distances(first: Tensor, second: Tensor) -> Tensor:
+    """Of each image of bytes to its counterpart, with white at 1."""
+    return (torch.maximum(first, second) - torch.minimum(first, second)).float().mean((-3, -2, -1)) / 255
+
+
+def f1_score(on_positives: Tensor, on_negatives: Tensor) -> float:
+    """Both say, per image, whether a classifier found the value."""
+    found, wrongly_found = int(on_positives.sum()), int(on_negatives.sum())
+    return 2 * found / (len(on_positives) + found + wrongly_found)
+
+
+def average_precision(positives: Tensor, negatives: Tensor) -> float:
+    """Both hold the value's probability per image. Tied images share one threshold."""
+
+    def at_least(scores: Tensor) -> Tensor:
+        return len(scores) - torch.searchsorted(scores.sort().values, positives.contiguous()).double()
+
+    return float((at_least(positives) / (at_least(positives) + at_least(negatives))).mean())

@@ -18,7 +18,7 @@ OF_A_RUN = (
 OF_RESULTS = {
     "test": ("latent.png", "reference.png"),
     "demo": (SHEET, SIGNED_MARK),
-    "eval": ("scores.json",),
+    "eval": ("scores.json", "scores.csv"),
     "export": ("*.onnx", "README.txt", "average.safetensors", "share"),
 }
 

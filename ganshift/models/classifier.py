@@ -48,10 +48,21 @@ class Classifier(nn.Module):
         return (torch.cat(features, 1) - self.centre) / self.spread, self.heads(F.relu(features[-1]))
 
     @torch.no_grad()
+    def features(self, pixels: Tensor) -> Tensor:
+        """Of (n, height, width, 3) bytes."""
+        return self(square(to_tensor(pixels.to(self.centre.device), 3), SIDE))[0].cpu()
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor) -> Tensor:
+        """Of each value, within its group."""
+        hidden = (features.to(self.centre.device) * self.spread + self.centre)[:, -HIDDEN:]
+        return torch.cat(
+            [each.softmax(1) for each in self.heads(F.relu(hidden)).split(self.sizes, 1)], 1
+        ).cpu()
+
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Of (n, height, width, 3) bytes: features, and each value's probability within its group."""
-        features, logits = self(square(to_tensor(pixels.to(self.centre.device), 3), SIDE))
-        return features.cpu(), torch.cat([each.softmax(1) for each in logits.split(self.sizes, 1)], 1).cpu()
+        features = self.features(pixels)
+        return features, self.probabilities(features)
 
     def labels(self, probabilities: Tensor) -> Tensor:
         return torch.stack([each.argmax(1) for each in probabilities.split(self.sizes, 1)], 1)

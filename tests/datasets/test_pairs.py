@@ -130,13 +130,13 @@ def test_eval_scores_against_the_partners(cli, monkeypatch):
     cli(*tiny(draw_pairs(), "run", "--paired", "--steps", 1))
 
     def nearly_perfect(self, images, vectors, masks=None):
-        """Too bright by a hundredth of the range."""
-        return (Translation(images, 0.02 - images) for _ in vectors)
+        """Too bright by 2 of 255."""
+        return (Translation(images, 2 / 127.5 - images) for _ in vectors)
 
     monkeypatch.setattr(Translator, "translate", nearly_perfect)
     assert "PSNR" in cli("--mode", "eval", "--run_dir", "run").out
     scores = json.loads(Path("run/eval/scores.json").read_text())["partners"]["a → b"]
-    assert scores["psnr"] == pytest.approx(40, abs=0.3)
+    assert scores["psnr"] == pytest.approx(42.1, abs=0.3)
     assert scores["ssim"] > 0.99
     assert scores["feature_distance"] < 0.05
 

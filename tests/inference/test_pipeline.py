@@ -178,7 +178,7 @@ def test_eval_scores_each_group_and_each_part(cli, models):
     cli("--mode", "eval", "--pretrained_model", models["masks"], "--out", "out", "--set", "eval.styles=2")
     report = json.loads(Path("out/scores.json").read_text())
     assert report["masks"].keys() == {"editor_miou", "segmenter_miou", "painter_miou", "painter_l1"}
-    for scores in (report["latent"], report["photos"]["reference"]):
+    for scores in (report["classifier"]["latent"], report["classifier"]["photos"]["reference"]):
         pairs = [scores["pairs"][name] for name in ("hat=no → hat=yes", "hat=yes → hat=no")]
         assert scores["groups"]["hat"]["success"] == pytest.approx(
             np.mean([each["accuracy"] for each in pairs]), 1e-4
@@ -189,7 +189,7 @@ def test_eval_scores_each_group_and_each_part(cli, models):
 def test_an_edit_that_changes_nothing_keeps_every_group(cli, models, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "lerp", lambda source, *_: source)
     cli("--mode", "eval", "--pretrained_model", models["photos"], "--out", "out", "--set", "eval.styles=2")
-    for scores in json.loads(Path("out/scores.json").read_text())["latent"]["groups"].values():
+    for scores in json.loads(Path("out/scores.json").read_text())["classifier"]["latent"]["groups"].values():
         assert set(scores["kept"].values()) == {1}
         assert scores["success"] <= 0.5
 

@@ -79,7 +79,7 @@ def test_a_model_applies_its_direction_by_default(cli, one_way, photos):
     model, picture = ganshift.load(one_way), Image.open(photos / "red/00.png")
     assert np.array_equal(model.translate(picture), model.translate(picture, "blue"))
     cli("--mode", "eval", "--pretrained_model", one_way, "--out", "out")
-    assert list(scores()["latent"]["pairs"]) == ["red → blue"]
+    assert list(scores()["classifier"]["latent"]["pairs"]) == ["red → blue"]
 
 
 def test_a_direction_that_was_never_learnt_is_refused(refused, one_way, photos):
@@ -150,7 +150,7 @@ def test_a_resume_may_spell_the_direction_otherwise(cli, refused, lettered):
 
 def test_no_score_rests_on_the_direction_that_was_not_trained(cli, one_way):
     cli("--mode", "eval", "--pretrained_model", one_way, "--out", "out", "--set", "eval.styles=2")
-    pairs = scores()["latent"]["pairs"]
+    pairs = scores()["classifier"]["latent"]["pairs"]
     assert list(pairs) == ["red → blue"]
     assert (pairs["red → blue"]["f1"], pairs["red → blue"]["average_precision"]) == (None, None)
     assert 0 <= pairs["red → blue"]["accuracy"] <= 1

@@ -8,8 +8,7 @@ from scipy.linalg import sqrtm
 from sklearn import metrics
 from torchmetrics.image.kid import poly_mmd
 
-from ganshift.metrics.detection import average_precision, f1_score
-from ganshift.metrics.distances import compare, kernel_distance
+from ganshift.metrics.distances import average_precision, compare, f1_score, kernel_distance
 
 
 def sample(count, shift=0.0, seed=0):

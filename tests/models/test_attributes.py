@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from ganshift.labels.classes import Classes
-from ganshift.metrics.double_edits import double_accuracy
+from ganshift.metrics.classifier import double_accuracy
 from ganshift.models.photo.attributes import losses
 from ganshift.models.photo.attributes.fakes import Shift, Zoom
 from ganshift.models.photo.attributes.generator import with_skips

@@ -183,7 +183,8 @@ def test_the_evaluations_batch_size_changes_no_score_and_its_steps_limit_the_sou
         sizes.clear()
         data = ["--dataset", "more", "--set", "eval.styles=2", "--precision", "fp64"]
         cli("--mode", "eval", "--pretrained_model", trained, *data, "--out", "out", *words)
-        pair = json.loads(Path("out/scores.json").read_text())["reference"]["pairs"]["red → blue"]
+        report = json.loads(Path("out/scores.json").read_text())
+        pair = report["classifier"]["reference"]["pairs"]["red → blue"]
         return pair.pop("samples")["sources"], max(sizes), {k: v for k, v in pair.items() if v is not None}
 
     usual = pytest.approx(scores()[2], rel=1e-4)

@@ -223,7 +223,7 @@ def test_a_transform_changes_every_training_photo(photos):
 def test_a_metric_stands_among_the_scores(cli, trained, photos):
     words = config(metrics={"light": part("brightness")})[:2]
     assert "light" in cli("--mode", "eval", "--pretrained_model", trained, "--out", "out", *words).out
-    pairs = json.loads(Path("out/scores.json").read_text())["latent"]["pairs"]
+    pairs = json.loads(Path("out/scores.json").read_text())["classifier"]["latent"]["pairs"]
     assert pairs["red → blue"]["light"] == pytest.approx((210 + 40 + 30) / 3 / 127.5 - 1, abs=0.05)
     cli(*tiny(photos, "run", *words, "--steps", 1))
     assert "eval_reference/light" in records("run")[-1]

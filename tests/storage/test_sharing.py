@@ -72,7 +72,7 @@ def test_the_card_has_the_judges_scores(cli, trained, source):
     run = shutil.copytree(trained, Path("run"))
     if source == "eval":
         (run / "eval").mkdir(exist_ok=True)
-        report = {"model": load_model(run).identity, "judge": {"pairs": {"a": {"gap_closed": 0.625}}}}
+        report = {"model": load_model(run).identity, "pairs": {"a": {"gap_closed": 0.625}}}
         (run / "eval/scores.json").write_text(json.dumps(report))
     else:
         (run / "metrics.jsonl").write_text(json.dumps({"step": 4, "eval/gap_closed": 0.625}))

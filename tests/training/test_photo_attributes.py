@@ -310,7 +310,7 @@ def test_the_other_modes_take_all_parts_and_score_two_edits(cli, backbone, edits
     cli("--mode", "export", *words)
     assert "Two edits at once" in cli("--mode", "eval", *words, "--set", "eval.styles=2").out
     scores = json.loads(Path("out/scores.json").read_text())
-    assert 0 <= scores["photos"]["double_accuracy"] <= 1
+    assert 0 <= scores["classifier"]["photos"]["double_accuracy"] <= 1
     assert scores["masks"].keys() == {"segmenter_miou", "painter_l1", "painter_miou", "editor_miou"}
 
 
