@@ -122,9 +122,9 @@ def test_only_a_linear_mapping_network_imitates(linear, imitation):
     assert small_setup({"model.linear_mapping": linear})[1].loss.imitation == imitation
 
 
-@pytest.mark.parametrize("words", [["--recipe", "stargan2"], ["--dataset", "portraits"]])
-def test_the_published_recipe_and_attributes_get_none_of_it(words):
-    settings = loader_of(*words).settings
+@pytest.mark.parametrize("recipe", ["stargan2", "fast"])
+def test_the_published_recipe_and_attributes_get_none_of_it(photos, drawn, recipe):
+    settings = loader_of("--recipe", recipe, "--dataset", drawn if recipe == "fast" else photos).settings
     model, loss = settings.model, settings.loss
     assert not any([model.skips, model.even_styles, model.patch_heads, model.linear_mapping])
     assert not any([settings.train.muon, loss.relativistic, loss.imitation, loss.through_references])
