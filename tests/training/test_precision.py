@@ -51,9 +51,9 @@ def test_an_fp16_overflow_skips_the_update_and_lowers_the_scale():
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_is_near_float32_and_resumes_exactly(cli, photos, precision):
-    flags = ["--precision", precision, "--steps", 8, "--eval_every", 0]
+    flags = ["--precision", precision, "--steps", 8]
     cli(*tiny(photos, "full", "--steps", 1, "--eval_every", 0))
-    cli(*tiny(photos, "whole", *flags, "--eval_every", 8))
+    cli(*tiny(photos, "whole", *flags))
     cli(*tiny(photos, "broken", *flags, "--stop_at", 5))
     cli(*tiny(photos, "broken", *flags))
     full, half = (next(each for each in records(run) if each["step"] == 1) for run in ("full", "whole"))
