@@ -41,7 +41,7 @@ OVERFITTING = (
 
 
 def find_collapse(translator: Translator, dataset: Dataset, protocol: Protocol) -> list[str]:
-    """In one style, since the differences between styles would hide it. Three images of each value are enough.
+    """In one style, since styles that differ would hide it. Three images of each value are enough.
 
     The outputs must vary far less than both the sources and the target: nights rightly vary less than days.
     """
