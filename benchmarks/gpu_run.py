@@ -15,17 +15,19 @@ from typing import Any
 
 import torch
 
-import ganshift
 from benchmarks import step_time
 from benchmarks.setup import machine, read, records, run_mode, seconds_a_step, timed
+from ganshift.inference.translator import Translator
 from ganshift.misc.run_paths import RunPaths
+from ganshift.runtime.hardware import Hardware
+from ganshift.storage.model_file import load_model
 from ganshift.training.replay import EAGER
 
 SECONDS = {"checks": 125, "run": 315, "published step": 70, "frames": 20}
 TRAINING_SECONDS, GOOD_GAP = 280, 0.75
 TOY_RUN = ["--recipe", "photo", "--image_size", "32", "--steps", "4", "--eval_every", "0", "--log_every", "2"]
 TOY_NETWORKS = "--image_size 32 --set model.base_width=4 model.max_width=8 model.downsamples=2"
-FRAMES, FRAME_SIZE = 32, 256
+FRAMES = 32
 
 
 def whole_run(given: argparse.Namespace) -> dict[str, Any]:
@@ -57,11 +59,16 @@ def published_step(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def frames(given: argparse.Namespace) -> dict[str, Any]:
-    """A second, from bytes on the host to bytes on the host, by the model of the whole run."""
+    """A second, from bytes on the host to bytes on the host, in the batches and the precision of `demo`."""
     run, device = RunPaths(given.out / "run"), _device(given)
-    model, size = ganshift.load(run.path, device.type), 32 if given.cpu else FRAME_SIZE
-    pixels, target = read([run.sheet(0)] * FRAMES, size), model.groups["domain"][1]
-    seconds = timed(lambda: model.translate(pixels, target), device, 1, 1 if given.cpu else 32)
+    translator = Translator(load_model(run.path).networks, Hardware(device))
+    translator.try_half_precision()
+    size = translator.arch.image_size
+    pixels = torch.tensor(read([run.sheet(0)] * FRAMES, min(size)))
+    styles = [translator.typical_style({0: 1}).vector.expand(FRAMES, -1)]
+    seconds = timed(
+        lambda: list(translator.translate_pixels(pixels, styles)), device, 2, 2 if given.cpu else 64
+    )
     return {"frames_per_second": FRAMES / seconds, "size": size}
 
 

@@ -164,10 +164,10 @@ def seconds_for_rows(folder: Path, rows: int) -> float:
 
 
 def seconds_for_files(folder: Path, files: int) -> float:
-    Image.new("RGB", (16, 16)).save(image := folder / "image.png")
+    """Each has noise of its own, since copies would all be held out together."""
     for number in range(files):
         (domain := folder / str(files) / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-        os.link(image, domain / f"{number}.png")
+        Image.effect_noise((16, 16), 64).convert("RGB").save(domain / f"{number}.png")
     values = {
         "data.root": folder / str(files),
         "data.image_size": 16,
@@ -194,7 +194,7 @@ def report(results: dict[str, Any]) -> str:
     slowest = sorted(results["refusals"].items(), key=lambda each: -each[1])
     (first, longest), (second, long), (_, others) = slowest[:3]
     return (
-        f"Input past a limit is refused within {others:.2f} s, but for {second} "
-        f"({long:.0f} s) and {first} ({longest:.0f} s). A table of {ROWS:,} rows is read in "
+        f"Input past a [limit](architecture.md#limits) is refused within {others:.2f} s, but for "
+        f"{second} ({long:.0f} s) and {first} ({longest:.0f} s). A table of {ROWS:,} rows is read in "
         f"{results['rows']:.0f} s, and {FILES:,} small images are cached in {results['files']:.0f} s.\n"
     )

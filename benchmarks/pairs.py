@@ -13,7 +13,7 @@ from benchmarks.photos import files_of
 from benchmarks.setup import WORK, announced, scores, train
 
 NEEDS = ("PHOTO_SETS",)
-PICTURES = "128 px, typical style"
+PICTURES = "256 px, typical style"
 RUNS = {"paired": ["--paired"], "unpaired": []}
 
 
@@ -35,7 +35,7 @@ def measure(device: torch.device) -> dict[str, Any]:
     for name, flags in RUNS.items():
         run = train(f"facades-{name}", "--dataset", training, "--direction", "BtoA", *flags)
         found = scores("--pretrained_model", run.folder, "--dataset_test", test, "--paired")
-        results[name] = announced(name, {key: found["mean"][key] for key in ("gap_closed", "psnr", "ssim")})
+        results[name] = announced(name, {key: found["scores"][key] for key in ("gap_closed", "psnr", "ssim")})
     return results
 
 
