@@ -118,8 +118,8 @@ class Steadier:
 
     def __call__(self, translation: Translation) -> Translation:
         source, flow = translation.source, translation.flow
-        planes = source, translation.image.clamp(-1, 1) - source
-        fresh = KeyFrame(*(each[0].movedim(0, 2).contiguous().numpy() for each in planes))
+        layers = source, translation.image.clamp(-1, 1) - source
+        fresh = KeyFrame(*(each[0].movedim(0, 2).contiguous().numpy() for each in layers))
         grey = pictures_of(to_pixels(source))[0].convert("L")
         if self._last is None:
             self._keys = [fresh, fresh]

@@ -101,7 +101,7 @@ def on_white(images: Tensor, channels: int) -> Tensor:
     """A further channel is transparency. The colour under a transparent pixel is arbitrary."""
     if images.shape[1] == channels:
         return images
-    return 1 + (images[:, :channels] - 1) * (images[:, channels:] + 1) / 2
+    return _rounded(1 + (images[:, :channels] - 1) * (images[:, channels:] + 1) / 2)
 
 
 def detail_gain(source: Tensor, image: Tensor, per_channel: bool) -> Tensor:

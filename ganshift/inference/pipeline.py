@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from ganshift.inference.sources import Source, working_size
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.inference.translator import Style, Translation, Translator
 from ganshift.labels.groups import Target
-from ganshift.media.images import MOST_PIXELS, pixels_of
+from ganshift.media.images import MOST_PIXELS, pixels_of, with_channels
 from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture
 from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
@@ -134,13 +134,15 @@ class Pipeline:
         yield from waiting.values()
 
     def shrunk(self, picture: Picture, size: Size) -> Tensor:
-        """As the networks see it."""
+        """As the networks see it. Colour turns grey only at the end, as it does in training."""
         channels, (height, width) = self.translator.arch.channels, picture.size
+        if isinstance(picture.encoding, Colour):
+            channels, picture = 3, picture._replace(encoding=replace(picture.encoding, channels=3))
         narrow = torch.empty(1, channels, height, size[1])
         for rows in _strips(height, STRIP_PIXELS // width):
             strip = on_white(picture.encode(rows), channels)
             narrow[:, :, rows] = self._resized(strip, (strip.shape[2], size[1]))
-        return self._resized(narrow, size)
+        return with_channels(self._resized(narrow, size), self.translator.arch.channels)
 
     def _resized(self, images: Tensor, size: Size) -> Tensor:
         """A generator that learnt from bytes gets bytes, since some amplify the least difference."""

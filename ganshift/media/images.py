@@ -30,7 +30,7 @@ SUFFIXES = frozenset(
 )
 MOST_PIXELS = 120_000_000
 TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels"
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LUMA = (0.299, 0.587, 0.114)
 
 PngImagePlugin.MAX_TEXT_CHUNK = 32 * 2**20  # Photoshop's history can outgrow the default
@@ -136,7 +136,7 @@ def with_channels(images: Tensor, channels: int) -> Tensor:
         return images
     if channels == 3:
         return as_colour(images)
-    red, green, blue = (weight * plane for weight, plane in zip(LUMA, images.unbind(1), strict=True))
+    red, green, blue = (weight * channel for weight, channel in zip(LUMA, images.unbind(1), strict=True))
     return (red + green + blue)[:, None]
 
 
@@ -150,11 +150,11 @@ def as_colour(images: Tensor) -> Tensor:
 def for_imagenet(images: Tensor) -> Tensor:
     """From [-1, 1] to the scale that networks trained on ImageNet expect."""
     # Filled in place, since a copy from the host would wait for the device, and end a CUDA graph.
-    mean, spread = (
+    mean, std = (
         torch.cat([images.new_full((1, 1, 1), value) for value in each])
-        for each in (IMAGENET_MEAN, IMAGENET_SPREAD)
+        for each in (IMAGENET_MEAN, IMAGENET_STD)
     )
-    return ((as_colour(images) + 1) / 2 - mean) / spread
+    return ((as_colour(images) + 1) / 2 - mean) / std
 
 
 def square(images: Tensor, side: int) -> Tensor:
@@ -172,7 +172,7 @@ def to_pixels(images: Tensor) -> Tensor:
 
 
 def as_uint8(pixels: Tensor) -> Tensor:
-    """What deep pixels look like."""
+    """What pixels of any depth and bands look like."""
     return to_pixels(to_tensor(pixels, 3)) if pixels.is_floating_point() else pixels
 
 
@@ -220,7 +220,7 @@ def _scale_transparent_colour(image: Image.Image) -> None:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images instead of scaling them."""
+    """Pillow's own conversion clips a high bit depth instead of scaling it."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False, posinf=0, neginf=0)

@@ -35,17 +35,17 @@ class Colour:
 
     def encode(self, raster: np.ndarray) -> Tensor:
         low, high = self.value_range or (0, 255)
-        planes = torch.from_numpy(np.moveaxis(raster, 2, 0).astype(np.float32, order="C"))[None]
-        planes.sub_(low).div_((high - low) / 2).sub_(1)
+        values = torch.from_numpy(np.moveaxis(raster, 2, 0).astype(np.float32, order="C"))[None]
+        values.sub_(low).div_((high - low) / 2).sub_(1)
         if raster.shape[2] in (1, 3):
-            return with_channels(planes, self.channels)
-        return torch.cat([with_channels(planes[:, :-1], self.channels), planes[:, -1:]], 1)
+            return with_channels(values, self.channels)
+        return torch.cat([with_channels(values[:, :-1], self.channels), values[:, -1:]], 1)
 
     def decode(self, images: Tensor) -> np.ndarray:
         low, high = self.value_range or (0, 255)
-        planes = (images[0] + 1).mul_((high - low) / 2).add_(low)
-        planes = planes if self.value_range else planes.round_().clamp_(0, 255).byte()
-        return np.dstack(list(planes.numpy()))
+        values = (images[0] + 1).mul_((high - low) / 2).add_(low)
+        values = values if self.value_range else values.round_().clamp_(0, 255).byte()
+        return np.dstack(list(values.numpy()))
 
     def show(self, raster: np.ndarray) -> Image.Image:
         return _as_image(Colour(self.channels).decode(self.encode(raster)) if self.value_range else raster)

@@ -187,8 +187,8 @@ def _light(signal: np.ndarray, curve: int) -> np.ndarray:
     """With white at 1. HLG's gamma goes on each channel, as in most converters."""
     if curve == PQ:
         root = signal ** (1 / 78.84375)
-        share = ((root - 0.8359375).clip(min=0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
-        return share * PQ_PEAK_NITS / WHITE_NITS
+        light = ((root - 0.8359375).clip(min=0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+        return light * PQ_PEAK_NITS / WHITE_NITS
     if curve == HLG:
         bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         return np.where(signal <= 0.5, signal**2 / 3, bright) ** HLG_GAMMA * HLG_PEAK_NITS / WHITE_NITS

@@ -1,6 +1,7 @@
 """Results at the input's size: its detail, the working size, and strength."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.cbook
@@ -15,7 +16,7 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.sources import Source, working_size
 from ganshift.inference.translator import Translation, Translator
-from ganshift.media.images import pictures_of, pixels_of, resize, to_pixels, to_tensor
+from ganshift.media.images import opaque, pictures_of, pixels_of, resize, to_pixels, to_tensor
 from ganshift.media.pixels import Colour, Picture
 from ganshift.media.rasters import by_band
 from ganshift.runtime.hardware import Hardware
@@ -206,6 +207,16 @@ def test_soft_transparency_keeps_its_colours(through, photo):
     picture = photo.copy()
     picture.putalpha(Image.linear_gradient("L").resize(picture.size))
     assert np.array_equal(through(None, picture), picture)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_networks_see_a_picture_as_training_would_have_shown_it(trained, photo, channels):
+    translator, picture = Translator(load_model(trained).networks, Hardware()), photo.copy()
+    translator.arch = replace(translator.arch, channels=channels)
+    picture.putalpha(Image.linear_gradient("L").resize(picture.size))
+    seen = Pipeline(translator).shrunk(Picture(np.asarray(picture), Colour(channels)), SMALL)
+    errors = 127.5 * (seen - translator.encode(pixels_of(resize(opaque(picture), SMALL)))).abs()
+    assert (errors > 0.01).float().mean() < 0.001
 
 
 def test_strength_fades_floats_too(trained):
