@@ -5,6 +5,7 @@ import torch
 
 from ganshift.models.photo.domains.method import PhotoOnDomains
 from ganshift.training import replay
+from ganshift.training.reporter import Reporter
 from tests.pretend_graphs import PretendGraphs
 from tests.support import largest_difference, last_state, records, run_process, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
@@ -52,6 +53,8 @@ def test_replayed_steps_give_the_bits_of_eager_ones(
             else tiny(photos, run, *flags.split())
         )
 
+    if task == "faces":  # their sheets take as long as the steps
+        monkeypatch.setattr(Reporter, "_sheet", lambda *_: None)
     never_replayed(cli, monkeypatch, words("eager"))
     assert "CUDA graphs" not in "".join(cli(*words("run"))[1:])
     assert graphs.captured == kinds * (updates + 1)
