@@ -176,14 +176,15 @@ def _as_text(values: dict[str, Any]) -> str:
 def _settings(model: Model, run: RunPaths | None) -> dict[str, Any]:
     """Custom parts are left out, since their arguments can hold anything."""
     values = {f"model.{key}": value for key, value in model.arch.model.model_dump(mode="json").items()}
+    plain = Settings().flat()
     if run:
+        shown = plain.keys() - {*PLACES, "data.formats"}  # a lock may hold keys that are no settings any more
         public = {
             key: value
             for key, value in read_lock(run.lock).items()
-            if key.startswith(("data.", "train.", "loss.")) and key not in (*PLACES, "data.formats")
+            if key in shown and key.startswith(("data.", "train.", "loss."))
         }
         values = checked(public, str(run.lock)) | values
-    plain = Settings().flat()
     return without_paths({key: value for key, value in values.items() if value != plain[key]})
 
 

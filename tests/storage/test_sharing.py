@@ -88,6 +88,15 @@ def test_a_model_whose_data_is_gone_is_shared_but_has_no_sheet(cli, refused, own
     assert "batch_size: 6" in Path("run/export/share/README.md").read_text()
 
 
+@pytest.mark.parametrize("run", sorted((CHECKOUT / "tests/stored").iterdir()), ids=lambda run: run.name)
+def test_every_stored_run_can_be_shared(cli, run):
+    lock = run / "config-lock.yaml"
+    code = ["--config", lock] if "_target_" in lock.read_text() else []
+    cli("--mode", "export", "--pretrained_model", run, "--out", "out", *code)
+    assert "steps: 4" in Path("out/share/README.md").read_text()
+    assert load_model(Path("out/share")).arch.model == load_model(run).arch.model
+
+
 def test_an_old_model_finds_its_data_by_its_runs_lock():
     run = shutil.copytree(CHECKOUT / "tests/stored/version-1", Path("run"))
     assert load_model(run).data.root == (run / "photos").resolve()
