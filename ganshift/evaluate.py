@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.config_types import PARTS
@@ -14,46 +15,20 @@ from ganshift.datasets.opening import open_unlabelled
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.media.images import Matcher
-from ganshift.metrics import reports
+from ganshift.metrics import reports, scorer
 from ganshift.metrics.classifier import FLATTERING, ClassifierScores, dataset_classifier, uses_own_features
 from ganshift.metrics.diagnosis import diagnose_content, diagnose_gap, find_collapse
 from ganshift.metrics.distances import FEWEST_FOR_KID, compare
-from ganshift.metrics.features import (
-    IMAGES_AT_ONCE,
-    Extractor,
-    FeatureCache,
-    ImageSet,
-    classifier_extractor,
-    named_extractor,
-)
+from ganshift.metrics.features import Extractor, FeatureCache, ImageSet, classifier_extractor, named_extractor
 from ganshift.metrics.mask_scores import mask_scores
-from ganshift.metrics.scorer import (
-    KINDS,
-    SMALLEST_SIDE,
-    SWITCHED_OFF,
-    Pretrained,
-    Protocol,
-    Scorer,
-    has_whole_files,
-    pretrained_metrics,
-    why_not_pretrained,
-)
-from ganshift.metrics.table import (
-    Comparison,
-    Content,
-    Edit,
-    Partners,
-    Report,
-    Translations,
-    measure_all,
-    score_all,
-)
+from ganshift.metrics.scorer import KINDS, DemoScorer, Protocol, Scorer
+from ganshift.metrics.table import Comparison, Content, Edit, Partners, Report, apply
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 from ganshift.runtime.mode import Mode
-from ganshift.settings.files import read_lock
+from ganshift.settings.yaml_file import read_yaml
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder, run_of
@@ -91,14 +66,13 @@ class Eval(Mode):
 
         def look_up(settings: Settings) -> tuple[Path, Report]:
             model = find_model(settings)
-            return results_folder(settings.output, model, "eval"), _training_settings(model)
+            return results_folder(settings.output, model, "eval"), _training(model)
 
         # All are found first, so that a mistyped path costs no scoring.
-        folders, trainings = zip(
-            *self.group.from_leader(lambda: list(map(look_up, each.values()))), strict=True
-        )
+        looked_up = self.group.from_leader(lambda: list(map(look_up, each.values())))
+        folders, trainings = zip(*looked_up, strict=True)
         if out:
-            self._claim(out, {"models": list(each)})
+            self._claim(out, {"models": "several"})
         found = {}
         for number, ((name, settings), folder) in enumerate(zip(each.items(), folders, strict=True), 1):
             own = folder / str(number) if out or folders.count(folder) > 1 else folder
@@ -115,25 +89,18 @@ class Eval(Mode):
     def _score_model(self) -> Report:
         model = self.group.from_leader(lambda: find_model(self.settings))
         settings, dataset = dataset_of(model, self.settings.without(["data.image_size"]))
-        arch, wanted = model.arch, settings.eval
-        protocol = Protocol(wanted.sources, wanted.reals, wanted.styles, settings.train.seed).within(
-            wanted, arch.image_size
-        )
+        arch, wanted, seed = model.arch, settings.eval, settings.train.seed
+        protocol = Protocol(wanted.sources, wanted.reals, wanted.styles, seed).within(wanted, arch.image_size)
         seen = dataset.of_masks() if arch.through_masks else dataset
         classifier = self._classifier_scores(model, settings, seen, protocol) if arch.has_editor else None
 
         folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
         features = classifier.extractor.weights if classifier else None
         self._claim(
-            folder,
-            {"model": model.identity, "seed": protocol.seed, "features": features, "data": dataset.root.name},
+            folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}
         )
-        report: Report = {
-            "model": model.identity,
-            "step": model.stored.header["step"],
-            "data": settings.data.name,
-            "warnings": [],
-        }
+        step = model.stored.header["step"]
+        report: Report = {"model": model.identity, "step": step, "data": settings.data.name, "warnings": []}
         if classifier:
             translator = Translator(model.networks, self.hardware)
             report |= self.group.from_leader(
@@ -148,13 +115,9 @@ class Eval(Mode):
         if masks := mask_scores(model.networks, dataset, protocol.sources, self.hardware, self.group):
             report["masks"] = masks
             log.info(", ".join(f"{name} {value:.3f}" for name, value in masks.items()))
-        name = short_path(settings.train.pretrained_model or settings.run_dir)
-        rows = reports.flat_rows(report).items()
-        self._finish(
-            folder,
-            report,
-            [{"model": name, "step": report["step"], "direction": way, **row} for way, row in rows],
-        )
+        which = {"model": short_path(settings.train.pretrained_model or settings.run_dir), "step": step}
+        rows = [{**which, "direction": way, **row} for way, row in reports.flat_rows(report).items()]
+        self._finish(folder, report, rows)
         return report
 
     def _score_typical(
@@ -166,54 +129,41 @@ class Eval(Mode):
         extractor: Extractor,
     ) -> Report:
         """The scores that lead, of the pictures that a user gets. Only rank 0 loads their networks."""
-        arch, obstacle = translator.arch, why_not_pretrained(dataset, translator.arch, settings)
-        pretrained = (
-            Pretrained([], {}, [])
-            if obstacle
-            else pretrained_metrics(settings, self.hardware, paired=dataset.paired)
+        arch, obstacle = translator.arch, scorer.why_not_pretrained(dataset, translator.arch, settings)
+        metrics, weights, warnings = scorer.pretrained_metrics(
+            settings, self.hardware, fid=not obstacle, gap=not obstacle
         )
-        report: Report = {"warnings": [*pretrained.missing, *find_collapse(translator, dataset, protocol)]}
-        if not pretrained.metrics and uses_own_features(settings):
-            report["caveat"] = " ".join([FLATTERING, *([obstacle] if obstacle else [])])
-        metrics = pretrained.metrics
+        warnings += find_collapse(translator, dataset, protocol)
+        report: Report = {"warnings": warnings}
+        if not metrics and uses_own_features(settings):
+            report["caveat"] = f"{FLATTERING} {obstacle or ''}".strip()
         if dataset.paired:
             bands = [arch.format_of({0: each}).bands if arch.formats else arch.channels for each in (0, 1)]
             metrics.append(Partners(extractor, bands))
         size = self._demo_size(dataset, translator) if metrics else None
         if self._asked_size not in (None, size or arch.image_size):
-            report["warnings"].append(
-                f"This data is scored at the model's own size, {format_size(arch.image_size)}."
-            )
+            warnings.append(f"This data is scored at the model's own size, {format_size(arch.image_size)}.")
         if not metrics:
             return report
 
-        protocol = replace(protocol, demo_size=size).within(settings.eval, arch.image_size, FEWEST_FOR_KID)
-        scorer = Scorer(
-            dataset, [*metrics, Content()], protocol, FeatureCache(cache_folder(settings.run.cache_dir))
-        )
-        scored = scorer.score(translator)
-        pairs = scored["pairs"]
-        report |= {
-            "image_size": size or arch.image_size,
-            "weights": pretrained.weights,
-            "scores": scored["mean"],
-            "pairs": pairs,
-        }
+        protocol = protocol.within(settings.eval, arch.image_size, FEWEST_FOR_KID)
+        given = dataset, [*metrics, Content()], protocol, FeatureCache(cache_folder(settings.run.cache_dir))
+        chosen = DemoScorer(*given, size=size) if size else Scorer(*given)
+        scored = chosen.score(translator)
+        mean, pairs = scored["mean"], scored["pairs"]
+        report |= {"image_size": size or arch.image_size, "weights": weights, "scores": mean, "pairs": pairs}
         if dataset.paired:
-            report["partners"] = {
-                way: {name: scores[name] for name in PARTNER_SCORES}
-                | {"sources": scores["samples"]["sources"]}
-                for way, scores in pairs.items()
-            }
-        report["warnings"] += [*scorer.notes, *diagnose_gap(pairs)]
+            report["partners"] = {way: {key: pairs[way][key] for key in PARTNER_SCORES} for way in pairs}
+        warnings += [*chosen.notes, *diagnose_gap(pairs)]
         reports.print_leading(report, pairs)
         return report
 
     def _demo_size(self, dataset: Dataset, translator: Translator) -> Size | None:
         """None for pages, strips, masks and high bit depths, and by default for tiny images."""
-        if translator.arch.through_masks or not has_whole_files(dataset):
+        if translator.arch.through_masks or not scorer.has_whole_files(dataset):
             return None
-        return self._asked_size or (USUAL_SIZE if min(translator.arch.image_size) >= SMALLEST_SIDE else None)
+        is_tiny = min(translator.arch.image_size) < scorer.SMALLEST_SIDE
+        return self._asked_size or (None if is_tiny else USUAL_SIZE)
 
     def _classifier_scores(
         self, model: Model | None, settings: Settings, dataset: Dataset, protocol: Protocol
@@ -260,32 +210,29 @@ class Eval(Mode):
                 report["warnings"] += notes
         elif "scores" not in report:
             raise UserError(f"{' '.join(report['warnings'])} To score in other features, pass --features.")
-        self._finish(
-            folder, report, [{"real": real.name, "fake": fake.name, **reports.flat_rows(report)["mean"]}]
-        )
+        row = {"real": real.name, "fake": fake.name, **reports.flat_rows(report)["mean"]}
+        self._finish(folder, report, [row])
 
     def _folder_scores(self, real: Path, fake: Path, source: Path | None, settings: Settings) -> Report:
         if settings.eval.judge.lower() == "none":
-            return {"warnings": [f"There is no FID, since {SWITCHED_OFF}"]}
+            return {"warnings": ["There is no FID, since eval.judge is none."]}
         size = self._asked_size or USUAL_SIZE
         reals, fakes = (_by_name(each, size, settings) for each in (real, fake))
         sources, fakes = (
             _matched(open_unlabelled(source, size, settings), fakes) if source else (fakes, fakes)
         )
-        metrics, weights, warnings = pretrained_metrics(settings, self.hardware, gap=bool(source))
+        metrics, weights, warnings = scorer.pretrained_metrics(
+            settings, self.hardware, fid=True, gap=bool(source)
+        )
         if not metrics:
             return {"warnings": warnings}
-        cache = FeatureCache(cache_folder(settings.run.cache_dir))
-        against = Comparison(
-            _whole(sources), _whole(reals), _whole(reals), cache, warnings.append, Edit(0, 0, 1)
-        )
-        rows = measure_all(
-            metrics,
-            lambda at: Translations(at[0], sources.pixels(at), [fakes.pixels(at)]),
-            against,
-            IMAGES_AT_ONCE,
-        )
-        scores = score_all(metrics, rows, against)
+
+        def outputs(indices: np.ndarray, _: Tensor) -> list[Tensor]:
+            return [fakes.pixels(indices)]
+
+        cache, target = FeatureCache(cache_folder(settings.run.cache_dir)), _whole(reals)
+        against = Comparison(Edit(0, 0, 1), _whole(sources), outputs, target, target, cache, warnings.append)
+        (scores,) = apply(metrics, [against], scorer.MOST_AT_ONCE)
         report = {"image_size": size, "weights": weights, "scores": scores, "warnings": warnings}
         reports.print_leading(report, {fake.name: scores})
         return report | {"samples": scores.pop("samples")}
@@ -322,25 +269,27 @@ class Eval(Mode):
         self.group.from_leader(lambda: claim_results(folder, "eval", origin, names, overwrite))
 
     def _finish(self, folder: Path, report: Report, rows: list[Report]) -> None:
-        for warning in dict.fromkeys(report["warnings"]):
+        report["warnings"] = list(dict.fromkeys(report["warnings"]))
+        for warning in report["warnings"]:
             log.warning(warning)
         self.group.from_leader(lambda: reports.write_json(folder, report))
         self.group.from_leader(lambda: reports.write_csv(folder, rows))
         log.info(f"Wrote {short_path(folder / reports.JSON)} and {reports.CSV}")
 
 
-def _training_settings(model: Model) -> Report:
-    """From its run's lock, if it has one. Which of the run's files it is counts as a setting."""
+def _training(model: Model) -> Report:
+    """Its run's lock, if it has one, and how far it had come."""
     run = run_of(model.path)
-    return {**read_lock(run.lock), "file": model.path.name} if run else {}
+    moment = "best" if run and model.path == run.best else model.stored.header["step"]
+    return {**read_yaml(run.lock), "moment": moment} if run else {}
 
 
 def _seed_groups(trainings: dict[str, Report]) -> list[list[str]]:
     """The names of runs that differ only in their seed."""
     groups: dict[str, dict[int, str]] = {}
-    for name, settings in trainings.items():
-        rest = sorted((key, repr(value)) for key, value in settings.items() if key != "train.seed")
-        groups.setdefault(repr(rest), {}).setdefault(settings.get("train.seed", 0), name)
+    for name, training in trainings.items():
+        seed = training.get("train", {}).pop("seed", 0)
+        groups.setdefault(repr(training), {}).setdefault(seed, name)
     return [list(by_seed.values()) for by_seed in groups.values() if len(by_seed) > 1]
 
 

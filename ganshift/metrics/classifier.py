@@ -66,11 +66,9 @@ class ClassifierScores:
         *,
         quiet: bool = False,
     ) -> None:
-        self._classifier, self._group = classifier.to(device), group
-        self._own = classifier_extractor(classifier)
-        self.extractor = (
-            self._own if uses_own_features(settings) else named_extractor(settings.eval.features, device)
-        )
+        self._classifier, self._own = classifier, classifier_extractor(classifier.to(device))
+        own = uses_own_features(settings)
+        self.extractor = self._own if own else named_extractor(settings.eval.features, device)
         channels = 1 if settings.data.channels == 1 and not dataset.held_out.colouring else 3
         metrics: list[Metric] = [
             Distances(self.extractor),
@@ -79,38 +77,29 @@ class ClassifierScores:
             Content(),
             Accuracy(self._own, classifier.probabilities, dataset.groups),
         ]
-        for name, function in custom_functions(
-            settings.custom.metrics, SCORES, device, torch.float32
-        ).items():
-            metrics.append(PerImage(name, partial(_call_custom, function, channels, device)))
-        self.scorer = Scorer(
-            dataset, metrics, protocol, FeatureCache(cache_folder(settings.run.cache_dir), group), quiet
-        )
+        custom = custom_functions(settings.custom.metrics, SCORES, device, torch.float32)
+        metrics += [PerImage(name, partial(_call, each, channels, device)) for name, each in custom.items()]
+        cache = FeatureCache(cache_folder(settings.run.cache_dir), group)
+        self.scorer = Scorer(dataset, metrics, protocol, cache, quiet)
 
     def report(self, translator: Translator) -> Report:
         """Every worker must call it, and each gets the same."""
-        scorer, protocol = self.scorer, self.scorer.protocol
+        scorer, protocol, accuracy = self.scorer, self.scorer.protocol, self._accuracy
         report = {
             "features": self.extractor.described(),
             "protocol": {"styles": protocol.styles, "seed": protocol.seed},
-            "classifier_accuracy": self._accuracy,
+            "classifier_accuracy": accuracy,
             **{kind: scorer.score(translator, kind) for kind in KINDS},
         }
-        both = double_accuracy(
-            translator,
-            self._classifier,
-            scorer.dataset.held_out,
-            protocol.sources,
-            protocol.seed,
-            self._group,
-        )
+        images, group = scorer.dataset.held_out, scorer.cache.group
+        both = double_accuracy(translator, self._classifier, images, protocol.sources, protocol.seed, group)
         if both is not None:
             report["double_accuracy"] = both
-        if self._accuracy < WEAKEST:
-            scorer.note(
-                f"The classifier gets only {self._accuracy:.0%} of real images right, so trust it little."
+        if accuracy < WEAKEST:
+            scorer.notes.append(
+                f"The classifier gets only {accuracy:.0%} of real images right. Trust it little."
             )
-        return self._group.from_leader(lambda: report)
+        return group.from_leader(lambda: report)
 
     @cached_property
     def _accuracy(self) -> float:
@@ -130,7 +119,7 @@ def uses_own_features(settings: Settings) -> bool:
     return settings.eval.features.lower() == "classifier"
 
 
-def _call_custom(function: CustomFunction, channels: int, device: torch.device, *pixels: Tensor) -> Tensor:
+def _call(function: CustomFunction, channels: int, device: torch.device, *pixels: Tensor) -> Tensor:
     return function.per_sample(*(to_tensor(each.to(device), channels) for each in pixels)).float().cpu()
 
 

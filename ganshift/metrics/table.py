@@ -7,6 +7,7 @@ From all those numbers it then gives its scores.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -19,8 +20,18 @@ from ganshift.config_types import PixelFormat
 from ganshift.labels.groups import Groups
 from ganshift.media.images import as_uint8
 from ganshift.media.pixels import from_scale
-from ganshift.metrics import distances
-from ganshift.metrics.distances import FEWEST_FOR_KID, cosine_distances, kernel_distance, pixel_distances
+from ganshift.metrics.distances import (
+    FEWEST,
+    FEWEST_FOR_KID,
+    Scores,
+    average_precision,
+    compare,
+    cosine_distances,
+    f1_score,
+    frechet_distance,
+    kernel_distance,
+    pixel_distances,
+)
 from ganshift.metrics.features import Dino, Extractor, FeatureCache, ImageSet
 
 GAP_SOURCES, GAP_REALS = 120, 300
@@ -31,6 +42,8 @@ PERFECT_PSNR = 100  # dB, where the true one is infinite
 Report = dict[str, Any]
 Rows = dict[str, Tensor]
 """Each tensor has a row for each source."""
+Translate = Callable[[np.ndarray, Tensor], list[Tensor]]
+"""From some sources' indices and pixels to their outputs in each style."""
 
 
 class Edit(NamedTuple):
@@ -45,16 +58,29 @@ class Edit(NamedTuple):
 
 
 @dataclass
-class Translations:
-    """A batch, as (n, height, width, bands) on the scale of bytes."""
+class Comparison:
+    """An edit's sources, how to get their outputs, and the real images that those are compared with."""
 
-    first: int
-    """The index of its first source among all."""
-    sources: Tensor
-    outputs: list[Tensor]
-    """By style."""
-    partners: Tensor | None = None
-    _features: dict[Extractor, Tensor] = field(default_factory=dict)
+    edit: Edit
+    sources: ImageSet
+    translate: Translate
+    training: ImageSet
+    held_out: ImageSet
+    """Of the target, as `training` is."""
+    cache: FeatureCache
+    note: Callable[[str], None]
+    """Hears why a score is missing."""
+    paired: bool = False
+    """Whether `held_out` holds the sources' true partners, in their order."""
+
+
+class Batch:
+    """Some sources and their outputs, as (n, height, width, bands) on the scale of bytes."""
+
+    def __init__(self, of: Comparison, indices: np.ndarray) -> None:
+        self.of, self.indices, self.sources = of, indices, of.sources.read(indices)
+        self.outputs = of.translate(indices, self.sources)
+        self._features: dict[Extractor, Tensor] = {}
 
     def features(self, extractor: Extractor) -> Tensor:
         """Of the outputs, as (n, styles, features). Several metrics can share them."""
@@ -63,22 +89,8 @@ class Translations:
         return self._features[extractor]
 
 
-@dataclass
-class Comparison:
-    """The real images that outputs are compared with."""
-
-    sources: ImageSet
-    training: ImageSet
-    held_out: ImageSet
-    """Of the target, as `training` is."""
-    cache: FeatureCache
-    note: Callable[[str], None]
-    """Hears why a score is missing."""
-    edit: Edit
-
-
 class Metric:
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         raise NotImplementedError
 
     def score(self, rows: Rows, against: Comparison, opposite: Rows | None) -> Report:
@@ -90,21 +102,16 @@ class Metric:
 class Fid(Metric):
     inception: Extractor
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         return {"features": batch.features(self.inception)[:, 0]}
 
     def score(self, rows: Rows, against: Comparison, opposite: Rows | None) -> Report:
-        fake, real = (
-            rows["features"].double(),
-            against.cache.features(self.inception, against.held_out).double(),
-        )
+        fake, real = rows["features"].double(), against.cache.features(self.inception, against.held_out)
         samples = {"generated": len(fake), "real": len(real)}
         if min(samples.values()) < FEWEST_FOR_KID:
-            against.note(
-                f"FID and KID need {FEWEST_FOR_KID} outputs and as many held-out images of the target."
-            )
+            against.note(f"FID and KID need {FEWEST_FOR_KID} outputs, and as many held-out real images.")
             return {"fid": None, "kid_x100": None, "samples": samples}
-        fid, (kid, _) = distances.frechet_distance(real, fake), kernel_distance(real, fake)
+        fid, (kid, _) = frechet_distance(real.double(), fake), kernel_distance(real.double(), fake)
         return {"fid": fid, "kid_x100": 100 * kid, "samples": samples}
 
 
@@ -116,8 +123,8 @@ class Gap(Metric):
     _sources: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """They are the same at each evaluation of a run."""
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
-        if (room := GAP_SOURCES - batch.first) <= 0:
+    def measure(self, batch: Batch) -> Rows:
+        if (room := GAP_SOURCES - batch.indices[0]) <= 0:
             return {}
         tokens, similarities = self.dino.read(batch.outputs[0][:room])
         return {"tokens": tokens, "similarities": similarities}
@@ -135,11 +142,14 @@ class Gap(Metric):
             for other in (rows["similarities"], similarities.roll(1, 0))
         )
         # Domains that look alike have no gap, and sources that are all one picture have no structure.
-        return {
+        scores = {
             "gap_closed": 1 - after / before if before > 0 else 0.0,
             "structure_lost": changed / unrelated if unrelated else 0.0,
-            "samples": samples,
         }
+        if against.paired:
+            partners = against.cache.features(self.dino.extractor, against.held_out.first(len(tokens)))
+            scores["partner_distance"] = float(cosine_distances(rows["tokens"], partners).mean())
+        return {**scores, "samples": samples}
 
     def _read(self, sources: ImageSet) -> tuple[Tensor, Tensor]:
         if (key := ascii(sources.keys)) in self._sources:
@@ -151,32 +161,22 @@ class Gap(Metric):
 
 
 @dataclass
-class PairedGap(Gap):
-    """Adds the distance from each output to its true partner."""
-
-    def score(self, rows: Rows, against: Comparison, opposite: Rows | None) -> Report:
-        partners = against.cache.features(self.dino.extractor, against.held_out.first(len(rows["tokens"])))
-        distance = float(cosine_distances(rows["tokens"], partners).mean())
-        return super().score(rows, against, opposite) | {"partner_distance": distance}
-
-
-@dataclass
 class Partners(Metric):
     extractor: Extractor
     bands: Sequence[int]
     """Of each domain."""
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         from skimage.metrics import peak_signal_noise_ratio, structural_similarity  # it takes a second
 
-        assert batch.partners is not None
-        unit = PixelFormat("float64", self.bands[against.edit.target], 0, 1)
-        true, found = (from_scale(each.numpy(), unit) for each in (batch.partners, batch.outputs[0]))
+        partners = batch.of.held_out.read(batch.indices)
+        unit = PixelFormat("float64", self.bands[batch.of.edit.target], 0, 1)
+        true, found = (from_scale(each.numpy(), unit) for each in (partners, batch.outputs[0]))
         pairs = list(zip(true, found, strict=True))
         with np.errstate(divide="ignore"):
             psnr = [min(PERFECT_PSNR, peak_signal_noise_ratio(*pair, data_range=1)) for pair in pairs]
         ssim = [structural_similarity(*pair, data_range=1, channel_axis=2) for pair in pairs]
-        distance = cosine_distances(batch.features(self.extractor)[:, 0], self.extractor(batch.partners))
+        distance = cosine_distances(batch.features(self.extractor)[:, 0], self.extractor(partners))
         return {"psnr": torch.tensor(psnr), "ssim": torch.tensor(ssim), "feature_distance": distance}
 
 
@@ -186,20 +186,18 @@ class Distances(Metric):
 
     extractor: Extractor
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         return {"features": batch.features(self.extractor)}
 
     def score(self, rows: Rows, against: Comparison, opposite: Rows | None) -> Report:
         features, real = rows["features"], against.cache.features(self.extractor, against.training)
         sources, styles, _ = features.shape
-        if sources < distances.FEWEST:
-            against.note(f"A domain has under {distances.FEWEST} held-out images, so its scores are rough.")
-        apart = [
-            (a - b).square().mean(1).sqrt().mean().item() for a, b in combinations(features.unbind(1), 2)
-        ]
+        if sources < FEWEST:
+            against.note(f"A domain has fewer than {FEWEST} held-out images, so its scores are rough.")
+        apart = [(a - b).square().mean(1).sqrt() for a, b in combinations(features.unbind(1), 2)]
         return {
-            **distances.compare(real, features.flatten(0, 1), styles, against.note),
-            "diversity": fmean(apart) if apart else None,
+            **compare(real, features.flatten(0, 1), styles, against.note),
+            "diversity": float(torch.cat(apart).double().mean()) if apart else None,
             "samples": {"generated": sources * styles, "real": len(real)},
         }
 
@@ -213,7 +211,7 @@ class Accuracy(Metric):
     """From features to each value's probability within its group."""
     groups: Groups
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         outputs = torch.stack(list(map(self.classify, batch.features(self.extractor).unbind(1))), 1)
         return {"outputs": outputs, "sources": self.classify(self.extractor(batch.sources))[:, None]}
 
@@ -225,29 +223,25 @@ class Accuracy(Metric):
         scores: Report = {"accuracy": float(reached.double().mean()), "f1": None, "average_precision": None}
         if opposite:  # its outputs should have left the target
             negatives = opposite["outputs"].split(self.groups.sizes, 2)[group].flatten(0, 1)
-            scores["f1"] = distances.f1_score(reached, negatives.argmax(1) == target)
-            scores["average_precision"] = distances.average_precision(
-                positives[:, target], negatives[:, target]
-            )
+            scores["f1"] = f1_score(reached, negatives.argmax(1) == target)
+            scores["average_precision"] = average_precision(positives[:, target], negatives[:, target])
         names = list(self.groups.as_dict())
         kept = {
             name: float((after[other].argmax(2) == before[other].argmax(2)).double().mean())
             for other, name in enumerate(names)
             if other != group
         }
-        return scores | (
-            {"group": names[group], "kept": kept, "others_kept": fmean(kept.values())} if kept else {}
-        )
+        if kept:
+            scores |= {"group": names[group], "kept": kept, "others_kept": fmean(kept.values())}
+        return scores
 
 
 class Content(Metric):
     """How much of its source an output keeps, in pixels. An even sample of those serves for the ratios."""
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
-        sources, outputs = (
-            as_uint8(batch.sources)[:, None],
-            torch.stack(list(map(as_uint8, batch.outputs)), 1),
-        )
+    def measure(self, batch: Batch) -> Rows:
+        sources = as_uint8(batch.sources)[:, None]
+        outputs = torch.stack(list(map(as_uint8, batch.outputs)), 1)
         every = slice(None, None, math.ceil(min(sources.shape[2:4]) / SAMPLED_SIDE))
         return {
             "content_l1": pixel_distances(outputs, sources),
@@ -276,7 +270,7 @@ class Diversity(Metric):
     name: str
     distance: Callable[[Tensor, Tensor], Tensor]
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         apart = [self.distance(*pair) for pair in combinations(map(as_uint8, batch.outputs), 2)]
         return {self.name: torch.stack(apart, 1)} if apart else {}
 
@@ -291,43 +285,38 @@ class PerImage(Metric):
     name: str
     function: Callable[[Tensor, Tensor], Tensor]
 
-    def measure(self, batch: Translations, against: Comparison) -> Rows:
+    def measure(self, batch: Batch) -> Rows:
         values = [self.function(as_uint8(each), as_uint8(batch.sources)) for each in batch.outputs]
         return {self.name: torch.stack(values, 1)}
 
 
 @torch.no_grad()
-def measure_all(
-    metrics: Sequence[Metric],
-    translate: Callable[[np.ndarray], Translations],
-    against: Comparison,
-    at_once: int,
-) -> list[Rows]:
-    """By metric. `translate` takes the indices of sources, once each. Every worker must call it."""
+def apply(metrics: Sequence[Metric], comparisons: Sequence[Comparison], batch_size: int) -> list[Report]:
+    """The scores of an edit, or of an edit and its reverse. Every worker of their cache must call it."""
 
-    def measure(indices: np.ndarray) -> list[Rows]:
-        batch = translate(indices)
-        return [metric.measure(batch, against) for metric in metrics]
+    def measure(against: Comparison, indices: np.ndarray) -> list[Rows]:
+        batch = Batch(against, indices)
+        return [metric.measure(batch) for metric in metrics]
 
-    by_batch = against.cache.group.map(measure, against.sources.batches(at_once))
-    return [
-        {name: torch.cat([part[name] for part in parts if part]) for name in parts[0]}
-        for parts in zip(*by_batch, strict=True)
-    ]
+    def joined(parts: Sequence[Rows]) -> Rows:
+        return {name: torch.cat([part[name] for part in parts if part]) for name in parts[0]}
 
-
-def score_all(
-    metrics: Sequence[Metric], rows: list[Rows], against: Comparison, opposite: list[Rows] | None = None
-) -> Report:
-    report: Report = {}
-    samples = {"sources": len(against.sources.keys)}
-    for index, metric in enumerate(metrics):
-        report |= metric.score(rows[index], against, opposite[index] if opposite else None)
-        samples |= report.pop("samples", {})
-    return report | {"samples": samples}
+    measured = []
+    for against in comparisons:
+        by_batch = against.cache.group.map(partial(measure, against), against.sources.batches(batch_size))
+        measured.append(list(map(joined, zip(*by_batch, strict=True))))
+    reports: list[Report] = []
+    for own, against in enumerate(comparisons):
+        report: Report = {}
+        samples = {"sources": len(against.sources.keys)}
+        for metric, *rows in zip(metrics, *measured, strict=True):
+            report |= metric.score(rows[own], against, rows[1 - own] if len(rows) == 2 else None)
+            samples |= report.pop("samples", {})
+        reports.append(report | {"samples": samples})
+    return reports
 
 
-def mean_scores(reports: Iterable[Report]) -> distances.Scores:
+def mean_scores(reports: Iterable[Report]) -> Scores:
     """A score that some report lacks has no mean: one over the rest would not compare."""
     columns: dict[str, list[Any]] = {}
     for report in reports:

@@ -55,9 +55,7 @@ class Validator:
     def _load_dino(self) -> bool:
         run, dataset = self._run, self._run.loader.dataset
         obstacle = why_not_pretrained(dataset, run.loader.arch, run.settings)
-        metrics, _, missing = pretrained_metrics(
-            run.settings, run.hardware, fid=False, gap=not obstacle, paired=dataset.paired
-        )
+        metrics, _, missing = pretrained_metrics(run.settings, run.hardware, fid=False, gap=not obstacle)
         if metrics:
             protocol = self._within_settings(QUICK_GAP, FEWEST_FOR_KID)
             cache = FeatureCache(cache_folder(run.settings.run.cache_dir))
@@ -100,7 +98,7 @@ class Validator:
         if overfit is not None:
             scores["eval/overfit"] = overfit
         if not self._has_dino:  # BRIEF has too few images for some scores
-            self._warn(list(classifier.scorer.notes))
+            self._warn(classifier.scorer.notes)
         if not self._has_dino and state.step >= SETTLING_STEPS:
             self._warn([text for kind in KINDS for text in diagnosis.diagnose_content(report[kind]["mean"])])
         if state.step >= SETTLING_STEPS and (overfit or 0) > diagnosis.OVERFIT_FRACTION:
