@@ -21,14 +21,14 @@ import torch
 from PIL import Image
 
 from ganshift.config import Settings
-from ganshift.datasets.attributes import AttributeTable
-from ganshift.datasets.download import unpack
+from ganshift.datasets.labelling import AttributeTable
 from ganshift.datasets.opening import open_dataset
+from ganshift.datasets.unpacking import unpack
 from ganshift.media.images import read_image
 from ganshift.media.rasters import read_rasters
 from ganshift.media.video import video_frames
 from ganshift.misc.errors import UserError
-from ganshift.settings.yaml_file import read_yaml
+from ganshift.settings.files import read_yaml
 from ganshift.storage.model_file import load_model
 from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 

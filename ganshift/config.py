@@ -14,6 +14,7 @@ from ganshift.config_types import (
     CustomPart,
     Decay,
     FileFormat,
+    Fraction,
     ImageSize,
     Milestones,
     ModelPath,
@@ -29,7 +30,6 @@ from ganshift.config_types import (
     Resets,
     Scale,
     Sha256,
-    Share,
     Steps,
     StepsOrZero,
     Url,
@@ -92,9 +92,9 @@ class DataSettings(Section):
     """The percentage of training images to use."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     """The share of images to hold out where there is no `val` folder."""
-    crop: Share = 0.5
+    crop: Fraction = 0.5
     """How often a training image is cropped at random."""
-    flip: Share = 0.5
+    flip: Fraction = 0.5
     """How often a training image is mirrored."""
     labels: AbsolutePath | None = None
     """A table with a row per image: CelebA's attribute file, CSV or TSV."""
@@ -210,7 +210,7 @@ class TrainSettings(Section):
     """The learning rates first rise from zero for this long."""
     milestones: Milestones = ()
     """Steps, and the share of the rates at each. Lines join them, and that course multiplies the schedule."""
-    last_share: Share = 0.01
+    last_share: Fraction = 0.01
     """The share of the rates at which a falling schedule ends."""
     schedule_steps: Steps | None = None
     """The schedule's length, after which the rates hold. Default: the length that the run began with."""
@@ -230,7 +230,7 @@ class TrainSettings(Section):
     """Adam's L2 decay, added to the gradient."""
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
-    ema_ramp: Share = 0.0
+    ema_ramp: Fraction = 0.0
     """The average's half-life is at most this share of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     """How often each augmentation hits what the discriminator sees."""
@@ -262,7 +262,7 @@ class LossSettings(Section):
     """The weight of keeping the source's layout, in the backbone's features."""
     neighbours: Weight = 0.0
     """The weight of each patch resembling a real one of the target."""
-    small_subject: Share = 0.0
+    small_subject: Fraction = 0.0
     """Beside a foreground that fills less than this fraction of its image, little changes."""
     smoothing: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
     """Label smoothing, which keeps the discriminator from winning."""
@@ -284,7 +284,7 @@ class LossSettings(Section):
     """Rate each output against a real image of its target, and not alone."""
     imitation: Weight = 0.0
     """The weight of random styles being distributed as those of references are."""
-    through_references: Share = 0.0
+    through_references: Fraction = 0.0
     """The style encoder gets this fraction of its styles' gradient."""
     content_slack: Weight = 0.0
     """`content` is free up to this fraction of the source's distance to the references."""
@@ -483,7 +483,7 @@ class DemoSettings(Section):
     """What to translate to. Default: each value in turn."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Random styles per input. Default: the target's typical style, or one random style with `--seed`."""
-    strength: Share = 1.0
+    strength: Fraction = 1.0
     """How far to go from the input (0) to its translation (1)."""
     work_size: Scale | None = None
     """The shorter side at which the networks see an input. Default: the scale of training."""

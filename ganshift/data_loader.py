@@ -11,12 +11,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
+from ganshift.datasets.sampler import (
+    Draws,
+    MatchedSampler,
+    PairSampler,
+    PartnerSampler,
+    Sampler,
+    apply_to_masks,
+    apply_windows,
+    crop_windows,
+)
 from ganshift.labels.classes import Classes
-from ganshift.labels.direction import parse_direction
+from ganshift.labels.groups import parse_direction
 from ganshift.media.images import to_tensor
 from ganshift.misc.errors import UserError
 from ganshift.models import recipes
@@ -24,8 +32,7 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.layers import one_hot
 from ganshift.models.method import Batch
 from ganshift.runtime.custom_functions import custom_functions
-from ganshift.runtime.hardware import Hardware
-from ganshift.runtime.phases import phase
+from ganshift.runtime.hardware import Hardware, phase
 from ganshift.settings.resolve import resolve_run
 
 EXAMPLES_AT_ONCE = 8

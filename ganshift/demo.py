@@ -24,7 +24,7 @@ from ganshift.inference.web.server import serve
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, quoted, short_path
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.own_files import SHEET
+from ganshift.misc.run_paths import SHEET
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
@@ -47,7 +47,7 @@ NOT_ON_THE_PAGE = (
 
 class Demo(Mode):
     def run(self) -> int:
-        demo, model = self.settings.demo, self.group.from_leader(lambda: find_model(self.settings))
+        demo, model = self.settings.demo, self.group.from_rank_zero(lambda: find_model(self.settings))
         _check_flags(self.settings, model)
         translator = photo_translator(model.networks, self.hardware)
         if self.settings.hardware.precision == "auto":
@@ -60,9 +60,9 @@ class Demo(Mode):
         factory = StyleFactory(translator, model.classifier, seed, label, any_direction)
         command = FileCommand(model, pipeline, factory, self.settings)
         if demo.web:
-            self.group.from_leader(lambda: serve(model, pipeline, factory, self.settings))
+            self.group.from_rank_zero(lambda: serve(model, pipeline, factory, self.settings))
         elif (place := self.settings.output.dir) and names_a_file(place):
-            self.group.from_leader(lambda: command.write_one_file(place))
+            self.group.from_rank_zero(lambda: command.write_one_file(place))
         else:
             command.write_folder(self.group)
         return 0
@@ -96,16 +96,18 @@ class FileCommand:
         outputs = Outputs(folder, groups, styles, (self._origin(), self._options()))
         names = list(dict.fromkeys([*names, *outputs.subfolders]))  # a reference may name several groups
         written = [GLIDE_FOLDER, *outputs.subfolders] if demo.glide else outputs.subfolders
-        inputs = workers.from_leader(lambda: Inputs(demo, self.model, [folder / name for name in names]))
+        inputs = workers.from_rank_zero(lambda: Inputs(demo, self.model, [folder / name for name in names]))
         job = self._job(styles, inputs, outputs, replaces_any=output.overwrite)
-        workers.from_leader(lambda: prepare_folder(folder, names, written, self._origin(), output.overwrite))
+        workers.from_rank_zero(
+            lambda: prepare_folder(folder, names, written, self._origin(), output.overwrite)
+        )
 
         stems = list(inputs.files)[workers.rank :: workers.size]
         if not output.overwrite:
             _refuse_to_replace([path for paths in workers.gather(job.in_the_way(stems)) for path in paths])
-        tally = job.run(stems, MOST_ROWS if workers.is_leader else 0)
+        tally = job.run(stems, MOST_ROWS if workers.is_rank_zero else 0)
         _report(workers.gather(tally), len(inputs.files), folder)
-        workers.from_leader(lambda: write_image(folder / SHEET, job.sheet.draw()))
+        workers.from_rank_zero(lambda: write_image(folder / SHEET, job.sheet.draw()))
 
     def _job(self, styles: list[Style], inputs: Inputs, outputs: Outputs, *, replaces_any: bool) -> Job:
         targets, crop_face = [style.target for style in styles], self.settings.demo.crop_face

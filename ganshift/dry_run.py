@@ -10,11 +10,10 @@ from functools import partial
 
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
-from ganshift.datasets.custom_dataset import with_custom_dataset
-from ganshift.datasets.dataset import Dataset
+from ganshift.datasets.dataset import Dataset, describe_sizes, other_files
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.splitting import Split
-from ganshift.datasets.survey import describe_sizes, other_files
+from ganshift.datasets.unpacking import with_custom_dataset
 from ganshift.labels.groups import Groups
 from ganshift.misc.console import columns, log, short_path
 from ganshift.misc.errors import listing
@@ -28,8 +27,7 @@ from ganshift.settings.resolve import resolve_run
 from ganshift.training.announcing import describe_plan
 from ganshift.training.first_weights import set_first_weights
 from ganshift.training.learner import Learner
-from ganshift.training.origin import from_another_model
-from ganshift.training.recipe_choice import with_recipe
+from ganshift.training.origin import from_another_model, with_recipe
 from ganshift.training.run_split import inherited_split
 from ganshift.training.state import TrainState
 
@@ -39,7 +37,7 @@ TRIAL_SECONDS, MOST_TRIAL_STEPS = 3, 9
 
 class DryRun(Mode):
     def run(self) -> int:
-        self.group.from_leader(self._report)
+        self.group.from_rank_zero(self._report)
         return 0
 
     def _report(self) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ganshift.config import Settings
 from ganshift.config_types import PARTS
-from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.datasets.opening import open_unlabelled
+from ganshift.datasets.unpacking import with_custom_dataset
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
 from ganshift.media.images import Matcher
@@ -28,7 +28,7 @@ from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
 from ganshift.runtime.mode import Mode
-from ganshift.settings.yaml_file import read_yaml
+from ganshift.settings.files import read_yaml
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder, run_of
@@ -69,7 +69,7 @@ class Eval(Mode):
             return results_folder(settings.output, model, "eval"), _training(model)
 
         # All are found first, so that a mistyped path costs no scoring.
-        looked_up = self.group.from_leader(lambda: list(map(look_up, each.values())))
+        looked_up = self.group.from_rank_zero(lambda: list(map(look_up, each.values())))
         folders, trainings = zip(*looked_up, strict=True)
         if out:
             self._claim(out, {"models": "several"})
@@ -80,21 +80,21 @@ class Eval(Mode):
             found[name] = replace(self, settings=settings.replace({"output.dir": own}))._score_model()
         rows = reports.summary(found, _seed_groups(dict(zip(each, trainings, strict=True))))
         if out:
-            self.group.from_leader(lambda: reports.write_csv(out, rows))
+            self.group.from_rank_zero(lambda: reports.write_csv(out, rows))
         log.info("")
         reports.print_side_by_side(rows)
         if len({(report["data"], *reports.flat_rows(report)) for report in found.values()}) > 1:
             log.warning("These models were scored on different data or directions, so they do not compare.")
 
     def _score_model(self) -> Report:
-        model = self.group.from_leader(lambda: find_model(self.settings))
+        model = self.group.from_rank_zero(lambda: find_model(self.settings))
         settings, dataset = dataset_of(model, self.settings.without(["data.image_size"]))
         arch, wanted, seed = model.arch, settings.eval, settings.train.seed
         protocol = Protocol(wanted.sources, wanted.reals, wanted.styles, seed).within(wanted, arch.image_size)
         seen = dataset.of_masks() if arch.through_masks else dataset
         classifier = self._classifier_scores(model, settings, seen, protocol) if arch.has_editor else None
 
-        folder = self.group.from_leader(lambda: results_folder(settings.output, model, "eval"))
+        folder = self.group.from_rank_zero(lambda: results_folder(settings.output, model, "eval"))
         features = classifier.extractor.weights if classifier else None
         self._claim(
             folder, {"model": model.identity, "seed": seed, "features": features, "data": dataset.root.name}
@@ -103,7 +103,7 @@ class Eval(Mode):
         report: Report = {"model": model.identity, "step": step, "data": settings.data.name, "warnings": []}
         if classifier:
             translator = Translator(model.networks, self.hardware)
-            report |= self.group.from_leader(
+            report |= self.group.from_rank_zero(
                 lambda: self._score_typical(translator, seen, settings, protocol, classifier.extractor)
             )
             self._add_classifier_scores(report, classifier, translator, settings)
@@ -169,7 +169,7 @@ class Eval(Mode):
         self, model: Model | None, settings: Settings, dataset: Dataset, protocol: Protocol
     ) -> ClassifierScores:
         of_masks = bool(dataset.train.colouring)
-        classifier = (model and model.classifier) or self.group.from_leader(
+        classifier = (model and model.classifier) or self.group.from_rank_zero(
             lambda: dataset_classifier(settings, of_masks=of_masks, earlier=dataset.earlier)
         )
         return ClassifierScores(classifier, dataset, settings, protocol, self.hardware.device, self.group)
@@ -201,7 +201,7 @@ class Eval(Mode):
         self._claim(folder, {"real": str(real), "fake": str(fake), "features": settings.eval.features})
         other = self._folder_distances(real, fake, settings)
         report: Report = {"real": real.name, "fake": fake.name}
-        report |= self.group.from_leader(lambda: self._folder_scores(real, fake, source, settings))
+        report |= self.group.from_rank_zero(lambda: self._folder_scores(real, fake, source, settings))
         if other:
             notes = other.pop("warnings")
             report["classifier"] = other
@@ -240,7 +240,7 @@ class Eval(Mode):
     def _folder_distances(self, real: Path, fake: Path, settings: Settings) -> Report | None:
         """In the features that --features, a model or a data set names. A model gives its size too."""
         named = settings.train.pretrained_model or settings.run.dir
-        model = self.group.from_leader(lambda: find_model(settings)) if named else None
+        model = self.group.from_rank_zero(lambda: find_model(settings)) if named else None
         size = self._asked_size or (model.arch.image_size if model else USUAL_SIZE)
         settings = model.data_settings(settings.without(["data.image_size"])) if model else settings
         if not uses_own_features(settings):
@@ -248,7 +248,7 @@ class Eval(Mode):
         elif model and model.classifier:
             extractor = classifier_extractor(model.classifier)
         elif settings.data.root or settings.data.builtin:
-            extractor = classifier_extractor(self.group.from_leader(lambda: dataset_classifier(settings)))
+            extractor = classifier_extractor(self.group.from_rank_zero(lambda: dataset_classifier(settings)))
         else:
             return None
         cache, notes = FeatureCache(cache_folder(settings.run.cache_dir), self.group), list[str]()
@@ -266,14 +266,14 @@ class Eval(Mode):
     def _claim(self, folder: Path, origin: dict[str, Any]) -> None:
         origin |= {"size": self._asked_size} if self._asked_size else {}
         names, overwrite = [reports.JSON, reports.CSV], self.settings.output.overwrite
-        self.group.from_leader(lambda: claim_results(folder, "eval", origin, names, overwrite))
+        self.group.from_rank_zero(lambda: claim_results(folder, "eval", origin, names, overwrite))
 
     def _finish(self, folder: Path, report: Report, rows: list[Report]) -> None:
         report["warnings"] = list(dict.fromkeys(report["warnings"]))
         for warning in report["warnings"]:
             log.warning(warning)
-        self.group.from_leader(lambda: reports.write_json(folder, report))
-        self.group.from_leader(lambda: reports.write_csv(folder, rows))
+        self.group.from_rank_zero(lambda: reports.write_json(folder, report))
+        self.group.from_rank_zero(lambda: reports.write_csv(folder, rows))
         log.info(f"Wrote {short_path(folder / reports.JSON)} and {reports.CSV}")
 
 

@@ -17,13 +17,11 @@ from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import write_text
-from ganshift.misc.own_files import SHEET
-from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.run_paths import SHEET, RunPaths
 from ganshift.misc.sizes import format_size
 from ganshift.runtime.mode import Mode
-from ganshift.settings.files import read_lock
+from ganshift.settings.files import read_lock, to_yaml
 from ganshift.settings.merge import checked
-from ganshift.settings.yaml_file import to_yaml
 from ganshift.storage.lock import PLACES, without_paths
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
@@ -85,7 +83,7 @@ hf upload OWNER/NAME . .
 
 class Export(Mode):
     def run(self) -> int:
-        self.group.from_leader(self._export)
+        self.group.from_rank_zero(self._export)
         return 0
 
     def _export(self) -> None:

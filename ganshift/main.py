@@ -9,13 +9,11 @@ from contextlib import suppress
 from pkgutil import resolve_name
 
 from ganshift.config import Settings
-from ganshift.misc import partial_files
 from ganshift.misc.console import Progress, log, quoted, start_logging
 from ganshift.misc.errors import GanshiftError, UserError
-from ganshift.runtime.gpus import claim_gpu
-from ganshift.runtime.launchers import Placement, detect, meeting_point
-from ganshift.runtime.signals import STOP_SIGNALS
-from ganshift.runtime.spawn import end_with_spawner, spawn, workers_to_start
+from ganshift.misc.files import remove_own_partials
+from ganshift.runtime.launchers import Placement, claim_gpu, detect, meeting_point
+from ganshift.runtime.spawn import STOP_SIGNALS, end_with_spawner, spawn, workers_to_start
 from ganshift.settings import parser
 from ganshift.settings.flags import modes_reading
 from ganshift.settings.merge import gather_settings
@@ -92,7 +90,7 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
 
 
 def _exit_at_once(number: int, _frame: object) -> None:
-    partial_files.remove_own()
+    remove_own_partials()
     os._exit(128 + number)
 
 

@@ -14,7 +14,7 @@ SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and re
 
 class Test(Mode):
     def run(self) -> int:
-        self.group.from_leader(self._write_sheets)
+        self.group.from_rank_zero(self._write_sheets)
         return 0
 
     def _write_sheets(self) -> None:

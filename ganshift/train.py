@@ -3,15 +3,14 @@
 import time
 from dataclasses import dataclass, field
 
-from ganshift.datasets.custom_dataset import with_custom_dataset
+from ganshift.datasets.unpacking import with_custom_dataset
 from ganshift.misc.console import Progress
 from ganshift.misc.files import write_text
 from ganshift.runtime.mode import Mode
 from ganshift.training.announcing import announce_end
 from ganshift.training.profiling import Profiler, detecting_anomalies
 from ganshift.training.reporter import Reporter
-from ganshift.training.run import Run
-from ganshift.training.saving import report_divergence, rescuing, save, write_model
+from ganshift.training.run import Run, report_divergence, rescuing, save, write_model
 from ganshift.training.start import open_run
 from ganshift.training.stopping import StopVote, Verdict
 
@@ -26,13 +25,13 @@ class Train(Mode):
             steps = range(run.state.step + 1, min(length, run.settings.run.stop_at or length) + 1)
             training = bool(steps) and not run.state.finished
             verdict = self._loop(run, steps) if training else Verdict()
-            self.group.from_leader(lambda: _conclude(run, trained=training))
+            self.group.from_rank_zero(lambda: _conclude(run, trained=training))
         return verdict.status
 
     def _loop(self, run: Run, steps: range) -> Verdict:
         settings, state, learner = run.settings, run.state, run.state.learner
         batches = run.loader.batches(steps, self.group.share(settings.train.batch_size))
-        self.group.from_leader(lambda: run.folder.finished.unlink(missing_ok=True))
+        self.group.from_rank_zero(lambda: run.folder.finished.unlink(missing_ok=True))
         with (
             Progress("Step", settings.train.steps, state.step) as progress,
             Reporter(run, progress) as reporter,

@@ -13,7 +13,7 @@ from typing import Any
 from PIL import Image
 
 import ganshift
-from ganshift.datasets.attributes import AttributeTable, read_partition
+from ganshift.datasets.labelling import AttributeTable, read_partition
 from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 
 IMAGES = [f"a/{number}.jpg" for number in range(6)]

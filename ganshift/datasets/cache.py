@@ -1,33 +1,232 @@
-"""Images and masks, decoded once and shrunk for the cache.
+"""Decoding a data set's files once for the cache: their pages, halves, pixel formats and masks.
 
-Each is kept at the classifier's size too, which would otherwise decode them all again.
+Each image is kept at the classifier's size too, which would otherwise decode them all again.
 """
 
 import functools
 import math
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from ganshift.config import Settings
-from ganshift.config_types import NATIVE, Scale
-from ganshift.datasets.cache_files import CachedImage, ImageCache, Row, View, open_views, stamp
-from ganshift.datasets.items import Item
+from ganshift.config import DataSettings, Settings
+from ganshift.config_types import EVERY_DOMAIN, NATIVE, PixelFormat, Scale
+from ganshift.datasets import folders
+from ganshift.datasets.cache_files import CachedImage, ImageCache, Row, View, WholeImages, open_views, stamp
 from ganshift.labels.classes import Classes
+from ganshift.labels.groups import Groups
 from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
-from ganshift.media.pixels import finite_range, has_value
-from ganshift.media.rasters import by_band, read_header, read_rasters
+from ganshift.media.pixels import finite_range, has_value, is_clipped, to_scale
+from ganshift.media.rasters import MAYBE_DEEP, Header, by_band, read_header, read_rasters
 from ganshift.media.writing import SIGNED, read_signature
+from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 
+LEAST_SHARE = 0.25  # of a shared range that each domain must fill
+NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
+
+Warn = Callable[[str], None]
+FEWEST_STACKS = 20  # with fewer in a domain, --sampled draws single pages
 NO_MASK = "it has no mask"
 MASKS_VERSION = 2  # raise it when a mask would give other classes
 THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
+
+
+def domain_indices(labels: np.ndarray) -> np.ndarray:
+    """With several groups, all images share one format."""
+    return labels[:, 0] if labels.shape[1] == 1 else np.zeros(len(labels), int)
+
+
+def usual_headers(headers: Sequence[Header | None], domains: np.ndarray) -> dict[int, Header]:
+    """The kind of file that each domain has most of."""
+    counts: dict[int, Counter[Header]] = {}
+    for header, domain in zip(headers, domains.tolist(), strict=True):
+        if header:
+            kind = Header() if header.plain else header._replace(pages=1, size=(0, 0))
+            counts.setdefault(domain, Counter())[kind] += 1
+    return {domain: each.most_common(1)[0][0] for domain, each in counts.items()}
+
+
+def find_formats(
+    rows: Sequence[Sequence[Row]], usual: dict[int, Header], groups: Groups, data: DataSettings
+) -> tuple[PixelFormat, ...]:
+    """`rows` are by domain. The user's range wins over that of a run, and that over the data's own."""
+    own = [_own_format(each, usual.get(domain, Header())) for domain, each in enumerate(rows)]
+    if data.formats and [each[:2] for each in data.formats] != [each[:2] for each in own]:
+        raise UserError(
+            f"The model is for {listing(list(map(str, data.formats)))}, but this data has "
+            f"{listing(list(map(str, own)))}. Convert the data, or train anew with --restart."
+        )
+    formats = list(data.formats or (_shared(each, own) for each in own))
+    for name, (low, high) in sorted(data.value_range.items()):
+        named = groups.find(name) if len(formats) > 1 else None
+        if name != EVERY_DOMAIN and not named:
+            raise UserError(f"data.value_range names '{name}', but the domains are: {listing(groups.names)}.")
+        deep = [at for at, each in enumerate(own) if not each.is_plain]
+        for domain in named.values() if named else deep:
+            formats[domain] = formats[domain]._replace(low=low, high=high)
+    return tuple(formats)
+
+
+def report_losses(rows: Sequence[Row], paths: Sequence[str], format: PixelFormat, warn: Warn) -> None:
+    """Of one domain."""
+
+    def named(chosen: Callable[[Row], bool]) -> str:
+        return listing(
+            list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), MOST_NAMED
+        )
+
+    if gaps := named(lambda row: row.has_gaps):
+        warn(f"Values that are not finite count as the lowest of their image in: {gaps}.")
+    if clipped := named(lambda row: is_clipped(row.low, row.high, format)):
+        warn(f"Values outside {format.low:g} to {format.high:g} are clipped in: {clipped}.")
+    spans = [row.span for row in rows]
+    if spans and np.median(spans) < NARROW * (format.high - format.low):
+        widest = paths[int(np.argmax([row.high - row.low for row in rows]))]
+        warn(
+            f"Most images fill little of the range {format.low:g} to {format.high:g}. If extreme values, "
+            f"as in {widest}, mean nothing, set data.value_range."
+        )
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """Stands in for a cache's array of rasters, and gives them on the networks' scale."""
+
+    rasters: WholeImages
+    formats: Sequence[PixelFormat]
+    """By row."""
+    channels: int
+    size: tuple[int, int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.formats), *self.size, self.channels
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.stack([self.crop(row, 0, 0) for row in rows])
+
+    def crop(self, row: int, top: int, left: int) -> np.ndarray:
+        raster = self.rasters[row][top : top + self.size[0], left : left + self.size[1]]
+        return to_scale(raster, self.formats[row], self.channels)
+
+
+def _own_format(rows: Sequence[Row], header: Header) -> PixelFormat:
+    if header.plain:
+        return PixelFormat("uint8", 1 if all(row.grey for row in rows) else 3, 0, 255)
+    if header.type == "uint8":
+        return PixelFormat("uint8", header.bands, 0, 255)
+    low, high = min((row.low for row in rows), default=0), max((row.high for row in rows), default=1)
+    return PixelFormat(header.type, header.bands, low, high if high > low else low + max(1, abs(low)))
+
+
+def _shared(format: PixelFormat, every: Sequence[PixelFormat]) -> PixelFormat:
+    """Domains of one type get one range, unless theirs lie far apart."""
+    alike = [each for each in every if each.type == format.type]
+    low, high = min(each.low for each in alike), max(each.high for each in alike)
+    fits = all(each.high - each.low >= LEAST_SHARE * (high - low) for each in alike)
+    return format._replace(low=low, high=high) if fits else format
+
+
+class Item(NamedTuple):
+    path: str
+    page: int = 0
+    half: int | None = None
+    """0 for the left one."""
+    deep: bool = False
+    """Whether it is read as a raster, and not as a picture."""
+
+    @property
+    def part(self) -> str:
+        """Empty for a whole picture."""
+        return "" if self == Item(self.path) else f" {self[1:]}"
+
+
+class Items(NamedTuple):
+    """All but `usual` are by item."""
+
+    items: list[Item]
+    owners: np.ndarray
+    """The index of its entry."""
+    headers: list[Header]
+    misfits: np.ndarray
+    """Whether its file is of another kind than its deep domain's."""
+    usual: dict[int, Header]
+    """By domain."""
+
+
+def items_of(
+    root: Path,
+    entries: list[folders.ImageFile],
+    domains: np.ndarray,
+    settings: Settings,
+    warn: Warn,
+    *,
+    with_masks: bool,
+) -> Items:
+    """A run with masks takes one picture from each file. A model of 8-bit images reads any file as such."""
+    data, paths = settings.data, [each.path for each in entries]
+    looks = data.paired or not data.builtin
+    headers = _read_headers(root, paths, settings) if looks else [Header()] * len(paths)
+    keeps, is_plain = not with_masks, settings.has("data.formats") and not data.formats
+    usual = usual_headers(headers, domains) if keeps and not is_plain else {}
+    rows, flattened = [], []
+    for owner, (entry, domain) in enumerate(zip(entries, domains.tolist(), strict=True)):
+        kind = usual.get(domain, Header())
+        header = headers[owner] or kind  # decoding it will say what is wrong
+        misfit = not kind.plain and str(header) != str(kind)
+        pages = header.pages if keeps and str(header) == str(kind) else 1
+        if not misfit and (pages < header.pages or (kind.plain and not header.plain)):
+            flattened.append(entry.path)
+        deep = not (kind.plain or header.plain)
+        rows += [(Item(entry.path, page, entry.half, deep), owner, header, misfit) for page in range(pages)]
+    if flattened:
+        why = "Runs with masks" if with_masks else "Domains of mostly 8-bit files"
+        named = listing(list(dict.fromkeys(flattened)), MOST_NAMED)
+        warn(f"{why} take only one 8-bit picture from each of: {named}.")
+    items, owners, own_headers, misfits = map(list, zip(*rows, strict=True))
+    return Items(items, np.array(owners), own_headers, np.array(misfits), usual)
+
+
+def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Header | None]:
+    """None for a file that cannot be read. Only pairs need those of files that must be plain."""
+    wanted = [
+        path for path in dict.fromkeys(paths) if settings.data.paired or path.lower().endswith(MAYBE_DEEP)
+    ]
+    if not wanted:
+        return [Header()] * len(paths)
+
+    def as_entry(header: Header) -> CachedImage:
+        return Row(header=header), np.zeros(1, np.uint8)
+
+    view, stamps = (
+        View((str(root), settings.data.paired), (1,), as_entry),
+        [stamp(f"{root}/{each}", each) for each in wanted],
+    )
+    rows = open_views(
+        "headers", [view], stamps, lambda index: read_header(root / wanted[index]), settings
+    ).rows
+    found = {
+        path: Header(*row.header) if row.header else None for path, row in zip(wanted, rows, strict=True)
+    }
+    return [found.get(path, Header()) for path in paths]
+
+
+def keys_of(items: list[Item], names: list[str], domains: np.ndarray) -> list[str]:
+    """By which they are ordered and sampled. `names` are their paths, or what partners share."""
+    files = Counter(domain for item, domain in zip(items, domains.tolist(), strict=True) if not item.page)
+    return [
+        f"{name} {item.page}" if item.page and files[domain] < FEWEST_STACKS else name
+        for item, name, domain in zip(items, names, domains.tolist(), strict=True)
+    ]
 
 
 class Decoded(NamedTuple):

@@ -20,10 +20,9 @@ from filelock import FileLock
 
 from ganshift.config import Settings
 from ganshift.media.images import UnreadableImage
-from ganshift.misc import partial_files
 from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import cache_folder, digest, replacing, write_text
+from ganshift.misc.files import cache_folder, digest, remove_partials, replacing, write_text
 from ganshift.misc.sizes import Size
 
 CACHE_VERSION = 4  # raise it when a file would decode to other pixels
@@ -215,7 +214,7 @@ def _build(shelves: list[_ViewFolder], stamps: list[str], decode: Callable[[int]
         return [shelf.entry(index, decoded) for shelf in shelves]
 
     for shelf in shelves:
-        partial_files.remove_all(shelf.folder)
+        remove_partials(shelf.folder)
     _check_space(shelves[0].folder, sum(shelf.bytes_needed() for shelf in shelves))
     rows: list[list[Row]] = [[] for _ in shelves]
     with ExitStack() as stack:

@@ -1,7 +1,9 @@
 """A data set: labelled images for training, and others that are held out."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from posixpath import splitext
 
 import numpy as np
 import torch
@@ -14,10 +16,15 @@ from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
+from ganshift.media.images import SUFFIXES
+from ganshift.media.rasters import read_header
 from ganshift.misc.errors import UserError, listing
+from ganshift.misc.files import walk
+from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
 AVERAGED = 128  # images, for their alignment
+MOST_MEASURED = 2000
 
 
 @dataclass(frozen=True)
@@ -170,3 +177,23 @@ class Dataset:
         labels = listing(counts, 20) or "no labels"
         kind = "crops" if isinstance(self.train.cache.pixels, Cells) else "images"
         return f"{len(self.train)} training {kind} ({labels}), {len(self.held_out)} held out"
+
+
+def describe_sizes(dataset: Dataset, wanted: Size) -> str:
+    """From the headers of an even sample."""
+    paths = dataset.train.paths[:: -(-len(dataset.train) // MOST_MEASURED)]
+    sizes, kinds = [], Counter[str]()
+    for path in paths:
+        header = read_header(dataset.root / path)
+        sizes.append(header.size)
+        kinds[f"{splitext(path)[1][1:].upper()} {header}"] += 1
+    by_area = sorted(sizes, key=lambda size: size[0] * size[1])
+    small = sum(min(size) < min(wanted) for size in sizes) / len(sizes)
+    smallest, middle, largest = (format_size(by_area[at]) for at in (0, (len(sizes) - 1) // 2, -1))
+    return f"{smallest} to {largest}, median {middle}; {small:.0%} will be enlarged. " + listing(
+        [f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6
+    )
+
+
+def other_files(dataset: Dataset) -> list[str]:
+    return [path for path in walk(dataset.root) if splitext(path)[1].lower() not in SUFFIXES]

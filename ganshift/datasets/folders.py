@@ -10,7 +10,7 @@ from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import is_folder, is_run, visible_entries, walk
-from ganshift.misc.own_files import results_in
+from ganshift.misc.run_paths import results_in
 
 TRAINING_NAMES = ("train", "training")
 HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # the first that exists is used

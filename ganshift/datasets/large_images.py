@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ganshift.config import DataSettings
+from ganshift.datasets.cache import Scaled
 from ganshift.datasets.cache_files import ImageCache, WholeImages
-from ganshift.datasets.formats import Scaled
 from ganshift.datasets.splitting import FEWEST_HELD_OUT, Candidates, Split, hash_uniform
 from ganshift.misc.sizes import Size
 

@@ -7,15 +7,22 @@ import numpy as np
 
 from ganshift.config import DataSettings, Settings
 from ganshift.config_types import PixelFormat
-from ganshift.datasets import builtin, folders
-from ganshift.datasets.attributes import UNLABELLED
-from ganshift.datasets.cache import NO_MASK, open_cache
+from ganshift.datasets import folders
+from ganshift.datasets.cache import (
+    NO_MASK,
+    Item,
+    Scaled,
+    Warn,
+    domain_indices,
+    find_formats,
+    items_of,
+    keys_of,
+    open_cache,
+    report_losses,
+)
 from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.dataset import Dataset, Images
-from ganshift.datasets.download import download_data
-from ganshift.datasets.formats import Scaled, Warn, domain_indices, find_formats, report_losses
-from ganshift.datasets.items import Item, items_of, keys_of
-from ganshift.datasets.labelling import Labelling
+from ganshift.datasets.labelling import UNLABELLED, Labelling
 from ganshift.datasets.large_images import cut_up, regions_of, with_strips
 from ganshift.datasets.pairs import unpaired
 from ganshift.datasets.splitting import (
@@ -29,6 +36,7 @@ from ganshift.datasets.splitting import (
     listed,
     split,
 )
+from ganshift.datasets.unpacking import builtin_places, download_data
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Groups
 from ganshift.media.images import find_images
@@ -205,7 +213,7 @@ def _locate(settings: Settings) -> tuple[Path, Settings]:
     """The image folder, and settings that also say where built-in labels and masks lie."""
     data = settings.data
     if data.root is None and data.builtin:
-        places = builtin.places(data.builtin, cache_folder(settings.run.cache_dir))
+        places = builtin_places(data.builtin, cache_folder(settings.run.cache_dir))
         return places["data.root"], settings.replace(places)
     if data.root is None:
         raise UserError(

@@ -11,8 +11,8 @@ from posixpath import splitext
 import numpy as np
 
 from ganshift.datasets import folders
+from ganshift.datasets.cache import Item
 from ganshift.datasets.folders import ImageFile
-from ganshift.datasets.items import Item
 from ganshift.media.rasters import Header
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.sizes import format_size

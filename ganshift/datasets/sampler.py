@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
 
-from ganshift.labels.direction import Direction
+from ganshift.labels.groups import Direction
 
 CROP_DRAWS = 6
 AUGMENT_DRAWS = 12
@@ -16,6 +18,8 @@ SWAPPED = [1, 0, 2]
 KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
 FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
 COMMON_COUNT, COMMON_SHARE = 64, 0.1  # a matched column needs either; men in heavy make-up are too rare
+AREA = (0.8, 1.0)
+ASPECT = (0.9, 1.1)
 
 
 @dataclass(frozen=True)
@@ -203,3 +207,32 @@ class MatchedSampler(PartnerSampler):
 
 def _one_of(choices: np.ndarray, random: np.random.Generator) -> int:
     return choices[random.integers(len(choices))]
+
+
+def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
+    """An affine map per image, (n, 2, 3), from six uniform numbers each."""
+    crops, flips, area, aspect, left, top = draws.T
+    area = np.where(crops < crop, np.interp(area, (0, 1), AREA), 1)
+    aspect = np.where(crops < crop, np.interp(aspect, (0, 1), ASPECT), 1)
+    width, height = np.sqrt([area * aspect, area / aspect]).clip(max=1)
+    windows = np.zeros((len(draws), 2, 3))
+    windows[:, 0, 0] = np.where(flips < flip, -width, width)
+    windows[:, 1, 1] = height
+    windows[:, 0, 2] = (2 * left - 1) * (1 - width)
+    windows[:, 1, 2] = (2 * top - 1) * (1 - height)
+    return windows
+
+
+def apply_windows(images: Tensor, windows: Tensor) -> Tensor:
+    grid = F.affine_grid(windows, list(images.shape), align_corners=False)
+    # Apple's MPS lacks the padding mode "border"; at under a pixel, "reflection" is the same.
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def apply_to_masks(masks: Tensor, windows: Tensor, mirrored: Tensor) -> Tensor:
+    """Of (n, height, width) class numbers, by nearest neighbour. `mirrored` swaps left and right classes."""
+    grid = F.affine_grid(windows, [len(masks), 1, *masks.shape[1:]], align_corners=False)
+    moved = F.grid_sample(masks[:, None].to(grid), grid, "nearest", "reflection", align_corners=False)[
+        :, 0
+    ].long()
+    return mirrored[moved].where(windows[:, :1, :1] < 0, moved)

@@ -22,9 +22,8 @@ from ganshift.media import images, video
 from ganshift.media.images import UnreadableImage
 from ganshift.media.writing import FORMATS, SIGNED, read_signature
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import digest, replacing, safe_name
-from ganshift.misc.own_files import SHEET, SIGNED_MARK, demo_folders
-from ganshift.misc.partial_files import remove_abandoned_below
+from ganshift.misc.files import digest, remove_abandoned_below, replacing, safe_name
+from ganshift.misc.run_paths import SHEET, SIGNED_MARK, demo_folders
 from ganshift.storage.results import claim_results, hold
 
 GLIDE_FOLDER = "glide"

@@ -14,8 +14,7 @@ from PIL import Image
 from ganshift.config import Settings
 from ganshift.inference.sources import Source, fitting_domains
 from ganshift.inference.translator import Style, Translator
-from ganshift.labels.direction import Direction
-from ganshift.labels.groups import Target
+from ganshift.labels.groups import Direction, Target
 from ganshift.media.pixels import Levels, Picture
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing

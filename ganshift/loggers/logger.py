@@ -9,14 +9,18 @@ from pathlib import Path
 from PIL import Image
 
 from ganshift.config import Settings
-from ganshift.loggers.custom import CustomLogger
-from ganshift.loggers.hosted import Comet, WeightsAndBiases
-from ganshift.loggers.jsonl import append_record, rewind_records
-from ganshift.loggers.plots import animate_sheets, plot_curves
-from ganshift.loggers.sink import Entry, Record, RunInfo, Sink
-from ganshift.loggers.tensorboard import TensorBoard
-from ganshift.loggers.terminal import Terminal
-from ganshift.loggers.visdom import Visdom
+from ganshift.loggers.dashboards import Comet, CustomLogger, TensorBoard, Visdom, WeightsAndBiases
+from ganshift.loggers.records import (
+    Entry,
+    Record,
+    RunInfo,
+    Sink,
+    Terminal,
+    animate_sheets,
+    append_record,
+    plot_curves,
+    rewind_records,
+)
 from ganshift.media.images import write_image
 from ganshift.misc.console import Progress, log
 from ganshift.misc.errors import UserError

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ganshift.media.images import IMAGE_SUFFIX
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from ganshift.misc.text_file import read_text
+from ganshift.misc.files import read_text
 
 # CelebA has 202,599 rows of 41 columns, in 27 MB.
 MOST_MEGABYTES, MOST_ROWS, MOST_COLUMNS, MOST_CELLS = 200, 2_000_000, 2000, 30_000_000

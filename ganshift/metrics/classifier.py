@@ -31,7 +31,7 @@ from ganshift.metrics.scorer import KINDS, Protocol, Scorer
 from ganshift.metrics.table import Accuracy, Content, Distances, Diversity, Metric, PerImage, Report
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder, digest
-from ganshift.misc.shares import in_parts
+from ganshift.misc.sizes import in_parts
 from ganshift.models.classifier import SIDE, Classifier, stored_classifier
 from ganshift.runtime.custom_functions import CustomFunction, custom_functions
 from ganshift.runtime.distributed import ProcessGroup
@@ -99,7 +99,7 @@ class ClassifierScores:
             scorer.notes.append(
                 f"The classifier gets only {accuracy:.0%} of real images right. Trust it little."
             )
-        return group.from_leader(lambda: report)
+        return group.from_rank_zero(lambda: report)
 
     @cached_property
     def _accuracy(self) -> float:

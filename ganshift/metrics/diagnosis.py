@@ -12,7 +12,7 @@ from ganshift.labels.groups import Target
 from ganshift.metrics.distances import Scores, pixel_distances
 from ganshift.metrics.scorer import Protocol, edits_to_score
 from ganshift.metrics.table import Report
-from ganshift.misc.shares import in_parts
+from ganshift.misc.sizes import in_parts
 from ganshift.models.networks import Networks
 
 COLLAPSED_VARIETY, COMPARED = 0.2, 8

@@ -19,7 +19,7 @@ from ganshift.media.images import as_uint8, fit, for_imagenet, pictures_of, pixe
 from ganshift.misc.errors import UserError, did_you_mean, import_extra
 from ganshift.misc.files import digest, replacing, typed_path
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.shares import in_parts
+from ganshift.misc.sizes import in_parts
 from ganshift.models.classifier import SIDE, Classifier
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
@@ -251,8 +251,8 @@ class FeatureCache:
             with replacing(path) as partial:
                 np.save(partial, features)
 
-        if (features := self.group.from_leader(load)) is not None:
+        if (features := self.group.from_rank_zero(load)) is not None:
             return torch.from_numpy(features)
         parts = self.group.map(lambda part: extractor(images.read(part)), images.batches(IMAGES_AT_ONCE))
-        self.group.from_leader(lambda: store(torch.cat(parts).numpy()))
+        self.group.from_rank_zero(lambda: store(torch.cat(parts).numpy()))
         return torch.cat(parts)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.inference.mask_translator import MaskTranslator
 from ganshift.inference.translator import Translator
-from ganshift.misc.shares import in_parts
+from ganshift.misc.sizes import in_parts
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware

@@ -27,8 +27,7 @@ from ganshift.metrics.distances import FEWEST_FOR_KID
 from ganshift.metrics.features import Dino, FeatureCache, ImageSet, inception
 from ganshift.metrics.table import Comparison, Edit, Fid, Gap, Metric, Report, Translate, apply, mean_scores
 from ganshift.misc.console import Progress
-from ganshift.misc.shares import in_parts
-from ganshift.misc.sizes import Size
+from ganshift.misc.sizes import Size, in_parts
 from ganshift.models.architecture import Architecture
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.hub import DownloadFailed

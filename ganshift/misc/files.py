@@ -1,30 +1,40 @@
-"""Walking folders, and writing files so that a crash or a full disk damages nothing."""
+"""Walking folders, reading text, and writing files so that a crash or a full disk damages nothing."""
 
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator
+import socket
+import time
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+from bs4.dammit import UnicodeDammit
 from platformdirs import user_cache_path
 
-from ganshift.misc import partial_files
 from ganshift.misc.errors import UserError
-from ganshift.misc.own_files import files_of_run, results_in
-from ganshift.misc.run_paths import LOCK_NAME
+from ganshift.misc.run_paths import LOCK_NAME, files_of_run, results_in
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+PARTIAL_SUFFIX = ".partial"
+LEFTOVERS = f".*{PARTIAL_SUFFIX}*"
+HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+WRITER = re.compile(rf"\.(\d{{1,9}})(?:-([0-9a-f]{{8}}))?\{PARTIAL_SUFFIX}")  # its process and host
+ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
+in_writing: set[Path] = set()
 
 
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Gives a path to write to. What is written there takes `path`'s place whole, or not at all."""
-    partial = partial_files.partial_path(path)
-    partial_files.in_writing.add(partial)
+    partial = partial_path(path)
+    in_writing.add(partial)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial_files.remove_abandoned(path.parent.absolute())
+        remove_abandoned(path.parent.absolute())
         yield partial
         if sync:
             _sync(partial, os.O_RDWR)
@@ -40,7 +50,7 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
-        partial_files.in_writing.discard(partial)
+        in_writing.discard(partial)
 
 
 def _sync(path: Path, flags: int) -> None:
@@ -124,3 +134,62 @@ def safe_name(text: str) -> str:
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|[. ]$|^\.', "_", text) or "_"
     reserved = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE)
     return f"_{name}" if reserved else name
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{os.getpid()}-{HOST}{PARTIAL_SUFFIX}{path.suffix}")
+
+
+def remove_own_partials() -> None:
+    for each in list(in_writing):
+        with suppress(OSError):
+            each.unlink()
+
+
+def remove_partials(folder: Path) -> None:
+    """The caller must hold the folder's lock."""
+    for leftover in folder.glob(LEFTOVERS):
+        if WRITER.match(leftover.name):
+            leftover.unlink()
+
+
+@functools.cache
+def remove_abandoned(folder: Path) -> None:
+    """Once in a process, since a folder can be large."""
+    _sweep(folder.glob(LEFTOVERS))
+
+
+def remove_abandoned_below(folder: Path) -> None:
+    _sweep(folder.rglob(LEFTOVERS))
+
+
+def _sweep(leftovers: Iterable[Path]) -> None:
+    for each in leftovers:
+        with suppress(OSError):
+            if is_abandoned(each):
+                each.unlink()
+
+
+def is_abandoned(partial: Path) -> bool:
+    if not (writer := WRITER.match(partial.name)):
+        return False
+    if writer[2] in (None, HOST):
+        return not psutil.pid_exists(int(writer[1]))
+    return time.time() - partial.stat().st_mtime > ABANDONED_AFTER
+
+
+def read_text(path: Path, kind: str, most_megabytes: int) -> str:
+    """With `\\n` for every line end. `kind` is what messages call the file."""
+    if not path.is_file():
+        raise UserError(f"There is no {kind} {path}. Check the path.")
+    if path.stat().st_size > most_megabytes * 10**6:
+        raise UserError(f"{path} is larger than the limit for a {kind}, {most_megabytes} MB.")
+    # A byte order mark decides, and else the first of these that fits. Guessing misreads short UTF-8.
+    content = path.read_bytes() or b"\n"  # the library warns of an empty file
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = (decoded or "").replace("\r\n", "\n").replace("\r", "\n")
+    if re.match(r"\s*<(!doctype|html|head|\?xml)", text, re.IGNORECASE):
+        raise UserError(f"{path}, line 1: this is a web page, not a {kind}. Download the file again.")
+    if "\0" in text:
+        raise UserError(f"{path}, line 1: this is not text. Save the {kind} as plain text or CSV, in UTF-8.")
+    return text

@@ -1,4 +1,8 @@
-"""Arithmetic on (height, width) pairs."""
+"""Arithmetic on (height, width) pairs, and on the sizes of shares of work."""
+
+from itertools import pairwise
+
+import numpy as np
 
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
@@ -18,3 +22,13 @@ def round_to(size: tuple[float, float], multiple: int) -> Size:
 
 def format_size(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
+
+
+def even_shares(count: int, parts: int) -> list[range]:
+    """Consecutive ranges that cover `range(count)` and differ in length by one at most."""
+    return [range(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
+
+
+def in_parts(indices: np.ndarray, most: int) -> list[np.ndarray]:
+    """As few even parts as have `most` or fewer each."""
+    return np.array_split(indices, -(-len(indices) // most))

@@ -7,8 +7,7 @@ from typing import Any
 from ganshift.config import ModelSettings
 from ganshift.config_types import PixelFormat, Scale
 from ganshift.labels.classes import Classes
-from ganshift.labels.direction import Direction
-from ganshift.labels.groups import Groups, Target
+from ganshift.labels.groups import Direction, Groups, Target
 from ganshift.misc.custom_code import Part
 from ganshift.misc.errors import UserError
 

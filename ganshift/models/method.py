@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ganshift.config import Settings
 from ganshift.labels.groups import Groups
-from ganshift.misc.shares import even_shares
+from ganshift.misc.sizes import even_shares
 from ganshift.models.architecture import Architecture
 from ganshift.models.networks import Networks
 from ganshift.settings.resolve import Defaults, Plan

@@ -1,24 +1,28 @@
 """The little that workers say to each other: alone, through torch.distributed, or through Horovod."""
 
 import atexit
+import ipaddress
+import os
 import pickle
+import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from ganshift.misc.errors import GanshiftError, UserError
-from ganshift.misc.shares import even_shares
-from ganshift.runtime.gpus import Claim, gradient_backend
-from ganshift.runtime.interfaces import choose_interface
-from ganshift.runtime.launchers import Placement
-from ganshift.runtime.watchdog import Watchdog, WorkerProcess
+from ganshift.misc.sizes import even_shares
+from ganshift.runtime.launchers import Claim, Placement, gradient_backend
 
+TICKS = 20  # in a time-out; counting them leaves out the time for which all workers were suspended
+GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
 T = TypeVar("T")
 
 TIME_OUT = timedelta(minutes=10)  # to meet
@@ -27,12 +31,94 @@ WARM_UP_NUMBERS = 2**22  # NCCL chooses its algorithm, and so its buffers, by th
 PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
 
 
+class WorkerProcess(NamedTuple):
+    host: str
+    pid: int
+
+    @classmethod
+    def own(cls) -> "WorkerProcess":
+        return cls(socket.gethostname(), os.getpid())
+
+    def is_stopped(self) -> bool:
+        with suppress(psutil.Error):
+            return (
+                self.host == socket.gethostname()
+                and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+            )
+        return False
+
+
+class Watchdog:
+    """Ends a worker that waits for a frozen one. MPI has no time-out, and no backend can be interrupted."""
+
+    def __init__(self, seconds: float, rank: int, workers: Sequence[WorkerProcess]) -> None:
+        self.seconds, self._rank, self._workers = seconds, rank, workers
+        self._ticks: int | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._ticks = 0
+        try:
+            yield
+        finally:
+            self._ticks = None
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(self.seconds / TICKS):
+            if (ticks := self._ticks) is not None:
+                self._ticks = ticks + 1
+                if ticks >= TICKS:
+                    self._give_up()
+
+    def _give_up(self) -> None:
+        others = [rank for rank in range(len(self._workers)) if rank != self._rank]
+        known = others if len(others) == 1 else [rank for rank in others if self._workers[rank].is_stopped()]
+        who = f"Worker {', '.join(map(str, known))}" if known else "Another worker"
+        with suppress(OSError):
+            print(
+                f"ganshift (worker {self._rank}): {who} has been silent for {self.seconds:g} s. What was "
+                "saved stands: repeat the command to go on. If it is only slow, raise hardware.timeout.",
+                file=sys.stderr,
+                flush=True,
+            )
+        os._exit(1)
+
+
+def choose_interface(store: dist.Store, rank: int, size: int) -> None:
+    """Makes Gloo listen on the one that leads to the master.
+
+    Left alone, it takes the address of the host's name, which on Debian and Ubuntu no other machine can
+    reach. Where the master's name means loopback, the other workers know better.
+    """
+    place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    store.set(f"master/{rank}", str(socket.getaddrinfo(*place, type=socket.SOCK_DGRAM)[0][4][0]))
+    seen = [store.get(f"master/{each}").decode() for each in (rank, *range(size))]
+    remote = [
+        str(each) for each in map(ipaddress.ip_address, seen) if not (each.is_loopback or each.is_unspecified)
+    ]
+    if remote and GLOO_INTERFACE not in os.environ and (name := _interface_towards(remote[0], place[1])):
+        os.environ[GLOO_INTERFACE] = name
+
+
+def _interface_towards(address: str, port: int) -> str | None:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, port))  # it only looks up the route, and sends nothing
+        own = probe.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, found in interfaces if any(each.address == own for each in found)), None)
+
+
 class WorkerLost(GanshiftError):
     pass
 
 
 class _StillWorking:
-    """What the leader sends while the others wait for its work."""
+    """What rank 0 sends while the others wait for its work."""
 
 
 class ProcessGroup:
@@ -56,7 +142,7 @@ class ProcessGroup:
         pass
 
     @property
-    def is_leader(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def share(self, count: int) -> range:
@@ -102,7 +188,7 @@ class ProcessGroup:
 
     @contextmanager
     def _reassuring(self) -> Iterator[None]:
-        """Tells the others that the leader is alive, however long its work takes."""
+        """Tells the others that rank 0 is alive, however long its work takes."""
         if not (watchdog := self._watchdog):
             yield
             return
@@ -135,10 +221,10 @@ class ProcessGroup:
         shares = self.gather([work(items[index]) for index in self.share(len(items))])
         return [result for share in shares for result in share]
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_rank_zero(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work. Every worker gets its result, or its error."""
         outcome: Any = None
-        if self.is_leader:
+        if self.is_rank_zero:
             try:
                 with self._reassuring():
                     outcome = work()

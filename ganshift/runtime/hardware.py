@@ -7,7 +7,7 @@ import random
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.gpus import VISIBLE
+from ganshift.runtime.launchers import VISIBLE
 
 Network = TypeVar("Network", bound=nn.Module)
 WIDE = 32
@@ -260,3 +260,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
     named = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return named or any(sign in str(error).lower() for sign in signs)
+
+
+@contextmanager
+def phase(name: str) -> Iterator[None]:
+    """torch's profiler sees it on any device, and Nsight on CUDA. Unwatched, it costs microseconds."""
+    nvtx = torch.cuda.nvtx.range(name) if torch.cuda.is_initialized() else nullcontext()
+    with torch.profiler.record_function(name), nvtx:
+        yield

@@ -1,4 +1,4 @@
-"""Starting this machine's workers, for `--nproc` and `--GPU 0,1`.
+"""Starting workers without a launcher, and the signals that stop a run.
 
 torchrun would do, but it hides the workers' exit status behind its own and a traceback.
 """
@@ -19,11 +19,27 @@ import psutil
 from ganshift.config import HardwareSettings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from ganshift.runtime.gpus import listed_gpus
-from ganshift.runtime.signals import STOP_SIGNALS, StopSignals
+from ganshift.runtime.launchers import listed_gpus
 
+# Windows has no SIGHUP, and under nohup it must stay ignored.
+HANG_UP = [
+    each for each in signal.Signals if each.name == "SIGHUP" and signal.getsignal(each) != signal.SIG_IGN
+]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *HANG_UP)
+SIGHUP, SIGPIPE = 1, 13
 SPAWNED = "GANSHIFT_SPAWNED"
 GRACE_SECONDS = 10
+
+
+class StopSignals:
+    def __init__(self) -> None:
+        self.received: dict[int, float] = {}
+
+    def note(self, number: int, _frame: object = None) -> None:
+        first = self.received.setdefault(number, time.monotonic())
+        # A second Ctrl-C means now. A launcher's echo of the first comes sooner than a person's.
+        if number == signal.SIGINT and time.monotonic() - first > 1:
+            raise KeyboardInterrupt
 
 
 def workers_to_start(settings: HardwareSettings) -> int:

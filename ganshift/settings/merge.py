@@ -9,21 +9,21 @@ from pydantic import ValidationError
 
 from ganshift.config import DATA_PLACES, FROM_A_LOCK, REMOVED_SETTINGS, Settings, nest
 from ganshift.misc.console import log
-from ganshift.misc.custom_code import TARGET
+from ganshift.misc.custom_code import FOLDER, TARGET, top_module
 from ganshift.misc.errors import UserError, did_you_mean, listing
 from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
-from ganshift.settings.custom import CustomParts
-from ganshift.settings.files import PACKAGED, read_lock, read_settings
+from ganshift.settings.files import PACKAGED, parse_yaml, read_lock, read_settings, typed
 from ganshift.settings.flags import USED_BY, Flag
-from ganshift.settings.lengths import in_steps, is_in_epochs
 from ganshift.settings.parser import TRAINING_MODES, Command
-from ganshift.settings.yaml_file import parse_yaml
+from ganshift.settings.resolve import in_steps, is_in_epochs
 
 KEYS = list(Settings().flat())
 ANY_EPOCH = 1000  # steps, to check a length by before the data's size is known
 START_OF_A_RUN = ("train.pretrained_model", "restore.")
 OF_ONE_LENGTH = ("train.schedule_steps", "train.extensions")
+BY_NAME = ("losses", "transforms", "metrics", "loggers")
+SPELLINGS = {"optimizer": "optimiser"}
 
 
 class Merge:
@@ -215,3 +215,55 @@ def _assignment(text: str) -> dict[str, Any]:
     if key.startswith("custom.") or value.startswith(("{", "[[")):  # no type will read it
         return {key: parse_yaml(value, "--set")}
     return {key: None if value == "null" else value}
+
+
+class CustomParts:
+    """The section `custom` merges argument by argument, until a layer names another class."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Any] = {}
+        self._sources: dict[str, str] = {}
+
+    def add(self, key: str, value: Any, source: str, folder: Path | None) -> None:
+        """`key` may reach into a part: `custom.losses.edges._weight_`. Only a file has a `folder`."""
+        _, kind, *inner = key.split(".")
+        kind, value = SPELLINGS.get(kind, kind), typed(value)
+        for name in reversed(inner):
+            value = {name: value}
+
+        def over(old: Any, new: Any) -> Any:
+            if not isinstance(new, dict):
+                return new
+            if not folder and (TARGET in new or FOLDER in new):
+                raise UserError(f"{source} cannot name code. Put {key} in a file, and pass it with --config.")
+            new = _located(new, folder) if folder and TARGET in new else new
+            same = isinstance(old, dict) and new.get(TARGET, old.get(TARGET)) == old.get(TARGET)
+            return old | new if same else new
+
+        old = self._parts.get(kind)
+        if kind in BY_NAME and isinstance(value, dict):
+            if TARGET in value:
+                raise UserError(f"{source}: each of custom.{kind} needs a name, with {TARGET} under that.")
+            old = old if isinstance(old, dict) else {}
+            named = old | {name: over(old.get(name), each) for name, each in value.items()}
+            self._parts[kind] = {name: each for name, each in named.items() if each is not None}
+        else:
+            self._parts[kind] = {} if kind in BY_NAME and value is None else over(old, value)
+        self._sources[kind] = source
+
+    def merged(self) -> dict[str, tuple[Any, str]]:
+        """Each key's value, and the last layer that spoke of it."""
+        return {f"custom.{kind}": (value, self._sources[kind]) for kind, value in self._parts.items()}
+
+
+def _located(part: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With the folder that its module lies in, unless that is installed. So a lock finds it again."""
+    target = part[TARGET]
+    if callable(target):  # a Python file may give the class itself
+        target = f"{getattr(target, '__module__', '')}.{getattr(target, '__qualname__', target)}"
+    module = top_module(str(target))
+    places = [folder / str(part[FOLDER])] if FOLDER in part else []
+    for place in (*places, folder, Path.cwd()):
+        if (place / f"{module}.py").is_file() or any((place / module).glob("*.py")):
+            return part | {TARGET: target, FOLDER: str(place.resolve())}
+    return part | {TARGET: target}

@@ -11,8 +11,16 @@ from typing import Any, NoReturn
 from ganshift import __version__
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from ganshift.settings.flags import ALIASES, ATTRIBUTE_FLAGS, EVERY_FLAG, FLAGS, FREQUENT, SHORTHANDS, Flag
-from ganshift.settings.other_tools import EQUIVALENTS
+from ganshift.settings.flags import (
+    ALIASES,
+    ATTRIBUTE_FLAGS,
+    EQUIVALENTS,
+    EVERY_FLAG,
+    FLAGS,
+    FREQUENT,
+    SHORTHANDS,
+    Flag,
+)
 
 MODES = {
     "train": "train.Train",

@@ -1,6 +1,7 @@
 """From what the user asked for to the settings that a run keeps for life."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -10,7 +11,6 @@ from ganshift.config import Settings
 from ganshift.config_types import PARTS, PixelFormat
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.settings.lengths import in_steps
 
 Defaults = dict[str, Any]
 """By `section.key`."""
@@ -28,6 +28,12 @@ BY_RECIPE = (
     "train.augment",
 )
 LONG_RUN = 20_000
+NUMBER = r"(\d+\.?\d*|\.\d+)"
+EPOCHS = re.compile(rf"(?<![\w.-]){NUMBER} *(?:epochs?|ep)\b", re.IGNORECASE)
+LENGTHS = (
+    *("train.steps", "train.warmup", "train.milestones", "train.schedule_steps", "loss.diversity_steps"),
+    *("run.save_every", "run.stop_at", "log.every", "log.sample_every", "eval.every"),
+)
 
 
 class Survey(Protocol):
@@ -192,3 +198,21 @@ def _with_lengths_in_steps(settings: Settings, training_images: int) -> Settings
     if not settings.train.schedule_steps:
         settings = settings.replace({"train.schedule_steps": settings.train.steps}, "train.steps")
     return settings
+
+
+def is_in_epochs(key: str, value: Any) -> bool:
+    return key in LENGTHS and bool(EPOCHS.search(str(value)))
+
+
+def in_steps(value: Any, steps_per_epoch: int) -> Any:
+    """With each `2.5 epochs` in it as the nearest number of steps. Only none becomes none."""
+
+    def steps(match: re.Match[str]) -> str:
+        epochs = float(match[1])
+        return str(max(round(epochs * steps_per_epoch), int(epochs > 0)))
+
+    if isinstance(value, dict):
+        return in_steps(list(value.items()), steps_per_epoch)
+    if isinstance(value, list | tuple):
+        return [in_steps(each, steps_per_epoch) for each in value]
+    return EPOCHS.sub(steps, value) if isinstance(value, str) else value

@@ -6,8 +6,8 @@ from typing import Any
 
 from ganshift.config import DATA_PLACES, FORMAT_VERSION, Settings, nest
 from ganshift.misc.custom_code import FOLDER, without_folders
+from ganshift.settings.files import to_yaml
 from ganshift.settings.resolve import OF_METHODS
-from ganshift.settings.yaml_file import to_yaml
 
 LOCKED_SECTIONS = ("data", "model", "train", "loss", "custom", "restore")
 WATCHING = ("custom.metrics", "custom.loggers")

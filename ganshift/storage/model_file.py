@@ -13,8 +13,7 @@ from torch import Tensor
 from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings, nest
 from ganshift.config_types import is_on_hub
 from ganshift.labels.classes import Classes
-from ganshift.labels.direction import parse_direction
-from ganshift.labels.groups import DOMAIN, Groups
+from ganshift.labels.groups import DOMAIN, Groups, parse_direction
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET, Part, arguments
 from ganshift.misc.errors import UserError, listing

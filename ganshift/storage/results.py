@@ -9,12 +9,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ganshift.config import OutputSettings
-from ganshift.misc import partial_files
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import write_text
-from ganshift.misc.own_files import ORIGIN_NAME
-from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.files import in_writing, write_text
+from ganshift.misc.run_paths import ORIGIN_NAME, RunPaths
 from ganshift.storage.model_file import Model, load_model
 from ganshift.storage.pretrained import mean_of
 
@@ -92,7 +90,7 @@ def hold(lock_file: Path, place: Path, *, shared: bool) -> None:
             f"Cannot write {place}: {error.strerror or error}. Check the path and its permissions."
         ) from error
     _held[lock_file] = lock
-    partial_files.in_writing.add(lock_file)  # so that SIGTERM removes it
+    in_writing.add(lock_file)  # so that SIGTERM removes it
 
 
 @contextmanager
@@ -103,7 +101,7 @@ def holding_claims() -> Iterator[None]:
     finally:
         while _held:
             lock_file, lock = _held.popitem()
-            partial_files.in_writing.discard(lock_file)
+            in_writing.discard(lock_file)
             with suppress(OSError):  # Windows removes it on release
                 lock_file.unlink()
             lock.release()

@@ -19,6 +19,7 @@ from ganshift.misc.files import replacing
 VERSIONS = {"model": FORMAT_VERSION, "checkpoint": FORMAT_VERSION, "classifier": 1}
 HEADER_KEY = "ganshift"
 MOST_HEADER_BYTES = 10_000_000
+Packed = dict[str, Tensor]
 
 
 class DamagedFile(UserError):
@@ -79,3 +80,46 @@ def read_tensor_file(path: Path) -> Stored:
     if header.get("checksum") != checksum({k: v for k, v in header.items() if k != "checksum"}, tensors):
         raise DamagedFile(path, "its checksum does not match")
     return Stored(header, tensors)
+
+
+def as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    return tensor.numpy().tobytes()
+
+
+def pack(tree: Any, name: str) -> Packed:
+    """Nested values without pickling: the tensors as `<name>.<number>`, and the rest as JSON in `.layout`."""
+    tensors: Packed = {}
+
+    def layout(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            tensors[key := f"{name}.{len(tensors)}"] = value
+            return {"tensor": key}
+        if isinstance(value, Mapping):
+            return {"pairs": [[key, layout(each)] for key, each in value.items()]}
+        if isinstance(value, list | tuple):
+            return {"tuple" if isinstance(value, tuple) else "list": list(map(layout, value))}
+        if value is None or isinstance(value, str | int | float):
+            return {"plain": value}
+        raise UserError(f"The state of {name} holds a {type(value).__name__}, which cannot be saved safely.")
+
+    text = json.dumps(layout(tree))
+    return tensors | {f"{name}.layout": as_tensor(text.encode())}
+
+
+def unpack(tensors: Packed, name: str) -> Any:
+    """None if nothing was packed under this name."""
+
+    def tree(layout: dict[str, Any]) -> Any:
+        ((kind, value),) = layout.items()
+        if kind == "tensor":
+            return tensors[value].clone()
+        if kind == "pairs":
+            return {key: tree(each) for key, each in value}
+        return value if kind == "plain" else (tuple if kind == "tuple" else list)(map(tree, value))
+
+    layout = tensors.get(f"{name}.layout")
+    return None if layout is None else tree(json.loads(as_bytes(layout)))

@@ -1,25 +1,62 @@
 """What a run says of itself when it starts and when it ends."""
 
+import json
+import platform
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
+import torch
+
+from ganshift import __version__
 from ganshift.data_loader import Loader
 from ganshift.misc.console import log, short_path, suggest
 from ganshift.misc.sizes import format_size
 from ganshift.models.networks import show_networks
 from ganshift.models.recipes import methods_of
-from ganshift.runtime import provenance
-from ganshift.settings.yaml_file import as_yaml
+from ganshift.settings.files import as_yaml
 from ganshift.training.run import Run
 from ganshift.training.state import Best
+
+CHECKOUT = Path(__file__).parents[2]
+LIBRARIES = ("numpy", "Pillow", "safetensors", "pydantic", "horovod")
+
+
+def versions() -> str:
+    found = [f"ganshift {__version__}", f"Python {platform.python_version()}"]
+    found.append(f"torch {torch.__version__}")  # its metadata lacks the build, such as +cu130
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    return f"{', '.join(found)} on {platform.platform()}"
+
+
+def own_commit() -> str:
+    """Of the checkout, or the one that pip installed from."""
+    if (CHECKOUT / ".git").exists():
+        return commit_of(CHECKOUT) or "unknown"
+    with suppress(metadata.PackageNotFoundError, KeyError):
+        origin = metadata.distribution("ganshift").read_text("direct_url.json")
+        return json.loads(origin or "{}")["vcs_info"]["commit_id"]
+    return "unknown"
+
+
+def commit_of(folder: Path) -> str | None:
+    """With `-dirty` if tracked files differ from it. None outside a repository, or without git."""
+    words = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(words, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    return None
 
 
 def announce_start(run: Run) -> None:
     group, step, folder = run.group, run.state.step, short_path(run.folder.path)
     log.debug(f"Settings:\n{as_yaml(run.settings)}")
-    log.debug(f"Versions: {provenance.versions()}")
-    here = provenance.commit_of(Path.cwd()) or "none"
-    log.debug(f"Git commit: {provenance.own_commit()} of ganshift, {here} of the current folder")
+    log.debug(f"Versions: {versions()}")
+    here = commit_of(Path.cwd()) or "none"
+    log.debug(f"Git commit: {own_commit()} of ganshift, {here} of the current folder")
     workers = f", worker {group.rank} of {group.size} through {group.backend}" if group.size > 1 else ""
     for line in describe_plan(run.loader, run.hardware.describe() + workers):
         log.info(line)

@@ -15,11 +15,9 @@ from ganshift.models.method import Batch, Losses, Terms
 from ganshift.models.recipes import build_for_training, build_networks, methods_of
 from ganshift.runtime.custom_functions import CustomFunction, custom_functions
 from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware
-from ganshift.runtime.phases import phase
-from ganshift.training.optimisers import Optimisers
+from ganshift.runtime.hardware import Hardware, phase
+from ganshift.training.optimisers import Optimisers, Schedule, ScheduledScalars
 from ganshift.training.replay import Replayer, usable_graphs
-from ganshift.training.schedules import Schedule, ScheduledScalars
 from ganshift.training.updater import Updater
 
 MOST_COMPILED_FORMS = 32  # a pass runs at several batch sizes, with and without gradients

@@ -33,12 +33,12 @@ def detecting_anomalies(run: Run) -> Iterator[None]:
 
 
 class Profiler:
-    """Traces a few of the leader's steps, and reports when they are over or the run ends."""
+    """Traces a few of rank 0's steps, and reports when they are over or the run ends."""
 
     def __init__(self, run: Run, steps: range) -> None:
         wanted = run.settings.inspect
         first = min(WARM_UP_STEPS, len(steps) - 1)
-        count = wanted.profile_steps if wanted.profile and run.group.is_leader else 0
+        count = wanted.profile_steps if wanted.profile and run.group.is_rank_zero else 0
         self._traced = steps[first : first + count]
         self._run = run
         self._profile: profile | None = None

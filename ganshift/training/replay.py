@@ -4,8 +4,8 @@ The first step of a kind runs eagerly, and is then captured. The second runs bot
 the graphs are kept only if the two agree. Otherwise the run goes on eagerly.
 """
 
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -15,16 +15,47 @@ from ganshift.config import Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, first_sentence
 from ganshift.models.method import Batch, Losses
-from ganshift.runtime.cuda_graphs import CudaGraphs, graphs_on
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from ganshift.training.updater import Updater, at_once
 
+ROOM = 1.2
 TOLERANCE = 0.05  # of a change; a GPU's sums come in no fixed order
 EAGER = "Steps run without CUDA graphs, which is slower: {}."
 
 Step = Callable[[Batch], Losses]
 State = dict[str, Tensor]
+
+
+class CudaGraphs:
+    """Its graphs share their memory, so only what is kept from a capture outlasts the next replay."""
+
+    def __init__(self) -> None:
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """Libraries set up each stream at its first use, which must come before a capture."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def leave_room(self) -> bool:
+        """Whether an eager step still fits beside them. Just after a capture, little else is reserved."""
+        return torch.cuda.mem_get_info()[0] > ROOM * torch.cuda.memory_reserved()
+
+    @contextmanager
+    def capture(self) -> Iterator[Callable[[], None]]:
+        """Gives the replay. The kernels inside are noted, and do not run."""
+        graph = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's watchdog, may go on using the device.
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            yield graph.replay
+
+
+def graphs_on(device: torch.device) -> CudaGraphs | None:
+    return CudaGraphs() if device.type == "cuda" else None
 
 
 def usable_graphs(settings: Settings, hardware: Hardware, *, custom: bool) -> CudaGraphs | None:

@@ -8,7 +8,7 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.loggers.logger import Logger
 from ganshift.misc.console import Progress
-from ganshift.runtime.phases import phase
+from ganshift.runtime.hardware import phase
 from ganshift.training.run import Run
 from ganshift.training.validation import Validator
 
@@ -28,7 +28,7 @@ class Reporter:
         def start_logger() -> None:
             self._logger = Logger(run.folder, run.settings, first_step, self._progress)
 
-        run.group.from_leader(start_logger)
+        run.group.from_rank_zero(start_logger)
         if first_step == 0:  # so that a broken set-up fails now, and not hours from now
             self._report({})
         self._progress.restart_clock()

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ganshift.misc import partial_files
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
-from ganshift.misc.files import replacing, write_text
-from ganshift.misc.own_files import files_of_run
-from ganshift.misc.run_paths import RunPaths
+from ganshift.misc.files import remove_partials, replacing, write_text
+from ganshift.misc.run_paths import RunPaths, files_of_run
 from ganshift.storage.migrate import read_stored
 from ganshift.storage.tensor_file import DamagedFile, Stored, write_tensor_file
 
@@ -37,7 +35,7 @@ class RunFolder(RunPaths):
                 f"Another run is training in {self.path}. Stop it, or choose another --run_dir."
             ) from None
         for folder in (self.path, self.checkpoints, self.samples):
-            partial_files.remove_all(folder)
+            remove_partials(folder)
         shutil.rmtree(self.path / DRAFT, ignore_errors=True)
         self._finish_succession()
 

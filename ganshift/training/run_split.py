@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ganshift.config import Settings
-from ganshift.datasets.custom_dataset import with_custom_dataset
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.splitting import Split, listed
-from ganshift.misc.files import write_text
+from ganshift.datasets.unpacking import with_custom_dataset
+from ganshift.misc.files import read_text, write_text
 from ganshift.misc.run_paths import RunPaths
-from ganshift.misc.text_file import read_text
 from ganshift.storage.model_file import Model
 from ganshift.storage.results import run_of
 from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file

@@ -23,12 +23,10 @@ from ganshift.training import changes
 from ganshift.training.announcing import announce_start
 from ganshift.training.first_weights import set_first_weights
 from ganshift.training.learner import Learner
-from ganshift.training.origin import Origin, Resume, Rewind, WarmStart, find_origin
-from ganshift.training.recipe_choice import with_recipe
-from ganshift.training.run import Run
+from ganshift.training.origin import Origin, Resume, Rewind, WarmStart, find_origin, with_recipe
+from ganshift.training.run import Run, write_state
 from ganshift.training.run_folder import RunFolder
 from ganshift.training.run_split import checksums_of, inherited_split, with_former, write_held_out
-from ganshift.training.saving import write_state
 from ganshift.training.state import TrainState
 
 
@@ -40,12 +38,12 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
             "fp16 overflows by design, which --detect_anomaly would report. Add --precision fp32."
         )
     if asked.run.dated:
-        asked = asked.replace({"run.dir": group.from_leader(lambda: dated_folder(asked.run_dir))})
+        asked = asked.replace({"run.dir": group.from_rank_zero(lambda: dated_folder(asked.run_dir))})
     folder = RunFolder(asked.run_dir)
     with ExitStack() as stack:
         stack.callback(folder.release)
         run = _begin(folder, asked, hardware, group)
-        if group.is_leader:
+        if group.is_rank_zero:
             stack.enter_context(log_to(folder.log))
         if asked.log.per_rank:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -55,9 +53,9 @@ def open_run(asked: Settings, hardware: Hardware, group: ProcessGroup) -> Iterat
 
 
 def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: ProcessGroup) -> Run:
-    group.from_leader(lambda: folder.claim() if folder.path.exists() else None)
-    origin = group.from_leader(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
-    earlier = group.from_leader(lambda: inherited_split(origin, folder))
+    group.from_rank_zero(lambda: folder.claim() if folder.path.exists() else None)
+    origin = group.from_rank_zero(lambda: with_recipe(find_origin(folder, asked), asked, folder.backbone))
+    earlier = group.from_rank_zero(lambda: inherited_split(origin, folder))
     open_data = partial(open_dataset, known=origin.groups, earlier=earlier)
     settings, dataset = resolve_run(
         asked, recipes, open_data, hardware.device.type, group.size, origin.inherited
@@ -72,13 +70,13 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     _require_agreement(state, group)
     if isinstance(origin, Resume):
         checkpoint = origin.checkpoint
-        group.from_leader(lambda: changes.check_resume(checkpoint, state))
+        group.from_rank_zero(lambda: changes.check_resume(checkpoint, state))
     set_first_weights(state, origin, loader, group)
     state.files = with_former(files, earlier.learnt.difference(checksums_of(files).values()))
     if isinstance(origin, Rewind) and origin.model.arch.groups == dataset.groups:
         state.classifier, state.best = origin.model.classifier, origin.best
     run = Run(folder, loader, state, hardware, group)
-    group.from_leader(lambda: _set_up_folder(run, origin))
+    group.from_rank_zero(lambda: _set_up_folder(run, origin))
     return run
 
 

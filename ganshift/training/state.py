@@ -15,8 +15,7 @@ from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.method import Losses
 from ganshift.storage.lock import recorded
 from ganshift.storage.model_file import model_file
-from ganshift.storage.tensor_file import Stored
-from ganshift.storage.tensor_trees import as_bytes, as_tensor
+from ganshift.storage.tensor_file import Stored, as_bytes, as_tensor
 from ganshift.training.learner import Learner
 
 OF_OPTIMISERS = ("adam.", "optimiser.")

@@ -10,7 +10,7 @@ import torch
 from ganshift.config import RunSettings
 from ganshift.misc.console import Terminal
 from ganshift.models.method import Losses
-from ganshift.runtime.signals import SIGHUP, SIGPIPE, STOP_SIGNALS, StopSignals
+from ganshift.runtime.spawn import SIGHUP, SIGPIPE, STOP_SIGNALS, StopSignals
 from ganshift.training.updater import Updater
 
 

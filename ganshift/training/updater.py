@@ -14,8 +14,7 @@ from ganshift.misc.errors import UserError
 from ganshift.models.method import Batch, Losses, Terms
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.hardware import Hardware, is_out_of_memory
-from ganshift.runtime.phases import phase
+from ganshift.runtime.hardware import Hardware, is_out_of_memory, phase
 from ganshift.training.optimisers import Optimisers
 
 Objective = Callable[[Batch], Terms]

@@ -12,8 +12,7 @@ from ganshift.metrics.scorer import KINDS, Protocol, Scorer, pretrained_metrics,
 from ganshift.metrics.table import Content, Report
 from ganshift.misc.console import log
 from ganshift.misc.files import cache_folder
-from ganshift.training.run import Run
-from ganshift.training.saving import require_finite, write_best
+from ganshift.training.run import Run, require_finite, write_best
 from ganshift.training.state import Best
 
 QUICK = Protocol(sources=50, reals=500, styles=3, most_pairs=6)
@@ -30,7 +29,7 @@ class Validator:
         self._said: set[str] = set()
         self._gap_scorer: Scorer | None = None  # only on rank 0
         translates = run.loader.arch.has_editor
-        self._has_dino = translates and run.group.from_leader(self._load_dino)
+        self._has_dino = translates and run.group.from_rank_zero(self._load_dino)
         self._classifier = self._classifier_scores() if translates else None
 
     def evaluate(self) -> dict[str, float]:
@@ -44,7 +43,7 @@ class Validator:
         if self._classifier:
             scores |= self._score_by_classifier(self._classifier, translator)
         if run.state.step and self._has_dino:
-            scores |= run.group.from_leader(lambda: self._score_gap(translator))
+            scores |= run.group.from_rank_zero(lambda: self._score_gap(translator))
         if run.state.step:
             self._keep_if_best(scores, translator)
         return scores
@@ -74,7 +73,7 @@ class Validator:
 
     def _classifier_scores(self) -> ClassifierScores:
         run, dataset, of_masks = self._run, self._run.loader.dataset, self._run.loader.arch.through_masks
-        run.state.classifier = run.state.classifier or run.group.from_leader(
+        run.state.classifier = run.state.classifier or run.group.from_rank_zero(
             lambda: dataset_classifier(run.settings, of_masks=of_masks, earlier=dataset.earlier)
         )
         seen = dataset.of_masks() if of_masks else dataset
@@ -116,7 +115,7 @@ class Validator:
         if self._classifier and "editor" in run.settings.train.parts:
             cost, measure = self._cost(scores, self._classifier)
             scorer = self._classifier.scorer
-            collapsed = run.group.from_leader(
+            collapsed = run.group.from_rank_zero(
                 lambda: diagnosis.find_collapse(translator, scorer.dataset, scorer.protocol)
             )
         else:
@@ -128,7 +127,7 @@ class Validator:
             run.state.best = best._replace(evaluations_since=best.evaluations_since + 1)
         elif not collapsed:
             run.state.best = Best(run.state.step, cost, measure, 0, bool(best and best.measure == measure))
-            run.group.from_leader(lambda: write_best(run))
+            run.group.from_rank_zero(lambda: write_best(run))
 
     def _cost(self, scores: dict[str, float], classifier: ClassifierScores) -> tuple[float, str]:
         """Without DINOv2 by the kernel distance, or by accuracy where there are too few images for that."""

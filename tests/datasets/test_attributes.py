@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ganshift.datasets.attributes import UNLABELLED, AttributeTable, read_partition
+from ganshift.datasets.labelling import UNLABELLED, AttributeTable, read_partition
 from ganshift.datasets.sampler import MatchedSampler, Sampler
 from ganshift.labels.groups import Groups
 from ganshift.media import table_file

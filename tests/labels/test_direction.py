@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 import ganshift
-from ganshift.labels.direction import parse_direction
-from ganshift.labels.groups import Groups
+from ganshift.labels.groups import Groups, parse_direction
 from ganshift.main import main
 from ganshift.misc.errors import UserError
 from tests.metrics.test_eval import scores

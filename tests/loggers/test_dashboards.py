@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ganshift.loggers import visdom as visdom_logger
-from ganshift.loggers.tensorboard import TensorBoard
+from ganshift.loggers import dashboards as visdom_logger
+from ganshift.loggers.dashboards import TensorBoard
 from ganshift.runtime.spawn import free_port
 from ganshift.training.learner import Learner
 from tests.support import CHECKOUT, MAIN, checkpoints, need_module, records, run_process, tiny

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageCms
 
 import ganshift
-from ganshift.datasets.attributes import AttributeTable
+from ganshift.datasets.labelling import AttributeTable
 from ganshift.media import table_file
 from ganshift.media.images import UnreadableImage, read_image
 from ganshift.misc.errors import UserError

@@ -9,9 +9,16 @@ import torch
 from ganshift.config import HardwareSettings, Settings
 from ganshift.misc.errors import UserError
 from ganshift.runtime.distributed import ProcessGroup
-from ganshift.runtime.gpus import Claim, claim_gpu, gradient_backend
 from ganshift.runtime.hardware import choose_hardware
-from ganshift.runtime.launchers import Placement, detect, first_host, meeting_point
+from ganshift.runtime.launchers import (
+    Claim,
+    Placement,
+    claim_gpu,
+    detect,
+    first_host,
+    gradient_backend,
+    meeting_point,
+)
 from ganshift.runtime.spawn import workers_to_start
 from tests.support import resolved
 

@@ -14,11 +14,11 @@ import torch
 
 from ganshift.datasets import cache
 from ganshift.inference.translator import Translator
-from ganshift.runtime.phases import phase
+from ganshift.runtime.hardware import phase
+from ganshift.settings.files import parse_yaml, to_yaml, typed
 from ganshift.settings.flags import EVERY_FLAG, FREQUENT
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
-from ganshift.settings.yaml_file import parse_yaml, to_yaml, typed
 from tests.support import (
     MAIN,
     draw_photos,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from ganshift.settings.flags import EQUIVALENTS
 from ganshift.settings.merge import KEYS, gather_settings
-from ganshift.settings.other_tools import EQUIVALENTS
 from ganshift.settings.parser import base_parser, parse
 
 

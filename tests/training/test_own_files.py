@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ganshift.misc import files
-from ganshift.misc.partial_files import HOST
+from ganshift.misc.files import HOST
 from ganshift.training import run_folder
 from tests.support import checkpoints, dataset_of, draw_photos, largest_difference, last_state, lock, tiny
 

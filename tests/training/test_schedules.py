@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ganshift.settings import lengths
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
-from ganshift.training.schedules import Schedule
+from ganshift.settings.resolve import LENGTHS
+from ganshift.training.optimisers import Schedule
 from tests.support import (
     CHECKOUT,
     checkpoints,
@@ -181,4 +181,4 @@ def test_a_senseless_length_is_refused(refused, photos, words):
 def test_every_setting_that_counts_steps_takes_epochs():
     source = (CHECKOUT / "ganshift/config.py").read_text()
     typed = re.findall(r"^    (\w+): (?:Steps|Milestones)", source, re.MULTILINE)
-    assert sorted(typed) == sorted(key.partition(".")[2] for key in lengths.KEYS)
+    assert sorted(typed) == sorted(key.partition(".")[2] for key in LENGTHS)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ganshift.config import Settings
-from ganshift.datasets import builtin
+from ganshift.datasets.unpacking import builtin_places
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.styles import StyleFactory
 from ganshift.inference.web.workshop import Workshop
@@ -19,7 +19,7 @@ from ganshift.media.images import find_images
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder
-from ganshift.runtime.signals import STOP_SIGNALS
+from ganshift.runtime.spawn import STOP_SIGNALS
 from ganshift.storage.model_file import Model
 
 HOST = "127.0.0.1"
@@ -80,7 +80,7 @@ def _examples(model: Model, settings: Settings, uploads: Path) -> list[str]:
     if model.arch.formats:  # they are no pictures of its kind
         return []
     name = model.data.builtin or ("shoes" if model.data.channels == 1 else "portraits")
-    root = builtin.places(name, cache_folder(settings.run.cache_dir))["data.root"]
+    root = builtin_places(name, cache_folder(settings.run.cache_dir))["data.root"]
     paths = find_images(root)
     chosen = paths[:: len(paths) // EXAMPLES][:EXAMPLES]
     return [str(shutil.copy(root / path, uploads / f"example-{at}.png")) for at, path in enumerate(chosen, 1)]
