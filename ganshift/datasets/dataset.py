@@ -121,6 +121,8 @@ class Dataset:
     @property
     def likeness(self) -> float:
         """The distance in pixels between images of one domain, as a share of that between two domains."""
+        if not self.groups.members:
+            return 1
         samples = [
             self.train.pixels(self.train.having({0: value})[:COMPARED])[:, ::4, ::4].flatten(1).double()
             for value in range(min(self.groups.sizes[0], COMPARED))

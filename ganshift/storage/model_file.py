@@ -22,7 +22,7 @@ from ganshift.misc.sizes import format_size
 from ganshift.models.architecture import Architecture
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.networks import Networks
-from ganshift.models.recipes import build_networks
+from ganshift.models.recipes import RECIPES, build_networks
 from ganshift.settings.merge import locked_data
 from ganshift.storage import hub, stargan2_file
 from ganshift.storage.lock import without_paths
@@ -182,6 +182,8 @@ def load_model(path: Path) -> Model:
         )
     nameless = path.suffix.lower() == stargan2_file.SUFFIX
     stored = _from_stargan2(path) if nameless else read_stored(path)
+    if isinstance(recipe := stored.header.get("recipe"), str) and recipe not in RECIPES:
+        raise UserError(f"{path} is of the recipe '{recipe}', which this copy of ganshift does not have.")
     try:
         data, arch = described_by(stored.header)
         _check_tensors(arch, stored)

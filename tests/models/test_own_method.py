@@ -37,3 +37,9 @@ def test_it_trains_resumes_and_translates(cli, train, photos):
 def test_it_has_only_the_settings_and_parts_that_it_states(refused, train):
     assert "no use for loss.cycle" in refused(*train, "--set", "loss.cycle=1")
     assert "has no segmenter" in refused(*train, "--parts", "editor,segmenter")
+
+
+def test_its_models_name_the_recipe_where_that_is_missing(cli, refused, train, monkeypatch):
+    cli(*train, "--steps", 1, "--eval_every", 0)
+    monkeypatch.delitem(RECIPES, "tint")
+    assert "of the recipe 'tint'" in refused("--mode", "test", "--run_dir", "run")

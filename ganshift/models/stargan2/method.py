@@ -345,7 +345,7 @@ class Fast(StarGANv2):
     @classmethod
     def _adapt_to_task(cls, plan: Plan) -> None:
         settings = plan.settings
-        if settings.task == "domains" and "editor" in settings.model.parts:
+        if settings.task == "domains":
             slack = min(1, max(0.6, 1.2 - plan.data.likeness))  # domains far apart in colour must change more
             plan.suggest("the colours", {"loss.content_slack": round(slack, 1)})
         if settings.data.builtin:
