@@ -28,7 +28,7 @@ def _dino() -> Any:
 @torch.no_grad()
 def tokens(faces: np.ndarray) -> Tensor:
     """Their class tokens."""
-    enlarged = torch.tensor(np.stack([Image.fromarray(each).resize((224, 224)) for each in faces]))
+    enlarged = torch.tensor(np.array([Image.fromarray(each).resize((224, 224)) for each in faces]))
     parts = (((part / 255 - MEAN) / STD).movedim(3, 1) for part in enlarged.split(8))
     return torch.cat([_dino()(part).pooler_output.clone() for part in parts])
 

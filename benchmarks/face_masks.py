@@ -34,7 +34,7 @@ def segmenter() -> Run:
 def showing(faces: np.ndarray, *classes: str) -> np.ndarray:
     """Where the segmenter finds one of these classes."""
     model = load_model(segmenter().folder)
-    enlarged = np.stack([Image.fromarray(each).resize((2 * SIZE, 2 * SIZE)) for each in faces])
+    enlarged = np.array([Image.fromarray(each).resize((2 * SIZE, 2 * SIZE)) for each in faces])
     images = torch.tensor(enlarged).movedim(3, 1) / 127.5 - 1
     found = torch.cat([model.networks.segmenter(part).argmax(1) for part in images.split(8)])
     return np.isin(found[:, ::2, ::2], model.arch.classes.indices(classes, "classes"))
@@ -42,7 +42,7 @@ def showing(faces: np.ndarray, *classes: str) -> np.ndarray:
 
 def edits(run: Run) -> dict[str, tuple[int, int]]:
     """From photo to photo: how many succeed, of how many. The other run's segmenter is the judge."""
-    model, found, sheet = ganshift.load(run.folder), {}, {}
+    model, found, sheet = ganshift.load(run.folder), {}, dict[str, np.ndarray]()
     held_out = loader_for(["--config", str(RunPaths(run.folder).lock)], Hardware()).dataset.held_out
     for group, (name, values) in enumerate(model.groups.items()):
         for value, target in enumerate(f"{name}={each}" for each in values):

@@ -85,7 +85,7 @@ def loader_for(words: Sequence[str], hardware: Hardware) -> Loader:
 
 def read(files: Iterable[Path], size: int) -> np.ndarray:
     """Their middle squares, as (n, size, size, 3) bytes."""
-    return np.stack([ImageOps.fit(Image.open(each).convert("RGB"), (size, size)) for each in files])
+    return np.array([ImageOps.fit(Image.open(each).convert("RGB"), (size, size)) for each in files])
 
 
 def save_sheet(path: Path, rows: Mapping[str, np.ndarray]) -> None:
