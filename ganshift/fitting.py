@@ -35,8 +35,6 @@ def _train(words: list[str]) -> LoadedModel:
     settings = gather_settings(parse(words))
     Progress.bars = settings.log.progress
     workers = workers_to_start(settings.hardware)
-    if workers and threading.current_thread() is not threading.main_thread():
-        raise UserError("Only the main thread can pass a stop on to several workers. Call fit from there.")
     status = spawn(words, workers, settings.hardware) if workers else run_mode("train", settings, Placement())
     if status == 128 + signal.SIGINT:
         raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""`--mode train`: the loop. The GAN's maths is in `learning`, and the bookkeeping in `training`."""
+"""`--mode train`: the loop. The GAN's maths is in `models`, and the bookkeeping in `training`."""
 
 import time
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Train(Mode):
             Progress("Step", settings.train.steps, state.step) as progress,
             Reporter(run, progress) as reporter,
             self.group.watched(settings.hardware.timeout),
-            StopVote(settings.run, learner.updater, self.started) as vote,
+            StopVote(settings.run, learner.updater, self.started).open() as vote,
             Profiler(run, steps) as profiler,
             detecting_anomalies(run),
         ):

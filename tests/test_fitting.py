@@ -60,6 +60,14 @@ def test_fit_trains_alike_wherever_it_is_called(photos):
             assert not torch.is_grad_enabled()
 
 
+def test_a_thread_can_start_several_workers(photos):
+    options = {"nproc": 2, "image_size": 16, "steps": 1, "eval_every": 0, "log.plots": False}
+    with ThreadPoolExecutor() as threads:
+        model = threads.submit(ganshift.fit, photos, **options, **TINY).result()
+    assert model.groups == {"domain": ["blue", "green", "red"]}
+    assert "worker 0 of 2" in Path("runs/photos/log.txt").read_text()
+
+
 def test_fit_leaves_its_callers_torch_as_it_was(photos, monkeypatch, request):
     def state():
         return (

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -40,6 +40,16 @@ class StopSignals:
         # A second Ctrl-C means now. A launcher's echo of the first comes sooner than a person's.
         if number == signal.SIGINT and time.monotonic() - first > 1:
             raise KeyboardInterrupt
+
+
+@contextmanager
+def handling_stops(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Python gives signals to the main thread alone."""
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    with ExitStack() as stack:
+        for number in numbers:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def workers_to_start(settings: HardwareSettings) -> int:
@@ -88,12 +98,8 @@ def spawn(words: Sequence[str], count: int, settings: HardwareSettings) -> int:
             worker.send_signal(number)
         signals.note(number)  # a second Ctrl-C ends the spawner, and with it workers that are stuck
 
-    earlier = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
-    try:
+    with handling_stops(pass_on):
         return _supervise(workers)
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _supervise(workers: list[subprocess.Popen[bytes]]) -> int:

@@ -1,8 +1,9 @@
 """When to save and when to stop. Any worker may ask, and all act on the same step."""
 
 import signal
-import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from ganshift.config import RunSettings
 from ganshift.misc.console import Terminal
 from ganshift.models.method import Losses
-from ganshift.runtime.spawn import SIGHUP, SIGPIPE, STOP_SIGNALS, StopSignals
+from ganshift.runtime.spawn import SIGHUP, SIGPIPE, StopSignals, handling_stops
 from ganshift.training.updater import Updater
 
 
@@ -44,15 +45,10 @@ class StopVote:
         self.note_save()
         updater.cast_votes = self._votes
 
-    def __enter__(self) -> "StopVote":
-        # Python gives signals to the main thread alone.
-        numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        self._handlers = {number: signal.signal(number, self._signals.note) for number in numbers}
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+    @contextmanager
+    def open(self) -> Iterator["StopVote"]:
+        with handling_stops(self._signals.note):
+            yield self
 
     def note_save(self) -> None:
         self._next_save = time.monotonic() + 60 * self._settings.save_minutes
