@@ -23,7 +23,7 @@ from ganshift.datasets.cache import (
 from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.datasets.labelling import UNLABELLED, Labelling
-from ganshift.datasets.large_images import cut_up, regions_of, with_strips
+from ganshift.datasets.large_images import cut_up, regions_of, still_unseen, with_strips
 from ganshift.datasets.pairs import unpaired
 from ganshift.datasets.splitting import (
     TEST,
@@ -94,7 +94,11 @@ def open_dataset(
         for path, name, row in zip(paths, names, cache.rows, strict=True)
     ]
     earlier = (earlier or Split()).within({listed(each.path): each.checksum for each in files})
-    candidates = Candidates.of(files, keys_of(found.items, names, domains), splits == VALIDATION, earlier)
+    keys = keys_of(found.items, names, domains)
+    stacks = np.isin(paths, [each.path for each in found.items if each.page])
+    candidates = Candidates.of(files, keys, splits == VALIDATION, stacks, earlier)
+    if data.load_size and earlier.cut_by:
+        candidates.divided[~still_unseen(cache, earlier.cut_by, data)] = False
     apart, seen = candidates.given | candidates.kept, candidates.seen
     _leave_out(usable, apart & seen, paths, "pixels that the model has trained on already", warn)
     copies = any_of(apart | (splits == TEST), candidates.units) & ~apart & ~seen
@@ -114,7 +118,6 @@ def open_dataset(
     everything = Images(
         cache, np.arange(len(paths)), paths, labels, masks, matched=labelling.matched()[found.owners]
     )
-    stacks = np.isin(paths, [each.path for each in found.items if each.page])
     if data.load_size:
         stripped = with_strips(candidates, labels, usable, stacks, earlier, data)
         candidates = candidates.by_page(stacks & ~stripped)

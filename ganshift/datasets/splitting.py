@@ -32,6 +32,10 @@ class Split:
     """The checksums of files that it trained on earlier, or that the model it started from did."""
     own: bool = False
     """Whether the data is known to be the run's, whatever has become of its files."""
+    cut_by: DataSettings | None = None
+    """The settings that placed its strips."""
+    splits_stacks: bool = False
+    """Whether it may have pages of one stack on both sides, as runs of earlier releases do."""
 
     @property
     def learnt(self) -> frozenset[str]:
@@ -83,7 +87,9 @@ class Candidates(NamedTuple):
     """Of a file that the run has, or may have, on both sides."""
 
     @classmethod
-    def of(cls, files: list[Identity], keys: list[str], given: np.ndarray, earlier: Split) -> "Candidates":
+    def of(
+        cls, files: list[Identity], keys: list[str], given: np.ndarray, stacks: np.ndarray, earlier: Split
+    ) -> "Candidates":
         paths, checksums, names, contents = map(list, zip(*files, strict=True))
         paths, learnt = list(map(listed, paths)), earlier.learnt
         couples, units = np.unique(names, return_inverse=True)[1], _first_copies(names, contents)
@@ -97,7 +103,7 @@ class Candidates(NamedTuple):
             given=any_of(given, couples),
             kept=any_of(kept, couples) & ~any_of(named, couples),
             seen=any_of(named | renamed, units),
-            divided=named & (kept | earlier.unlisted),
+            divided=named & (kept | (earlier.unlisted & (~stacks | earlier.splits_stacks))),
         )
 
     def by_page(self, stacks: np.ndarray) -> "Candidates":
@@ -194,7 +200,8 @@ def _require_both_sides(name: str, held: np.ndarray, units: np.ndarray, data: Da
             f"{FEWEST_HELD_OUT} or more are held out. Add files, or leave it out. {remedy}"
         )
     if not held.any():
+        strips = " Or keep the --load_size, --image_size and data.held_out that placed its strips."
         raise UserError(
             f"The model has trained on every image of '{name}', which leaves none to hold out. "
-            "Add images that it has not seen."
+            f"Add images that it has not seen.{strips if data.load_size else ''}"
         )

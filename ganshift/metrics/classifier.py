@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations
 from statistics import fmean
@@ -152,7 +153,7 @@ def dataset_classifier(
 ) -> Classifier:
     """Trained on all training images at its own size, whatever the run uses, so that runs can be compared."""
     small = settings.replace({"data.image_size": SIDE, "data.sampled": 100})
-    dataset = open_dataset(small, quietly=True, earlier=earlier)
+    dataset = open_dataset(small, quietly=True, earlier=earlier and replace(earlier, cut_by=None))
     images, sizes = (dataset.of_masks() if of_masks else dataset).train, dataset.groups.sizes
     key = (RECIPE_VERSION, sizes, images.contents(images.rows), images.labels.tolist())
     path = cache_folder(settings.run.cache_dir) / "classifiers" / f"{digest(key)}.safetensors"

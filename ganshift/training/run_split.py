@@ -11,7 +11,8 @@ from ganshift.datasets.splitting import Split, listed
 from ganshift.datasets.unpacking import with_custom_dataset
 from ganshift.misc.files import read_text, write_text
 from ganshift.misc.run_paths import RunPaths
-from ganshift.storage.model_file import Model
+from ganshift.storage.migrate import was_migrated
+from ganshift.storage.model_file import Model, described_by
 from ganshift.storage.results import run_of
 from ganshift.storage.tensor_file import DamagedFile, Stored, read_tensor_file
 from ganshift.training.origin import Origin, Resume, Rewind, WarmStart
@@ -22,9 +23,11 @@ FORMER = ""  # among a checkpoint's files, the name of `Split.former`; no path i
 
 def inherited_split(origin: Origin, run: RunPaths) -> Split:
     if isinstance(origin, Resume):
-        return replace(_read(run, origin.checkpoint), own=True)
+        return replace(
+            _read(run, origin.checkpoint), own=True, cut_by=described_by(origin.checkpoint.header)[0]
+        )
     if isinstance(origin, WarmStart):
-        return replace(split_of(origin.model), own=isinstance(origin, Rewind))
+        return replace(split_of(origin.model), own=isinstance(origin, Rewind), cut_by=origin.model.data)
     return Split()
 
 
@@ -44,7 +47,7 @@ def dataset_of(model: Model, asked: Settings, *, quietly: bool = False) -> tuple
     is_own = (settings.data.root, settings.data.builtin) == (own.root, own.builtin)
     if is_own and run_of(model.path):  # another share would move the strips of large images
         settings = settings.replace({"data.held_out": model.data.held_out})
-    earlier = replace(split_of(model), own=is_own)
+    earlier = replace(split_of(model), own=is_own, cut_by=model.data)
     dataset = open_dataset(settings, quietly=quietly, known=model.arch.groups, earlier=earlier)
     dataset.require(model.arch.groups, model.arch.classes)
     return settings, dataset
@@ -74,4 +77,5 @@ def _read(run: RunPaths | None, checkpoint: Stored | None) -> Split:
     if not checkpoint:
         return Split(held_out, None) if held_out else Split()
     files = saved_files(checkpoint)
-    return Split(held_out, checksums_of(files), frozenset(files.get(FORMER, "").split()))
+    former = frozenset(files.get(FORMER, "").split())
+    return Split(held_out, checksums_of(files), former, splits_stacks=was_migrated(checkpoint))

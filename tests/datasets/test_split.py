@@ -127,7 +127,7 @@ def test_copies_stay_on_one_side():
 @pytest.mark.parametrize("count", [2, 5])
 def test_a_stack_stays_on_one_side(count, data):
     draw_stacks(count)
-    train, held_out = sides(keep_depth=True, **data)
+    train, held_out = sides(**data)
     assert (len(train | held_out), train & held_out) == (2 * count, set())
 
 
@@ -188,4 +188,29 @@ def test_strips_stay_held_out_when_a_domain_grows(cli, shown):
     cli(*words, "--stop_at", 2, "--allow_changes")
     trained, held_out = sides_of("run")
     assert trained & held_out == {"a/0.png", "b/0.png"}
+    assert shown("eval") == held_out
+
+
+def test_a_strip_never_grows_into_what_was_trained_on(cli, refused):
+    draw("a", "b", count=1, size=(64, 320))
+    words = *QUICK, "--load_size", "native", "--stop_at", 1
+    cli(*tiny("d", "run", *words))
+    resumed, tuned = (
+        tiny("d", "run", *words, "--allow_changes"),
+        tiny("d", "tuned", *words, "--pretrained_model", "run"),
+    )
+    for command in (resumed, tuned):
+        assert "placed its strips" in refused(*command, "--set", "data.held_out=0.3")
+        assert "placed its strips" in refused(*command, "--load_size", 16)
+    assert "placed its strips" in refused(*tuned, "--image_size", 48)
+    cli(*tuned, "--image_size", 32)  # a tenth of the image is that deep already
+    assert sides_of("tuned")[1] == {"a/0.png", "b/0.png"}
+
+
+@pytest.mark.parametrize("words", [(), ("--load_size", "native")], ids=str)
+def test_stacks_stay_whole_without_the_list(cli, shown, words):
+    draw_stacks(3)
+    cli(*tiny("d", "run", *QUICK, *words, "--stop_at", 1))
+    _, held_out = sides_of("run")
+    Path("run/held-out.txt").unlink()
     assert shown("eval") == held_out
