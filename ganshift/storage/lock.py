@@ -34,7 +34,7 @@ def locked(settings: Settings) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.flat().items()
-        if _is_locked(key) and (settings.has(key) or not key.startswith(OF_METHODS))
+        if is_locked(key) and (settings.has(key) or not key.startswith(OF_METHODS))
     }
 
 
@@ -52,13 +52,13 @@ def without_paths(value: Any) -> Any:
     return HIDDEN if isinstance(value, str) and ABSOLUTE.search(value) else value
 
 
-def _is_locked(key: str) -> bool:
+def is_locked(key: str) -> bool:
     return key.startswith(LOCKED_SECTIONS) and key not in WATCHING
 
 
 def must_agree(key: str) -> bool:
     """Whether workers that differ in this setting would compute or wait for different things."""
-    return (_is_locked(key) and key not in PLACES) or key in SCHEDULE
+    return (is_locked(key) and key not in PLACES) or key in SCHEDULE
 
 
 def lock_text(settings: Settings) -> str:

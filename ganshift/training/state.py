@@ -13,7 +13,7 @@ from ganshift.config import Settings
 from ganshift.misc.console import log
 from ganshift.models.classifier import Classifier, stored_classifier
 from ganshift.models.method import Losses
-from ganshift.storage.lock import recorded
+from ganshift.storage.lock import is_locked, recorded
 from ganshift.storage.model_file import model_file
 from ganshift.storage.tensor_file import Stored, as_bytes, as_tensor
 from ganshift.training.learner import Learner
@@ -134,7 +134,9 @@ class TrainState:
 
 def saved_settings(checkpoint: Stored) -> dict[str, Any]:
     """With the plain default of each general setting that is newer than the checkpoint."""
-    return recorded(Settings()) | checkpoint.header["training"]["settings"]
+    saved = checkpoint.header["training"]["settings"]
+    # Any other could name a program to run, or a server to send to.
+    return recorded(Settings()) | {key: value for key, value in saved.items() if is_locked(key)}
 
 
 def saved_epoch(checkpoint: Stored) -> dict[str, int | None]:

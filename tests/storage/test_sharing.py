@@ -11,7 +11,8 @@ import pytest
 
 from ganshift import export
 from ganshift.storage.model_file import load_model
-from tests.support import CHECKOUT, MAIN, draw_photos, pixels, run_process, tiny, web_server
+from ganshift.storage.tensor_file import read_tensor_file, write_tensor_file
+from tests.support import CHECKOUT, MAIN, checkpoints, draw_photos, pixels, run_process, tiny, web_server
 
 OWN_NETWORK = """
 from tests.own_parts import Tint
@@ -112,6 +113,16 @@ def test_a_lock_that_nobody_named_runs_no_code(cli, trained):
     for mode in ("export", "test", "train"):
         cli("--mode", mode, "--run_dir", run)
         assert not Path("ran").exists(), mode
+
+
+def test_a_checkpoint_names_no_features_to_load(cli, trained):
+    run = shutil.copytree(trained, Path("run"))
+    stored = read_tensor_file(path := checkpoints(run)[-1])
+    stored.header["training"]["settings"]["eval.features"] = "program.pt"
+    del stored.header["checksum"]
+    write_tensor_file(path, "checkpoint", stored)
+    cli("--mode", "train", "--run_dir", run)
+    assert "program.pt" not in (run / "log.txt").read_text()
 
 
 def test_a_model_comes_from_the_hub_and_then_works_offline(cli, trained, photos):
