@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -240,16 +241,16 @@ class FeatureCache:
 
     def features(self, extractor: Extractor, images: ImageSet) -> Tensor:
         key = CACHE_VERSION, extractor.weights, extractor.precision, images.keys
-        path = self.folder / "features" / f"{digest(key)}.npy"
+        path = self.folder / "features" / f"{digest(key)}.npz"  # a zip file has a checksum
 
         def load() -> np.ndarray | None:
-            with suppress(OSError, ValueError, EOFError):
-                return np.load(path)
+            with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(path) as stored:
+                return stored["features"]
             return None
 
         def store(features: np.ndarray) -> None:
             with replacing(path) as partial:
-                np.save(partial, features)
+                np.savez(partial, features=features)
 
         if (features := self.group.from_rank_zero(load)) is not None:
             return torch.from_numpy(features)

@@ -152,6 +152,15 @@ def test_real_features_are_computed_once(cli, trained):
     assert stored() == stored() != {}
 
 
+def test_damaged_features_are_computed_again(cli, trained):
+    cli(*evaluate(trained), "--cache_dir", "cache")
+    for path in Path("cache/features").iterdir():
+        content = path.read_bytes()
+        path.write_bytes(content[:256] + bytes(len(content) - 512) + content[-256:])
+    cli(*evaluate(trained, "again"), "--cache_dir", "cache")
+    assert scores("again") == scores()
+
+
 def test_the_classifier_does_not_depend_on_the_run(cli, trained, photos):
     flags = ["--seed", 5, "--image_size", 32, "--DATASET_SAMPLED", 50, "--steps", 1, "--cache_dir", "cold"]
     cli(*tiny(photos, "run", *flags))
