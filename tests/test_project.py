@@ -68,6 +68,12 @@ def test_the_settings_page_is_current():
     assert settings_page.PAGE.read_text() == settings_page.page(), "run python -m scripts.settings_page"
 
 
+def test_the_script_for_the_lowest_versions_names_tests_that_exist():
+    named = re.findall(r"(tests/[\w/]+\.py)(?:::(\w+))?", (CHECKOUT / "scripts/test-lowest").read_text())
+    assert named
+    assert not [name for file, name in named if f"def {name}" not in (CHECKOUT / file).read_text()]
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
