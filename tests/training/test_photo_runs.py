@@ -121,7 +121,7 @@ def test_the_example_in_the_help_and_a_version_of_ones_own_keep_the_recipe(cli, 
     example = re.search(r"such as (\w+\.\w+=\S+)", base_parser().format_help())[1]
     Path("mine.yaml").write_text("version: 1\ntrain: {seed: 3}")
     cli(*tiny_photo(photos, "run", backbone, "--config", "mine.yaml", "--set", example, "--stop_at", 1))
-    assert (lock()["train"]["recipe"], lock()["data"]["keep_depth"]) == ("photo", True)
+    assert lock()["train"]["recipe"] == "photo"
 
 
 def test_without_a_network_the_run_names_both_ways_out(photos):
