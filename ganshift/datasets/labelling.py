@@ -237,7 +237,7 @@ class Labelling:
     def __post_init__(self) -> None:
         data = self.settings.data
         labelled_elsewhere = data.labels or data.mask_groups or "editor" not in self.settings.model.parts
-        if data.paired and (labelled_elsewhere or self.settings.needs_masks or self.settings.model.regions):
+        if data.paired and (labelled_elsewhere or self.settings.needs_masks):
             raise UserError("--paired is for two domains, and does not go with attributes or masks. Drop it.")
         if labelled_elsewhere:
             self.entries = folders.scan_without_domains(self.root)

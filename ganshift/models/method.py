@@ -179,6 +179,8 @@ class Method:
     has_backbone: ClassVar[bool] = False
     """Whether `generator.backbone` takes pretrained weights before the first step."""
     takes_custom_networks: ClassVar[bool] = False
+    weightless: ClassVar[tuple[str, ...]] = ()
+    """The `model` settings that change its pictures and no tensor's shape. A warm start names a change."""
 
     @classmethod
     def applies(cls, settings: Settings) -> bool:

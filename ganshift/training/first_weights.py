@@ -16,13 +16,12 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.layers import PerHead
 from ganshift.models.method import Start
 from ganshift.models.networks import PART_OF, Networks
+from ganshift.models.recipes import methods_of
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.storage.migrate import was_migrated
 from ganshift.storage.model_file import Model
 from ganshift.training.origin import SIZES, Origin, Resume, WarmStart
 from ganshift.training.state import TrainState
-
-WEIGHTLESS = ("skips", "even_styles", "symmetric")  # settings of the networks that no tensor gives away
 
 
 def set_first_weights(state: TrainState, origin: Origin, loader: Loader, group: ProcessGroup) -> None:
@@ -176,8 +175,8 @@ def _copy_weights(model: Model, networks: Networks, chosen: Collection[str], pre
         found.unused = [name for name in found.unused if not name.endswith(".bias")]
     found.unused += [f"the heads of {name}" for name in old_heads if name not in new_heads]
     if "generator" in chosen and "editor" in model.arch.model.parts:
-        then, now = model.arch.model, networks.arch.model
-        found.rewired = [f"model.{key}" for key in WEIGHTLESS if getattr(then, key) != getattr(now, key)]
+        then, now, weightless = model.arch.model, networks.arch.model, methods_of(model.arch)[0].weightless
+        found.rewired = [f"model.{key}" for key in weightless if getattr(then, key) != getattr(now, key)]
     return found
 
 

@@ -106,12 +106,8 @@ class WarmStart(Origin):
         return self.model.arch.groups
 
     def variant(self, settings: Settings) -> Mapping[str, Any]:
-        old, new = self.model.arch.model, settings.model
-        return (
-            self.model.arch.variant
-            if (old.regions, old.edits_masks) == (new.regions, new.edits_masks)
-            else {}
-        )
+        arch = self.model.arch
+        return arch.variant if methods_of(arch)[0] is methods_for(settings)[0] else {}
 
     def suited(self, settings: Settings, groups: Groups, asked: Settings) -> Settings:
         changes = methods_for(settings)[0].after(self.model.arch, settings, groups)

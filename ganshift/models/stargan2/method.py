@@ -88,6 +88,7 @@ class StarGANv2(Method):
         "train.batch_size": 8,
     }
     takes_custom_networks = True
+    weightless = ("skips", "even_styles")
     r1_every = 1
     takes_turns = False
     """Whether `cycle` counts on odd steps and `style` and `diversity` on even ones, at twice the weight."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ganshift.config import Settings
 from ganshift.labels.groups import USUALLY_MATCHED, Groups
 from ganshift.misc.console import log
+from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
 from ganshift.models.layers import mask_distance
 from ganshift.models.method import (
@@ -59,10 +60,13 @@ class Attributes(Photo):
         "train.last_share": 0.1,
         "loss.lead_in": True,
     }
+    weightless = ("symmetric",)
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
         """Images are aligned if they are framed alike, are not cropped, and have at most 200 values."""
+        if plan.settings.data.paired:
+            raise UserError("--paired is for two domains, and does not go with model.regions. Drop one.")
         super().adapt(plan)
         data = plan.data
         if plan.settings.data.load_size or data.heads > MOST_ALIGNED or data.alignment <= ALIGNED_FROM:
