@@ -22,7 +22,7 @@ CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "de
 PARTIAL_SUFFIX = ".partial"
 LEFTOVERS = f".*{PARTIAL_SUFFIX}*"
 HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
-WRITER = re.compile(rf"\.(\d{{1,9}})(?:-([0-9a-f]{{8}}))?\{PARTIAL_SUFFIX}")  # its process and host
+WRITER = re.compile(rf"\.(\d{{1,9}})-([0-9a-f]{{8}})\{PARTIAL_SUFFIX}")  # its process and host
 ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
 in_writing: set[Path] = set()
 
@@ -173,7 +173,7 @@ def _sweep(leftovers: Iterable[Path]) -> None:
 def is_abandoned(partial: Path) -> bool:
     if not (writer := WRITER.match(partial.name)):
         return False
-    if writer[2] in (None, HOST):
+    if writer[2] == HOST:
         return not psutil.pid_exists(int(writer[1]))
     return time.time() - partial.stat().st_mtime > ABANDONED_AFTER
 

@@ -66,7 +66,8 @@ def _to_16(stored: Stored) -> Stored:
     }
     if training := header.get("training"):
         settings = _settings(training["settings"], model)
-        header |= {"recipe": settings["train.recipe"], "training": training | {"settings": settings}}
+        header["recipe"] = settings["train.recipe"]
+        header["training"] = {"steps_per_epoch": None} | training | {"settings": settings}
     return Stored(header, tensors)
 
 
@@ -86,10 +87,8 @@ def _with_idle_sub_pixel_layers(tensors: Tensors) -> Tensors:
         style_width = tensors[f"{decoder}at_full.affine.weight"].shape[1]
         for layer, kernel in (("residual", square), ("sub_pixel.blend", narrowing[:, :half])):
             zeros = kernel.new_zeros(len(kernel))
-            added[f"{decoder}{layer}.conv.weight"], added[f"{decoder}{layer}.conv.bias"] = (
-                kernel.clone(),
-                zeros,
-            )
+            added[f"{decoder}{layer}.conv.weight"] = kernel.clone()
+            added[f"{decoder}{layer}.conv.bias"] = zeros
             added[f"{decoder}{layer}.affine.weight"] = kernel.new_zeros(2 * len(kernel), style_width)
             added[f"{decoder}{layer}.affine.bias"] = torch.cat([zeros - 1, zeros])
         for layer, sizes in (("sub_pixel.expand", (4 * half, quarter)), ("to_sub_pixels", (4 * full, half))):

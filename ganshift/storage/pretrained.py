@@ -68,7 +68,7 @@ def _best(run: RunPaths, restore: RestoreSettings, to_train: bool) -> Model:
 
 
 def _is_own(best: Model, run: RunPaths) -> bool:
-    """Whether a checkpoint has its weights. Early versions kept none of the best, and only noted its step."""
+    """Whether a checkpoint has its weights. Where the best has none, the newest must note its step."""
     step, weights = best.stored.header["step"], best.stored.tensors
     with suppress(DamagedFile):
         for twin in (

@@ -37,7 +37,7 @@ from ganshift.storage.pretrained import chosen_state
 from ganshift.storage.tensor_file import Stored, read_tensor_file
 from ganshift.training import changes
 from ganshift.training.run_folder import RunFolder
-from ganshift.training.state import Best, saved_epoch, saved_settings
+from ganshift.training.state import Best, saved_settings
 
 PLAIN_RESUME = RestoreSettings(strict=True, reset=()).model_dump(mode="json")
 # All that a model without an editor passes on.
@@ -158,7 +158,8 @@ def find_origin(folder: RunFolder, asked: Settings) -> Origin:
         return from_another_model(asked)
     saved = saved_settings(checkpoint)
     changes.require_code(saved, asked)
-    passed_on = saved | _networks_of(described_by(checkpoint.header)[1]) | saved_epoch(checkpoint)
+    passed_on = saved | _networks_of(described_by(checkpoint.header)[1])
+    passed_on["run.steps_per_epoch"] = checkpoint.header["training"]["steps_per_epoch"]
     is_done = all(saved[key] == value for key, value in requested.items())
     if in_place and (asked.run.restart or not is_done):
         source = saved["train.pretrained_model"]

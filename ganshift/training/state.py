@@ -139,9 +139,5 @@ def saved_settings(checkpoint: Stored) -> dict[str, Any]:
     return recorded(Settings()) | {key: value for key, value in saved.items() if is_locked(key)}
 
 
-def saved_epoch(checkpoint: Stored) -> dict[str, int | None]:
-    return {"run.steps_per_epoch": checkpoint.header["training"].get("steps_per_epoch")}
-
-
 def saved_files(checkpoint: Stored) -> dict[str, str]:
     return json.loads(zlib.decompress(as_bytes(checkpoint.tensors["files"])))

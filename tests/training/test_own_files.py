@@ -148,7 +148,6 @@ def test_a_writer_clears_what_killed_ones_left():
         pass
     names = {
         f".{ended.pid}-{HOST}.partial.png": False,
-        f".{ended.pid}.partial.png": False,
         f".{os.getppid()}-{HOST}.partial.png": True,
         f".{ended.pid}-00000000.partial.png": True,  # on another machine, it may still be at work
         ".notes.partial": True,
