@@ -13,6 +13,7 @@ from ganshift.datasets.dataset import Dataset
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.onnx_export import NAMES, Exporter, usage
 from ganshift.inference.style_sheets import held_out_sheet
+from ganshift.loggers.records import read_records
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError
@@ -195,11 +196,8 @@ def _scores(model: Model, run: RunPaths) -> dict[str, Any]:
     for report in reports:
         if report.get("model") == model.identity and "pairs" in report:
             return {name: report[name] for name in ("image_size", "weights", "pairs") if name in report}
-    with suppress(OSError, ValueError, KeyError):
-        for record in map(json.loads, run.metrics.read_bytes().splitlines()):
-            quick = {
-                name: float(f"{record[key]:.3g}") for name in TRUSTED if (key := f"eval/{name}") in record
-            }
-            if quick and record["step"] == model.stored.header["step"]:
-                return {"by the quick evaluation of training": quick}
+    for record in read_records(run.metrics):
+        quick = {name: float(f"{record[key]:.3g}") for name in TRUSTED if (key := f"eval/{name}") in record}
+        if quick and record["step"] == model.stored.header["step"]:
+            return {"by the quick evaluation of training": quick}
     return {}

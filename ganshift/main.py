@@ -15,7 +15,7 @@ from ganshift.misc.files import remove_own_partials
 from ganshift.runtime.launchers import Placement, claim_gpu, detect, meeting_point
 from ganshift.runtime.spawn import STOP_SIGNALS, end_with_spawner, spawn, workers_to_start
 from ganshift.settings import parser
-from ganshift.settings.flags import modes_reading
+from ganshift.settings.flags import TRAINING_MODES, modes_reading
 from ganshift.settings.merge import gather_settings
 
 ECHO_SECONDS = 4
@@ -74,7 +74,7 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
     group = join(placement, wanted.backend, gpu, wanted.timeout)
     try:
-        hardware = choose_hardware(settings, gpu, group, training=mode in parser.TRAINING_MODES)
+        hardware = choose_hardware(settings, gpu, group, training=mode in TRAINING_MODES)
         with holding_claims():
             status: int = mode_class(settings, hardware, group).run()
     except (RuntimeError, MemoryError) as error:

@@ -229,11 +229,8 @@ def png_holds(type: str, bands: int) -> bool:
 
 def by_band(change: Callable[[Image.Image], Image.Image], values: np.ndarray) -> np.ndarray:
     """Lets what works on a picture work on a raster, in float32."""
-    return np.stack([np.asarray(change(each)) for each in bands_of(values)], 2)
-
-
-def bands_of(values: np.ndarray) -> Iterator[Image.Image]:
-    return (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(values, 2, 0))
+    bands = (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(values, 2, 0))
+    return np.stack([np.asarray(change(each)) for each in bands], 2)
 
 
 def _write_png(path: Path, pages: Iterable[np.ndarray], dpi: Dpi | None, note: str) -> None:

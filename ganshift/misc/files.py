@@ -30,7 +30,7 @@ in_writing: set[Path] = set()
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Gives a path to write to. What is written there takes `path`'s place whole, or not at all."""
-    partial = partial_path(path)
+    partial = path.with_name(f".{os.getpid()}-{HOST}{PARTIAL_SUFFIX}{path.suffix}")
     in_writing.add(partial)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -136,10 +136,6 @@ def safe_name(text: str) -> str:
     return f"_{name}" if reserved else name
 
 
-def partial_path(path: Path) -> Path:
-    return path.with_name(f".{os.getpid()}-{HOST}{PARTIAL_SUFFIX}{path.suffix}")
-
-
 def remove_own_partials() -> None:
     for each in list(in_writing):
         with suppress(OSError):
@@ -166,11 +162,11 @@ def remove_abandoned_below(folder: Path) -> None:
 def _sweep(leftovers: Iterable[Path]) -> None:
     for each in leftovers:
         with suppress(OSError):
-            if is_abandoned(each):
+            if _is_abandoned(each):
                 each.unlink()
 
 
-def is_abandoned(partial: Path) -> bool:
+def _is_abandoned(partial: Path) -> bool:
     if not (writer := WRITER.match(partial.name)):
         return False
     if writer[2] == HOST:

@@ -199,19 +199,19 @@ FREQUENT = {  # --help shows only these, and so fits two screens
     *("--web", "--out", "--names", "--direction", "--TENSORBOARD", "--VISDOM", "--GPU", "--nproc"),
 }
 
-TRAINING = ("train", "pass")
-READING_DATA = (*TRAINING, "test", "eval", "export")
+TRAINING_MODES = ("train", "pass")
+READING_DATA = (*TRAINING_MODES, "test", "eval", "export")
 # The modes that read a setting, by its key or else its section. With None, all do.
 READ_BY: dict[str, tuple[str, ...] | None] = {
-    **dict.fromkeys(("model", "train", "loss", "restore", "run", "log"), TRAINING),
+    **dict.fromkeys(("model", "train", "loss", "restore", "run", "log"), TRAINING_MODES),
     **dict.fromkeys(("train.seed", "train.pretrained_model", "restore.at", "restore.average"), None),
     **dict.fromkeys(("run.dir", "run.cache_dir", "log.progress", "inspect.modules", "inspect.tensors"), None),
-    **dict.fromkeys(("data.load_size", "data.attributes", "data.all_attributes"), TRAINING),
-    **dict.fromkeys(("eval.every", "eval.patience", "hardware.accumulate"), TRAINING),
+    **dict.fromkeys(("data.load_size", "data.attributes", "data.all_attributes"), TRAINING_MODES),
+    **dict.fromkeys(("eval.every", "eval.patience", "hardware.accumulate"), TRAINING_MODES),
     **dict.fromkeys(("data.sampled", "data.held_out", "hardware.num_workers"), READING_DATA),
     **dict.fromkeys(("inspect", "run.dated"), ("train",)),
     **dict.fromkeys(("eval.real", "eval.fake", "eval.source", "eval.rivals"), ("eval",)),
-    "eval": (*TRAINING, "eval"),
+    "eval": (*TRAINING_MODES, "eval"),
     "eval.num_workers": ("eval", "test"),
     "demo": ("demo",),
     "demo.target": ("test", "demo"),

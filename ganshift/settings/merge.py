@@ -14,8 +14,8 @@ from ganshift.misc.errors import UserError, did_you_mean, listing
 from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.files import PACKAGED, parse_yaml, read_lock, read_settings, typed
-from ganshift.settings.flags import USED_BY, Flag
-from ganshift.settings.parser import TRAINING_MODES, Command
+from ganshift.settings.flags import TRAINING_MODES, USED_BY, Flag
+from ganshift.settings.parser import Command
 from ganshift.settings.resolve import in_steps, is_in_epochs
 
 KEYS = list(Settings().flat())

@@ -19,6 +19,7 @@ from ganshift.settings.flags import (
     FLAGS,
     FREQUENT,
     SHORTHANDS,
+    TRAINING_MODES,
     Flag,
 )
 
@@ -30,7 +31,6 @@ MODES = {
     "export": "export.Export",
     "pass": "dry_run.DryRun",
 }
-TRAINING_MODES = ("train", "pass")
 MODE_ALIASES = {"training": "train", "evaluation": "eval"}
 CLOSE = 0.75  # the likeness from which a flag is suggested
 TRUTHS = {"1": True, "true": True, "0": False, "false": False}

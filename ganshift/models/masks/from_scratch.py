@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 from ganshift.models.layers import SLOPE, act
-from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks
+from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks, class_means
 from ganshift.models.method import Batch, Losses, Optimisation, Step, Terms
 from ganshift.models.networks import ImageToImage, Networks
 from ganshift.models.stargan2.blocks import Conv, HalvingConv, PlainBlock, most_downsamplings, widths_of
@@ -72,8 +72,7 @@ class Painter(ImageToImage):
     def read_styles(self, photo: Tensor, mask: Tensor) -> Tensor:
         """(n, classes, numbers): the mean over each class's region, and zero where it has none."""
         features = torch.cat([photo, F.interpolate(self.texture(photo), scale_factor=2)], 1)
-        weights = mask / mask.sum((2, 3), keepdim=True).clamp(min=1)
-        return torch.einsum("nchw,nshw->ncs", weights, features)
+        return class_means(features, mask)
 
     def forward(self, mask: Tensor, styles: Tensor) -> Tensor:
         by_pixel = torch.einsum("nchw,ncs->nshw", mask, styles)

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from ganshift.config import Settings
@@ -43,3 +44,8 @@ class MaskNetworks(Method):
     def cropped(self, image: Tensor) -> Tensor:
         """To a size that the segmenter takes."""
         return image
+
+
+def class_means(maps: Tensor, mask: Tensor) -> Tensor:
+    """(n, classes, channels), and zero for a class that is not there."""
+    return torch.einsum("nchw,nshw->ncs", mask / mask.sum((2, 3), keepdim=True).clamp(min=1e-3), maps)

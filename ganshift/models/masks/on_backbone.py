@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
 from ganshift.models.layers import SLOPE, act, shift
-from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks
+from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks, class_means
 from ganshift.models.method import Batch, Examples, Losses, Optimisation, SharedFake, Start, Step, Terms
 from ganshift.models.networks import ImageToImage, Networks
 from ganshift.models.photo.backbone import STRIDES, whole_cells
@@ -103,7 +103,7 @@ class Painter(Decoder):
         features = features or self._features(photo)
         with torch.autocast(photo.device.type, enabled=False):
             texture = torch.einsum("ncs,csk->nck", _textures(features, mask) - self.centres, self.projections)
-            return torch.cat([_class_means(photo, mask), texture], 2)
+            return torch.cat([class_means(photo, mask), texture], 2)
 
     def forward(self, mask: Tensor, styles: Tensor) -> Tensor:
         """Not yet clipped. Styles act only through their own classes, so that hair cannot tint the skin."""
@@ -119,7 +119,7 @@ class Painter(Decoder):
         for batch in data.examples(CLASS_EXAMPLES):
             photo, mask = map(whole_cells, batch.photo_and_mask())
             present = mask.amax((2, 3))[..., None]
-            measured.append((_class_means(photo, mask), _textures(self._features(photo), mask), present))
+            measured.append((class_means(photo, mask), _textures(self._features(photo), mask), present))
         colours, textures, present = map(torch.cat, zip(*measured, strict=True))
         counts = present.sum(0).clamp(min=1)
         self.centres.copy_(textures.sum(0) / counts)
@@ -136,13 +136,8 @@ class Painter(Decoder):
         self.stds.copy_((axes * stds[:, None]).view_as(self.stds))
 
 
-def _class_means(maps: Tensor, mask: Tensor) -> Tensor:
-    """(n, classes, channels), and zero for a class that is not there."""
-    return torch.einsum("nchw,nshw->ncs", mask / mask.sum((2, 3), keepdim=True).clamp(min=1e-3), maps)
-
-
 def _textures(features: list[Tensor], mask: Tensor) -> Tensor:
-    return _class_means(features[0].to(mask.dtype), F.avg_pool2d(mask, STRIDES[0]))
+    return class_means(features[0].to(mask.dtype), F.avg_pool2d(mask, STRIDES[0]))
 
 
 class Fake:
