@@ -41,12 +41,13 @@ from ganshift.misc.files import safe_name
 FORMAT_VERSION = 16
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
+# Files and commands that still give one of these open, with a warning that names it.
 REMOVED_SETTINGS = {
     *("model.locates", "model.probes", "model.erases", "model.clears", "model.demodulate", "model.sub_pixel"),
     *("loss.style_every", "loss.cycle_every", "loss.cycle_cell", "loss.cycle_crop", "loss.coarse_diversity"),
     *("loss.clip_inward", "train.recolour", "data.keep_depth"),
 }
-FROM_A_LOCK = "the lock "  # how such a source starts
+FROM_A_LOCK = "the lock "  # how a value's entry in `Settings.sources` starts if a lock gave it
 
 
 class Section(BaseModel):
@@ -83,15 +84,15 @@ class DataSettings(Section):
     load_size: Scale | None = None
     """Train on crops of images scaled to this shorter side, or of unscaled ones with `native`."""
     channels: Channels = 3
-    """1 for grey, or 3 for colour. For deep images, the most bands of any domain."""
+    """1 for grey, or 3 for colour. At a high bit depth, the most bands of any domain."""
     value_range: Ranges = {}
-    """What deep images' values span: `[0, 4095]`, or such a pair by domain. Default: as in the data."""
+    """What values of a high bit depth span: `[0, 4095]`, or a pair by domain. Default: as in the data."""
     formats: PixelFormats = ()
     """Each domain's type, bands and range, as the run found them. Empty for 8-bit images."""
     sampled: Annotated[float, Field(gt=0, le=100)] = 100
     """The percentage of training images to use."""
     held_out: Annotated[float, Field(gt=0, le=0.5)] = 0.1
-    """The share of images to hold out where there is no `val` folder."""
+    """The fraction of images to hold out where there is no `val` folder."""
     crop: Fraction = 0.5
     """How often a training image is cropped at random."""
     flip: Fraction = 0.5
@@ -209,9 +210,9 @@ class TrainSettings(Section):
     warmup: StepsOrZero = 0
     """The learning rates first rise from zero for this long."""
     milestones: Milestones = ()
-    """Steps, and the share of the rates at each. Lines join them, and that course multiplies the schedule."""
+    """Steps, and a factor on the rates at each. Lines join them, and that course multiplies the schedule."""
     last_share: Fraction = 0.01
-    """The share of the rates at which a falling schedule ends."""
+    """The fraction of the rates at which a falling schedule ends."""
     schedule_steps: Steps | None = None
     """The schedule's length, after which the rates hold. Default: the length that the run began with."""
     extensions: tuple[tuple[Natural, Count], ...] = ()
@@ -221,7 +222,7 @@ class TrainSettings(Section):
     layer_rates: bool = False
     """Scale each layer's rate by how few inputs it has: `lr` holds at 256."""
     muon: Weight = 0.0
-    """Inner kernels learn by Muon at this times `lr`; 0 is off. Outside `photo`, only the editor's do."""
+    """Inner kernels learn by Muon at this times `lr`; 0 is off. The mask networks do so only in `photo`."""
     beta1: Decay = 0.0
     """The decay of the gradient's mean, in Adam and Muon."""
     beta2: Decay = 0.99
@@ -231,7 +232,7 @@ class TrainSettings(Section):
     ema_decay: Decay = 0.999
     """The decay of the moving average that users get."""
     ema_ramp: Fraction = 0.0
-    """The average's half-life is at most this share of the steps so far; 0 is off."""
+    """The average's half-life is at most this fraction of the steps so far; 0 is off."""
     augment: Annotated[float, Field(ge=0, le=0.8)] = 0.0
     """How often each augmentation hits what the discriminator sees."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

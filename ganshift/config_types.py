@@ -113,7 +113,7 @@ def _parse_steps(value: Any) -> Any:
 
 
 def _parse_milestones(value: Any) -> Any:
-    """A mapping from steps to shares, a list of pairs, or `0:1,900:0.1`."""
+    """A mapping from steps to factors, a list of pairs, or `0:1,900:0.1`."""
     if isinstance(value, str):
         return [each.split(":") for each in _parse_list(value.strip("{}"))]
     return list(value.items()) if isinstance(value, dict) else value or ()

@@ -1,4 +1,4 @@
-"""`--mode train`: the loop. The GAN's maths is in `models`, and the bookkeeping in `training`."""
+"""`--mode train`: the loop. Each method's step is in `models`, and the bookkeeping in `training`."""
 
 import time
 from dataclasses import dataclass, field

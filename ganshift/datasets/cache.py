@@ -24,13 +24,13 @@ from ganshift.labels.groups import Groups
 from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.media.pixels import finite_range, has_value, is_clipped, to_scale
-from ganshift.media.rasters import MAYBE_DEEP, Header, by_band, read_header, read_rasters
+from ganshift.media.rasters import MAYBE_RASTERS, Header, by_band, read_header, read_rasters
 from ganshift.media.writing import SIGNED, read_signature
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 
-LEAST_SHARE = 0.25  # of a shared range that each domain must fill
+LEAST_FRACTION = 0.25  # of a shared range that each domain must fill
 NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
 
 Warn = Callable[[str], None]
@@ -70,8 +70,8 @@ def find_formats(
         named = groups.find(name) if len(formats) > 1 else None
         if name != EVERY_DOMAIN and not named:
             raise UserError(f"data.value_range names '{name}', but the domains are: {listing(groups.names)}.")
-        deep = [at for at, each in enumerate(own) if not each.is_plain]
-        for domain in named.values() if named else deep:
+        rasters = [at for at, each in enumerate(own) if not each.is_plain]
+        for domain in named.values() if named else rasters:
             formats[domain] = formats[domain]._replace(low=low, high=high)
     return tuple(formats)
 
@@ -132,7 +132,7 @@ def _shared(format: PixelFormat, every: Sequence[PixelFormat]) -> PixelFormat:
     """Domains of one type get one range, unless theirs lie far apart."""
     alike = [each for each in every if each.type == format.type]
     low, high = min(each.low for each in alike), max(each.high for each in alike)
-    fits = all(each.high - each.low >= LEAST_SHARE * (high - low) for each in alike)
+    fits = all(each.high - each.low >= LEAST_FRACTION * (high - low) for each in alike)
     return format._replace(low=low, high=high) if fits else format
 
 
@@ -158,7 +158,7 @@ class Items(NamedTuple):
     """The index of its entry."""
     headers: list[Header]
     misfits: np.ndarray
-    """Whether its file is of another kind than its deep domain's."""
+    """Whether its file is of another kind than the rasters of its domain."""
     usual: dict[int, Header]
     """By domain."""
 
@@ -186,8 +186,9 @@ def items_of(
         pages = header.pages if keeps and str(header) == str(kind) else 1
         if not misfit and (pages < header.pages or (kind.plain and not header.plain)):
             flattened.append(entry.path)
-        deep = not (kind.plain or header.plain)
-        rows += [(Item(entry.path, page, entry.half, deep), owner, header, misfit) for page in range(pages)]
+        is_raster = not (kind.plain or header.plain)
+        for page in range(pages):
+            rows.append((Item(entry.path, page, entry.half, is_raster), owner, header, misfit))
     if flattened:
         why = "Runs with masks" if with_masks else "Domains of mostly 8-bit files"
         named = listing(list(dict.fromkeys(flattened)), MOST_NAMED)
@@ -199,7 +200,7 @@ def items_of(
 def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Header | None]:
     """None for a file that cannot be read. Only pairs need those of files that must be plain."""
     wanted = [
-        path for path in dict.fromkeys(paths) if settings.data.paired or path.lower().endswith(MAYBE_DEEP)
+        path for path in dict.fromkeys(paths) if settings.data.paired or path.lower().endswith(MAYBE_RASTERS)
     ]
     if not wanted:
         return [Header()] * len(paths)
@@ -246,7 +247,7 @@ def open_cache(
 ) -> ImageCache:
     """Cropped to `size`; or whole, with `scale` pixels on the shorter side and room for such a crop.
 
-    If any item is deep, all are kept as float32 in their own units and bands.
+    If any item is a raster, all are kept as float32 in their own units and bands.
     """
     stack = functools.lru_cache(2)(read_rasters)  # a file's pages and halves follow each other
     checksum = functools.lru_cache(2)(lambda file: digest(file.read_bytes()))

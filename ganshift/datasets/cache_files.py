@@ -50,7 +50,7 @@ class Row(NamedTuple):
     span: float = 255
     """That of the values between those two, either of which may be a mark for missing data."""
     scale: Sequence[float] = ()
-    """The range by which a deep image is scaled when it is read."""
+    """The range by which a raster is scaled when it is read."""
     has_gaps: bool = False
     """Whether some values were not finite."""
     signed: bool = False
@@ -208,20 +208,20 @@ class _ViewFolder:
             self.cache = ImageCache(WholeImages(file, rows, self.view.kind), rows)
 
 
-def _build(shelves: list[_ViewFolder], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:
+def _build(views: list[_ViewFolder], stamps: list[str], decode: Callable[[int], Any], threads: int) -> None:
     def entries(index: int) -> list[CachedImage]:
         decoded = functools.cache(functools.partial(decode, index))
-        return [shelf.entry(index, decoded) for shelf in shelves]
+        return [view.entry(index, decoded) for view in views]
 
-    for shelf in shelves:
-        remove_partials(shelf.folder)
-    _check_space(shelves[0].folder, sum(shelf.bytes_needed() for shelf in shelves))
-    rows: list[list[Row]] = [[] for _ in shelves]
+    for view in views:
+        remove_partials(view.folder)
+    _check_space(views[0].folder, sum(view.bytes_needed() for view in views))
+    rows: list[list[Row]] = [[] for _ in views]
     with ExitStack() as stack:
-        partials = [stack.enter_context(replacing(shelf.pixel_file(stamps))) for shelf in shelves]
+        partials = [stack.enter_context(replacing(view.pixel_file(stamps))) for view in views]
         outputs = [stack.enter_context(each.open("wb")) for each in partials]
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        progress = stack.enter_context(Progress(f"Reading {shelves[0].folder.parent.name}", len(stamps)))
+        progress = stack.enter_context(Progress(f"Reading {views[0].folder.parent.name}", len(stamps)))
         for start in range(0, len(stamps), FILES_AT_ONCE):
             chunk = range(len(stamps))[start : start + FILES_AT_ONCE]
             for found in pool.map(entries, chunk):
@@ -229,11 +229,11 @@ def _build(shelves: list[_ViewFolder], stamps: list[str], decode: Callable[[int]
                     own.append(row)
                     output.write(pixels.tobytes())
             progress.advance(len(chunk))
-        for shelf in shelves:  # the new pixels may take the name of those that the index describes
-            if shelf.is_current():
-                (shelf.folder / "index.json").unlink()
-    for shelf, own in zip(shelves, rows, strict=True):
-        shelf.finish(own)
+        for view in views:  # the new pixels may take the name of those that the index describes
+            if view.is_current():
+                (view.folder / "index.json").unlink()
+    for view, own in zip(views, rows, strict=True):
+        view.finish(own)
 
 
 def _check_space(folder: Path, needed: int) -> None:

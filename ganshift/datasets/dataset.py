@@ -100,7 +100,7 @@ class Dataset:
     """Empty unless the masks were read."""
     skipped: list[str] = field(default_factory=list)
     formats: tuple[PixelFormat, ...] = ()
-    """Of deep images, whose pixels are floats on the scale of bytes, in the most bands of any domain."""
+    """Of rasters, whose pixels are floats on the scale of bytes, in the most bands of any domain."""
     paired: bool = False
     """Whether, on each side, the n-th images of the two domains are partners."""
     earlier: Split = field(default_factory=Split)
@@ -120,7 +120,7 @@ class Dataset:
 
     @property
     def likeness(self) -> float:
-        """The distance in pixels between images of one domain, as a share of that between two domains."""
+        """The distance in pixels between images of one domain, as a fraction of that between two domains."""
         if not self.groups.members:
             return 1
         samples = [
@@ -134,10 +134,10 @@ class Dataset:
 
     @property
     def alignment(self) -> float:
-        """The share of the images' shapes that their mean accounts for, beyond what chance gives."""
+        """The fraction of the images' shapes that their mean accounts for, beyond what chance gives."""
         chosen = np.linspace(0, len(self.train) - 1, min(len(self.train), AVERAGED)).astype(int)
-        planes = F.adaptive_avg_pool2d(self.train.pixels(chosen).movedim(3, 1).float(), 32)
-        shapes = planes - F.avg_pool2d(planes, 9, 1, 4, count_include_pad=False)  # a bright sky is no shape
+        small = F.adaptive_avg_pool2d(self.train.pixels(chosen).movedim(3, 1).float(), 32)
+        shapes = small - F.avg_pool2d(small, 9, 1, 4, count_include_pad=False)  # a bright sky is no shape
         common = shapes.mean(0).square().mean() / shapes.square().mean().clamp(min=1e-6)
         return float(common) - 1 / len(chosen)
 
@@ -154,7 +154,7 @@ class Dataset:
             )
 
     def of_masks(self) -> "Dataset":
-        """With each mask's picture in place of its photo, as an editor of masks sees it."""
+        """With each mask's picture in place of its photo, as a generator of masks sees it."""
         assert self.train.mask_cache
         train, held_out = (
             replace(each, cache=self.train.mask_cache, colouring=self.classes)

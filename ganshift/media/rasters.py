@@ -32,7 +32,7 @@ Dpi = tuple[float, float]
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it logs harmless tags and lost pages alike
 
 TIFFS = (".tif", ".tiff")
-MAYBE_DEEP = (*TIFFS, ".png", ".pgm", ".pnm", ".pfm")
+MAYBE_RASTERS = (*TIFFS, ".png", ".pgm", ".pnm", ".pfm")
 PNG_BANDS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
 PNG_HEADER_BYTES = 33  # the signature and the first chunk
 

@@ -22,7 +22,7 @@ def mask_scores(
     images, parts = dataset.held_out, networks.arch.model.parts
     if not images.mask_cache:
         return {}
-    editor, pipeline = Translator(networks, hardware), MaskTranslator(networks, hardware)
+    translator, pipeline = Translator(networks, hardware), MaskTranslator(networks, hardware)
 
     def measure(chunk: np.ndarray) -> dict[str, np.ndarray]:
         photos, masks = images.pixels(chunk), images.masks(chunk).long()
@@ -38,7 +38,7 @@ def mask_scores(
                 found["painter_miou"] = pipeline.segment(pipeline.encode(painted)).cpu()
         if "editor" in parts and networks.arch.model.edits_masks:
             found["editor_miou"] = torch.cat(
-                [_round_trip(editor, dataset.of_masks().held_out, at) for at in chunk]
+                [_cycle(translator, dataset.of_masks().held_out, at) for at in chunk]
             )
         return sums | {name: _confusion(masks, each, len(dataset.classes)) for name, each in found.items()}
 
@@ -62,13 +62,13 @@ def _confusion(true: Tensor, found: Tensor, classes: int) -> np.ndarray:
     return torch.bincount((true * classes + found).flatten(), minlength=classes**2).view(classes, -1).numpy()
 
 
-def _round_trip(editor: Translator, masks: Images, index: int) -> Tensor:
+def _cycle(translator: Translator, masks: Images, index: int) -> Tensor:
     """One group goes to its next value, and comes back with the mask itself as the reference."""
-    group = index % len(editor.groups.members)
+    group = index % len(translator.groups.members)
     own, pixels = int(masks.labels[index, group]), masks.pixels(np.array([index]))
-    away = editor.random_style({group: (own + 1) % editor.groups.sizes[group]}, 0, index)
-    (there,) = editor.translate_pixels(pixels, [away.vector[None]])
-    (back,) = editor.translate(
-        editor.encode(there), [editor.reference_vectors(editor.encode(pixels), {group: own})]
+    away = translator.random_style({group: (own + 1) % translator.groups.sizes[group]}, 0, index)
+    (there,) = translator.translate_pixels(pixels, [away.vector[None]])
+    (back,) = translator.translate(
+        translator.encode(there), [translator.reference_vectors(translator.encode(pixels), {group: own})]
     )
     return back.image.argmax(1).cpu()

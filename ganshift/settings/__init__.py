@@ -1,1 +1,1 @@
-"""Flags, settings files, presets, and how they are resolved."""
+"""Flags and settings files, how they merge, and how a run's defaults are resolved."""

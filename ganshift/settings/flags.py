@@ -108,7 +108,7 @@ FLAGS = {
         Flag("--f_lr", "train.f_lr", "RATE", "the mapping network's learning rate"),
         Flag("--schedule", "train.schedule", "NAME", "constant, linear, cosine or trapezoid"),
         Flag("--warmup", "train.warmup", "N", "steps in which the rates rise from zero"),
-        Flag("--milestones", "train.milestones", "LIST", "shares of the rates, such as 0:1,900:0.1"),
+        Flag("--milestones", "train.milestones", "LIST", "factors on the rates, such as 0:1,900:0.1"),
         Flag("--clip_norm", "train.clip_norm", "NORM", "the longest gradient of a network"),
         Flag("--seed", "train.seed", "N", "keys every random draw"),
         Flag("--run_dir", "run.dir", "DIR", "default: runs/<data set's name>"),

@@ -59,9 +59,9 @@ def _architecture(published: Mapping[str, Tensor], path: Path) -> Architecture:
     def count(pattern: str) -> int:
         return sum(bool(re.fullmatch(pattern, name)) for name in published)
 
-    halvings = count(r"style_encoder\.shared\.\d+\.conv1\.weight")
+    blocks = count(r"style_encoder\.shared\.\d+\.conv1\.weight")
     downsamples = count(r"generator\.encode\.\d+\.conv1\.weight") - BOTTLENECKS
-    if "generator.hpf.filter" in published or downsamples == halvings - 1:
+    if "generator.hpf.filter" in published or downsamples == blocks - 1:
         raise UserError(
             f"{path} was trained with the face landmark network (w_hpf > 0) and needs it to translate. "
             "ganshift lacks that network. Use a checkpoint with w_hpf 0, such as AFHQ's, or train with --FAN."
@@ -78,7 +78,7 @@ def _architecture(published: Mapping[str, Tensor], path: Path) -> Architecture:
         latent_dim=latent_dim,
     )
     domains = [str(number) for number in range(count(r"style_encoder\.unshared\.\d+\.weight"))]
-    size = DataSettings(image_size=(4 << halvings, 4 << halvings)).image_size
+    size = DataSettings(image_size=(4 << blocks, 4 << blocks)).image_size
     return Architecture("stargan2", Groups.of({DOMAIN: domains}), size, 3, model)
 
 

@@ -104,7 +104,7 @@ class Learner:
         return losses
 
     def _updates(self, number: int, batch: Batch) -> Losses:
-        self.updater.optimisers.scale_rates(self._scalars[self.schedule.share])
+        self.updater.optimisers.scale_rates(self._scalars[self.schedule.fraction])
         step = TrainingStep(batch, number, self.updater, self._scalars, self._custom_losses)
         return {
             f"{update}/{name}": loss

@@ -25,7 +25,7 @@ FEWEST_CHANNELS = 8  # leaves out the layers that touch the image
 LINEAR, CUBIC, QUINTIC, ROUNDS = 3.4445, -4.775, 2.0315, 4
 # Times the squared rate, which lets noise at any rate grow a kernel to about twice its starting size.
 SHRINKING = 0.25
-LEFT = {  # of the fall, by the share of the run that is done
+LEFT = {  # of the fall, by the fraction of the run that is done
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "trapezoid": lambda done: min(1, 2 - 2 * done),
@@ -227,18 +227,18 @@ class Schedule:
             if custom
         }
 
-    def share(self, step: int) -> float:
+    def fraction(self, step: int) -> float:
         """Steps count from 1. An extended run goes on at the rates of a run that began with its length."""
         length = self._lengths[max((after for after in self._lengths if after < step), default=0)]
         train, held = self._train, min(step, length)
-        share = min(1, step / train.warmup) if train.warmup else 1.0
+        fraction = min(1, step / train.warmup) if train.warmup else 1.0
         fallen = min(1, max(0, (held - train.warmup) / max(1, length - train.warmup)))
         if train.milestones:
-            steps, shares = zip(*train.milestones, strict=True)
-            share *= float(np.interp(step, steps, shares))
+            steps, factors = zip(*train.milestones, strict=True)
+            fraction *= float(np.interp(step, steps, factors))
         if train.schedule != "constant":
-            share *= train.last_share + (1 - train.last_share) * LEFT[train.schedule](fallen)
-        return share * self._custom[length].share(held - 1) if self._custom else share
+            fraction *= train.last_share + (1 - train.last_share) * LEFT[train.schedule](fallen)
+        return fraction * self._custom[length].fraction(held - 1) if self._custom else fraction
 
 
 class _CustomSchedule:
@@ -255,7 +255,7 @@ class _CustomSchedule:
         self._scheduler = build(part, self._optimiser, steps=length, total_steps=length)
         self._optimiser.step()  # torch warns if the scheduler steps first
 
-    def share(self, done: int) -> float:
+    def fraction(self, done: int) -> float:
         with user_code_errors(
             f"The scheduler {self._name} failed", "It must follow from the number of steps alone."
         ):

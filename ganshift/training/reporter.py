@@ -65,12 +65,13 @@ class Reporter:
 
     def _training_values(self) -> dict[str, float]:
         run, train = self._run, self._run.settings.train
-        share, epoch = run.state.learner.schedule.share(run.state.step), run.settings.run.steps_per_epoch
+        fraction = run.state.learner.schedule.fraction(run.state.step)
+        epoch = run.settings.run.steps_per_epoch
         values = {
             **run.state.take_mean_losses(),
             **({"epoch": run.state.step / epoch} if epoch else {}),
-            "lr": train.lr * share,
-            "f_lr": train.f_lr * share,
+            "lr": train.lr * fraction,
+            "f_lr": train.f_lr * fraction,
             "seconds_per_step": self._seconds / self._steps,
             "images_per_second": train.batch_size * self._steps / self._seconds,
             "data_wait": run.loader.take_seconds_waited() / self._seconds,

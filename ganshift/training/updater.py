@@ -134,12 +134,12 @@ class Updater:
     def _backward(self, parameters: list[Tensor], batch: Batch, objective: Objective) -> Losses:
         sums: Losses = {}
         for part in self._parts(batch):
-            share = len(part) / self._batch_size
+            fraction = len(part) / self._batch_size
             with phase("forward"), self.hardware.autocast():
                 terms = objective(part)
                 total = torch.stack([weight * loss for weight, loss in terms.values()]).sum()
             with phase("backward"):  # `inputs` spares the gradients of the networks that stay as they are
-                self.scaler.scale(total * share).backward(inputs=parameters)
+                self.scaler.scale(total * fraction).backward(inputs=parameters)
             for name, (_, loss) in terms.items():
-                sums[name] = sums.get(name, 0) + loss.detach().to(self.hardware.dtype) * share
+                sums[name] = sums.get(name, 0) + loss.detach().to(self.hardware.dtype) * fraction
         return sums

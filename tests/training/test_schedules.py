@@ -66,7 +66,7 @@ def test_each_schedule_has_its_course(photos, name):
     settings, shares = SCHEDULES[name]
     Path("schedule.yaml").write_text(yaml.safe_dump(settings))
     schedule = schedule_of(tiny(photos, "run", *QUIET, "--config", "schedule.yaml"))
-    assert [schedule.share(step) for step in range(1, 7)] == pytest.approx(shares)
+    assert [schedule.fraction(step) for step in range(1, 7)] == pytest.approx(shares)
 
 
 @pytest.mark.parametrize("name", ["linear", "piecewise", "StepLR", "OneCycleLR"])
@@ -80,7 +80,7 @@ def test_a_schedule_sets_the_rates_resumes_exactly_and_suits_an_extension(cli, p
     assert largest_difference(last_state("whole"), last_state("broken")) == 0
     cli(*tiny(photos, "broken", *words, "--steps", 8))
     longer = schedule_of(tiny(photos, "longer", *words, "--steps", 8))
-    expected = [*shares, longer.share(7), longer.share(8)]
+    expected = [*shares, longer.fraction(7), longer.fraction(8)]
     assert [each["lr"] / 0.001 for each in records("broken")] == pytest.approx(expected)
 
 
