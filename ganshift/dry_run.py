@@ -88,9 +88,8 @@ class DryRun(Mode):
             seconds.append(time.perf_counter() - began)
         step = sum(seconds[1:]) / len(seconds[1:])  # the first one warms up
         files = len(loader.dataset.train.cache.rows)
-        per_pixel = (4 * loader.arch.channels if loader.arch.formats else 3) + (
-            1 if loader.dataset.classes else 0
-        )
+        per_pixel = 4 * loader.arch.channels if loader.arch.formats else 3
+        per_pixel += 1 if loader.dataset.classes else 0
         cache = files * math.prod(size) * per_pixel
         state = sum(each.nbytes for each in learner.tensors().values())
         log.info(f"Memory:   about {hardware.peak_memory() / 1e6:,.0f} MB at the peak")

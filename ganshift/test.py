@@ -47,14 +47,7 @@ class Test(Mode):
             and len({held_out.labels[at, 0] for at, each in enumerate(held_out.paths) if each == path}) > 1
         )
         halves = ["--paired", *([] if direction else ["--direction", "AtoB"])] if joined else []
-        demo = suggest(
-            "--mode",
-            "demo",
-            "--pretrained_model",
-            model.path,
-            "--rgb_demo",
-            (dataset.root / path).parent,
-            *halves,
-        )
+        inputs = (dataset.root / path).parent
+        demo = suggest("--mode", "demo", "--pretrained_model", model.path, "--rgb_demo", inputs, *halves)
         config = ", with the same --config" if model.custom_networks else ""
         log.info(f"Next, translate a folder{config}:\n  {demo}")

@@ -30,110 +30,14 @@ from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import digest
 from ganshift.misc.sizes import CLASSIFIER_SIDE, Size, round_to
 
-LEAST_FRACTION = 0.25  # of a shared range that each domain must fill
-NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
-
-Warn = Callable[[str], None]
 FEWEST_STACKS = 20  # with fewer in a domain, --sampled draws single pages
 NO_MASK = "it has no mask"
 MASKS_VERSION = 2  # raise it when a mask would give other classes
 THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
+LEAST_FRACTION = 0.25  # of a shared range that each domain must fill
+NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
 
-
-def domain_indices(labels: np.ndarray) -> np.ndarray:
-    """With several groups, all images share one format."""
-    return labels[:, 0] if labels.shape[1] == 1 else np.zeros(len(labels), int)
-
-
-def usual_headers(headers: Sequence[Header | None], domains: np.ndarray) -> dict[int, Header]:
-    """The kind of file that each domain has most of."""
-    counts: dict[int, Counter[Header]] = {}
-    for header, domain in zip(headers, domains.tolist(), strict=True):
-        if header:
-            kind = Header() if header.plain else header._replace(pages=1, size=(0, 0))
-            counts.setdefault(domain, Counter())[kind] += 1
-    return {domain: each.most_common(1)[0][0] for domain, each in counts.items()}
-
-
-def find_formats(
-    rows: Sequence[Sequence[Row]], usual: dict[int, Header], groups: Groups, data: DataSettings
-) -> tuple[PixelFormat, ...]:
-    """`rows` are by domain. The user's range wins over that of a run, and that over the data's own."""
-    own = [_own_format(each, usual.get(domain, Header())) for domain, each in enumerate(rows)]
-    if data.formats and [each[:2] for each in data.formats] != [each[:2] for each in own]:
-        raise UserError(
-            f"The model is for {listing(list(map(str, data.formats)))}, but this data has "
-            f"{listing(list(map(str, own)))}. Convert the data, or train anew with --restart."
-        )
-    formats = list(data.formats or (_shared(each, own) for each in own))
-    for name, (low, high) in sorted(data.value_range.items()):
-        named = groups.find(name) if len(formats) > 1 else None
-        if name != EVERY_DOMAIN and not named:
-            raise UserError(f"data.value_range names '{name}', but the domains are: {listing(groups.names)}.")
-        rasters = [at for at, each in enumerate(own) if not each.is_plain]
-        for domain in named.values() if named else rasters:
-            formats[domain] = formats[domain]._replace(low=low, high=high)
-    return tuple(formats)
-
-
-def report_losses(rows: Sequence[Row], paths: Sequence[str], format: PixelFormat, warn: Warn) -> None:
-    """Of one domain."""
-
-    def named(chosen: Callable[[Row], bool]) -> str:
-        return listing(
-            list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), MOST_NAMED
-        )
-
-    if gaps := named(lambda row: row.has_gaps):
-        warn(f"Values that are not finite count as the lowest of their image in: {gaps}.")
-    if clipped := named(lambda row: is_clipped(row.low, row.high, format)):
-        warn(f"Values outside {format.low:g} to {format.high:g} are clipped in: {clipped}.")
-    spans = [row.span for row in rows]
-    if spans and np.median(spans) < NARROW * (format.high - format.low):
-        widest = paths[int(np.argmax([row.high - row.low for row in rows]))]
-        warn(
-            f"Most images fill little of the range {format.low:g} to {format.high:g}. If extreme values, "
-            f"as in {widest}, mean nothing, set data.value_range."
-        )
-
-
-@dataclass(frozen=True)
-class Scaled:
-    """Stands in for a cache's array of rasters, and gives them on the networks' scale."""
-
-    rasters: WholeImages
-    formats: Sequence[PixelFormat]
-    """By row."""
-    channels: int
-    size: tuple[int, int]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.formats), *self.size, self.channels
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return np.stack([self.crop(row, 0, 0) for row in rows])
-
-    def crop(self, row: int, top: int, left: int) -> np.ndarray:
-        raster = self.rasters[row][top : top + self.size[0], left : left + self.size[1]]
-        return to_scale(raster, self.formats[row], self.channels)
-
-
-def _own_format(rows: Sequence[Row], header: Header) -> PixelFormat:
-    if header.plain:
-        return PixelFormat("uint8", 1 if all(row.grey for row in rows) else 3, 0, 255)
-    if header.type == "uint8":
-        return PixelFormat("uint8", header.bands, 0, 255)
-    low, high = min((row.low for row in rows), default=0), max((row.high for row in rows), default=1)
-    return PixelFormat(header.type, header.bands, low, high if high > low else low + max(1, abs(low)))
-
-
-def _shared(format: PixelFormat, every: Sequence[PixelFormat]) -> PixelFormat:
-    """Domains of one type get one range, unless theirs lie far apart."""
-    alike = [each for each in every if each.type == format.type]
-    low, high = min(each.low for each in alike), max(each.high for each in alike)
-    fits = all(each.high - each.low >= LEAST_FRACTION * (high - low) for each in alike)
-    return format._replace(low=low, high=high) if fits else format
+Warn = Callable[[str], None]
 
 
 class Item(NamedTuple):
@@ -208,10 +112,8 @@ def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Head
     def as_entry(header: Header) -> CachedImage:
         return Row(header=header), np.zeros(1, np.uint8)
 
-    view, stamps = (
-        View((str(root), settings.data.paired), (1,), as_entry),
-        [stamp(f"{root}/{each}", each) for each in wanted],
-    )
+    view = View((str(root), settings.data.paired), (1,), as_entry)
+    stamps = [stamp(f"{root}/{each}", each) for each in wanted]
     rows = open_views(
         "headers", [view], stamps, lambda index: read_header(root / wanted[index]), settings
     ).rows
@@ -228,6 +130,21 @@ def keys_of(items: list[Item], names: list[str], domains: np.ndarray) -> list[st
         f"{name} {item.page}" if item.page and files[domain] < FEWEST_STACKS else name
         for item, name, domain in zip(items, names, domains.tolist(), strict=True)
     ]
+
+
+def domain_indices(labels: np.ndarray) -> np.ndarray:
+    """With several groups, all images share one format."""
+    return labels[:, 0] if labels.shape[1] == 1 else np.zeros(len(labels), int)
+
+
+def usual_headers(headers: Sequence[Header | None], domains: np.ndarray) -> dict[int, Header]:
+    """The kind of file that each domain has most of."""
+    counts: dict[int, Counter[Header]] = {}
+    for header, domain in zip(headers, domains.tolist(), strict=True):
+        if header:
+            kind = Header() if header.plain else header._replace(pages=1, size=(0, 0))
+            counts.setdefault(domain, Counter())[kind] += 1
+    return {domain: each.most_common(1)[0][0] for domain, each in counts.items()}
 
 
 class Decoded(NamedTuple):
@@ -321,9 +238,8 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
         change = functools.partial(resize if scale else fit, size=size)
         pixels = by_band(change, content) if isinstance(content, np.ndarray) else np.asarray(change(content))
         grey = bool((pixels == pixels[..., :1]).all())
-        return decoded.row._replace(grey=grey, size=size, bands=pixels.shape[2]), pixels.astype(
-            kind, copy=False
-        )
+        row = decoded.row._replace(grey=grey, size=size, bands=pixels.shape[2])
+        return row, pixels.astype(kind, copy=False)
 
     if scale is None and kind is np.uint8:
         return View((str(root), crop), (*crop, 3), shrink)
@@ -353,3 +269,84 @@ def _raster(file: Path, raster: np.ndarray, row: Row) -> Decoded:
     inner = finite_range(raster[(raster > ends[0]) & (raster < ends[1])]) or ends
     row = row._replace(low=ends[0], high=ends[1], span=inner[1] - inner[0], has_gaps=not finite.all())
     return Decoded(file, np.where(finite, raster, ends[0]) if row.has_gaps else raster, row)
+
+
+def find_formats(
+    rows: Sequence[Sequence[Row]], usual: dict[int, Header], groups: Groups, data: DataSettings
+) -> tuple[PixelFormat, ...]:
+    """`rows` are by domain. The user's range wins over that of a run, and that over the data's own."""
+    own = [_own_format(each, usual.get(domain, Header())) for domain, each in enumerate(rows)]
+    if data.formats and [each[:2] for each in data.formats] != [each[:2] for each in own]:
+        raise UserError(
+            f"The model is for {listing(list(map(str, data.formats)))}, but this data has "
+            f"{listing(list(map(str, own)))}. Convert the data, or train anew with --restart."
+        )
+    formats = list(data.formats or (_shared(each, own) for each in own))
+    for name, (low, high) in sorted(data.value_range.items()):
+        named = groups.find(name) if len(formats) > 1 else None
+        if name != EVERY_DOMAIN and not named:
+            raise UserError(f"data.value_range names '{name}', but the domains are: {listing(groups.names)}.")
+        rasters = [at for at, each in enumerate(own) if not each.is_plain]
+        for domain in named.values() if named else rasters:
+            formats[domain] = formats[domain]._replace(low=low, high=high)
+    return tuple(formats)
+
+
+def _own_format(rows: Sequence[Row], header: Header) -> PixelFormat:
+    if header.plain:
+        return PixelFormat("uint8", 1 if all(row.grey for row in rows) else 3, 0, 255)
+    if header.type == "uint8":
+        return PixelFormat("uint8", header.bands, 0, 255)
+    low, high = min((row.low for row in rows), default=0), max((row.high for row in rows), default=1)
+    return PixelFormat(header.type, header.bands, low, high if high > low else low + max(1, abs(low)))
+
+
+def _shared(format: PixelFormat, every: Sequence[PixelFormat]) -> PixelFormat:
+    """Domains of one type get one range, unless theirs lie far apart."""
+    alike = [each for each in every if each.type == format.type]
+    low, high = min(each.low for each in alike), max(each.high for each in alike)
+    fits = all(each.high - each.low >= LEAST_FRACTION * (high - low) for each in alike)
+    return format._replace(low=low, high=high) if fits else format
+
+
+def report_losses(rows: Sequence[Row], paths: Sequence[str], format: PixelFormat, warn: Warn) -> None:
+    """Of one domain."""
+
+    def named(chosen: Callable[[Row], bool]) -> str:
+        return listing(
+            list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), MOST_NAMED
+        )
+
+    if gaps := named(lambda row: row.has_gaps):
+        warn(f"Values that are not finite count as the lowest of their image in: {gaps}.")
+    if clipped := named(lambda row: is_clipped(row.low, row.high, format)):
+        warn(f"Values outside {format.low:g} to {format.high:g} are clipped in: {clipped}.")
+    spans = [row.span for row in rows]
+    if spans and np.median(spans) < NARROW * (format.high - format.low):
+        widest = paths[int(np.argmax([row.high - row.low for row in rows]))]
+        warn(
+            f"Most images fill little of the range {format.low:g} to {format.high:g}. If extreme values, "
+            f"as in {widest}, mean nothing, set data.value_range."
+        )
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """Stands in for a cache's array of rasters, and gives them on the networks' scale."""
+
+    rasters: WholeImages
+    formats: Sequence[PixelFormat]
+    """By row."""
+    channels: int
+    size: tuple[int, int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.formats), *self.size, self.channels
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.stack([self.crop(row, 0, 0) for row in rows])
+
+    def crop(self, row: int, top: int, left: int) -> np.ndarray:
+        raster = self.rasters[row][top : top + self.size[0], left : left + self.size[1]]
+        return to_scale(raster, self.formats[row], self.channels)

@@ -117,9 +117,8 @@ def _domain_folders(root: Path) -> tuple[dict[str, str], list[tuple[str, dict[st
         return lettered, [(role, found) for role in HELD_OUT_NAMES if (found := _lettered(names, role))]
     # photos/cat and photos/dog beside photos/val/cat
     apart = [name for name in apart if set(_subfolders(root / name)) & set(names)]
-    return {name: name for name in names if name not in apart}, [
-        (each.lower(), _inside(root, each)) for each in apart
-    ]
+    domains = {name: name for name in names if name not in apart}
+    return domains, [(each.lower(), _inside(root, each)) for each in apart]
 
 
 def _with_role(roles: tuple[str, ...], names: list[str]) -> list[str]:

@@ -79,10 +79,8 @@ class Exporter:
             len(arch.classes),
             photo.dtype,
         )
-        image, code = (
-            mask if arch.model.edits_masks else photo,
-            torch.randn(batch, arch.model.latent_dim, generator=random),
-        )
+        image = mask if arch.model.edits_masks else photo
+        code = torch.randn(batch, arch.model.latent_dim, generator=random)
         label = torch.tensor([[(size - 1, 0)[row] for size in arch.groups.sizes] for row in range(batch)])
         if name != "generator":
             return {"code": code, "label": label} if name == "mapping" else {"image": image, "label": label}

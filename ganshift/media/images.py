@@ -1,4 +1,4 @@
-"""Finding and reading images as upright 8-bit sRGB, and the way between them and tensors."""
+"""Finding images by folder or name, reading them as upright 8-bit sRGB, and making tensors of them."""
 
 import importlib
 import io
@@ -28,6 +28,7 @@ HEIC = (".heic", ".heif")  # known even without pillow-heif, so that such files 
 SUFFIXES = frozenset(
     [*HEIC, *(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)]
 )
+IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
 MOST_PIXELS = 120_000_000
 TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -48,8 +49,6 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
 
 
 class UnreadableImage(UserError):
@@ -95,15 +94,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise UnreadableImage(path, "it is not an image in a known format") from error
     except Image.DecompressionBombError as error:  # Pillow's own limit lies above ours
         raise UnreadableImage(path, TOO_LARGE) from error
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        EOFError,
-        RuntimeError,
-        TypeError,
-        struct.error,
-    ) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
 
 

@@ -22,6 +22,10 @@ from ganshift.media.images import MOST_PIXELS, TOO_LARGE, UnreadableImage, opene
 from ganshift.misc.files import replacing
 from ganshift.misc.sizes import Size
 
+TIFFS = (".tif", ".tiff")
+MAYBE_RASTERS = (*TIFFS, ".png", ".pgm", ".pnm", ".pfm")
+PNG_BANDS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
+PNG_HEADER_BYTES = 33  # the signature and the first chunk
 MOST_NUMBERS, MOST_PAGES = 2**29, 10_000  # in a file
 BAND_AXES = "SC"  # tifffile's names for samples and channels
 SIDEWAYS, BOTTOM_UP, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF's orientations
@@ -30,11 +34,6 @@ PER_INCH = {"nm": 2.54e7, "µm": 25_400, "um": 25_400, "micron": 25_400, "\\u00B
 Dpi = tuple[float, float]
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it logs harmless tags and lost pages alike
-
-TIFFS = (".tif", ".tiff")
-MAYBE_RASTERS = (*TIFFS, ".png", ".pgm", ".pnm", ".pfm")
-PNG_BANDS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
-PNG_HEADER_BYTES = 33  # the signature and the first chunk
 
 
 class Header(NamedTuple):
@@ -48,6 +47,58 @@ class Header(NamedTuple):
 
     def __str__(self) -> str:
         return "8-bit colour or grey" if self.plain else f"{self.bands} band(s) of {self.type}"
+
+
+def read_header(path: Path) -> Header:
+    if is_tiff(path):
+        return read_tiff_header(path)
+    with opened(path) as image:
+        size = image.height, image.width
+        coding = image.tile[0].args if isinstance(image, PngImagePlugin.PngImageFile) else None
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+        if coding in PNG_BANDS or image.mode[0] in "IF":
+            kind = "float32" if image.mode == "F" else "uint16"
+            return Header(kind, PNG_BANDS.get(str(coding), 1), 1, size, plain=False)
+        return Header(size=size[::-1] if turned else size)
+
+
+def read_rasters(path: Path) -> list[np.ndarray]:
+    """Each page of a file that is not plain."""
+    if is_tiff(path):
+        return read_tiff(path)
+    with opened(path) as image:
+        # Pillow would cut a colour PNG down to 8 bits.
+        values = imagecodecs.png_decode(path.read_bytes()) if image.format == "PNG" else np.array(image)
+    header = read_header(path)
+    return [np.atleast_3d(values)[..., : header.bands].astype(header.type)]
+
+
+def write_rasters(path: Path, pages: Iterable[np.ndarray], dpi: Dpi | None, note: str) -> None:
+    """As a TIFF; or as a PNG, which holds one page of grey or colour in 16 bits."""
+    with replacing(path, sync=False) as partial:
+        (write_tiff if path.suffix.lower() in TIFFS else _write_png)(partial, pages, dpi, note)
+
+
+def png_holds(type: str, bands: int) -> bool:
+    return type in ("uint8", "uint16") and bands in (1, 3)
+
+
+def by_band(change: Callable[[Image.Image], Image.Image], values: np.ndarray) -> np.ndarray:
+    """Lets what works on a picture work on a raster, in float32."""
+    bands = (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(values, 2, 0))
+    return np.stack([np.asarray(change(each)) for each in bands], 2)
+
+
+def _write_png(path: Path, pages: Iterable[np.ndarray], dpi: Dpi | None, note: str) -> None:
+    (page,) = pages
+    encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(page), level=1))
+    with path.open("wb") as file:
+        file.write(encoded[:PNG_HEADER_BYTES])
+        PngImagePlugin.putchunk(file, b"tEXt", b"comment\0", note.encode())
+        if dpi:
+            per_metre = (round(each / 0.0254) for each in dpi)
+            PngImagePlugin.putchunk(file, b"pHYs", struct.pack(">IIB", *per_metre, 1))
+        file.write(encoded[PNG_HEADER_BYTES:])
 
 
 def is_tiff(path: Path) -> bool:
@@ -95,10 +146,8 @@ def tiff_software(path: Path) -> str:
 def tiff_dpi(path: Path) -> Dpi | None:
     """None where the file names no unit of length. ImageJ and OME name theirs outside the tags."""
     with _opened(path) as file, suppress(ArithmeticError, KeyError, ValueError):
-        page, ome = (
-            file.pages.first,
-            dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', file.ome_metadata or "")),
-        )
+        page = file.pages.first
+        ome = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', file.ome_metadata or ""))
         if "X" in ome:
             across, down = (PER_INCH[ome.get(f"{axis}Unit", "µm")] / float(ome[axis]) for axis in "XY")
         elif page.resolutionunit == tifffile.RESUNIT.NONE:
@@ -191,55 +240,3 @@ def _as_pages(values: np.ndarray, axes: str) -> np.ndarray:
 def _upright(page: np.ndarray, orientation: int) -> np.ndarray:
     page = page.swapaxes(0, 1) if orientation in SIDEWAYS else page
     return page[:: -1 if orientation in BOTTOM_UP else 1, :: -1 if orientation in MIRRORED else 1]
-
-
-def read_header(path: Path) -> Header:
-    if is_tiff(path):
-        return read_tiff_header(path)
-    with opened(path) as image:
-        size = image.height, image.width
-        coding = image.tile[0].args if isinstance(image, PngImagePlugin.PngImageFile) else None
-        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
-        if coding in PNG_BANDS or image.mode[0] in "IF":
-            kind = "float32" if image.mode == "F" else "uint16"
-            return Header(kind, PNG_BANDS.get(str(coding), 1), 1, size, plain=False)
-        return Header(size=size[::-1] if turned else size)
-
-
-def read_rasters(path: Path) -> list[np.ndarray]:
-    """Each page of a file that is not plain."""
-    if is_tiff(path):
-        return read_tiff(path)
-    with opened(path) as image:
-        # Pillow would cut a colour PNG down to 8 bits.
-        values = imagecodecs.png_decode(path.read_bytes()) if image.format == "PNG" else np.array(image)
-    header = read_header(path)
-    return [np.atleast_3d(values)[..., : header.bands].astype(header.type)]
-
-
-def write_rasters(path: Path, pages: Iterable[np.ndarray], dpi: Dpi | None, note: str) -> None:
-    """As a TIFF; or as a PNG, which holds one page of grey or colour in 16 bits."""
-    with replacing(path, sync=False) as partial:
-        (write_tiff if path.suffix.lower() in TIFFS else _write_png)(partial, pages, dpi, note)
-
-
-def png_holds(type: str, bands: int) -> bool:
-    return type in ("uint8", "uint16") and bands in (1, 3)
-
-
-def by_band(change: Callable[[Image.Image], Image.Image], values: np.ndarray) -> np.ndarray:
-    """Lets what works on a picture work on a raster, in float32."""
-    bands = (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(values, 2, 0))
-    return np.stack([np.asarray(change(each)) for each in bands], 2)
-
-
-def _write_png(path: Path, pages: Iterable[np.ndarray], dpi: Dpi | None, note: str) -> None:
-    (page,) = pages
-    encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(page), level=1))
-    with path.open("wb") as file:
-        file.write(encoded[:PNG_HEADER_BYTES])
-        PngImagePlugin.putchunk(file, b"tEXt", b"comment\0", note.encode())
-        if dpi:
-            per_metre = (round(each / 0.0254) for each in dpi)
-            PngImagePlugin.putchunk(file, b"pHYs", struct.pack(">IIB", *per_metre, 1))
-        file.write(encoded[PNG_HEADER_BYTES:])

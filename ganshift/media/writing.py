@@ -1,4 +1,4 @@
-"""Writing a result: in sRGB, with its photo's resolution and capture data, and with a signature."""
+"""Writing a still or a GIF with a signature. A still is in sRGB, and keeps its photo's capture data."""
 
 import struct
 from collections.abc import Iterable
@@ -23,9 +23,6 @@ from ganshift.media.rasters import (
     write_rasters,
 )
 from ganshift.misc.files import replacing
-
-CLEAR = 255  # the palette's entry for transparent pixels
-RESTORE_BACKGROUND = 2
 
 
 class Format(NamedTuple):
@@ -58,6 +55,9 @@ PER_INCH = {2: 1, 3: 2.54}  # by EXIF's unit of resolution
 MOST_DPI = 65_535
 SRGB_PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 MISTYPED = (OSError, ValueError, TypeError, AttributeError, ArithmeticError, SyntaxError, struct.error)
+
+CLEAR = 255  # the palette's entry for transparent pixels
+RESTORE_BACKGROUND = 2
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,8 @@ def _writable(values: dict[int, Any], tags: list[Base]) -> dict[int, Any]:
     kept: dict[int, Any] = {}
     for tag in filter(values.__contains__, tags):
         value, alone = values[tag], Image.Exif()
-        if (
-            isinstance(value, str) and not value.isascii()
-        ):  # Pillow read its bytes as Latin-1, and writes ASCII
+        if isinstance(value, str) and not value.isascii():
+            # Pillow read its bytes as Latin-1, and writes ASCII.
             value = value.encode("latin-1", "replace")
         alone.update({tag: value} if tag in MAIN_TAGS else {IFD.Exif: {tag: value}})
         with suppress(*MISTYPED):

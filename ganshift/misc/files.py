@@ -1,4 +1,4 @@
-"""Walking folders, reading text, and writing files so that a crash or a full disk damages nothing."""
+"""Writing files so that a crash or a full disk damages nothing, reading text, and walking folders."""
 
 import functools
 import hashlib
@@ -18,13 +18,14 @@ from platformdirs import user_cache_path
 from ganshift.misc.errors import UserError
 from ganshift.misc.run_paths import LOCK_NAME, files_of_run, results_in
 
-CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 PARTIAL_SUFFIX = ".partial"
 LEFTOVERS = f".*{PARTIAL_SUFFIX}*"
 HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
 WRITER = re.compile(rf"\.(\d{{1,9}})-([0-9a-f]{{8}})\{PARTIAL_SUFFIX}")  # its process and host
 ABANDONED_AFTER = 24 * 3600  # seconds; of a writer on another machine, nothing else is known
 in_writing: set[Path] = set()
+
+CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
 @contextmanager
@@ -54,9 +55,8 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
 
 
 def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(
-        path, flags | getattr(os, "O_BINARY", 0)
-    )  # in text mode, Windows cuts off a last 0x1A
+    # In text mode, Windows cuts off a last 0x1A.
+    descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0))
     try:
         os.fsync(descriptor)
     finally:
@@ -66,74 +66,6 @@ def _sync(path: Path, flags: int) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def digest(content: object) -> str:
-    """A short name for bytes, or for plain values."""
-    return hashlib.sha256(content if isinstance(content, bytes) else ascii(content).encode()).hexdigest()[:16]
-
-
-def typed_path(text: str | Path) -> Path:
-    """`~` is the home folder. Unlike `Path.expanduser`, this leaves `~typo` as it is."""
-    return Path(os.path.expanduser(text))
-
-
-def cache_folder(chosen: Path | None) -> Path:
-    folder = chosen or user_cache_path("ganshift")
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        raise UserError(f"Cannot write to the cache folder {folder}. Name another with --cache_dir.")
-    return folder
-
-
-def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """By name, without what operating systems and notebooks leave behind."""
-    with os.scandir(folder) as entries:
-        kept = [each for each in entries if each.name[0] != "." and each.name.lower() not in CLUTTER]
-    return sorted(kept, key=lambda entry: entry.name)
-
-
-def is_folder(entry: os.DirEntry[str]) -> bool:
-    """`is_dir` raises on a link to itself."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-
-
-def walk(folder: Path, suffixes: Collection[str] | None = None, below: str = "") -> list[str]:
-    """Relative POSIX paths of the files at any depth. Links are followed, but not in circles.
-
-    Runs and results that are kept among the photos are left out, unless `folder` is itself such results.
-    With `below`, only that subfolder is walked.
-    """
-
-    def visit(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if prefix and is_run(place):
-            return
-        ours = own | {each.absolute() for each in results_in(Path(place))} if prefix else own
-        for entry in visible_entries(place):
-            wanted = suffixes is None or os.path.splitext(entry.name)[1].lower() in suffixes
-            if ours and Path(entry).absolute() in ours:
-                continue
-            if wanted and not is_folder(entry):
-                yield prefix + entry.name
-            elif is_folder(entry) and (real := os.path.realpath(entry)) not in above:
-                yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
-
-    start = folder.resolve()
-    own = files_of_run(folder.absolute()) if is_run(folder) else set()
-    above = frozenset(map(str, (start, *start.parents, (folder / below).resolve())))
-    return list(visit(str(folder / below), below and f"{below}/", above))
-
-
-def is_run(folder: str | Path) -> bool:
-    return os.path.exists(os.path.join(folder, LOCK_NAME))
-
-
-def safe_name(text: str) -> str:
-    """`text` as one path component that is valid on every system."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|[. ]$|^\.', "_", text) or "_"
-    reserved = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE)
-    return f"_{name}" if reserved else name
 
 
 def remove_own_partials() -> None:
@@ -189,3 +121,71 @@ def read_text(path: Path, kind: str, most_megabytes: int) -> str:
     if "\0" in text:
         raise UserError(f"{path}, line 1: this is not text. Save the {kind} as plain text or CSV, in UTF-8.")
     return text
+
+
+def digest(content: object) -> str:
+    """A short name for bytes, or for plain values."""
+    return hashlib.sha256(content if isinstance(content, bytes) else ascii(content).encode()).hexdigest()[:16]
+
+
+def typed_path(text: str | Path) -> Path:
+    """`~` is the home folder. Unlike `Path.expanduser`, this leaves `~typo` as it is."""
+    return Path(os.path.expanduser(text))
+
+
+def safe_name(text: str) -> str:
+    """`text` as one path component that is valid on every system."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|[. ]$|^\.', "_", text) or "_"
+    reserved = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE)
+    return f"_{name}" if reserved else name
+
+
+def cache_folder(chosen: Path | None) -> Path:
+    folder = chosen or user_cache_path("ganshift")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise UserError(f"Cannot write to the cache folder {folder}. Name another with --cache_dir.")
+    return folder
+
+
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """By name, without what operating systems and notebooks leave behind."""
+    with os.scandir(folder) as entries:
+        kept = [each for each in entries if each.name[0] != "." and each.name.lower() not in CLUTTER]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """`is_dir` raises on a link to itself."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def walk(folder: Path, suffixes: Collection[str] | None = None, below: str = "") -> list[str]:
+    """Relative POSIX paths of the files at any depth. Links are followed, but not in circles.
+
+    Runs and results that are kept among the photos are left out, unless `folder` is itself such results.
+    With `below`, only that subfolder is walked.
+    """
+
+    def visit(place: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if prefix and is_run(place):
+            return
+        ours = own | {each.absolute() for each in results_in(Path(place))} if prefix else own
+        for entry in visible_entries(place):
+            wanted = suffixes is None or os.path.splitext(entry.name)[1].lower() in suffixes
+            if ours and Path(entry).absolute() in ours:
+                continue
+            if wanted and not is_folder(entry):
+                yield prefix + entry.name
+            elif is_folder(entry) and (real := os.path.realpath(entry)) not in above:
+                yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
+
+    start = folder.resolve()
+    own = files_of_run(folder.absolute()) if is_run(folder) else set()
+    above = frozenset(map(str, (start, *start.parents, (folder / below).resolve())))
+    return list(visit(str(folder / below), below and f"{below}/", above))
+
+
+def is_run(folder: str | Path) -> bool:
+    return os.path.exists(os.path.join(folder, LOCK_NAME))

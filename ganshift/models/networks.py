@@ -1,4 +1,4 @@
-"""What any method's networks look like from outside."""
+"""What any method's networks look like from outside, and printing them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

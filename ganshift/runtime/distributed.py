@@ -21,14 +21,14 @@ from ganshift.misc.errors import GanshiftError, UserError
 from ganshift.misc.sizes import even_shares
 from ganshift.runtime.launchers import Claim, Placement, gradient_backend
 
-TICKS = 20  # in a time-out; counting them leaves out the time for which all workers were suspended
-GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
-T = TypeVar("T")
-
 TIME_OUT = timedelta(minutes=10)  # to meet
 PATIENCE = timedelta(hours=24)  # for the rest: another machine may spend hours on its image cache
+TICKS = 20  # in a time-out; counting them leaves out the time for which all workers were suspended
 WARM_UP_NUMBERS = 2**22  # NCCL chooses its algorithm, and so its buffers, by the size
 PIECE_BYTES = 2**28  # Horovod cannot send an object of 2 GiB, which a checkpoint can be
+GLOO_INTERFACE = "GLOO_SOCKET_IFNAME"
+
+T = TypeVar("T")
 
 
 class WorkerProcess(NamedTuple):
@@ -87,30 +87,6 @@ class Watchdog:
                 flush=True,
             )
         os._exit(1)
-
-
-def choose_interface(store: dist.Store, rank: int, size: int) -> None:
-    """Makes Gloo listen on the one that leads to the master.
-
-    Left alone, it takes the address of the host's name, which on Debian and Ubuntu no other machine can
-    reach. Where the master's name means loopback, the other workers know better.
-    """
-    place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    store.set(f"master/{rank}", str(socket.getaddrinfo(*place, type=socket.SOCK_DGRAM)[0][4][0]))
-    seen = [store.get(f"master/{each}").decode() for each in (rank, *range(size))]
-    remote = [
-        str(each) for each in map(ipaddress.ip_address, seen) if not (each.is_loopback or each.is_unspecified)
-    ]
-    if remote and GLOO_INTERFACE not in os.environ and (name := _interface_towards(remote[0], place[1])):
-        os.environ[GLOO_INTERFACE] = name
-
-
-def _interface_towards(address: str, port: int) -> str | None:
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((address, port))  # it only looks up the route, and sends nothing
-        own = probe.getsockname()[0]
-    interfaces = psutil.net_if_addrs().items()
-    return next((name for name, found in interfaces if any(each.address == own for each in found)), None)
 
 
 class WorkerLost(GanshiftError):
@@ -287,6 +263,30 @@ class TorchGroup(ProcessGroup):
         """Only at the exit, so that the error is reported first. NCCL would wait for the other workers."""
         if dist.is_initialized() and self.backend != "nccl":
             self.close()
+
+
+def choose_interface(store: dist.Store, rank: int, size: int) -> None:
+    """Makes Gloo listen on the one that leads to the master.
+
+    Left alone, it takes the address of the host's name, which on Debian and Ubuntu no other machine can
+    reach. Where the master's name means loopback, the other workers know better.
+    """
+    place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    store.set(f"master/{rank}", str(socket.getaddrinfo(*place, type=socket.SOCK_DGRAM)[0][4][0]))
+    seen = [store.get(f"master/{each}").decode() for each in (rank, *range(size))]
+    remote = [
+        str(each) for each in map(ipaddress.ip_address, seen) if not (each.is_loopback or each.is_unspecified)
+    ]
+    if remote and GLOO_INTERFACE not in os.environ and (name := _interface_towards(remote[0], place[1])):
+        os.environ[GLOO_INTERFACE] = name
+
+
+def _interface_towards(address: str, port: int) -> str | None:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, port))  # it only looks up the route, and sends nothing
+        own = probe.getsockname()[0]
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, found in interfaces if any(each.address == own for each in found)), None)
 
 
 class HorovodGroup(ProcessGroup):

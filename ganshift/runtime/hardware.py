@@ -140,10 +140,8 @@ def choose_hardware(
 def apart_from_caller() -> Iterator[None]:
     """For a run inside another program: it takes none of that program's modes, and leaves none behind."""
     deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only, benchmark = (
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-        torch.backends.cudnn.benchmark,
-    )
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark = torch.backends.cudnn.benchmark
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     draws = random.getstate(), np.random.get_state(), torch.get_rng_state()
     variables = {name: os.environ.get(name) for name in (VISIBLE, "CUDA_DEVICE_ORDER", CUBLAS_WORKSPACE)}

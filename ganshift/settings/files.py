@@ -1,4 +1,4 @@
-"""Reading a settings file, in YAML or in Python, after those that it extends."""
+"""Reading a settings file, in YAML or in Python, after those that it extends; and writing YAML."""
 
 import re
 import runpy
@@ -20,6 +20,7 @@ PACKAGED = {each.stem.lower(): each for each in sorted(Path(__file__).parents[1]
 MOST_FILES = 50
 # Every lock has named these. People write `version` for their own ends, but never with all of them.
 OF_EVERY_LOCK = {"data.sampled", "data.held_out", "train.recipe", "train.seed", "train.scaling"}
+
 KEPT_RESOLVERS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 # Neither doubled, nor at a line's end, nor the start of a character's number.
 LONE_BACKSLASH = r"(?<!\\)\\(?!\\|$|x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})"

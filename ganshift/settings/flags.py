@@ -4,71 +4,6 @@ from typing import NamedTuple
 
 from ganshift.labels.groups import NICKNAMES
 
-# What to say of a flag of CycleGAN, CUT, pix2pix, StarGAN v2 or SMILE that ganshift does not take.
-NETWORKS = "The recipe chooses the networks: see --recipe, and --set model.base_width=N for their width."
-ANSWERS = {
-    "model": "Use --paired for pix2pix. CycleGAN and CUT are the default, and --mode demo applies a model.",
-    "cut_mode": "Use --direction A:B to train one way, as CUT does.",
-    "dataset_mode": "Use --paired for aligned data. --mode demo takes a single folder.",
-    "which_direction": "Use --direction.",
-    "phase": "Use --mode. Held-out images come from the data's val or test folder.",
-    "checkpoints_dir checkpoint_dir sample_dir eval_dir save_path": "Use --run_dir, which holds them all.",
-    "results_dir result_dir out_dir": "Use --out.",
-    "n_epochs_decay niter_decay": "Add it to --n_epochs, and pass --schedule trapezoid.",
-    "niter": "Use --epochs.",
-    "total_iters": "Use --steps.",
-    "lr_policy lr_decay_iters": "Use --schedule or --milestones.",
-    "continue_train epoch_count": "A run resumes by itself when you repeat its command.",
-    "epoch which_epoch load_iter resume_iter": "Use --restore STEP or --restore best.",
-    "pretrained_name": "Use --pretrained_model.",
-    "preprocess resize_or_crop": "Use --load_size N or --load_size native to train on crops.",
-    "loadsize": "Use --load_size.",
-    "finesize img_size": "Use --image_size.",
-    "no_flip": "Use --set data.flip=0.",
-    "randcrop_prob": "Use --set data.crop=P.",
-    "max_dataset_size": "Use --DATASET_SAMPLED with a percentage.",
-    "num_test": "--mode demo translates every file. For eval, use --set eval.sources=N.",
-    "input_nc output_nc": "The bands of each domain are found from its files.",
-    "num_threads nthreads": "Use --num_workers.",
-    "display_winsize display_ncols flip_equivariance no_antialias no_antialias_up normg normd": (
-        "ganshift has no such setting. Drop it."
-    ),
-    "suffix model_suffix": "Use --run_dir, or --pretrained_model with --direction.",
-    "evaluation_freq": "Use --eval_every.",
-    "serial_batches pool_size no_dropout no_html aspect_ratio init_type init_gain gan_mode norm": (
-        "ganshift needs no such setting. Drop it."
-    ),
-    "netg netd netf ngf ndf n_layers_d": NETWORKS,
-    "lambda_l1": "Use --set loss.partner=W.",
-    "lambda_a lambda_b lambda_cyc": "Use --set loss.cycle=W.",
-    "lambda_identity nce_idt": "Use --set loss.content=W to keep more of the source.",
-    "lambda_nce nce_layers nce_t num_patches": "Use --set loss.structure=W to keep more of the layout.",
-    "lambda_gan": "That weight is 1. Scale the other losses with --set.",
-    "lambda_reg": "Use --set loss.r1=W.",
-    "lambda_sty": "Use --set loss.style=W.",
-    "lambda_ds": "Use --set loss.diversity=W.",
-    "ds_iter": "Use --set loss.diversity_steps=N.",
-    **{name: f"Use --set train.{name}=X." for name in ("beta1", "beta2", "weight_decay")},
-    **{name: f"Use --set model.{name}=N." for name in ("latent_dim", "style_dim")},
-    "hidden_dim": "Use --set model.mapping_width=N.",
-    "w_hpf": "Use --FAN, which takes its region from masks.",
-    "wing_path lm_path inp_dir": "Use --crop_face in --mode demo, which needs no further weights.",
-    "display_id display_server display_port display_env": "Use --VISDOM, and --visdom_url for the server.",
-    "use_wandb": "Use --WANDB.",
-    "wandb_project_name": "Use --WANDB with --set log.project=NAME.",
-    "display_freq update_html_freq": "Use --sample_every.",
-    "print_freq print_every": "Use --log_every.",
-    "save_latest_freq save_epoch_freq save_by_iter": "Use --save_every, with steps or such as '5 epochs'.",
-    "verbose": "Use --mode pass to see every setting, and --show_modules for the networks.",
-    "train_img_dir val_img_dir": "Use --dataset with the folder above train and val.",
-    "num_domains domains": "The subfolders of --dataset are the domains. --names renames trainA and trainB.",
-    "src_dir": "Use --rgb_demo.",
-    "ref_dir": "Use --ref_demo.",
-    "val_batch_size": "Use --batch_size_eval.",
-    "num_outs_per_domain": "Use --set eval.styles=N, or --samples in demo.",
-}
-EQUIVALENTS = {f"--{name}": answer for names, answer in ANSWERS.items() for name in names.split()}
-
 
 class Flag(NamedTuple):
     name: str
@@ -249,3 +184,68 @@ SHORTHANDS = {
     "--distributed": [],  # the launcher is detected
     "--load_last": [],  # a run always resumes
 }
+
+# What to say of a flag of CycleGAN, CUT, pix2pix, StarGAN v2 or SMILE that ganshift does not take.
+NETWORKS = "The recipe chooses the networks: see --recipe, and --set model.base_width=N for their width."
+ANSWERS = {
+    "model": "Use --paired for pix2pix. CycleGAN and CUT are the default, and --mode demo applies a model.",
+    "cut_mode": "Use --direction A:B to train one way, as CUT does.",
+    "dataset_mode": "Use --paired for aligned data. --mode demo takes a single folder.",
+    "which_direction": "Use --direction.",
+    "phase": "Use --mode. Held-out images come from the data's val or test folder.",
+    "checkpoints_dir checkpoint_dir sample_dir eval_dir save_path": "Use --run_dir, which holds them all.",
+    "results_dir result_dir out_dir": "Use --out.",
+    "n_epochs_decay niter_decay": "Add it to --n_epochs, and pass --schedule trapezoid.",
+    "niter": "Use --epochs.",
+    "total_iters": "Use --steps.",
+    "lr_policy lr_decay_iters": "Use --schedule or --milestones.",
+    "continue_train epoch_count": "A run resumes by itself when you repeat its command.",
+    "epoch which_epoch load_iter resume_iter": "Use --restore STEP or --restore best.",
+    "pretrained_name": "Use --pretrained_model.",
+    "preprocess resize_or_crop": "Use --load_size N or --load_size native to train on crops.",
+    "loadsize": "Use --load_size.",
+    "finesize img_size": "Use --image_size.",
+    "no_flip": "Use --set data.flip=0.",
+    "randcrop_prob": "Use --set data.crop=P.",
+    "max_dataset_size": "Use --DATASET_SAMPLED with a percentage.",
+    "num_test": "--mode demo translates every file. For eval, use --set eval.sources=N.",
+    "input_nc output_nc": "The bands of each domain are found from its files.",
+    "num_threads nthreads": "Use --num_workers.",
+    "display_winsize display_ncols flip_equivariance no_antialias no_antialias_up normg normd": (
+        "ganshift has no such setting. Drop it."
+    ),
+    "suffix model_suffix": "Use --run_dir, or --pretrained_model with --direction.",
+    "evaluation_freq": "Use --eval_every.",
+    "serial_batches pool_size no_dropout no_html aspect_ratio init_type init_gain gan_mode norm": (
+        "ganshift needs no such setting. Drop it."
+    ),
+    "netg netd netf ngf ndf n_layers_d": NETWORKS,
+    "lambda_l1": "Use --set loss.partner=W.",
+    "lambda_a lambda_b lambda_cyc": "Use --set loss.cycle=W.",
+    "lambda_identity nce_idt": "Use --set loss.content=W to keep more of the source.",
+    "lambda_nce nce_layers nce_t num_patches": "Use --set loss.structure=W to keep more of the layout.",
+    "lambda_gan": "That weight is 1. Scale the other losses with --set.",
+    "lambda_reg": "Use --set loss.r1=W.",
+    "lambda_sty": "Use --set loss.style=W.",
+    "lambda_ds": "Use --set loss.diversity=W.",
+    "ds_iter": "Use --set loss.diversity_steps=N.",
+    **{name: f"Use --set train.{name}=X." for name in ("beta1", "beta2", "weight_decay")},
+    **{name: f"Use --set model.{name}=N." for name in ("latent_dim", "style_dim")},
+    "hidden_dim": "Use --set model.mapping_width=N.",
+    "w_hpf": "Use --FAN, which takes its region from masks.",
+    "wing_path lm_path inp_dir": "Use --crop_face in --mode demo, which needs no further weights.",
+    "display_id display_server display_port display_env": "Use --VISDOM, and --visdom_url for the server.",
+    "use_wandb": "Use --WANDB.",
+    "wandb_project_name": "Use --WANDB with --set log.project=NAME.",
+    "display_freq update_html_freq": "Use --sample_every.",
+    "print_freq print_every": "Use --log_every.",
+    "save_latest_freq save_epoch_freq save_by_iter": "Use --save_every, with steps or such as '5 epochs'.",
+    "verbose": "Use --mode pass to see every setting, and --show_modules for the networks.",
+    "train_img_dir val_img_dir": "Use --dataset with the folder above train and val.",
+    "num_domains domains": "The subfolders of --dataset are the domains. --names renames trainA and trainB.",
+    "src_dir": "Use --rgb_demo.",
+    "ref_dir": "Use --ref_demo.",
+    "val_batch_size": "Use --batch_size_eval.",
+    "num_outs_per_domain": "Use --set eval.styles=N, or --samples in demo.",
+}
+EQUIVALENTS = {f"--{name}": answer for names, answer in ANSWERS.items() for name in names.split()}

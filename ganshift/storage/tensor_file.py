@@ -1,4 +1,4 @@
-"""Safetensors files with a versioned JSON header and a checksum."""
+"""Safetensors files with a versioned JSON header and a checksum, and packing nested values for them."""
 
 import json
 import zlib

@@ -29,14 +29,8 @@ def set_first_weights(state: TrainState, origin: Origin, loader: Loader, group: 
         _resume(state, origin, loader, group)
     elif isinstance(origin, WarmStart):
         model = _named_alike(origin.model, state.settings.data, loader.arch.groups)
-        _fit(
-            state,
-            origin,
-            loader,
-            group,
-            Start(model.arch, model.stored.tensors),
-            partial(warm_start, state, model),
-        )
+        start = Start(model.arch, model.stored.tensors)
+        _fit(state, origin, loader, group, start, partial(warm_start, state, model))
     else:
         _fit(state, origin, loader, group, None, lambda: None)
     if weights := state.learner.methods[0].sampling_weights():

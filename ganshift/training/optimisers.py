@@ -20,11 +20,13 @@ from ganshift.storage.tensor_file import Packed, pack, unpack
 NOMINAL_FAN_IN = 256
 VECTOR_FAN_IN = 4  # what biases and the norms' scales count as
 MOMENTS = ("exp_avg", "exp_avg_sq")
-FEWEST_CHANNELS = 8  # leaves out the layers that touch the image
+
+FEWEST_CHANNELS = 8  # for Muon; it leaves out the layers that touch the image
 # The polynomial that pushes singular values towards one, by Jordan et al.
 LINEAR, CUBIC, QUINTIC, ROUNDS = 3.4445, -4.775, 2.0315, 4
 # Times the squared rate, which lets noise at any rate grow a kernel to about twice its starting size.
 SHRINKING = 0.25
+
 LEFT = {  # of the fall, by the fraction of the run that is done
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,

@@ -94,11 +94,9 @@ def _costs(events: Iterable[Any], *, on_gpu: bool) -> str:
         (getattr(each, f"self_{device}_time_total"), each) for each in events if not each.is_user_annotation
     ]
     lines = []
-    for title, timed in (("phase", phases), ("operation", operations)):
+    for title, timed, most in (("phase", phases, None), ("operation", operations, MOST_OPERATIONS)):
         lines.append(f"{title:{LONGEST_NAME}} {'calls':>7} {'ms':>9} {'MB taken':>10}")
-        for time, each in sorted(timed, key=lambda pair: -pair[0])[
-            : MOST_OPERATIONS if timed is operations else None
-        ]:
+        for time, each in sorted(timed, key=lambda pair: -pair[0])[:most]:
             taken = getattr(each, f"{device}_memory_usage") / 1e6
             lines.append(
                 f"{each.key:{LONGEST_NAME}.{LONGEST_NAME}} {each.count:7} {time / 1e3:9.1f} {taken:10.1f}"
