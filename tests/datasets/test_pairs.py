@@ -94,6 +94,11 @@ def test_data_without_pairs_is_refused(refused, photos, drawn):
     assert "finds no pair" in refused(*tiny("pairs", "run", "--paired"))
 
 
+def test_pairs_do_not_go_with_the_method_of_attributes(refused, backbone):
+    words = "--dataset", draw_pairs("flat"), "--paired", "--backbone", backbone, "--set", "model.regions=true"
+    assert "does not go with model.regions" in refused("--mode", "train", *words)
+
+
 def test_a_sheet_ends_with_the_true_partner(cli):
     cli(*tiny(draw_pairs(), "run", "--paired", "--steps", 1, "--eval_every", 0, "--direction", "a:b"))
     model, held_out = load_model(Path("run")), loader_of("--dataset", "pairs", "--paired").dataset.held_out
@@ -150,4 +155,4 @@ def test_photo_on_pairs_has_no_styles_and_is_the_same_on_any_workers(cli, backbo
     )
     assert largest_difference(alone, shared) < 1e-6
     assert records("run")[-1]["g/partner"] > 0
-    assert not torch.any(alone["mapping.spreads"])
+    assert not torch.any(alone["mapping.stds"])

@@ -191,7 +191,7 @@ def test_a_warm_start_keeps_each_groups_region_and_template_by_name(cli, edits_p
         1,
     )
     cli(*tiny_faces("run", None, *words))
-    for name in ("generator.regions.effects", "generator.templates.1.weight", "style_encoder.centres"):
+    for name in ("generator.edit_masks.effects", "generator.embeddings.1.weight", "style_encoder.centres"):
         assert torch.allclose(last_state("run")[name], last_state(edits_photos)[name][[4, 5, 0, 1]])
 
 
@@ -201,7 +201,7 @@ def test_a_model_of_masks_starts_another_with_its_critics(cli, edits_masks):
             "run", None, "--TRAIN_MASK", "--pretrained_model", edits_masks, "--lr", 1e-30, "--steps", 1
         )
     )
-    name = "raw.paint_critic.critics.0.heads.weight"
+    name = "raw.paint_critic.levels.0.heads.weight"
     assert torch.allclose(last_state("run")[name], last_state(edits_masks)[name])
 
 

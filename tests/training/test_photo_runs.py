@@ -202,7 +202,7 @@ def test_a_third_letter_keeps_the_first_two_but_finds_their_subjects_anew(cli, b
     data = draw_photos(Path("d"), {"trainA": (200, 0, 0), "trainB": (0, 0, 200)})
     cli(*tiny_photo(data, "first", backbone, "--steps", 1))
     draw_photos(data, {"trainC": (0, 200, 0)})
-    old, probes = last_state("first"), "style_encoder.finder.weight"
+    old, probes = last_state("first"), "style_encoder.localiser.weight"
     for run, names in (("named", ("--names", "red,blue,green")), ("lettered", ())):
         cli(*tiny_photo(data, run, None, "--pretrained_model", "first", "--steps", 1, *names))
         assert torch.equal(last_state(run)["mapping.means"][:2], old["mapping.means"])
@@ -235,8 +235,8 @@ def test_restore_only_takes_the_named_networks(cli, photos, finished):
     ]
     cli(*tiny_photo(photos, "run", None, *words))
     old, new = last_state(finished), last_state("run")
-    assert torch.allclose(old["generator.to_paint.weight"], new["raw.generator.to_paint.weight"])
-    kernel = "raw.discriminator.critics.0.layers.0.weight"
+    assert torch.allclose(old["generator.to_output.weight"], new["raw.generator.to_output.weight"])
+    kernel = "raw.discriminator.levels.0.layers.0.weight"
     assert not torch.allclose(old[kernel], new[kernel])
 
 
