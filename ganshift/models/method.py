@@ -152,6 +152,8 @@ class Start(NamedTuple):
 
     arch: Architecture
     tensors: Mapping[str, Tensor]
+    renamed: bool = False
+    """Its domains got the run's names by their letters, so they may have held other images."""
 
 
 class Optimisation(NamedTuple):

@@ -29,7 +29,7 @@ def set_first_weights(state: TrainState, origin: Origin, loader: Loader, group: 
         _resume(state, origin, loader, group)
     elif isinstance(origin, WarmStart):
         model = _named_alike(origin.model, state.settings.data, loader.arch.groups)
-        start = Start(model.arch, model.stored.tensors)
+        start = Start(model.arch, model.stored.tensors, renamed=model is not origin.model)
         _fit(state, origin, loader, group, start, partial(warm_start, state, model))
     else:
         _fit(state, origin, loader, group, None, lambda: None)
