@@ -89,7 +89,7 @@ def still_unseen(cache: ImageCache, before: DataSettings, now: DataSettings) -> 
     """For each file, whether its strip lies within the one that it had. Others have been trained on."""
     wholes = (Region(file, (0, 0), row.size) for file, row in enumerate(cache.rows))
     trained = np.array([[_with_strip(each, data)[0].size for data in (before, now)] for each in wholes])
-    return (trained[:, 0] <= trained[:, 1]).all(1) & (before.load_size == now.load_size)
+    return np.asarray((trained[:, 0] <= trained[:, 1]).all(1) & (before.load_size == now.load_size))
 
 
 def regions_of(

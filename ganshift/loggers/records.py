@@ -27,7 +27,7 @@ SCORES = {
     "accuracy": "accuracy {:.0%}",
     "others_kept": "others kept {:.0%}",
     "frechet": "Fréchet ({features}) {:.4g}",
-    "kid": "KID {:.3g}",
+    "kid": "kernel distance {:.3g}",
     "content_ratio": "content ratio {:.2f}",
 }
 

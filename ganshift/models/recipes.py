@@ -64,12 +64,16 @@ def share_networks(recipe: str, other: str) -> bool:
 
 def remedy_for(keys: list[str], settings: Settings) -> str:
     """For `keys` that the run's methods do not have."""
-    owners = [name for name, methods in RECIPES.items() if any(keys[0] in each.defaults for each in methods)]
-    if not owners or settings.train.recipe in owners:
+    owners = [(name, each) for name, own in RECIPES.items() for each in own if keys[0] in each.defaults]
+    if not owners:
         return "Leave that out. docs/settings.md lists the settings of each method."
+    if same := [each.title for name, each in owners if name == settings.train.recipe]:
+        return f"Leave that out: it is for {same[0]}."
+    recipe = owners[0][0]
     return (
-        f"Leave that out, or start a new run with --recipe {owners[0]}. {CAUTIONS.get(owners[0], '')}".strip()
-    )
+        f"Leave that out, or start a new run with --recipe {recipe}, in another --run_dir or with --restart. "
+        f"{CAUTIONS.get(recipe, '')}"
+    ).strip()
 
 
 def build_networks(arch: Architecture) -> Networks:

@@ -119,13 +119,12 @@ def _run_python(path: Path) -> Any:
 
 def _settings_file(path: Path, tree: dict[str, Any]) -> SettingsFile:
     version, values = str(tree.get("version")), _values(path, tree)
-    if version.isdecimal() and int(version) > FORMAT_VERSION:
+    is_lock = version.isdecimal() and (path.name == LOCK_NAME or values.keys() >= OF_EVERY_LOCK)
+    if is_lock and int(version) > FORMAT_VERSION:
         raise UserError(
             f"{path} has version {version}, and this ganshift reads {FORMAT_VERSION}. Upgrade it."
         )
-    if version.isdecimal() and (path.name == LOCK_NAME or values.keys() >= OF_EVERY_LOCK):
-        return SettingsFile(path, values, is_lock=True)
-    return SettingsFile(path, values, is_lock=False)
+    return SettingsFile(path, values, is_lock)
 
 
 def _values(path: Path, tree: dict[str, Any]) -> dict[str, Any]:

@@ -240,6 +240,12 @@ def with_recipe(origin: Origin, asked: Settings, copy: Path) -> Origin:
             f"A model cannot change from the recipe {stored} to {recipe}, which has networks of its own. "
             "Drop --recipe, or start anew with --restart and without --pretrained_model."
         )
+    is_locked = asked.has("model.parts") and not asked.chose("model.parts")
+    if is_locked and bool(asked.model.backbone_layout) != methods_in(recipe)[0].has_backbone:
+        raise UserError(
+            f"A lock cannot change to the recipe {recipe}, since its settings suit other networks. "
+            "Drop --recipe, or name the data with --dataset in place of the lock."
+        )
     settings = {"train.recipe": recipe} | origin.settings
     if not methods_in(recipe)[0].has_backbone:
         return replace(origin, settings=settings)

@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import ganshift
-from ganshift.models.networks import Networks
+from ganshift.models.recipes import build_for_training
 from ganshift.settings.merge import gather_settings
 from ganshift.settings.parser import parse
 from ganshift.storage.tensor_file import read_tensor_file, write_tensor_file
@@ -207,7 +207,10 @@ def test_an_optimiser_takes_the_steps(cli, photos):
     words = [*config(optimizer=part("torch.optim.Rprop")), "--lr", 0.01, "--set", "train.layer_rates=false"]
     cli(*tiny(photos, "run", *words, "--stop_at", 1))
     before = loader_of(*tiny(photos, "run"))
-    change = last_state("run")["raw.generator.stem.weight"] - Networks(before.arch, 0).generator.stem.weight
+    change = (
+        last_state("run")["raw.generator.stem.weight"]
+        - build_for_training(before.arch, 0).generator.stem.weight
+    )
     assert change.abs().detach() == pytest.approx(0.01, rel=1e-3)
     changed = ["--allow_changes", "--stop_at", 2, "--set", "custom.optimiser.etas=[0.4, 1.1]"]
     assert "its state starts anew" in cli(*tiny(photos, "run", *words, *changed)).err

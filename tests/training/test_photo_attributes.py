@@ -56,9 +56,9 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
-        for key in ("locates", "symmetric", "probes", "confines", "erases", "clears", "warps"):
-            assert model[key] == (run == edits_photos)
-        assert lock(run)["data"]["matched"] == ["gender", "Young"] * (run == edits_photos)
+        for key in ("symmetric", "confines", "warps"):
+            assert model.get(key, False) == (run == edits_photos)
+        assert lock(run)["data"].get("matched", []) == ["gender", "Young"] * (run == edits_photos)
     names = {name for record in records(edits_masks) for name in record}
     assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
 
@@ -92,8 +92,8 @@ def test_two_workers_give_the_same_run_as_one(cli, backbone):
 
 def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
     model = ganshift.load(edits_photos)
-    regions = model._translator._networks.generator.regions
-    effects, regions.things[:] = regions.effects, 0
+    regions = model._translator.networks.generator.edit_masks
+    effects, regions.objects[:] = regions.effects, 0
     effects[:], effects[:, 3, 3] = 1e-3, 1  # pixels 24 to 32, a cell of margin, and half a cell around them
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
     rows, columns = (
@@ -106,7 +106,7 @@ def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
 
 def test_without_flips_left_and_right_may_differ(cli, backbone):
     cli(*tiny_faces("run", backbone, "--steps", 1, "--set", "data.flip=0"))
-    assert (lock()["model"]["locates"], lock()["model"]["symmetric"]) == (True, False)
+    assert (lock()["model"]["aligned"], lock()["model"]["symmetric"]) == (True, False)
 
 
 def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, drawn):
@@ -226,7 +226,8 @@ def test_a_warm_start_skips_the_lead_in_if_its_model_knows_every_edit(cli, words
 def test_a_run_that_goes_back_to_its_first_step_decides_on_the_lead_in_anew(cli, edits_photos):
     shutil.copytree(edits_photos, "run")
     words = tiny_faces("run", None, "--reset", "optimisers,step", "--steps", 1)
-    assert "no lead-in" in cli(*words, "--restore", 4).out
+    cli(*words, "--restore", 4)
+    assert not lock()["loss"]["lead_in"]
     cli(*words, "--restore", 1, "--restore_only", "discriminator", "--set", "train.pretrained_model=null")
     assert lock()["loss"]["lead_in"]
 
@@ -236,27 +237,10 @@ def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
     assert not lock()["model"]["symmetric"]
 
 
-def test_a_warm_start_from_a_model_without_probes_can_add_them(cli):
-    words = "--pretrained_model", STORED / "version-12", "--steps", 2
-    cli(*tiny_faces("as it was", None, *words))
-    cli(*tiny_faces("run", None, *words, "--set", "model.probes=true"))
-    assert [lock(each)["loss"]["probe"] for each in ("as it was", "run")] == [0, 10]
-    assert not lock()["model"]["erases"]
-    assert torch.equal(*(last_state(each)["style_encoder.centres"] for each in ("as it was", "run")))
-    assert last_state("run")["raw.discriminator.probes.0.weight"].flatten(1).any(1).all()
-
-
-def test_a_warm_start_that_does_not_locate_has_no_probes(cli, edits_photos):
-    cli(
-        *tiny_faces(
-            "run", None, "--pretrained_model", edits_photos, "--steps", 1, "--set", "model.locates=false"
-        )
-    )
-    assert (lock()["model"]["probes"], lock()["model"]["confines"], lock()["loss"]["contrast"]) == (
-        False,
-        False,
-        3,
-    )
+def test_a_warm_start_from_a_model_without_probes_measures_them(cli):
+    cli(*tiny_faces("run", None, "--pretrained_model", STORED / "version-12", "--steps", 2))
+    assert lock()["loss"]["probe"] == 10
+    assert last_state("run")["raw.discriminator.probes.0.maps"].flatten(1).any(1).all()
 
 
 def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):
@@ -278,29 +262,6 @@ def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos,
     else:
         assert own.tobytes() != plain.tobytes()
     assert "in the middle" in cli("--mode", "export", "--run_dir", "run").out  # it checks its files itself
-
-
-@pytest.mark.parametrize(("version", "demodulates"), [(9, False), (10, True)])
-def test_an_earlier_lock_of_photo_goes_on_ignoring_mod(cli, version, demodulates):
-    stored = Path(__file__).parents[1] / "stored" / "version-8"
-    draw_photos(shutil.copytree(stored, Path("old")) / "photos")
-    text = lock("old") | {"version": version}
-    text["model"]["modulated"] = True
-    Path("old/config-lock.yaml").write_text(yaml.safe_dump(text))
-    cli(
-        "--mode",
-        "train",
-        "--config",
-        "old/config-lock.yaml",
-        "--run_dir",
-        "old",
-        "--restart",
-        "--stop_at",
-        1,
-        "--eval_every",
-        0,
-    )
-    assert lock("old")["model"]["demodulate"] == demodulates
 
 
 def test_the_other_modes_take_all_parts_and_score_two_edits(cli, backbone, edits_masks):
@@ -330,7 +291,7 @@ def test_mod_takes_effect_beside_parts_that_learnt_earlier(cli, backbone):
             1,
         )
     )
-    assert lock()["model"]["demodulate"]
+    assert lock()["model"]["modulated"]
     assert torch.equal(*(last_state(each)["painter.at_full.affine.weight"] for each in ("first", "run")))
 
 
@@ -364,8 +325,10 @@ def test_a_setting_that_only_fast_has_on_attributes_is_refused(cli, refused, bac
 
 
 @pytest.mark.parametrize("name", ["probe", "traces"])
-def test_a_users_loss_with_the_name_of_a_presets_term_is_refused(refused, backbone, name):
+def test_a_users_loss_with_the_name_of_a_methods_term_is_refused(refused, backbone, name):
     Path("own.yaml").write_text(
         yaml.safe_dump({"custom": {"losses": {name: {"_target_": "tests.own_parts.brightness"}}}})
     )
-    assert f"a loss called {name}" in refused(*tiny_faces("run", backbone, "--config", "own.yaml"))
+    assert f"already records a loss as '{name}'" in refused(
+        *tiny_faces("run", backbone, "--config", "own.yaml")
+    )

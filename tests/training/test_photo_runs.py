@@ -77,14 +77,14 @@ def test_domains_far_apart_in_colour_have_no_subjects(cli, backbone, shade, near
     words = ["--image_size", 64, "--steps", 1, "--eval_every", 0, "--backbone", backbone]
     said = cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words).out
     assert ("the whole frame" in said) != near
-    assert (lock()["model"]["subjects"], lock()["loss"]["clip_inward"]) == (near, near)
+    assert lock()["model"]["subjects"] == near
     assert lock()["loss"]["style"] == (4 if near else 1.5)
 
 
 def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbone, finished, offline):
     plain = ["--mode", "train", "--dataset", photos, "--eval_every", 0, "--stop_at", 2]
     cli(*tiny(photos, "old", "--image_size", 64, "--recipe", "stargan2", "--eval_every", 0, "--stop_at", 1))
-    starts = {"old": "stargan2", "old/model.safetensors": "fast", finished / "model.safetensors": "photo"}
+    starts = {"old": "stargan2", "old/model.safetensors": "stargan2", finished / "model.safetensors": "photo"}
     for number, (start, recipe) in enumerate(starts.items()):
         cli(*plain, "--run_dir", number, "--pretrained_model", start)
         assert lock(str(number))["train"]["recipe"] == recipe

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from ganshift.learning.objective import Objective
-from ganshift.learning.passes import GeneratorPass
 
 from ganshift.main import main
+from ganshift.models.stargan2.method import StarGANv2
 from ganshift.training.learner import Learner
 from ganshift.training.reporter import Reporter
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
@@ -91,15 +90,15 @@ def test_a_wild_learning_rate_is_status_3(cli, photos, precision):
 
 def limit_memory(monkeypatch, samples):
     """Fails late in the generator's update, after the discriminator's has been made."""
-    evaluate = Objective.__call__
+    generator_terms = StarGANv2.generator_terms
 
-    def tight(self, forward):
-        outcome = evaluate(self, forward)
-        if isinstance(forward, GeneratorPass) and len(forward.batch) > samples:
+    def tight(self, step, fake, **options):
+        terms = generator_terms(self, step, fake, **options)
+        if len(fake.batch) > samples:
             torch.empty(2**50)
-        return outcome
+        return terms
 
-    monkeypatch.setattr(Objective, "__call__", tight)
+    monkeypatch.setattr(StarGANv2, "generator_terms", tight)
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])

@@ -12,6 +12,7 @@ import yaml
 from PIL import Image
 from safetensors import safe_open
 
+from ganshift.config import FORMAT_VERSION
 from tests.support import (
     MAIN,
     checkpoints,
@@ -78,7 +79,7 @@ def test_grey_rectangular_images_train_with_one_channel(cli):
     with safe_open("run/model.safetensors", "pt") as file:
         header = json.loads(file.metadata()["ganshift"])
     assert header["preprocessing"] == {"image_size": [16, 24], "channels": 1, "range": [-1, 1]}
-    assert (header["version"], header["groups"]) == (15, {"domain": ["blue", "green", "red"]})
+    assert (header["version"], header["groups"]) == (FORMAT_VERSION, {"domain": ["blue", "green", "red"]})
 
 
 @pytest.mark.parametrize("recipe", ["fast", "stargan2"])
