@@ -201,6 +201,8 @@ class TrainSettings(Section):
     """The length of the run."""
     batch_size: Count = 8
     """Images in a step, over all workers unless `scaling` says otherwise."""
+    patch_size: Annotated[int, Field(ge=32, multiple_of=32)] | None = None
+    """Each step sees random squares of this size, at about the scale of `data.image_size`."""
     lr: Positive = 1e-4
     """The learning rate."""
     f_lr: Positive = 1e-6
@@ -576,11 +578,6 @@ class Settings(Section):
             return "masks"
         labelled = self.data.labels or self.data.mask_groups or self.data.builtin == "portraits"
         return "attributes" if labelled else "domains"
-
-    @property
-    def has_regions(self) -> bool:
-        """`model.regions`, which follows the task where it is left open."""
-        return self.model.regions if self.has("model.regions") else self.task != "domains"
 
     @property
     def run_dir(self) -> Path:

@@ -11,18 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
+from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows, patch_windows
 from ganshift.datasets.dataset import Dataset
-from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.sampler import (
-    Draws,
-    MatchedSampler,
-    PairSampler,
-    PartnerSampler,
-    Sampler,
-    apply_to_masks,
-    apply_windows,
-    crop_windows,
-)
+from ganshift.datasets.opening import open_dataset, usual_size
+from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import parse_direction
 from ganshift.media.images import to_tensor
@@ -143,7 +135,7 @@ class Loader:
             masks = None if masks is None else F.interpolate(masks[:, None], size)[:, 0]
         windows, codes, augments = (
             torch.from_numpy(each).to(self._hardware.dtype)
-            for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
+            for each in (self._windows(crops), draws.codes, draws.augments)
         )
         return HostBatch(
             step,
@@ -156,11 +148,17 @@ class Loader:
             masks,
         )
 
+    def _windows(self, draws: np.ndarray) -> np.ndarray:
+        if patch_size := self.settings.train.patch_size:
+            return patch_windows(draws, patch_size, self._data.image_size, self._data.flip)
+        return crop_windows(draws, self._data.crop, self._data.flip)
+
     def to_device(self, host: HostBatch, first: int) -> Batch:
         data, hardware = self._data, self._hardware
         sent = HostBatch._make(hardware.upload(each) if isinstance(each, Tensor) else each for each in host)
         photos = to_tensor(sent.pixels, data.channels, hardware.dtype)
-        photos = apply_windows(photos, sent.windows) if data.crop or data.flip else photos
+        if (patch_size := self.settings.train.patch_size) or data.crop or data.flip:
+            photos = apply_windows(photos, sent.windows, patch_size)
         photos = self._by_sample(
             self._transformed(photos, host.step, 3 * first) if self._transforms else photos
         )
@@ -215,5 +213,5 @@ def get_loader(
     """Takes what `resolve_run` gives. Without a `dataset`, it calls that for a new run."""
     if dataset is None:
         settings = settings.fill({"train.recipe": recipes.default_recipe(settings)[0]})
-        settings, dataset = resolve_run(settings, recipes, open_dataset, hardware.device.type)
+        settings, dataset = resolve_run(settings, recipes, open_dataset, usual_size, hardware.device.type)
     return Loader(dataset, settings, hardware, variant or {})

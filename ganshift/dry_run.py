@@ -11,7 +11,7 @@ from functools import partial
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
 from ganshift.datasets.dataset import Dataset, describe_sizes, other_files
-from ganshift.datasets.opening import open_dataset
+from ganshift.datasets.opening import open_dataset, usual_size
 from ganshift.datasets.splitting import Split
 from ganshift.datasets.unpacking import with_custom_dataset
 from ganshift.labels.groups import Groups
@@ -52,7 +52,13 @@ class DryRun(Mode):
         origin = with_recipe(from_another_model(asked), asked, run.backbone)
         open_small = partial(_open_small, known=origin.groups, earlier=inherited_split(origin, run))
         settings, dataset = resolve_run(
-            asked, recipes, open_small, self.hardware.device.type, self.group.size, origin.inherited
+            asked,
+            recipes,
+            open_small,
+            usual_size,
+            self.hardware.device.type,
+            self.group.size,
+            origin.inherited,
         )
         settings = origin.suited(settings, dataset.groups, asked)
         self.hardware = self.hardware.suited_to(settings, has_backbone=bool(origin.backbone))

@@ -230,7 +230,9 @@ def need_module(name):
         _missing(name)
 
 
-def resolved(asked, **machine):
+def resolved(asked, usual_size=128, **machine):
     """With a stand-in for the images."""
     survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2, formats=())
-    return resolve_run(asked.fill({"train.recipe": "fast"}), recipes, lambda _: survey, **machine)[0]
+    return resolve_run(
+        asked.fill({"train.recipe": "fast"}), recipes, lambda _: survey, lambda _: usual_size, **machine
+    )[0]

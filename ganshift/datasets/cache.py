@@ -45,7 +45,7 @@ class Item(NamedTuple):
     page: int = 0
     half: int | None = None
     """0 for the left one."""
-    deep: bool = False
+    is_raster: bool = False
     """Whether it is read as a raster, and not as a picture."""
 
     @property
@@ -172,7 +172,7 @@ def open_cache(
     def decode(index: int) -> Decoded:
         item = items[index]
         file = root / item.path
-        content = stack(file)[item.page] if item.deep else opaque(read_image(file, item.page))
+        content = stack(file)[item.page] if item.is_raster else opaque(read_image(file, item.page))
         content = content if item.half is None else _half(file, content, item.half)
         row = Row(
             digest=checksum(file) + item.part, content=digest(content.tobytes()), signed=_is_result(file)
@@ -213,7 +213,7 @@ def open_mask_cache(
 
 
 def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> View:
-    kind = np.float32 if any(item.deep for item in items) else np.uint8
+    kind = np.float32 if any(item.is_raster for item in items) else np.uint8
     header = functools.lru_cache(1)(read_header)
 
     def scaled(size: Size) -> Size:
@@ -226,7 +226,7 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
         with suppress(UnreadableImage):
             found, item = header(root / items[index].path), items[index]
             size = scaled(found.size if item.half is None else (found.size[0], -(-found.size[1] // 2)))
-            return (found.bands if item.deep else 3) * min(MOST_PIXELS, math.prod(size))
+            return (found.bands if item.is_raster else 3) * min(MOST_PIXELS, math.prod(size))
         return 0
 
     def shrink(decoded: Decoded) -> CachedImage:

@@ -1,5 +1,6 @@
 """From settings to a data set: find the files, read them into the cache, and split them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,11 +40,14 @@ from ganshift.datasets.splitting import (
 from ganshift.datasets.unpacking import builtin_places, download_data
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Groups
-from ganshift.media.images import find_images
+from ganshift.media.images import UnreadableImage, find_images
+from ganshift.media.rasters import read_header
 from ganshift.misc.console import log
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import cache_folder
 from ganshift.misc.sizes import Size, format_size
+
+SURVEYED = 200  # images
 
 
 def open_dataset(
@@ -105,7 +109,7 @@ def open_dataset(
     _leave_out(usable, copies, paths, "the pixels of one that is set apart", warn)
 
     formats: tuple[PixelFormat, ...] = ()
-    if isinstance(cache.pixels, WholeImages) and any(each.deep for each in found.items):
+    if isinstance(cache.pixels, WholeImages) and any(each.is_raster for each in found.items):
         count = groups.sizes[0] if len(groups.members) == 1 else 1
         members = [np.flatnonzero(usable & (domains == each)) for each in range(count)]
         rows = [[cache.rows[row] for row in own] for own in members]
@@ -132,6 +136,16 @@ def open_dataset(
 def domains_of(settings: Settings) -> list[str]:
     """Without reading an image."""
     return sorted({entry.domain for entry in folders.scan(_locate(settings)[0])})
+
+
+def usual_size(settings: Settings) -> int:
+    """The median shorter side of some of the images, by their headers."""
+    root, sides = _locate(settings)[0], []
+    paths = find_images(root)
+    for path in paths[:: 1 + len(paths) // SURVEYED]:
+        with suppress(UnreadableImage):  # opening the data will name it
+            sides.append(min(read_header(root / path).size))
+    return int(np.median(sides or 0))
 
 
 def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:

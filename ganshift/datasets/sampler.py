@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch.nn.functional as F
-from torch import Tensor
 
 from ganshift.labels.groups import Direction
 
@@ -17,9 +15,7 @@ SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
 SWAPPED = [1, 0, 2]
 KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
 FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
-COMMON_COUNT, COMMON_SHARE = 64, 0.1  # a matched column needs either; men in heavy make-up are too rare
-AREA = (0.8, 1.0)
-ASPECT = (0.9, 1.1)
+COMMON_COUNT, COMMON_FRACTION = 64, 0.1  # a matched column needs either; men in heavy make-up are too rare
 
 
 @dataclass(frozen=True)
@@ -47,12 +43,12 @@ class Sampler:
         heads = [(group, value) for group, column in enumerate(self._labels.T) for value in np.unique(column)]
         self._group_of = np.array([group for group, _ in heads])
         self._by_head = [np.flatnonzero(self._labels[:, group] == value) for group, value in heads]
-        self._turns = np.arange(len(heads))
+        self._weighted_heads = np.arange(len(heads))
         self._known_meetings: dict[tuple[int, int], list[set[int]]] = {}
 
-    def share_out(self, turns: Sequence[int]) -> None:
-        """From now on, each head comes up in proportion to its turns."""
-        self._turns = np.repeat(np.arange(len(self._by_head)), turns)
+    def set_weights(self, weights: Sequence[int]) -> None:
+        """From now on, each head comes up in proportion to its weight."""
+        self._weighted_heads = np.repeat(np.arange(len(self._by_head)), weights)
 
     def draw(self, step: int, samples: range) -> Draws:
         drawn = [self._draw_sample(step, each) for each in samples]
@@ -60,7 +56,7 @@ class Sampler:
 
     def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
         random = np.random.default_rng([self._seed, step, sample])
-        head = self._direction.source if self._direction else _one_of(self._turns, random)
+        head = self._direction.source if self._direction else _one_of(self._weighted_heads, random)
         source = _one_of(self._by_head[head], random)
         if self._labels.shape[1] == 1:
             edited = np.ones(1, bool)
@@ -201,38 +197,11 @@ class MatchedSampler(PartnerSampler):
     def _matching(self, source: int, choices: np.ndarray, edited: np.ndarray) -> np.ndarray:
         mismatches = ((self._labels[choices] != self._labels[source]) & ~edited).sum(1)
         differs = self._matched[choices] != self._matched[source]
-        mismatches += (differs & ((~differs).sum(0) >= min(COMMON_COUNT, COMMON_SHARE * len(choices)))).sum(1)
+        mismatches += (
+            differs & ((~differs).sum(0) >= min(COMMON_COUNT, COMMON_FRACTION * len(choices)))
+        ).sum(1)
         return choices[mismatches <= np.sort(mismatches)[:FEWEST_MATCHES][-1]]
 
 
 def _one_of(choices: np.ndarray, random: np.random.Generator) -> int:
     return choices[random.integers(len(choices))]
-
-
-def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
-    """An affine map per image, (n, 2, 3), from six uniform numbers each."""
-    crops, flips, area, aspect, left, top = draws.T
-    area = np.where(crops < crop, np.interp(area, (0, 1), AREA), 1)
-    aspect = np.where(crops < crop, np.interp(aspect, (0, 1), ASPECT), 1)
-    width, height = np.sqrt([area * aspect, area / aspect]).clip(max=1)
-    windows = np.zeros((len(draws), 2, 3))
-    windows[:, 0, 0] = np.where(flips < flip, -width, width)
-    windows[:, 1, 1] = height
-    windows[:, 0, 2] = (2 * left - 1) * (1 - width)
-    windows[:, 1, 2] = (2 * top - 1) * (1 - height)
-    return windows
-
-
-def apply_windows(images: Tensor, windows: Tensor) -> Tensor:
-    grid = F.affine_grid(windows, list(images.shape), align_corners=False)
-    # Apple's MPS lacks the padding mode "border"; at under a pixel, "reflection" is the same.
-    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-
-
-def apply_to_masks(masks: Tensor, windows: Tensor, mirrored: Tensor) -> Tensor:
-    """Of (n, height, width) class numbers, by nearest neighbour. `mirrored` swaps left and right classes."""
-    grid = F.affine_grid(windows, [len(masks), 1, *masks.shape[1:]], align_corners=False)
-    moved = F.grid_sample(masks[:, None].to(grid), grid, "nearest", "reflection", align_corners=False)[
-        :, 0
-    ].long()
-    return mirrored[moved].where(windows[:, :1, :1] < 0, moved)

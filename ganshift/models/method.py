@@ -190,6 +190,10 @@ class Method:
         return True
 
     @classmethod
+    def choose_size(cls, plan: Plan, usual_size: Callable[[], int]) -> None:
+        """Changes its defaults before the images are read. `usual_size` gives their median shorter side."""
+
+    @classmethod
     def adapt(cls, plan: Plan) -> None:
         """Changes its defaults to suit the data. The page of settings shows this docstring."""
 

@@ -14,7 +14,7 @@ from ganshift.misc.errors import UserError, listing
 
 Defaults = dict[str, Any]
 """By `section.key`."""
-OF_METHODS = ("model.", "loss.", "train.augment", "train.backbone", "data.matched")
+OF_METHODS = ("model.", "loss.", "train.augment", "train.backbone", "train.patch_size", "data.matched")
 OF_BACKBONE = ("model.backbone_layout", "train.backbone_checksum")  # facts, which no flag changes
 # They begin anew when a run changes its recipe. Its networks stay.
 BY_RECIPE = (
@@ -66,8 +66,8 @@ class Plan:
 
     data: Survey
 
-    def __init__(self, given: Settings, *, on_gpu: bool) -> None:
-        self._given, self.settings, self.on_gpu = given, given, on_gpu
+    def __init__(self, asked: Settings, given: Settings, *, on_gpu: bool) -> None:
+        self.asked, self._given, self.settings, self.on_gpu = asked, given, given, on_gpu
 
     def suggest(self, reason: str, values: Defaults) -> None:
         """A later suggestion replaces an earlier one. `--mode pass` shows the `reason`."""
@@ -83,6 +83,8 @@ class HasDefaults(Protocol):
 
     @property
     def gpu_defaults(self) -> Defaults: ...
+
+    def choose_size(self, plan: Plan, usual_size: Callable[[], int]) -> None: ...
 
     def adapt(self, plan: Plan) -> None: ...
 
@@ -107,6 +109,7 @@ def resolve_run(
     asked: Settings,
     recipes: Recipes,
     open_data: Callable[[Settings], Data],
+    usual_size: Callable[[Settings], int],
     device: str = "cpu",
     workers: int = 1,
     inherited: Inherited = NOTHING,
@@ -123,10 +126,11 @@ def resolve_run(
         remedy = recipes.remedy_for(chosen, given)
         raise UserError(f"Here the recipe {given.train.recipe} has no use for {listing(chosen)}. {remedy}")
 
-    plan = Plan(given.without(foreign), on_gpu=device != "cpu")
+    plan = Plan(asked, given.without(foreign), on_gpu=device != "cpu")
     for method in methods:
         plan.suggest(f"the recipe {given.train.recipe}", method.defaults)
         plan.suggest("a GPU", method.gpu_defaults if plan.on_gpu else {})
+    methods[0].choose_size(plan, lambda: usual_size(plan.settings))
     plan.data = data = open_data(plan.settings)
     for method in methods:
         method.adapt(plan)

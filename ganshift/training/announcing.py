@@ -44,7 +44,9 @@ def describe_plan(loader: Loader, device: str) -> Iterator[str]:
     data, train, model, epoch = settings.data, settings.train, settings.model, settings.run.steps_per_epoch
     yield f"Data:     {data.name}, {loader.dataset.describe()}"
     kind = loader.arch.describe_pixels()
-    yield f"Images:   {format_size(data.image_size)}, {kind}" + (", in pairs" if data.paired else "")
+    kind += ", in pairs" if data.paired else ""
+    kind += f", learnt from patches of {train.patch_size} px" if train.patch_size else ""
+    yield f"Images:   {format_size(data.image_size)}, {kind}"
     yield f"Networks: {methods_of(loader.arch)[0].describe(loader.arch)}"
     if model.parts != ("editor",) or model.edits_masks:
         yield f"Parts:    {', '.join(train.parts)}, with masks of {len(data.classes)} classes"

@@ -8,7 +8,7 @@ from functools import partial
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets.dataset import Dataset
-from ganshift.datasets.opening import open_dataset
+from ganshift.datasets.opening import open_dataset, usual_size
 from ganshift.misc.console import log_to
 from ganshift.misc.custom_code import without_folders
 from ganshift.misc.errors import UserError
@@ -58,7 +58,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     earlier = group.from_rank_zero(lambda: inherited_split(origin, folder))
     open_data = partial(open_dataset, known=origin.groups, earlier=earlier)
     settings, dataset = resolve_run(
-        asked, recipes, open_data, hardware.device.type, group.size, origin.inherited
+        asked, recipes, open_data, usual_size, hardware.device.type, group.size, origin.inherited
     )
     settings = origin.suited(settings, dataset.groups, asked)
     _require_own_folder(folder, dataset)

@@ -13,8 +13,9 @@ from PIL import Image
 from ganshift.config import Settings
 from ganshift.data_loader import get_loader
 from ganshift.datasets import cache, cache_files
+from ganshift.datasets.crops import apply_windows, crop_windows
 from ganshift.datasets.opening import open_dataset
-from ganshift.datasets.sampler import Sampler, apply_windows, crop_windows
+from ganshift.datasets.sampler import Sampler
 from ganshift.media.images import UnreadableImage, fit, read_image
 from ganshift.misc.sizes import even_shares
 from ganshift.runtime.hardware import Hardware

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ganshift.config import Settings
 from ganshift.datasets import portraits
-from ganshift.datasets.sampler import apply_to_masks, crop_windows
+from ganshift.datasets.crops import apply_to_masks, crop_windows
 from ganshift.labels.classes import Classes
 from ganshift.media.images import UnreadableImage
 from ganshift.media.masks import read_mask

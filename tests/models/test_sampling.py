@@ -46,7 +46,7 @@ def test_a_confined_group_weighs_most_and_an_object_beside_the_face_comes_next(c
 def test_groups_are_edited_in_proportion_to_their_weights_and_equal_weights_change_nothing():
     sampler = MatchedSampler(np.random.default_rng(0).integers(2, size=(200, 2)), 0, 4, doubles=False)
     before = sampler.draw(1, range(100)).images
-    sampler.share_out([2, 2, 2, 2])
+    sampler.set_weights([2, 2, 2, 2])
     assert np.array_equal(sampler.draw(1, range(100)).images, before)
-    sampler.share_out([1, 1, 3, 3])
+    sampler.set_weights([1, 1, 3, 3])
     assert sampler.draw(1, range(0, 2000, 2)).edited.mean(0) == pytest.approx([0.25, 0.75], abs=0.04)

@@ -108,10 +108,10 @@ def test_a_file_may_extend_the_built_in_set_of_its_own_name():
     assert (settings.data.builtin, settings.train.seed) == ("shoes", 5)
 
 
-@pytest.mark.parametrize("version", ["1", "7", "1.0", "final"])
+@pytest.mark.parametrize("version", ["1", "7", "1.0", "final", "20240101"])
 def test_a_version_in_a_file_of_ones_own_sets_nothing(version):
     Path("mine.yaml").write_text(f"version: {version}\ntrain: {{recipe: fast}}")
-    assert not settings_of("--config", "mine.yaml").has("data.keep_depth")
+    assert settings_of("--config", "mine.yaml").chose("train.recipe")
 
 
 def test_afhq_has_the_published_settings():
@@ -168,7 +168,10 @@ def test_spellings_and_aliases():
         ),
         pytest.param("#" * 1_000_001, "limit for a settings file", id="huge"),
         ("- a", "must hold sections"),
-        ("version: 99", "Upgrade"),
+        (
+            "version: 99\ndata: {sampled: 1, held_out: 0.1}\ntrain: {recipe: fast, seed: 0, scaling: fixed}",
+            "Upgrade",
+        ),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(refused, text, expected):

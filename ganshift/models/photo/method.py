@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import nn
 
+from ganshift.config import Settings
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import Examples, Method, Start
@@ -53,7 +54,7 @@ class Photo(Method):
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
-        """On a CPU, images over 128 px get fewer steps."""
+        """On a CPU, whole images over 128 px get fewer steps."""
         suggest_steps(plan, plan.settings.train.steps)
 
     @classmethod
@@ -93,8 +94,13 @@ class Photo(Method):
         return [*own, (self.nets.discriminator, "all_heads")]
 
 
+def has_regions(settings: Settings) -> bool:
+    """`model.regions`, which follows the task where it is left open."""
+    return settings.model.regions if settings.has("model.regions") else settings.task != "domains"
+
+
 def suggest_steps(plan: Plan, at_128_px: int) -> None:
     """On a CPU, larger images get as many pixels in all, but 1,000 steps at least."""
-    if not plan.on_gpu:
+    if not (plan.on_gpu or plan.settings.train.patch_size):
         steps = at_128_px * min(1, 128**2 / math.prod(plan.settings.data.image_size))
         plan.suggest("the image size", {"train.steps": max(1000, round(steps, -2))})

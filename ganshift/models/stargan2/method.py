@@ -72,6 +72,7 @@ class StarGANv2(Method):
         "loss.cycle": 1,
         "loss.relativistic": False,
         "loss.imitation": 0,
+        "loss.through_references": 0,  # its second update of the generator leaves the encoder alone
         "loss.content": 0,
         "loss.content_slack": 0,
         "loss.classify": 0,

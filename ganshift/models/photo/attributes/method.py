@@ -33,7 +33,7 @@ from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, 
 from ganshift.models.photo.attributes.styles import AttributeMapping, AttributeStyleEncoder
 from ganshift.models.photo.discriminator import Logits, adversarial_loss, fake_loss, real_loss
 from ganshift.models.photo.features import range_term
-from ganshift.models.photo.method import D, G, Photo
+from ganshift.models.photo.method import D, G, Photo, has_regions
 from ganshift.settings.resolve import Defaults, Plan
 
 ALIGNED_FROM = 0.08  # cropped faces have 0.16, selfies 0.04 and horses 0
@@ -193,7 +193,7 @@ class PhotoOnAttributes(Attributes):
 
     @classmethod
     def applies(cls, settings: Settings) -> bool:
-        return settings.has_regions and "editor" in settings.model.parts and not settings.model.edits_masks
+        return has_regions(settings) and "editor" in settings.model.parts and not settings.model.edits_masks
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
@@ -300,7 +300,7 @@ class PhotoOnMasks(Attributes):
     @classmethod
     def applies(cls, settings: Settings) -> bool:
         """Also where there is no editor, and so only the backbone to build."""
-        return settings.has_regions and not PhotoOnAttributes.applies(settings)
+        return has_regions(settings) and not PhotoOnAttributes.applies(settings)
 
     @classmethod
     def sampling(cls, arch: Architecture) -> Sampling:

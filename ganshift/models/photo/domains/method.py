@@ -1,5 +1,6 @@
 """The defaults and the step of `photo` on domains."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -20,6 +21,7 @@ from ganshift.models.method import (
     Terms,
 )
 from ganshift.models.networks import Generator, Networks
+from ganshift.models.photo.backbone import STRIDES
 from ganshift.models.photo.discriminator import (
     Edits,
     Logits,
@@ -39,10 +41,11 @@ from ganshift.models.photo.domains.networks import (
     fit_styles,
 )
 from ganshift.models.photo.features import range_term
-from ganshift.models.photo.method import D, G, Photo
+from ganshift.models.photo.method import D, G, Photo, has_regions
 from ganshift.settings.resolve import Defaults, Plan
 
 FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
+PATCH_SIZE, LARGEST_SIZE = 128, 256  # at a larger scale, a patch would show too little of its subject
 CONTENT_WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
 
 
@@ -50,6 +53,7 @@ class PhotoOnDomains(Photo):
     title = "photo on domains"
     defaults: ClassVar[Defaults] = Photo.defaults | {
         "model.subjects": True,
+        "train.patch_size": None,
         "loss.neighbours": 14,
         "loss.content": 5,
         "loss.structure": 2,
@@ -61,12 +65,37 @@ class PhotoOnDomains(Photo):
 
     @classmethod
     def applies(cls, settings: Settings) -> bool:
-        return not settings.has_regions
+        return not has_regions(settings)
+
+    @classmethod
+    def choose_size(cls, plan: Plan, usual_size: Callable[[], int]) -> None:
+        """A patch costs what a small image does, and teaches the detail of a large one."""
+        settings = plan.settings
+        if (
+            plan.asked.has("data.image_size")
+            or settings.data.load_size
+            or settings.data.paired
+            or settings.needs_masks
+        ):
+            return
+        size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
+        plan.suggest("the images' own size", {"data.image_size": size})
+        if not plan.on_gpu and min(plan.settings.data.image_size) > PATCH_SIZE:
+            plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 5000})
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
-        """Pairs, and domains that are far apart in colour, change the whole frame and have other weights."""
+        """Without pairs, masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
+
+        Over 128 px, a CPU then takes 5,000 steps on patches of 128 px. Pairs, and domains that are far apart
+        in colour, change the whole frame and have other weights.
+        """
         super().adapt(plan)
+        patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
+        if patch_size and (plan.settings.needs_masks or patch_size > min(size)):
+            raise UserError(
+                "train.patch_size cannot exceed --image_size, and does not go with masks. Drop it."
+            )
         paired = plan.settings.data.paired
         if paired or plan.data.likeness < FAR_BELOW:
             plan.suggest("pairs" if paired else "domains far apart in colour", {"model.subjects": False})
@@ -118,7 +147,9 @@ class PhotoOnDomains(Photo):
             else {}
         )
         examples = data.first_images(self.nets.discriminator.examples_per_value)
-        fit_styles(self.nets, examples, means, self._kept_probes(start) if start else {})
+        fit_styles(
+            self.nets, examples, means, self._kept_probes(start) if start and not start.renamed else {}
+        )
         if self.settings.data.paired:
             drop_appearances(self.nets)
 

@@ -1,19 +1,23 @@
-"""Presets, and where each value is said to come from."""
+"""The methods' defaults, and where each value is said to come from."""
 
 import re
 from pathlib import Path
 
 import pytest
-from ganshift.settings.presets import DATA_PRESETS, PRESETS
 
 from ganshift.config import Settings
+from ganshift.models.recipes import RECIPES
+from ganshift.settings.merge import gather_settings
+from ganshift.settings.parser import parse
 from tests.support import resolved, tiny
 
 
-def test_presets_name_real_settings_and_have_names_of_their_own():
-    presets = (*PRESETS, *DATA_PRESETS)
-    assert len({preset.name for preset in presets}) == len(presets)
-    assert {key for preset in presets for key in preset.values} <= Settings().flat().keys()
+def test_methods_state_real_settings_and_every_setting_has_a_method():
+    methods = {each for methods in RECIPES.values() for each in methods}
+    stated, keys = {key for each in methods for key in each.defaults}, Settings().flat().keys()
+    assert stated <= keys
+    assert all(each.gpu_defaults.keys() <= each.defaults.keys() for each in methods)
+    assert {key for key in keys if key.startswith(("model.", "loss."))} - stated == {"model.parts"}
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -33,5 +37,12 @@ def test_a_dry_run_says_where_each_value_comes_from(cli, photos):
     assert rows["train.warmup"] == ["mine.yaml", "5"]
     assert rows["train.seed"] == ["--seed", "3"]
     assert rows["model.base_width"] == ["--set", "4"]
-    assert rows["train.muon"] == ["the preset 'fast on domains'", "15.0"]
+    assert rows["train.muon"] == ["the default for the recipe fast", "15.0"]
     assert "train.beta2" not in rows
+
+
+@pytest.mark.parametrize("recipe", ["fast", "stargan2"])
+def test_afhq_takes_both_recipes_that_it_names(recipe):
+    asked = gather_settings(parse(["--mode", "train", "--dataset", "AFHQ", "--recipe", recipe]))
+    settings = resolved(asked)
+    assert (settings.train.recipe, settings.model.base_width, settings.train.lr) == (recipe, 64, 1e-4)
