@@ -444,7 +444,7 @@ class EvalSettings(Section):
     judge: str = "dino"
     """DINOv2 for the scores: `dino`, or a folder with a copy. `none` does without it and Inception."""
     rivals: tuple[ModelPath, ...] = ()
-    """Further models for `eval` to score, and to print beside the first."""
+    """Further models, which `eval` and `test` show beside the first."""
     features: str = "classifier"
     """Of the further distances: `classifier`, `dino`, `inception`, or a file (from the current folder)."""
     lpips: bool = False

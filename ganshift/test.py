@@ -1,21 +1,46 @@
-"""`--mode test`: sheets of held-out images, with random styles and with references."""
+"""`--mode test`: sheets of held-out images, with random styles and references, or by several models."""
+
+import math
 
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.style_sheets import held_out_sheet
+from ganshift.inference.style_sheets import comparison_sheet, held_out_sheet
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path, suggest
+from ganshift.misc.errors import UserError
 from ganshift.runtime.mode import Mode
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
 from ganshift.training.run_split import dataset_of
 
 SHEETS = {"latent.png": (4, 0), "reference.png": (0, 4)}  # random styles and references, per target
+COMPARISON = "comparison.png"
 
 
 class Test(Mode):
     def run(self) -> int:
-        self.group.from_rank_zero(self._write_sheets)
+        self.group.from_rank_zero(self._compare if self.settings.eval.rivals else self._write_sheets)
         return 0
+
+    def _compare(self) -> None:
+        settings, target = self.settings, self.settings.demo.target
+        paths = settings.train.pretrained_model or settings.run_dir, *settings.eval.rivals
+        models = {
+            short_path(path): find_model(settings.replace({"train.pretrained_model": path})) for path in paths
+        }
+        largest = max(models.values(), key=lambda model: math.prod(model.arch.image_size))
+        for name, model in models.items():
+            if (model.arch.groups, model.arch.formats) != (largest.arch.groups, largest.arch.formats):
+                raise UserError(f"{name} has other targets or pixel formats than {short_path(largest.path)}.")
+        translators = {name: photo_translator(each.networks, self.hardware) for name, each in models.items()}
+        only = None if target is None else largest.arch.groups.parse(target)
+        sheet = comparison_sheet(translators, dataset_of(largest, settings)[1].held_out, only)
+        folder, origin = (
+            results_folder(settings.output, None, "test"),
+            [each.identity for each in models.values()],
+        )
+        claim_results(folder, "test", {"models": origin}, [COMPARISON], settings.output.overwrite)
+        write_image(folder / COMPARISON, sheet)
+        log.info(f"Wrote {short_path(folder / COMPARISON)}")
 
     def _write_sheets(self) -> None:
         output, seed = self.settings.output, self.settings.train.seed

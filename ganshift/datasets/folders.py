@@ -16,6 +16,7 @@ TRAINING_NAMES = ("train", "training")
 HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")  # the first that exists is used
 SET_APART = re.compile(f"((?i:{'|'.join(HELD_OUT_NAMES)}))(_?[A-Z]|_[a-z]|[ab])?")  # with CycleGAN's letter
 MOST_DOMAINS = 1000
+OWN_PHOTOS = "To learn the look of these pictures, add a folder of your own photos, a hundred or more."
 LAYOUT = "Put each domain's images in a subfolder of its own, such as photos/cat and photos/dog."
 
 
@@ -49,7 +50,8 @@ def scan(root: Path) -> list[ImageFile]:
             log.warning(f"{root / training[domain]} has no image in a known format, so it is not a domain.")
     if len(domains) < 2:
         found = f"only the domain '{domains[0]}'" if domains else "no subfolder with images"
-        raise UserError(f"{root} has {found}, and translation needs two or more. {LAYOUT}")
+        lone = f" {OWN_PHOTOS}" if domains or find_images(root) else ""
+        raise UserError(f"{root} has {found}, and translation needs two or more.{lone} {LAYOUT}")
     held_out, *unused = [_files_in(root, folders, role) for role, folders in apart] or [[]]
     if strangers := sorted({entry.domain for entry in held_out} - set(domains)):
         raise UserError(

@@ -1,16 +1,17 @@
 """Sheets that show a translator at work: a row per source, and a column per style."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from ganshift.datasets.dataset import Images
+from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.translator import TYPICAL, Style, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import pictures_of
-from ganshift.media.sheets import cell_size, draw_sheet, thumbnail
+from ganshift.media.sheets import Row, cell_size, draw_sheet, thumbnail
 from ganshift.misc.errors import UserError
 
 MOST_ROWS, MOST_COLUMNS = 12, 12
@@ -88,14 +89,7 @@ def held_out_sheet(
     Pairs get one style, and the partner.
     """
     latent, reference = (1, 0) if paired else (latent, reference)
-    targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
-    wanted = targets
-    if direction := translator.arch.direction:
-        targets, wanted = [{0: direction.source}], [{0: direction.target}]
-        if only and [only] != wanted:
-            start, aim = (translator.groups.names[each] for each in direction)
-            raise UserError(f"The direction is {start}:{aim}, so the only target is {aim}. Drop --target.")
-    wanted = [only] if only else wanted
+    targets, wanted = _sources_and_targets(translator, only)
     room = most_styles(translator) // len(wanted)
     styles: list[Style] = []
     for target in wanted:
@@ -121,6 +115,41 @@ def held_out_sheet(
                 partner = held_out.having({0: 1 - target[0]})[at : at + 1]
                 sheet.add_partner(key, pictures_of(held_out.pixels(partner))[0])
     return sheet.draw(corner)
+
+
+@torch.no_grad()
+def comparison_sheet(
+    translators: Mapping[str, Translator], held_out: Images, only: Target | None
+) -> Image.Image:
+    """A row for each source and target, and a column for each model, in its typical style."""
+    one_way = (each for each in translators.values() if each.arch.direction)
+    first = next(one_way, next(iter(translators.values())))
+    values, targets = _sources_and_targets(first, only)
+    for translator in translators.values():  # each must have learnt them
+        for target in targets:
+            _sources_and_targets(translator, target)
+    edits = [(own, aim) for aim in targets for own in values if own != aim and own.keys() <= aim.keys()]
+    rows: list[Row] = []
+    for own, aim in edits[:MOST_ROWS] or [({}, {})]:
+        for pixels, masks in _examples(first, held_out, own)[: max(1, MOST_ROWS // max(1, len(edits)))]:
+            results = (
+                each.decode(Pipeline(each)(each.encode(pixels), each.typical_style(aim).vector[None], masks))
+                for each in translators.values()
+            )
+            rows.append(
+                (f"→ {first.groups.name(aim)}", [pictures_of(each)[0] for each in (pixels, *results)])
+            )
+    return draw_sheet(["source", *translators], rows, cell_size(held_out.cache.pixels.shape[1:3]))
+
+
+def _sources_and_targets(translator: Translator, only: Target | None) -> tuple[list[Target], list[Target]]:
+    sources = targets = translator.groups.each_target()[: most_styles(translator)] or [{}]
+    if direction := translator.arch.direction:
+        sources, targets = [{0: direction.source}], [{0: direction.target}]
+        if only and [only] != targets:
+            start, aim = (translator.groups.names[each] for each in direction)
+            raise UserError(f"The direction is {start}:{aim}, so the only target is {aim}. Drop --target.")
+    return sources, [only] if only else targets
 
 
 def _examples(translator: Translator, images: Images, target: Target) -> list[tuple[Tensor, Tensor | None]]:

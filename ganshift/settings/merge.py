@@ -79,8 +79,10 @@ def gather_settings(command: Command) -> Settings:
             log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
     settings, unnamed = _merged(command), command.mode in TRAINING_MODES and not command.dataset
     settings = _with_data(_with_locked_data(settings) if unnamed else settings, by_default=unnamed)
-    if settings.eval.rivals and command.mode != "eval":
-        raise UserError("Only --mode eval takes several models. Name one, in quotes if its path has a space.")
+    if settings.eval.rivals and command.mode not in ("eval", "test"):
+        raise UserError(
+            "Only eval and test take several models. Name one, in quotes if its path has a space."
+        )
     if command.added_attributes:
         added = [*settings.data.attributes, *command.added_attributes]
         settings = settings.replace({"data.attributes": added}, "flags that add a group")

@@ -343,7 +343,7 @@ def test_matched_columns_follow_their_images_and_may_have_blanks(monkeypatch):
     monkeypatch.setattr(log, "warning", warnings.append)
 
     def opened(matched):
-        words = "--set", "data.labels=labels.csv", f"data.matched={matched}"
+        words = "--recipe", "photo", "--set", "data.labels=labels.csv", f"data.matched={matched}"
         return dataset_of("--dataset", "photos", "--image_size", 16, "--attributes", "hat", *words)
 
     train = (dataset := opened("gender,Young")).train

@@ -107,6 +107,7 @@ def test_bad_folders_are_explained(refused):
     draw_photos(Path("d"), {"cat": (0, 0, 0)})
     assert "only the domain 'cat'" in refused(*tiny("d", "run"))
     assert "no subfolder with images" in refused(*tiny("d/cat", "run"))
+    assert all("your own photos" in refused(*tiny(lone, "run")) for lone in ("d", "d/cat"))
     draw_photos(Path("d"), {"dog": (0, 0, 0)}, count=2)
     assert "'dog' has 2 readable" in refused(*tiny("d", "run"))
 

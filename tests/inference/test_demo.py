@@ -10,8 +10,10 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+import ganshift
 from ganshift.inference.outputs import output_stems
 from ganshift.labels.groups import Groups
+from ganshift.media.sheets import GAP
 from tests.support import checkpoints, draw_photos, pixels, tiny
 
 
@@ -163,6 +165,22 @@ def test_test_takes_other_data_with_the_same_domains(cli, refused, trained):
     cli(*words, draw_photos(Path("same")))
     assert written("o") == ["latent.png", "reference.png"]
     assert "cat, dog" in refused(*words, draw_photos(Path("other"), {"cat": (0, 0, 0), "dog": (9, 9, 9)}))
+
+
+def test_test_draws_a_column_for_each_of_several_models(cli, refused, photos, trained):
+    cli(*tiny(photos, "larger", "--image_size", 32, "--stop_at", 1, "--eval_every", 0))
+    words = ["--mode", "test", "--target", "red", "--pretrained_model", trained, "larger"]
+    cli(*words)
+    assert written() == ["comparison.png"]
+    sheet, cell = pixels("results/comparison.png"), 96
+    source, first, second = (sheet[40 : 40 + cell, -at * (cell + GAP) :][:, :cell] for at in (3, 2, 1))
+    blue = (path for path in Path("larger/held-out.txt").read_text().split() if path.startswith("blue"))
+    expected = [np.asarray(ganshift.load("larger").translate(photos / each, "red")) for each in blue]
+    assert min(abs(each.mean((0, 1)) - second.mean((0, 1))).max() for each in expected) < 3
+    assert abs(source - first).mean() > 1 < abs(first - second).mean()
+
+    cli(*tiny(draw_photos(Path("d"), {"cat": (0, 0, 0), "dog": (9, 9, 9)}), "pets", "--stop_at", 1))
+    assert "other targets" in refused(*words, "pets", "--out", "o")
 
 
 @given(st.sets(st.from_regex(r"([aA:_]/)?[aA:_](\.jpg|~2)?\.(jpg|png|PNG)", fullmatch=True), max_size=12))

@@ -366,4 +366,4 @@ def test_runs_stand_side_by_side_and_seeds_are_summed_up(cli, refused, photos):
     assert summed.strip().endswith(f"{fmean(accuracies[:2]):.3f} ± {stdev(accuracies[:2]):.3f}")
     assert "no model" in refused("--mode", "eval", "--pretrained_model", "one", "typo", "--out", "more")
     assert not Path("more").exists()
-    assert "Only --mode eval" in refused("--mode", "test", "--pretrained_model", "one", "longer")
+    assert "Only eval and test" in refused("--mode", "export", "--pretrained_model", "one", "longer")

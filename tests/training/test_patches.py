@@ -17,13 +17,13 @@ def words(data, run_dir, backbone, *more):
 @pytest.mark.parametrize(
     ("own", "given", "size", "patch_size", "steps"),
     [
-        (720, {}, 256, 128, 5000),
-        (200, {}, 192, 128, 5000),
+        (720, {}, 256, 128, 4000),
+        (200, {}, 192, 128, 4000),
         (140, {}, 128, None, 2500),
         (40, {}, 128, None, 2500),
         (720, {"data.image_size": 256}, 256, None, 1000),
         (720, {"data.load_size": 512}, 128, None, 2500),
-        (720, {"data.paired": True}, 128, None, 2500),
+        (720, {"data.paired": True}, 256, 128, 4000),
         (720, {"train.steps": 9}, 256, 128, 9),
     ],
 )

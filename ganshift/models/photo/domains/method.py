@@ -71,23 +71,18 @@ class PhotoOnDomains(Photo):
     def choose_size(cls, plan: Plan, usual_size: Callable[[], int]) -> None:
         """A patch costs what a small image does, and teaches the detail of a large one."""
         settings = plan.settings
-        if (
-            plan.asked.has("data.image_size")
-            or settings.data.load_size
-            or settings.data.paired
-            or settings.needs_masks
-        ):
+        if plan.asked.has("data.image_size") or settings.data.load_size or settings.needs_masks:
             return
         size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
         plan.suggest("the images' own size", {"data.image_size": size})
         if not plan.on_gpu and min(plan.settings.data.image_size) > PATCH_SIZE:
-            plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 5000})
+            plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 4000})
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
-        """Without pairs, masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
+        """Without masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
 
-        Over 128 px, a CPU then takes 5,000 steps on patches of 128 px. Pairs, and domains that are far apart
+        Over 128 px, a CPU then takes 4,000 steps on patches of 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights.
         """
         super().adapt(plan)
