@@ -1,11 +1,13 @@
 """From the command line to a mode: parse, claim a device, join the other workers, run."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pkgutil import resolve_name
 
 from ganshift.config import Settings
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if placement.size > 1:  # Python's handlers cannot run while it waits for other workers
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-        return run_mode(command.mode, settings, placement)
+        return run_mode(command.mode, settings, placement, own_process=argv is None)
     except GanshiftError as error:
         return _report(error, placement)
     except OSError as error:
@@ -57,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, on_sigterm)
 
 
-def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
+def run_mode(mode: str, settings: Settings, placement: Placement, *, own_process: bool = False) -> int:
     for key, source in settings.sources.items():  # gather_settings says the same of flags
         if source == "--set" and mode not in (modes := modes_reading(key) or (mode,)):
             log.warning(f"{key} has no effect here: it is for --mode {' or '.join(modes)}.")
@@ -67,11 +69,12 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
         os.environ.update(meeting_point(os.environ, wanted.master_addr, wanted.master_port))
 
     # torch loads only now: mistakes are answered at once, and CUDA sees the claimed GPU alone.
-    from ganshift.runtime.distributed import join
-    from ganshift.runtime.hardware import choose_hardware, is_out_of_memory
-    from ganshift.storage.results import holding_claims
+    with _uncollected() if own_process else nullcontext():
+        from ganshift.runtime.distributed import join
+        from ganshift.runtime.hardware import choose_hardware, is_out_of_memory
+        from ganshift.storage.results import holding_claims
 
-    mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
+        mode_class = resolve_name(f"ganshift.{parser.MODES[mode]}")
     group = join(placement, wanted.backend, gpu, wanted.timeout)
     try:
         hardware = choose_hardware(settings, gpu, group, training=mode in TRAINING_MODES)
@@ -87,6 +90,18 @@ def run_mode(mode: str, settings: Settings, placement: Placement) -> int:
     group.gather(None)  # some launchers kill every worker when the first one ends
     group.close()
     return status
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What torch loads stays to the end. Searching it for garbage takes a third of a short command's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
 
 
 def _exit_at_once(number: int, _frame: object) -> None:

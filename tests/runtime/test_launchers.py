@@ -275,7 +275,7 @@ def test_one_workers_nan_is_status_3_for_all(photos):
 def test_one_workers_lack_of_memory_changes_no_result(alone, photos):
     script = patched(
         "import torch\n"
-        "from ganshift.models.generator import Generator\n"
+        "from ganshift.models.stargan2.networks import ResidualGenerator as Generator\n"
         "encode = Generator.encode\n"
         "def tight(self, image, mask=None):\n"
         "    if RANK == 1 and len(image) > 1 and self.stem.weight.requires_grad:\n"
@@ -329,7 +329,7 @@ def test_a_frozen_worker_is_named_and_ends_the_run(cli, photos, launcher, rank, 
     script = patched(
         "import itertools, signal\n"
         "from ganshift.training.learner import Learner\n"
-        "from ganshift.training import saving\n"
+        "from ganshift.training import run as saving\n"
         f"real, calls = {moment}, itertools.count()\n"
         "rank = int(os.environ.get('OMPI_COMM_WORLD_RANK', RANK))\n"
         "def frozen(*given):\n"
@@ -353,7 +353,7 @@ def test_a_frozen_worker_is_named_and_ends_the_run(cli, photos, launcher, rank, 
 def test_a_slow_leader_is_not_taken_for_frozen(photos):
     script = patched(
         "import time\n"
-        "from ganshift.training import saving\n"
+        "from ganshift.training import run as saving\n"
         "real = saving.write_state\n"
         "saving.write_state = lambda run: time.sleep(7) or real(run)"
     )
