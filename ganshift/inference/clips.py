@@ -25,6 +25,8 @@ GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
 STEADINESS = 0.8  # the face detector's box trembles from frame to frame
 KEY_EVERY = 12  # frames
 MISMATCH = (6 / 127.5, 18 / 127.5)  # from a match to another thing, as after a cut or behind what moves
+BORDER = 8  # pixels; the networks draw otherwise there, which would move inwards as a line
+CUT_BELOW = 0.5  # the fraction of a key frame that still fits
 WARP_WEIGHT = 0.25  # of each frame's own in a running mean; a warp is smooth, so a mean washes nothing out
 FLOW_SIDES = (64, 512)  # the search needs a few patches, and more pixels only take longer
 REMAPPED_AT_ONCE = 4  # channels, which is OpenCV's limit
@@ -97,6 +99,8 @@ class KeyFrame(NamedTuple):
     source: np.ndarray
     residual: np.ndarray
     """The translation less its source."""
+    valid: np.ndarray
+    """From 1 where it still fits the picture, to 0."""
 
 
 class Steadier:
@@ -104,7 +108,8 @@ class Steadier:
 
     A shift of one pixel changes how a frame falls on the networks' strides, and so what they add. The
     residuals of key frames are therefore moved along by optical flow, and each fades into the next. A mean
-    over many frames would be as steady, but would wash stripes out to grey.
+    over many frames would be as steady, but would wash stripes out to grey. What no key frame has seen is
+    taken anew from each frame: kept strip by strip as it enters, it would repeat the frame's edge as streaks.
     """
 
     def __init__(self) -> None:
@@ -113,28 +118,35 @@ class Steadier:
         self._optical_flow.setFinestScale(0)
         self._last: Image.Image | None = None
         self._keys: list[KeyFrame] = []
-        self._frames = 0
+        self._age = 0
         self._warp: Tensor | None = None
 
     def __call__(self, translation: Translation) -> Translation:
         source, flow = translation.source, translation.flow
         layers = source, translation.image.clamp(-1, 1) - source
-        fresh = KeyFrame(*(each[0].movedim(0, 2).contiguous().numpy() for each in layers))
-        grey = pictures_of(to_pixels(source))[0].convert("L")
-        if self._last is None:
-            self._keys = [fresh, fresh]
-        else:
+        pixels, residual = (each[0].movedim(0, 2).contiguous().numpy() for each in layers)
+        rows, columns = (np.minimum(np.arange(side), np.arange(side)[::-1]) for side in pixels.shape[:2])
+        inside = (np.minimum.outer(rows, columns) / BORDER).clip(max=1).astype(np.float32)
+        fresh, grey = (
+            KeyFrame(pixels, residual, inside[..., None]),
+            pictures_of(to_pixels(source))[0].convert("L"),
+        )
+        if self._last:
             places = self._places(grey, self._last)
             self._keys = [self._carried(key, places, fresh) for key in self._keys]
-        if not (age := self._frames % KEY_EVERY):
-            self._keys = [self._keys[1], fresh]
-        self._last, self._frames = grey, self._frames + 1
-        old, new = (torch.from_numpy(key.residual).movedim(2, 0) for key in self._keys)
+        if not self._keys or self._keys[1].valid.mean() < CUT_BELOW * inside.mean():
+            self._keys, self._age = [fresh, fresh], 0
+        elif self._age == KEY_EVERY:
+            self._keys, self._age = [self._keys[1], fresh], 0
+        old, new = self._keys
+        residual = residual + new.valid * (new.residual - residual)
+        residual = residual + old.valid * (1 - self._age / KEY_EVERY) * (old.residual - residual)
+        self._last, self._age = grey, self._age + 1
         if self._warp is None:
             self._warp = flow
         else:
             self._warp = self._warp + WARP_WEIGHT * ((0 if flow is None else flow) - self._warp)
-        return translation._replace(image=source + old.lerp(new, age / KEY_EVERY), flow=self._warp)
+        return translation._replace(image=source + torch.from_numpy(residual).movedim(2, 0), flow=self._warp)
 
     def _places(self, now: Image.Image, before: Image.Image) -> np.ndarray:
         """Where each pixel was in the frame before: (height, width, x and y)."""
@@ -144,12 +156,10 @@ class Steadier:
         return (np.dstack(np.meshgrid(np.arange(now.width), np.arange(now.height))) + flow).astype(np.float32)
 
     def _carried(self, key: KeyFrame, places: np.ndarray, fresh: KeyFrame) -> KeyFrame:
-        """Where it no longer fits, `fresh` takes over."""
         moved = KeyFrame(*(self._moved(each, places) for each in key))
         mismatch = self._opencv.blur(np.abs(fresh.source - moved.source).mean(2), (5, 5))
-        outside = ((places < -0.5) | (places > np.array(mismatch.shape[::-1]) - 0.5)).any(2)
-        weight = np.maximum(outside, np.interp(mismatch, MISMATCH, (0, 1))).astype(np.float32)[..., None]
-        return KeyFrame(*(old + weight * (new - old) for old, new in zip(moved, fresh, strict=True)))
+        fits = np.interp(mismatch, MISMATCH, (1, 0)).astype(np.float32)[..., None]
+        return moved._replace(valid=moved.valid.clip(0, fits))
 
     def _moved(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
         """By Lanczos's kernel, since any blur adds up."""

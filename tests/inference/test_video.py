@@ -221,6 +221,16 @@ def test_flicker_is_steadied_along_the_motion():
     assert 4 < (changes[-1] - paint[:, 20:70]).std() < 6.5  # its texture is neither washed out nor displaced
 
 
+def test_a_pan_leaves_no_streaks_where_new_content_enters():
+    """The networks' fixed noise stays with the frame, as `paint` does here."""
+    need_module("cv2")
+    scene, paint, steady = texture(0), texture(1)[:, :80].astype(int) - 128, Steadier()
+    for left in range(0, 22, 2):
+        source = scene[:, left : left + 80]
+        entered = (steadied(steady, source, source + paint) - source)[:, -20:]
+    assert abs(entered - paint[:, -20:]).mean() < 1
+
+
 def test_nothing_is_carried_across_a_cut():
     need_module("cv2")
     steady, first, second = Steadier(), texture(0) // 2, texture(1)
