@@ -153,7 +153,11 @@ class ModelSettings(Section):
     full_size_width: Annotated[int, Field(ge=1, le=16)] = 1
     """The generator's channels at full size, in units of `base_width`."""
     subjects: bool = False
-    """Find each domain's foreground, and mostly change that."""
+    """Start from the source, and mostly change each domain's foreground. With `palettes`, that is all."""
+    palettes: bool = False
+    """A style only shifts the colours. It suits domains that differ all over the frame, as paintings do."""
+    finest_size: Count | None = None
+    """A larger picture gets new detail at each scale, up to this many pixels on its shorter side."""
     regions: bool = False
     """Edit attributes: each group changes only the region in which its values differ."""
     aligned: bool = False
@@ -202,7 +206,7 @@ class TrainSettings(Section):
     batch_size: Count = 8
     """Images in a step, over all workers unless `scaling` says otherwise."""
     patch_size: Annotated[int, Field(ge=32, multiple_of=32)] | None = None
-    """Each step sees random squares of this size, at about the scale of `data.image_size`."""
+    """Each step sees random squares that are scaled to this size, from close-ups to whole images."""
     lr: Positive = 1e-4
     """The learning rate."""
     f_lr: Positive = 1e-6

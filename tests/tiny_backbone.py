@@ -31,7 +31,7 @@ def _tiny_run(data, run_dir, backbone, *more):
 def tiny_photo(data, run_dir, backbone, *more):
     """The words of a training command. The recipe is left to the default."""
     # That is the default on real photos, but not on the tests' plain colours.
-    return _tiny_run(data, run_dir, backbone, "--set", "model.subjects=true", *more)
+    return _tiny_run(data, run_dir, backbone, "--set", "model.subjects=true", "model.palettes=false", *more)
 
 
 def tiny_faces(run_dir, backbone, *more):

@@ -8,7 +8,7 @@ from ganshift.misc.sizes import Size
 
 AREA = (0.8, 1.0)
 ASPECT = (0.9, 1.1)
-PATCH_SCALES = (0.85, 1.25)  # pixels of the image for each of a patch
+CLOSEST = 0.85  # pixels of the image for each of a patch
 
 
 def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
@@ -26,9 +26,13 @@ def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
 
 
 def patch_windows(draws: np.ndarray, patch_size: int, size: Size, flip: float) -> np.ndarray:
-    """The same for squares of about `patch_size` pixels. More lie near the middle, as subjects do."""
+    """The same for squares from about `patch_size` pixels up. More lie near the middle, as subjects do.
+
+    A third show the whole image. From close-ups alone, it never learns a subject that fills the frame.
+    """
     _, flips, scale, _, *places = draws.T
-    side = np.minimum(patch_size * np.exp(np.interp(scale, (0, 1), np.log(PATCH_SCALES))), min(size))
+    least = CLOSEST * patch_size
+    side = least * (min(size) / least) ** np.minimum(1, 1.5 * scale)
     windows = np.zeros((len(draws), 2, 3))
     for axis, (length, place) in enumerate(zip(size[::-1], places, strict=True)):
         triangular = np.sign(place - 0.5) * (1 - np.sqrt(1 - abs(2 * place - 1)))

@@ -16,7 +16,7 @@ from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
-from ganshift.media.images import SUFFIXES
+from ganshift.media.images import SUFFIXES, to_tensor
 from ganshift.media.rasters import read_header
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import walk
@@ -140,6 +140,12 @@ class Dataset:
         shapes = small - F.avg_pool2d(small, 9, 1, 4, count_include_pad=False)  # a bright sky is no shape
         common = shapes.mean(0).square().mean() / shapes.square().mean().clamp(min=1e-6)
         return float(common) - 1 / len(chosen)
+
+    def some_images(self, count: int, size: Size) -> list[Tensor]:
+        """About so many, of each of the first domains, as floats."""
+        domains = self.groups.each_target()[:COMPARED]
+        chosen = (self.train.pixels(self.train.having(each)[: count // len(domains)]) for each in domains)
+        return [F.interpolate(to_tensor(each, each.shape[3]), size) for each in chosen]
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
         if classes and self.classes and classes != self.classes:

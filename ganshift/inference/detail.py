@@ -88,6 +88,12 @@ def compose(original: Tensor, layers: Layers, strength: float, *, detail: bool) 
     return torch.cat([result, transparency], 1) if transparency.numel() else result
 
 
+def with_finer_detail(coarse: Tensor, fine: Tensor) -> Tensor:
+    """Two translations of one picture, joined as the levels of a Laplacian pyramid."""
+    shift = coarse - _interpolate(fine, (coarse.shape[2], coarse.shape[3]), "bicubic")
+    return (fine + _interpolate(shift, (fine.shape[2], fine.shape[3]), "bicubic")).clamp(-1, 1)
+
+
 def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = False) -> Tensor:
     """Across and then down, as Pillow resized the training images. It rounded them `to_bytes` too."""
     for step in ((images.shape[2], size[1]), size):

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from ganshift.config_types import Scale
-from ganshift.inference.detail import Layers, compose, on_white, resize
+from ganshift.inference.detail import Layers, compose, on_white, resize, with_finer_detail
 from ganshift.inference.sources import Source, working_size
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.inference.translator import Style, Translation, Translator
@@ -21,11 +21,12 @@ from ganshift.labels.groups import Target
 from ganshift.media.images import MOST_PIXELS, pixels_of, with_channels
 from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture
 from ganshift.misc.errors import UserError
-from ganshift.misc.sizes import Size
+from ganshift.misc.sizes import Size, round_to
 
 MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**19, 3 * 2**24
 GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
+LEAST_STEP, LARGEST_STEP = 1.4, 3  # from one scale to the next finer one
 STRIP_PIXELS = 2**18  # of a full-size picture are floats at a time, which bounds the memory
 
 Tag = TypeVar("Tag")
@@ -38,7 +39,7 @@ class Pipeline:
     translator: Translator
     strength: float = 1
     work_size: Scale | None = None
-    """Without it, the scale of training."""
+    """Without it, the scale of training, or up to `model.finest_size`."""
     detail: bool = True
 
     def __post_init__(self) -> None:
@@ -53,9 +54,8 @@ class Pipeline:
         size = images.shape[2], images.shape[3]
         working = self.working_size(size)
         small = self._resized(on_white(images, self.translator.arch.channels), working)
-        masks = None if masks is None else _nearest(masks[:, None], working)[:, 0]
         results = []
-        for index, _, translation in self._translate(small, [vectors], masks):
+        for index, _, translation in self._translate(small, [vectors], _shrunk_masks(masks, working)):
             if self.translator.gives_masks:
                 results.append(F.interpolate(translation.image, size, mode="nearest-exact"))
             else:
@@ -109,6 +109,10 @@ class Pipeline:
 
     def working_size(self, size: Size) -> Size:
         arch = self.translator.arch
+        if arch.model.finest_size and not self.work_size:
+            finest = working_size(size, (arch.model.finest_size,) * 2)
+            if self._coarser(finest := min(finest, size)):
+                return finest
         return working_size(size, arch.image_size, self.work_size or arch.load_size)
 
     def excess(self, source: Source) -> str | None:
@@ -151,6 +155,27 @@ class Pipeline:
     def _translate(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
     ) -> Iterator[tuple[int, int, Translation]]:
+        """Each scale adds only the detail that is missing from the coarser one, which saw more at once."""
+        translations = self._at_one_scale(small, vectors, masks)
+        if not (size := self._coarser((small.shape[2], small.shape[3]))):
+            yield from translations
+            return
+        coarser = self._translate(self._resized(small, size), vectors, _shrunk_masks(masks, size))
+        for (index, style, fine), (_, _, coarse) in zip(translations, coarser, strict=True):
+            yield index, style, fine._replace(image=with_finer_detail(coarse.image, fine.image))
+
+    def _coarser(self, size: Size) -> Size | None:
+        """The next scale down, in even steps to that of training."""
+        arch = self.translator.arch
+        trained = working_size(size, arch.image_size, arch.load_size)
+        if not arch.model.finest_size or (ratio := max(size) / max(trained)) < LEAST_STEP:
+            return None
+        steps = math.ceil(math.log(ratio, LARGEST_STEP))
+        return round_to([side / ratio ** (1 / steps) for side in size], 1) if steps > 1 else trained
+
+    def _at_one_scale(
+        self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
+    ) -> Iterator[tuple[int, int, Translation]]:
         tiling = Tiling.of(self.translator.networks)
         if small.shape[2] * small.shape[3] <= tiling.most_whole:
             for style, translation in enumerate(self.translator.translate(small, vectors, masks)):
@@ -172,6 +197,10 @@ class Pipeline:
 def _strips(length: int, most: int) -> Iterator[slice]:
     step = max(1, most)
     return (slice(start, start + step) for start in range(0, length, step))
+
+
+def _shrunk_masks(masks: Tensor | None, size: Size) -> Tensor | None:
+    return None if masks is None else _nearest(masks[:, None], size)[:, 0]
 
 
 def _nearest(masks: Tensor, size: Size) -> Tensor:

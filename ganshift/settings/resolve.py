@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -11,6 +11,10 @@ from ganshift.config import Settings
 from ganshift.config_types import PARTS, PixelFormat
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
+from ganshift.misc.sizes import Size
+
+if TYPE_CHECKING:  # a mistyped command is answered before torch loads
+    from torch import Tensor
 
 Defaults = dict[str, Any]
 """By `section.key`."""
@@ -57,6 +61,8 @@ class Survey(Protocol):
     @property
     def formats(self) -> tuple[PixelFormat, ...]: ...
 
+    def some_images(self, count: int, size: Size) -> list["Tensor"]: ...
+
 
 Data = TypeVar("Data", bound=Survey)
 
@@ -66,12 +72,18 @@ class Plan:
 
     data: Survey
 
-    def __init__(self, asked: Settings, given: Settings, *, on_gpu: bool) -> None:
+    def __init__(
+        self, asked: Settings, given: Settings, backbone: Mapping[str, "Tensor"], *, on_gpu: bool
+    ) -> None:
         self.asked, self._given, self.settings, self.on_gpu = asked, given, given, on_gpu
+        self.backbone = backbone
+
+    def is_open(self, key: str) -> bool:
+        return not self._given.has(key)
 
     def suggest(self, reason: str, values: Defaults) -> None:
         """A later suggestion replaces an earlier one. `--mode pass` shows the `reason`."""
-        still_open = {key: value for key, value in values.items() if not self._given.has(key)}
+        still_open = {key: value for key, value in values.items() if self.is_open(key)}
         self.settings = self.settings.replace(still_open, f"the default for {reason}")
 
 
@@ -94,6 +106,8 @@ class Inherited(NamedTuple):
 
     source: str = ""
     values: Mapping[str, Any] = {}
+    backbone: Mapping[str, "Tensor"] = {}
+    """Its pretrained tensors, if the recipe has one."""
 
 
 class Recipes(Protocol):
@@ -126,7 +140,7 @@ def resolve_run(
         remedy = recipes.remedy_for(chosen, given)
         raise UserError(f"Here the recipe {given.train.recipe} has no use for {listing(chosen)}. {remedy}")
 
-    plan = Plan(asked, given.without(foreign), on_gpu=device != "cpu")
+    plan = Plan(asked, given.without(foreign), inherited.backbone, on_gpu=device != "cpu")
     for method in methods:
         plan.suggest(f"the recipe {given.train.recipe}", method.defaults)
         plan.suggest("a GPU", method.gpu_defaults if plan.on_gpu else {})

@@ -61,7 +61,7 @@ class Origin:
 
     @property
     def inherited(self) -> Inherited:
-        return Inherited(self.name, self.settings)
+        return Inherited(self.name, self.settings, self.backbone.tensors if self.backbone else {})
 
     @property
     def groups(self) -> Groups | None:

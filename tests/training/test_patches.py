@@ -51,7 +51,7 @@ def test_a_run_on_patches_resumes_exactly_and_its_lock_repeats_it(cli, backbone,
     assert largest_difference(last_state("run"), last_state("again")) == 0
 
 
-def test_patches_are_squares_near_the_images_scale_that_reach_every_part():
+def test_patches_are_squares_from_close_ups_to_the_whole_height_and_reach_every_part():
     draws = np.random.default_rng(0).random((500, 6))
     windows = patch_windows(draws, 32, (64, 96), flip=0.5)
     assert (abs(windows).sum(2) <= 1 + 1e-9).all()
@@ -60,7 +60,8 @@ def test_patches_are_squares_near_the_images_scale_that_reach_every_part():
     patches = 100 * apply_windows(places, torch.from_numpy(windows), 32)
     down, across = patches[:, 0].diff(dim=1).mean((1, 2)), patches[:, 1].diff(dim=2).mean((1, 2))
     assert down.numpy() == pytest.approx(abs(across).numpy(), abs=0.02)
-    assert (float(down.min()), float(down.max())) == pytest.approx((0.85, 1.25), abs=0.03)
+    assert (float(down.min()), float(down.max())) == pytest.approx((0.85, 2), abs=0.03)
+    assert 0.28 < (down > 1.99).double().mean() < 0.4
     assert 0.4 < (across < 0).double().mean() < 0.6
     assert patches[:, 1].min() < 4 and patches[:, 1].max() > 91
 

@@ -47,7 +47,7 @@ class Fake:
         mask = None if batch.mask is None else whole_cells(batch.mask)
         self.unclipped = generator.generate(Content(*self.source, mask), self.style)
         # Where the whole frame must change, inward gradients alone would keep the source's brightness.
-        self.image = seen = clipped(self.unclipped, inward=bool(encoder.localiser))
+        self.image = seen = clipped(self.unclipped, inward=networks.arch.model.subjects)
         self.shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
         self.foreground: Tensor | None = None
         """Each patch's fraction of the source's, if the model finds one: (samples, 1, rows, columns)."""

@@ -40,11 +40,15 @@ from ganshift.models.photo.domains.networks import (
     drop_appearances,
     fit_styles,
 )
+from ganshift.models.photo.domains.palettes import separability
 from ganshift.models.photo.features import range_term
 from ganshift.models.photo.method import D, G, Photo, has_regions
 from ganshift.settings.resolve import Defaults, Plan
 
 FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
+ALL_OVER_FROM = 0.6  # of separability: horses have 0.3, flowers 0.5, and paintings and nights over 0.7
+SURVEYED = 64  # images
+FINEST_SIZE = 1536  # time grows with its square
 PATCH_SIZE, LARGEST_SIZE = 128, 256  # at a larger scale, a patch would show too little of its subject
 CONTENT_WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
 
@@ -53,6 +57,8 @@ class PhotoOnDomains(Photo):
     title = "photo on domains"
     defaults: ClassVar[Defaults] = Photo.defaults | {
         "model.subjects": True,
+        "model.palettes": False,
+        "model.finest_size": None,
         "train.patch_size": None,
         "loss.neighbours": 14,
         "loss.content": 5,
@@ -62,6 +68,7 @@ class PhotoOnDomains(Photo):
         "loss.partner": 0,
         "loss.small_subject": 0.3,
     }
+    weightless = ("palettes",)
 
     @classmethod
     def applies(cls, settings: Settings) -> bool:
@@ -70,8 +77,7 @@ class PhotoOnDomains(Photo):
     @classmethod
     def choose_size(cls, plan: Plan, usual_size: Callable[[], int]) -> None:
         """A patch costs what a small image does, and teaches the detail of a large one."""
-        settings = plan.settings
-        if plan.asked.has("data.image_size") or settings.data.load_size or settings.needs_masks:
+        if not _is_size_open(plan):
             return
         size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
         plan.suggest("the images' own size", {"data.image_size": size})
@@ -83,7 +89,8 @@ class PhotoOnDomains(Photo):
         """Without masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
 
         Over 128 px, a CPU then takes 4,000 steps on patches of 128 px. Pairs, and domains that are far apart
-        in colour, change the whole frame and have other weights.
+        in colour, change the whole frame and have other weights. Domains that differ all over get
+        `model.palettes`, and at their own size `model.finest_size`.
         """
         super().adapt(plan)
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
@@ -99,6 +106,13 @@ class PhotoOnDomains(Photo):
         if paired:  # the partner says what must stay, and there are no styles
             idle = dict.fromkeys(("loss.content", "loss.structure", "loss.style", "loss.cycle"), 0)
             plan.suggest("pairs", idle | {"loss.partner": 30})
+        elif plan.is_open("model.palettes") and _differ_all_over(plan):
+            plan.suggest("domains that differ all over", {"model.palettes": True})
+        if plan.settings.model.palettes:
+            finest = FINEST_SIZE if _is_size_open(plan) and not plan.data.formats else None
+            plan.suggest("model.palettes", {"loss.style": 0, "model.finest_size": finest})
+            if plan.settings.model.subjects:  # as a foreground has them
+                plan.suggest("model.palettes", {"loss.neighbours": 21, "loss.content": 1.5})
 
     @classmethod
     def _editor(cls, arch: Architecture) -> tuple[Generator, nn.Module, nn.Module]:
@@ -117,7 +131,11 @@ class PhotoOnDomains(Photo):
 
     @classmethod
     def describe(cls, arch: Architecture) -> str:
-        what = "each domain's foreground" if arch.model.subjects else "the whole frame"
+        what = (
+            "each domain's foreground"
+            if arch.model.subjects and not arch.model.palettes
+            else "the whole frame"
+        )
         return super().describe(arch) + (f", to change {what}" if arch.has_editor else "")
 
     @classmethod
@@ -141,10 +159,11 @@ class PhotoOnDomains(Photo):
             if start and has_means
             else {}
         )
+        if start and start.arch.model.palettes != self.arch.model.palettes:
+            self.nets.style_encoder.projection.zero_()
         examples = data.first_images(self.nets.discriminator.examples_per_value)
-        fit_styles(
-            self.nets, examples, means, self._kept_probes(start) if start and not start.renamed else {}
-        )
+        probes = self._kept_probes(start) if start and not start.renamed else {}
+        fit_styles(self.nets, examples, means, probes, self.settings.train.patch_size)
         if self.settings.data.paired:
             drop_appearances(self.nets)
 
@@ -154,7 +173,8 @@ class PhotoOnDomains(Photo):
         Letters do not count as names, since `trainA` may now hold anything.
         """
         names, groups = start.arch.groups.names, self.arch.groups
-        if groups.is_lettered or not (start.arch.model.subjects and names and set(names) < set(groups.names)):
+        has_probes = "style_encoder.localiser.weight" in start.tensors
+        if groups.is_lettered or not (has_probes and names and set(names) < set(groups.names)):
             return {}
         weights, biases = (start.tensors[f"style_encoder.localiser.{each}"] for each in ("weight", "bias"))
         return {name: (weights[domain], biases[domain]) for domain, name in enumerate(names)}
@@ -200,14 +220,29 @@ class PhotoOnDomains(Photo):
             "neighbours": (loss.neighbours, losses.neighbours(nets, fake)),
             "content": (loss.content * step.scheduled(_warm_up), losses.content(fake)),
             "structure": (loss.structure, losses.structure(fake)),
-            "style": (loss.style, losses.style(nets, fake)),
             "range": range_term(fake.unclipped),
         }
+        if not self.arch.model.palettes:
+            terms["style"] = loss.style, losses.style(nets, fake)
         if loss.cycle and not self.arch.direction:
             terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(float))
         if loss.partner and self.settings.data.paired:
             terms["partner"] = loss.partner, losses.partner(fake)
         return step.with_custom_losses(terms, fake.batch, fake.image, fake.source.image, fake.style)
+
+
+def _is_size_open(plan: Plan) -> bool:
+    return not (
+        plan.asked.has("data.image_size") or plan.settings.data.load_size or plan.settings.needs_masks
+    )
+
+
+def _differ_all_over(plan: Plan) -> bool:
+    settings = plan.settings
+    if not plan.backbone or settings.needs_masks or min(settings.data.image_size) < STRIDES[-1]:
+        return False
+    examples = plan.data.some_images(SURVEYED, settings.data.image_size)
+    return separability(examples, settings.model.backbone_layout, plan.backbone) > ALL_OVER_FROM
 
 
 def _warm_up(step: int) -> float:

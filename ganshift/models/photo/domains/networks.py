@@ -2,6 +2,7 @@
 
 A style is its strength, then an appearance code, then its domain's code. The appearance is the colour and
 texture of an image's foreground, along the directions in which the training images differ most.
+With `model.palettes`, it is the image's palette.
 """
 
 import zlib
@@ -16,6 +17,7 @@ from ganshift.models.networks import Generator, Networks, Output
 from ganshift.models.photo.backbone import Backbone, whole_cells
 from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, Guide, with_detail, with_skip
 from ganshift.models.photo.discriminator import BANKED_STAGES
+from ganshift.models.photo.domains.palettes import palette_of, tinted
 from ganshift.models.photo.features import Content, appearance, principal
 from ganshift.models.photo.localiser import Localiser
 
@@ -36,6 +38,7 @@ class DomainGenerator(Decoder, Generator):
         super().__init__(model, from_style, arch.channels, arch.channels + 1, shapes=False)
         self.backbone = Backbone(model.backbone_layout)
         self.guide = Guide(arch) if model.guided else None
+        self.palette = appearance_slice(arch) if model.palettes else None
         # Appearances start quieter than domains, and idle where they may describe the background.
         from_style.weight.data[:, : appearance_slice(arch).stop - 1] *= 0.5 if model.subjects else 0
         if not model.subjects:  # from a copy, it would never turn the contrast round
@@ -45,14 +48,19 @@ class DomainGenerator(Decoder, Generator):
         return Content(image, self.backbone(image), mask)
 
     def generate(self, content: Content, style: Tensor) -> Tensor:
-        """At full strength, and not yet clipped."""
+        """At full strength, and not yet clipped or tinted."""
         source, features, mask = content
-        image = with_skip(source, self.synthesise(source, features, self.from_style(style[:, 1:]))[0])
+        code = (
+            F.pad(style[:, self.palette.stop :], (self.palette.stop - 1, 0)) if self.palette else style[:, 1:]
+        )
+        image = with_skip(source, self.synthesise(source, features, self.from_style(code))[0])
         return with_detail(image, source, self.guide(mask)) if self.guide and mask is not None else image
 
     def decode(self, content: Content, style: Tensor) -> Output:
         source, strength = content.source, style[:, :1, None, None]
-        return Output(source + strength * (self.generate(content, style).clamp(-1, 1) - source))
+        image = self.generate(content, style).clamp(-1, 1)
+        image = tinted(image, style[:, self.palette]) if self.palette else image
+        return Output(source + strength * (image - source))
 
 
 class DomainStyleEncoder(nn.Module):
@@ -65,17 +73,23 @@ class DomainStyleEncoder(nn.Module):
         numbers = 1 + arch.channels + sum(backbone.widths[:2])
         self.register_buffer("projection", torch.zeros(numbers, arch.style_dim))
         self.register_buffer("offsets", torch.zeros(arch.heads, arch.style_dim))
-        self.localiser = Localiser(arch.heads, backbone.widths) if arch.model.subjects else None
+        self.localiser = (
+            Localiser(arch.heads, backbone.widths)
+            if arch.model.subjects and not arch.model.palettes
+            else None
+        )
+        self._reads_palettes = arch.model.palettes
 
     def read(
         self, image: Tensor, features: list[Tensor], label: Tensor, within: Tensor | None = None
     ) -> Tensor:
         """`within` narrows down which patches count."""
         with torch.autocast(image.device.type, enabled=False):  # the offsets cancel large numbers
-            weights = self.weights(features, label)
-            found = _pooled(
-                appearance(image, features), weights if within is None else weights * (within + 1e-6)
-            )
+            if self._reads_palettes:
+                found = palette_of(image, len(self.projection))
+            else:
+                weights = self.weights(features, label) * (1 if within is None else within + 1e-6)
+                found = _pooled(appearance(image, features), weights)
             return found @ self.projection + self.offsets[label[:, 0]]
 
     def weights(self, features: list[Tensor], label: Tensor) -> Tensor:
@@ -108,15 +122,24 @@ class DomainMapping(nn.Module):
 
 @torch.no_grad()
 def fit_styles(
-    networks: Networks, examples: Sequence[Tensor], means: Mapping[str, Tensor], probes: Probes
+    networks: Networks,
+    examples: Sequence[Tensor],
+    means: Mapping[str, Tensor],
+    probes: Probes,
+    patch_size: int | None = None,
 ) -> None:
     """Fills the banks, the style encoder and the mapping. What a restored generator relies on stays.
 
     That is the style encoder's projection, and by domain its mean styles and the localiser's `probes`.
+    With a `patch_size`, half of each bank is of whole images at that size.
     """
     arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
-    appearances = _measure(networks, [whole_cells(own) for own in examples], probes)
-    deviations, place = [own - own.mean(0) for own in appearances], appearance_slice(arch)
+    appearances = _measure(networks, [whole_cells(own) for own in examples], probes, patch_size)
+    place = appearance_slice(arch)
+    if arch.model.palettes:
+        appearances = [palette_of(whole_cells(own), len(encoder.projection)) for own in examples]
+        encoder.projection[:, place] = torch.eye(len(encoder.projection), place.stop - place.start)
+    deviations = [own - own.mean(0) for own in appearances]
     if not encoder.projection.any():
         axes, stds = principal(torch.cat(deviations), place.stop - place.start)
         encoder.projection[:, place] = axes.T * APPEARANCE_STD / stds.norm().clamp(min=1e-6)
@@ -137,13 +160,20 @@ def drop_appearances(networks: Networks) -> None:
     networks.mapping.stds.zero_()
 
 
-def _measure(networks: Networks, examples: Sequence[Tensor], probes: Probes) -> list[Tensor]:
+def _measure(
+    networks: Networks, examples: Sequence[Tensor], probes: Probes, patch_size: int | None
+) -> list[Tensor]:
     """Banks some patches of each domain, fits the localiser, and gives the foregrounds' appearances."""
     encoder, patches, by_domain = networks.style_encoder, [], []
     for domain, images in enumerate(examples):
         features = networks.generator.backbone.in_batches(images)
+        scales = [features]
+        if patch_size:
+            shrunk = F.interpolate(images, patch_size, mode="bicubic", antialias=True)
+            scales.append(networks.generator.backbone.in_batches(shrunk))
         for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
-            bank.patches[domain] = _some_patches(features[stage], bank.patches.shape[1], seed=stage)
+            count = bank.patches.shape[1] // len(scales)
+            bank.patches[domain] = torch.cat([_some_patches(each[stage], count, stage) for each in scales])
         patches.append(appearance(images, features))
         by_domain.append([features[0].new_empty(0), *features[1:]])  # the largest stage has done its part
     features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, examples))

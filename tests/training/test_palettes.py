@@ -1,0 +1,115 @@
+"""Domains that differ all over: their styles are palettes, and large pictures get detail at each scale."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import ganshift
+from ganshift.inference.pipeline import Pipeline
+from ganshift.main import main
+from ganshift.models.photo.domains.palettes import tinted
+from tests.support import largest_difference, last_state, lock, need_module, pixels, records
+from tests.training.test_patches import words
+
+SIDE = 160
+
+
+def draw_scenes(root, dark_part):
+    """Noise in tints. That part of each side of a night is darker than a day."""
+    random, dark = np.random.default_rng(0), slice(round(dark_part * SIDE))
+    for domain, exposure in (("day", 1), ("night", 0.25)):
+        (root / domain).mkdir(parents=True)
+        for number in range(8):
+            scene = random.uniform(130, 170, 3) + random.normal(0, 20, (SIDE, SIDE, 3))
+            scene[dark, dark] *= exposure
+            Image.fromarray(scene.clip(0, 255).astype(np.uint8)).save(root / domain / f"{number}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    return draw_scenes(tmp_path_factory.mktemp("scenes"), 1)
+
+
+@pytest.fixture(scope="module")
+def run(scenes, backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("palettes") / "run"
+    command = words(scenes, folder, backbone, "--steps", 3, "--log_every", 1, "--set", "model.subjects=true")
+    assert main(list(map(str, command))) == 0
+    return folder
+
+
+def noise(height, width):
+    return np.random.default_rng(1).integers(60, 200, (height, width, 3), np.uint8)
+
+
+def test_domains_that_differ_all_over_get_palettes_and_others_do_not(cli, backbone, run):
+    assert (lock(run)["model"]["palettes"], lock(run)["model"]["finest_size"]) == (True, 1536)
+    assert "g/style" not in records(run)[-1]
+    cli(*words(draw_scenes(Path("spots"), 0.3), "run", backbone, "--steps", 1))
+    assert (lock()["model"]["palettes"], lock()["model"]["finest_size"]) == (False, None)
+
+
+def test_a_given_image_size_stays_the_only_scale(cli, scenes, backbone):
+    cli(*words(scenes, "run", backbone, "--image_size", 64, "--steps", 1))
+    assert (lock()["model"]["palettes"], lock()["model"]["finest_size"]) == (True, None)
+
+
+def test_a_resumed_run_has_the_same_bits(cli, scenes, backbone, run):
+    command = words(scenes, "run", backbone, "--steps", 3, "--set", "model.subjects=true")
+    cli(*command, "--stop_at", 1)
+    cli(*command)
+    assert largest_difference(last_state("run"), last_state(run)) == 0
+
+
+def test_a_result_takes_most_of_its_references_colours(run):
+    model, tints = ganshift.load(run), np.array([[170, 150, 120], [120, 150, 170]])
+    references = [np.full((SIDE, SIDE, 3), each, np.uint8) for each in tints]
+    warm, cool = (model.translate(noise(SIDE, SIDE), "day", each).mean((0, 1)) for each in references)
+    assert warm - cool == pytest.approx(tints[0] - tints[1], abs=12)
+
+
+def test_random_styles_vary_in_colour_as_the_domain_does(run, scenes):
+    model, source = ganshift.load(run), np.full((32, 32, 3), 150, np.uint8)
+    made = [model.translate(source, style=each, native=True).mean((0, 1)) for each in model.styles("day", 40)]
+    real = [pixels(each).mean((0, 1)) for each in (scenes / "day").iterdir()]
+    assert np.std(made, 0).mean() == pytest.approx(np.std(real, 0).mean(), rel=0.35)
+
+
+def test_a_tint_keeps_black_and_white_and_the_order_of_levels():
+    levels = torch.linspace(-1, 1, 50).expand(1, 3, 1, 50)
+    result = tinted(levels, torch.tensor([[2.0, 0, -2, 5]]))
+    assert torch.allclose(result[..., [0, -1]], levels[..., [0, -1]], atol=1e-6)
+    assert (result.diff() > 0).all()
+    assert torch.allclose(result[:, 1], levels[:, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "working"),
+    [((100, 150), (160, 240)), ((200, 300), (160, 240)), ((720, 1280),) * 2, ((3000, 4000), (1536, 2048))],
+)
+def test_the_networks_work_at_a_larger_pictures_own_size_up_to_the_finest(run, size, working):
+    assert Pipeline(ganshift.load(run)._translator).working_size(size) == working
+
+
+def test_finer_scales_add_detail_and_leave_the_coarse_picture(run):
+    model, source = ganshift.load(run), noise(4 * SIDE, 4 * SIDE)
+    fine, coarse = (model.translate(source, "night", work_size=each, detail=False) for each in (None, SIDE))
+    small = [np.asarray(Image.fromarray(each).resize((40, 40)), float) for each in (fine, coarse)]
+    assert abs(small[0] - small[1]).mean() < 1
+    assert np.diff(fine.astype(float), axis=0).std() > 5 * np.diff(coarse.astype(float), axis=0).std()
+
+
+def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
+    start = "--pretrained_model", run, "--steps", 1, "--set", "model.palettes=false"
+    assert "model.palettes" in cli(*words(scenes, "run", backbone, *start)).out
+    assert not torch.equal(*(last_state(each)["style_encoder.projection"] for each in ("run", run)))
+
+
+def test_it_exports(cli, run):
+    need_module("onnxruntime")
+    cli("--mode", "export", "--pretrained_model", run, "--out", "out")  # it checks its files itself
+    assert Path("out/style_encoder.onnx").exists()
