@@ -1,9 +1,8 @@
-"""Two runs of `photo_sets` on large photos: the detail that comes back, and flicker on a slow pan.
+"""Default runs on large pictures: FID on crops of 1280x720 frames, and flicker on a slow pan.
 
-LARGE_PHOTOS names a folder of photos of 2 to 12 megapixels, such as those of Debian's wallpaper packages.
+PHOTO_SETS names the folder that holds `horse2zebra`, `monet2photo` and `day2night`, in CycleGAN's layout.
 """
 
-import os
 import tempfile
 from pathlib import Path
 from statistics import fmean
@@ -14,27 +13,34 @@ import torch
 from PIL import Image, ImageOps
 
 import ganshift
-from benchmarks.photo_sets import short_run
-from benchmarks.photos import files_of
-from benchmarks.setup import announced, demo, span
+from benchmarks.photos import SIZE, files_of, folder_of, whole_run
+from benchmarks.setup import announced, demo, scores, span
 from ganshift.misc.errors import import_extra
 
-NEEDS = "LARGE_PHOTOS", "PHOTO_SETS"
+NEEDS = ("PHOTO_SETS",)
 PICTURES = "full size, typical style"
-WAYS = {"photo → Monet": ("monet2photo", "A"), "horse → zebra": ("horse2zebra", "B")}
-WORKING_SIZE, FRAME = 128, (640, 360)
-FRAMES, PAN, CLIPS = 30, 2, 4  # a pan is in pixels a frame
+PANNED = ("monet2photo", "B", "A"), ("horse2zebra", "A", "B")
+SCENES, CROPS = 30, 5
+FRAME, FRAMES, PAN, CLIPS = (640, 360), 26, 2, 1  # a pan is in pixels a frame
 
 
-def detail(picture: Any) -> np.ndarray:
-    """Its difference from a copy that is shrunk to the working size and enlarged again."""
-    blurred = ImageOps.cover(picture, (WORKING_SIZE, WORKING_SIZE)).resize(picture.size)
-    return np.asarray(picture, np.float32) - np.asarray(blurred)
+def cropped(folder: Path) -> Path:
+    """The same random squares of each folder's pictures."""
+    crops, random = folder_of(f"crops of {folder.name}", {}), np.random.default_rng(0)
+    for file in sorted(folder.iterdir()):
+        with Image.open(file) as picture:
+            for number in range(CROPS):
+                left, top = (int(random.integers(side - SIZE + 1)) for side in picture.size)
+                picture.crop((left, top, left + SIZE, top + SIZE)).save(crops / f"{file.stem}-{number}.png")
+    return crops
 
 
-def correlation(photo: Image.Image, result: Any) -> float:
-    own, found = detail(photo), detail(result)
-    return float((own * found).mean() / own.std() / found.std())
+def fid_of_crops(run: Path, source: str, target: str) -> float:
+    sources, reals = (
+        folder_of(each, files_of("day2night", f"test{each}"), SCENES) for each in (source, target)
+    )
+    outputs = cropped(demo(run, sources, target, run / "large")).rename(folder_of("outputs", {}))
+    return scores("--real", cropped(reals), "--fake", outputs)["scores"]["fid"]
 
 
 def flicker(frames: list[Any]) -> float:
@@ -61,28 +67,24 @@ def as_video(run: Path, target: str, frames: list[Image.Image]) -> list[Image.Im
             return [each.to_image() for each in file.decode(video=0)]
 
 
-def measure(device: torch.device) -> list[dict[str, Any]]:
-    photos, rows = sorted(Path(os.environ["LARGE_PHOTOS"]).iterdir()), []
-    for way, (data, target) in WAYS.items():
-        run = short_run(data).folder
+def measure(device: torch.device) -> dict[str, Any]:
+    run = whole_run("day2night").folder
+    results: dict[str, Any] = {"nights": fid_of_crops(run, "A", "B"), "days": fid_of_crops(run, "B", "A")}
+    results["flicker"], results["frame_by_frame"] = [], []
+    for data, source, target in PANNED:
+        run, scenes = whole_run(data).folder, list(files_of(data, f"test{source}").values())[:CLIPS]
         model = ganshift.load(run, device.type)
-        scenes = photos if data == "monet2photo" else list(files_of(data, "testA").values())
-        pictures = (Image.open(each).convert("RGB") for each in photos)
-        pans = [pan(Image.open(each).convert("RGB")) for each in scenes[:CLIPS]]
-        row = {
-            "way": way,
-            "correlations": [correlation(each, model.translate(each, target)) for each in pictures],
-            "flicker": fmean(flicker(as_video(run, target, each)) for each in pans),
-            "frame_by_frame": fmean(flicker([model.translate(one, target) for one in each]) for each in pans),
-        }
-        rows.append(announced(way, row))
-    return rows
+        pans = [pan(Image.open(each).convert("RGB")) for each in scenes]
+        results["flicker"].append(fmean(flicker(as_video(run, target, each)) for each in pans))
+        alone = ([model.translate(one, target, work_size=SIZE) for one in each] for each in pans)
+        results["frame_by_frame"].append(fmean(map(flicker, alone)))
+    return announced("large photos", results)
 
 
-def report(results: list[dict[str, Any]]) -> str:
-    least = min(each for row in results for each in row["correlations"])
-    video, alone = (span((row[key] for row in results), ".1f") for key in ("flicker", "frame_by_frame"))
+def report(results: dict[str, Any]) -> str:
+    video, alone = (span(results[key], ".1f") for key in ("flicker", "frame_by_frame"))
     return (
-        f"On photos of several megapixels, a result's fine detail correlates with the input's by at least "
-        f"{least:.2f}. A slow pan flickers by {video} of 255 as a video, and by {alone} frame by frame.\n"
+        f"On {SCENES * CROPS} crops of {SIZE} px from 1280×720 street scenes, FID is "
+        f"{results['nights']:.0f} for nights made from days, and {results['days']:.0f} for the way back. "
+        f"A slow pan flickers by {video} of 255 as a video, and by {alone} frame by frame.\n"
     )

@@ -1,4 +1,4 @@
-"""pix2pix's facades, from labels to photos: the default run with `--paired`, and the same run without.
+"""pix2pix's facades, from labels to photos: the default run with `--paired`.
 
 PHOTO_SETS names the folder that holds `facades`.
 """
@@ -10,11 +10,10 @@ import torch
 from PIL import Image
 
 from benchmarks.photos import files_of
-from benchmarks.setup import WORK, announced, scores, train
+from benchmarks.setup import WORK, scores, train
 
 NEEDS = ("PHOTO_SETS",)
 PICTURES = "256 px, typical style"
-RUNS = {"paired": ["--paired"], "unpaired": []}
 
 
 def halves(held_out: str) -> Path:
@@ -31,18 +30,14 @@ def halves(held_out: str) -> Path:
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    training, test, results = halves("val"), halves("test"), {}
-    for name, flags in RUNS.items():
-        run = train(f"facades-{name}", "--dataset", training, "--direction", "BtoA", *flags)
-        found = scores("--pretrained_model", run.folder, "--dataset_test", test, "--paired")
-        results[name] = announced(name, {key: found["scores"][key] for key in ("gap_closed", "psnr", "ssim")})
-    return results
+    run = train("facades", "--dataset", halves("val"), "--direction", "BtoA", "--paired", "--eval_every", 0)
+    found = scores("--pretrained_model", run.folder, "--dataset_test", halves("test"), "--paired")["scores"]
+    return {key: found[key] for key in ("fid", "gap_closed", "psnr", "ssim")}
 
 
 def report(results: dict[str, Any]) -> str:
-    paired, unpaired = results["paired"], results["unpaired"]
     return (
-        f"From labels to photos on pix2pix's facades, `--paired` raises the gap closed from "
-        f"{unpaired['gap_closed']:.0%} to {paired['gap_closed']:.0%}, PSNR from {unpaired['psnr']:.1f} to "
-        f"{paired['psnr']:.1f}, and SSIM from {unpaired['ssim']:.2f} to {paired['ssim']:.2f}.\n"
+        f"From labels to photos on pix2pix's facades, `--paired` gives an FID of {results['fid']:.0f} and "
+        f"closes {results['gap_closed']:.0%} of the gap. PSNR is {results['psnr']:.1f}, and SSIM "
+        f"{results['ssim']:.2f}.\n"
     )

@@ -16,9 +16,9 @@ from benchmarks.setup import WORK, Run, announced, demo, scores, table, train
 
 NEEDS = ("PHOTO_SETS",)
 SIZE, REALS = 256, 300
-PICTURES = f"{SIZE} px"
-DATA = "horse2zebra"
-SNAPSHOTS = "--save_every", 250, "--set", "run.keep_checkpoints=99"  # for the part `speed`
+PICTURES = f"{SIZE} px, typical style"
+DATA, SEEDS = "horse2zebra", (0,)
+SNAPSHOTS = "--set", "run.keep_checkpoints=99"  # for the part `speed`
 
 
 def files_of(data: str, folder: str) -> dict[str, Path]:
@@ -35,16 +35,15 @@ def folder_of(name: str, files: Mapping[str, Path], most: int | None = None) -> 
     return folder
 
 
-def training_set(data: str, most: int | None = None) -> Path:
-    """Without the test folders, which a run would otherwise hold out and look at."""
-    name = f"{data}-{most or 'all'}"
-    for side in ("trainA", "trainB"):
-        folder_of(f"{name}/{side}", files_of(data, side), most)
-    return WORK / "data" / name
+def training_set(data: str) -> Path:
+    return Path(os.environ["PHOTO_SETS"], data)
 
 
-def whole_run() -> Run:
-    return train(DATA, "--dataset", training_set(DATA), *SNAPSHOTS)
+def whole_run(data: str = DATA, seed: int = 0) -> Run:
+    """With no evaluation, so that the test folders decide nothing."""
+    return train(
+        f"{data}-{seed}", "--dataset", training_set(data), "--seed", seed, "--eval_every", 0, *SNAPSHOTS
+    )
 
 
 def against(real: Path, sources: Path, outputs: Path) -> dict[str, float]:
@@ -57,34 +56,39 @@ def gap_scores(data: str, target: str, sources: Path, outputs: Path) -> dict[str
     return {key: found[key] for key in ("gap_closed", "structure_lost")}
 
 
-def row(name: str, sources: Path, outputs: Path) -> dict[str, Any]:
-    """FID and KID are against the test zebras, as published ones are."""
-    standard = against(Path(os.environ["PHOTO_SETS"], DATA, "testB"), sources, outputs)
-    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(DATA, "B", sources, outputs)
+def row(name: str, sources: Path, outputs: Path, data: str = DATA, target: str = "B") -> dict[str, Any]:
+    """FID and KID are against the target's test images, as published ones are."""
+    standard = against(folder_of("tests", files_of(data, f"test{target}"), REALS), sources, outputs)
+    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(data, target, sources, outputs)
     return announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found})
 
 
 def measure(device: torch.device) -> list[dict[str, Any]]:
-    run, horses = whole_run(), files_of(DATA, "testA")
-    ours = f"ganshift, typical style, {run.minutes:.0f} minutes"
+    runs, horses = [whole_run(seed=seed) for seed in SEEDS], files_of(DATA, "testA")
     sources, rows = folder_of("horses", horses), []
+    outputs = [demo(run.folder, sources, "B", run.folder / "demo") for run in runs]
+    names = [
+        f"ganshift, seed {seed}, {run.minutes:.0f} minutes" for seed, run in zip(SEEDS, runs, strict=True)
+    ]
     if folder := os.environ.get("CYCLEGAN_OUTPUTS"):
         theirs = {each.name.replace("_fake", ""): each for each in Path(folder).glob("*_fake.png")}
-        covered = {name: each for name, each in horses.items() if f"{each.stem}.png" in theirs}
-        some = folder_of("covered horses", covered)
-        rows = [
-            row("the sources", some, some),
-            row("CycleGAN", some, folder_of("cyclegan", theirs)),
-            row(ours, some, demo(run.folder, some, "B", run.folder / "covered")),
-        ]
-    return [*rows, row(ours, sources, demo(run.folder, sources, "B", run.folder / "demo"))]
+        some = folder_of(
+            "covered horses", {name: each for name, each in horses.items() if f"{each.stem}.png" in theirs}
+        )
+        ours = folder_of("covered", {name: outputs[0] / name for name in theirs})
+        rows = [row("CycleGAN", some, folder_of("cyclegan", theirs)), row(names[0], some, ours)]
+    return [*rows, *(row(name, sources, each) for name, each in zip(names, outputs, strict=True))]
 
 
-def report(results: list[dict[str, Any]]) -> str:
-    header = "horse → zebra", "horses", "FID", "KID × 100", "gap closed", "structure lost"
-    forms = {"fid": ".0f", "kid_x100": ".1f", "gap_closed": ".0%", "structure_lost": ".2f"}
+def score_table(corner: str, results: list[dict[str, Any]]) -> str:
+    header = corner, "sources", "FID", "KID × 100", "gap closed", "structure lost"
+    forms = {"fid": ".1f", "kid_x100": ".2f", "gap_closed": ".0%", "structure_lost": ".2f"}
     rows = [
         (each["name"], each["sources"], *(format(each[key], form) for key, form in forms.items()))
         for each in results
     ]
     return table(header, rows)
+
+
+def report(results: list[dict[str, Any]]) -> str:
+    return score_table("horse → zebra", results)

@@ -16,7 +16,7 @@ from ganshift.training.learner import Learner
 
 NEEDS = ("PHOTO_SETS",)
 PICTURES = f"{SIZE} px, typical style"
-SCORED_STEPS, SOURCES = (250, 500, 1000, 1500), 50
+SCORED_STEPS, SOURCES = (1000, 2000, 3000), 50
 CPU = torch.device("cpu")
 
 

@@ -1,11 +1,9 @@
-"""Three kinds of flower in one model of ten minutes: how styles differ, and how references are followed.
+"""How far styles move the colours of paintings and of nights, in default runs.
 
-FLOWERS names a folder with a subfolder for each kind.
+PHOTO_SETS names the folder that holds `monet2photo`, and `day2night` in the same layout.
 """
 
-import os
-from itertools import combinations, permutations
-from pathlib import Path
+from itertools import combinations
 from statistics import fmean
 from typing import Any
 
@@ -13,54 +11,43 @@ import numpy as np
 import torch
 
 import ganshift
-from benchmarks.photo_sets import SECONDS
-from benchmarks.setup import read, span, train
-from ganshift.misc.run_paths import RunPaths
+from benchmarks.photos import SIZE, files_of, whole_run
+from benchmarks.setup import announced, read
 
-NEEDS = ("FLOWERS",)
-SIZE, SOURCES, STYLES = 128, 24, 4
+NEEDS = ("PHOTO_SETS",)
 PICTURES = f"{SIZE} px"
+SOURCES, STYLES, CANDIDATES = 6, 8, 50
+WAYS = {"paintings": ("monet2photo", "B", "A"), "nights": ("day2night", "A", "B")}
 
 
-def middle_colour(pixels: np.ndarray) -> np.ndarray:
-    """Of the middle half, where the flower usually is. Training's own measure of style would flatter."""
-    middle = slice(SIZE // 4, -SIZE // 4)
-    return pixels[..., middle, middle, :].mean((-3, -2))
+def measure(device: torch.device) -> dict[str, Any]:
+    results = {}
+    for name, (data, source, target) in WAYS.items():
+        model = ganshift.load(whole_run(data).folder, device.type)
+        sources = read(list(files_of(data, f"test{source}").values())[:SOURCES], SIZE)
+        candidates = read(list(files_of(data, f"test{target}").values())[:CANDIDATES], SIZE)
+        colours = candidates.mean((1, 2))
+        cool, *_, warm = np.argsort(colours[:, 0] - colours[:, 2])
+        made = [
+            np.array(model.translate(sources, target, candidates[each])).mean((0, 1, 2))
+            for each in (warm, cool)
+        ]
+        asked = colours[warm] - colours[cool]
+        random = [
+            np.array(model.translate(sources, style=each), int) for each in model.styles(target, STYLES)
+        ]
+        found = {
+            "followed": (made[0] - made[1]) @ asked / (asked @ asked),
+            "diversity": fmean(np.abs(a - b).mean() for a, b in combinations(random, 2)),
+        }
+        results[name] = announced(name, found)
+    return results
 
 
-def followed(outputs: np.ndarray, references: np.ndarray) -> float:
-    """How often two outputs pair rightly with their two references by colour. Chance is a half."""
-    made, asked = middle_colour(outputs), middle_colour(references)
-    pairs = combinations(range(len(references)), 2)
-    return fmean(((made[a] - made[b]) @ (asked[a] - asked[b]) > 0).mean() for a, b in pairs)
-
-
-def measure(device: torch.device) -> list[dict[str, Any]]:
-    root = Path(os.environ["FLOWERS"])
-    run = train("flowers", "--dataset", root, "--limit_sec", SECONDS)
-    model, rows = ganshift.load(run.folder, device.type), []
-    held_out = [root / each for each in RunPaths(run.folder).held_out.read_text().splitlines()]
-    flowers = {
-        kind: read([each for each in held_out if each.parent.name == kind][:SOURCES], SIZE)
-        for kind in model.groups["domain"]
-    }
-    for source, target in permutations(flowers, 2):
-        pixels, references = flowers[source], flowers[target][:STYLES]
-        random = np.array([model.translate(pixels, style=each) for each in model.styles(target, STYLES)], int)
-        referred = np.array([model.translate(pixels, target, each) for each in references])
-        rows.append(
-            {
-                "way": f"{source} → {target}",
-                "diversity": fmean(np.abs(a - b).mean() for a, b in combinations(random, 2)),
-                "followed": followed(referred, references),
-            }
-        )
-    return rows
-
-
-def report(results: list[dict[str, Any]]) -> str:
+def report(results: dict[str, Any]) -> str:
+    followed = " and ".join(f"{each['followed']:.0%} on {name}" for name, each in results.items())
+    diversity = " and ".join(f"{each['diversity']:.0f}" for each in results.values())
     return (
-        f"Among three kinds of flower, random styles differ by only "
-        f"{span((row['diversity'] for row in results), '.0f')} of 255. Results follow their reference's "
-        f"colour in {span((row['followed'] for row in results), '.0%')} of comparisons; chance is 50%.\n"
+        f"Between the warmest and the coolest of {CANDIDATES} references, the results' mean colour follows "
+        f"by {followed}. Random styles differ by {diversity} of 255.\n"
     )

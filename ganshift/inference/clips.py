@@ -51,6 +51,7 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
                 )
                 yield tag, source.made_whole(result).show()
 
+    pipeline = pipeline.for_video()
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if output_suffix(path) == ANIMATION:

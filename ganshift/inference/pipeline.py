@@ -98,6 +98,15 @@ class Pipeline:
             strips.append(encoding.decode(strip[..., kept.start - read.start : kept.stop - read.start]))
         return Picture(np.hstack(strips), encoding)
 
+    def for_video(self) -> "Pipeline":
+        """Finer scales would take ten times as long, for strokes that motion hides."""
+        arch = self.translator.arch
+        return (
+            replace(self, work_size=self.work_size or min(arch.image_size))
+            if arch.model.finest_size
+            else self
+        )
+
     def encoding_of(self, target: Target, of_source: Encoding | None = None) -> Encoding:
         """That of a result."""
         arch = self.translator.arch
@@ -155,14 +164,24 @@ class Pipeline:
     def _translate(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
     ) -> Iterator[tuple[int, int, Translation]]:
-        """Each scale adds only the detail that is missing from the coarser one, which saw more at once."""
-        translations = self._at_one_scale(small, vectors, masks)
-        if not (size := self._coarser((small.shape[2], small.shape[3]))):
-            yield from translations
+        """Coarse to fine. A finer scale translates the coarser one's result again, and adds only its detail.
+
+        From the source alone it would disagree with that result, and turn a night's noise into specks.
+        """
+        size = small.shape[2], small.shape[3]
+        if not (coarser := self._coarser(size)):
+            yield from self._at_one_scale(small, vectors, masks)
             return
-        coarser = self._translate(self._resized(small, size), vectors, _shrunk_masks(masks, size))
-        for (index, style, fine), (_, _, coarse) in zip(translations, coarser, strict=True):
-            yield index, style, fine._replace(image=with_finer_detail(coarse.image, fine.image))
+        shrunk = self._resized(small, coarser)
+        for index, style, coarse in self._translate(shrunk, vectors, _shrunk_masks(masks, coarser)):
+            source, mask = small[index, None], None if masks is None else masks[index, None]
+            enlarged = compose(source, self._layers(coarse, size), 1, detail=self.detail)
+            ((_, _, fine),) = self._at_one_scale(enlarged, [vectors[style][index, None]], mask)
+            yield (
+                index,
+                style,
+                fine._replace(source=source, image=with_finer_detail(coarse.image, fine.image)),
+            )
 
     def _coarser(self, size: Size) -> Size | None:
         """The next scale down, in even steps to that of training."""
@@ -170,8 +189,8 @@ class Pipeline:
         trained = working_size(size, arch.image_size, arch.load_size)
         if not arch.model.finest_size or (ratio := max(size) / max(trained)) < LEAST_STEP:
             return None
-        steps = math.ceil(math.log(ratio, LARGEST_STEP))
-        return round_to([side / ratio ** (1 / steps) for side in size], 1) if steps > 1 else trained
+        step = ratio ** (1 / math.ceil(math.log(ratio, LARGEST_STEP)))
+        return round_to((size[0] / step, size[1] / step), 1) if step < ratio else trained
 
     def _at_one_scale(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None

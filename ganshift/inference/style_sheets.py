@@ -139,7 +139,8 @@ def comparison_sheet(
             rows.append(
                 (f"→ {first.groups.name(aim)}", [pictures_of(each)[0] for each in (pixels, *results)])
             )
-    return draw_sheet(["source", *translators], rows, cell_size(held_out.cache.pixels.shape[1:3]))
+    _, height, width, _ = held_out.cache.pixels.shape
+    return draw_sheet(["source", *translators], rows, cell_size((height, width)))
 
 
 def _sources_and_targets(translator: Translator, only: Target | None) -> tuple[list[Target], list[Target]]:

@@ -110,7 +110,12 @@ def _shape_of_attribute_generator(old: dict[str, Any]) -> dict[str, Any]:
 
 def _settings(old: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     """What is missing takes today's default, unless the stored state depends on it."""
-    before_they_existed = {"train.muon": 0, "train.patch_size": None, "data.formats": [], "data.matched": []}
+    before_they_existed: dict[str, Any] = {
+        "train.muon": 0,
+        "train.patch_size": None,
+        "data.formats": [],
+        "data.matched": [],
+    }
     kept = {key: value for key, value in old.items() if key not in REMOVED_SETTINGS}
     settings = before_they_existed | kept | {f"model.{key}": value for key, value in model.items()}
     return settings | {"train.schedule_steps": old.get("train.schedule_steps") or old["train.steps"]}

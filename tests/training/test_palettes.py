@@ -97,10 +97,18 @@ def test_the_networks_work_at_a_larger_pictures_own_size_up_to_the_finest(run, s
 
 def test_finer_scales_add_detail_and_leave_the_coarse_picture(run):
     model, source = ganshift.load(run), noise(4 * SIDE, 4 * SIDE)
-    fine, coarse = (model.translate(source, "night", work_size=each, detail=False) for each in (None, SIDE))
+    fine, coarse = (model.translate(source, "night", work_size=each) for each in (None, SIDE))
     small = [np.asarray(Image.fromarray(each).resize((40, 40)), float) for each in (fine, coarse)]
     assert abs(small[0] - small[1]).mean() < 1
-    assert np.diff(fine.astype(float), axis=0).std() > 5 * np.diff(coarse.astype(float), axis=0).std()
+    assert abs(fine.astype(float) - coarse).mean() > 5 * abs(small[0] - small[1]).mean()
+
+
+def test_a_video_stays_at_the_scale_of_training_unless_asked(run):
+    translator = ganshift.load(run)._translator
+    sizes = [
+        Pipeline(translator, work_size=each).for_video().working_size((640, 640)) for each in (None, 320)
+    ]
+    assert sizes == [(SIDE, SIDE), (320, 320)]
 
 
 def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):

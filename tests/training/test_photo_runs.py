@@ -78,7 +78,7 @@ def test_domains_far_apart_in_colour_have_no_subjects(cli, backbone, shade, near
     said = cli("--mode", "train", "--dataset", "data", "--run_dir", "run", *words).out
     assert ("the whole frame" in said) != near
     assert lock()["model"]["subjects"] == near
-    assert lock()["loss"]["style"] == (4 if near else 1.5)
+    assert (lock()["model"]["palettes"], lock()["loss"]["style"]) == ((False, 4) if near else (True, 0))
 
 
 def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbone, finished, offline):

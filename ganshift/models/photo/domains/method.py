@@ -88,7 +88,7 @@ class PhotoOnDomains(Photo):
     def adapt(cls, plan: Plan) -> None:
         """Without masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
 
-        Over 128 px, a CPU then takes 4,000 steps on patches of 128 px. Pairs, and domains that are far apart
+        Over 128 px, a CPU then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
         `model.palettes`, and at their own size `model.finest_size`.
         """
