@@ -58,6 +58,11 @@ def test_a_given_image_size_stays_the_only_scale(cli, scenes, backbone):
     assert (lock()["model"]["palettes"], lock()["model"]["finest_size"]) == (True, None)
 
 
+def test_a_weight_for_the_style_loss_keeps_the_styles_that_it_weighs(cli, scenes, backbone):
+    cli(*words(scenes, "run", backbone, "--image_size", 64, "--steps", 1, "--set", "loss.style=2"))
+    assert not lock()["model"]["palettes"]
+
+
 def test_a_resumed_run_has_the_same_bits(cli, scenes, backbone, run):
     command = words(scenes, "run", backbone, "--steps", 3, "--set", "model.subjects=true")
     cli(*command, "--stop_at", 1)

@@ -90,7 +90,7 @@ class PhotoOnDomains(Photo):
 
         Over 128 px, a CPU then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
-        `model.palettes`, and at their own size `model.finest_size`.
+        `model.palettes` unless you set `loss.style`, and at their own size `model.finest_size`.
         """
         super().adapt(plan)
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
@@ -106,7 +106,7 @@ class PhotoOnDomains(Photo):
         if paired:  # the partner says what must stay, and there are no styles
             idle = dict.fromkeys(("loss.content", "loss.structure", "loss.style", "loss.cycle"), 0)
             plan.suggest("pairs", idle | {"loss.partner": 30})
-        elif plan.is_open("model.palettes") and _differ_all_over(plan):
+        elif plan.is_open("model.palettes") and not plan.asked.chose("loss.style") and _differ_all_over(plan):
             plan.suggest("domains that differ all over", {"model.palettes": True})
         if plan.settings.model.palettes:
             finest = FINEST_SIZE if _is_size_open(plan) and not plan.data.formats else None
