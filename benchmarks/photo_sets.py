@@ -1,4 +1,4 @@
-"""The default run on other public sets, scored as in `photos`.
+"""The default run on other public sets, scored against the target's first test images.
 
 PHOTO_SETS names the folder that holds CycleGAN's `monet2photo`, and U-GAT-IT's `selfie2anime`.
 """
@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.photos import SIZE, files_of, folder_of, row, score_table, whole_run
-from benchmarks.setup import demo
+from benchmarks.photos import SIZE, against, files_of, folder_of, score_table, whole_run
+from benchmarks.setup import announced, demo
 
 NEEDS = ("PHOTO_SETS",)
 PICTURES = f"{SIZE} px, typical style"
@@ -24,7 +24,9 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
     rows = []
     for name, (data, source, target) in WAYS.items():
         run, sources = whole_run(data).folder, folder_of("sources", files_of(data, f"test{source}"), SOURCES)
-        rows.append(row(name, sources, demo(run, sources, target, run / f"from-{source}"), data, target))
+        reals = folder_of("reals", files_of(data, f"test{target}"), SOURCES)
+        found = against(reals, sources, demo(run, sources, target, run / f"from-{source}"))
+        rows.append(announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found}))
     return rows
 
 

@@ -56,10 +56,10 @@ def gap_scores(data: str, target: str, sources: Path, outputs: Path) -> dict[str
     return {key: found[key] for key in ("gap_closed", "structure_lost")}
 
 
-def row(name: str, sources: Path, outputs: Path, data: str = DATA, target: str = "B") -> dict[str, Any]:
-    """FID and KID are against the target's test images, as published ones are."""
-    standard = against(folder_of("tests", files_of(data, f"test{target}"), REALS), sources, outputs)
-    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(data, target, sources, outputs)
+def row(name: str, sources: Path, outputs: Path) -> dict[str, Any]:
+    """FID and KID are against the test zebras, as published ones are."""
+    standard = against(training_set(DATA) / "testB", sources, outputs)
+    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(DATA, "B", sources, outputs)
     return announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found})
 
 

@@ -153,7 +153,7 @@ class ModelSettings(Section):
     full_size_width: Annotated[int, Field(ge=1, le=16)] = 1
     """The generator's channels at full size, in units of `base_width`."""
     subjects: bool = False
-    """Start from the source, and mostly change each domain's foreground. With `palettes`, that is all."""
+    """Start from the source. Without `palettes`, also find the foreground and mostly change that."""
     palettes: bool = False
     """A style only shifts the colours. It suits domains that differ all over the frame, as paintings do."""
     finest_size: Count | None = None

@@ -16,7 +16,7 @@ from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
-from ganshift.media.images import SUFFIXES, to_tensor
+from ganshift.media.images import SUFFIXES, fit, opaque, pixels_of, read_image, to_tensor
 from ganshift.media.rasters import read_header
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import walk
@@ -144,8 +144,15 @@ class Dataset:
     def some_images(self, count: int, size: Size) -> list[Tensor]:
         """About so many, of each of the first domains, as floats."""
         domains = self.groups.each_target()[:COMPARED]
-        chosen = (self.train.pixels(self.train.having(each)[: count // len(domains)]) for each in domains)
+        chosen = (self._at(size, self.train.having(each)[: count // len(domains)]) for each in domains)
         return [F.interpolate(to_tensor(each, each.shape[3]), size) for each in chosen]
+
+    def _at(self, size: Size, indices: np.ndarray) -> Tensor:
+        """`--mode pass` has cached only small copies."""
+        if self.formats or self.train.cache.pixels.shape[1:3] == size:
+            return self.train.pixels(indices)
+        pictures = (opaque(read_image(self.root / self.train.paths[each])) for each in indices)
+        return torch.cat([pixels_of(fit(each, size)) for each in pictures])
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
         if classes and self.classes and classes != self.classes:

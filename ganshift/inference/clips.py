@@ -51,7 +51,7 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
                 )
                 yield tag, source.made_whole(result).show()
 
-    pipeline = pipeline.for_video()
+    pipeline = pipeline.quick()
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if output_suffix(path) == ANIMATION:
@@ -68,6 +68,7 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
 
 def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pipeline) -> None:
     """Through each style in turn and back to the first, slowing down at each."""
+    pipeline = pipeline.quick()
     weights = [(3 - 2 * at / GLIDE_FRAMES) * (at / GLIDE_FRAMES) ** 2 for at in range(GLIDE_FRAMES)]
 
     def frames() -> Iterator[tuple[Image.Image, int]]:

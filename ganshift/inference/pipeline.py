@@ -27,6 +27,7 @@ MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**19, 3 * 2**24
 GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
 LEAST_STEP, LARGEST_STEP = 1.4, 3  # from one scale to the next finer one
+WIDEST = 2  # a wider picture gets no more pixels at the finest scale than one of this aspect
 STRIP_PIXELS = 2**18  # of a full-size picture are floats at a time, which bounds the memory
 
 Tag = TypeVar("Tag")
@@ -98,14 +99,11 @@ class Pipeline:
             strips.append(encoding.decode(strip[..., kept.start - read.start : kept.stop - read.start]))
         return Picture(np.hstack(strips), encoding)
 
-    def for_video(self) -> "Pipeline":
-        """Finer scales would take ten times as long, for strokes that motion hides."""
+    def quick(self) -> "Pipeline":
+        """Without the finer scales, which take ten times as long, unless a `work_size` asks for them."""
         arch = self.translator.arch
-        return (
-            replace(self, work_size=self.work_size or min(arch.image_size))
-            if arch.model.finest_size
-            else self
-        )
+        is_fine = arch.model.finest_size and not self.work_size
+        return replace(self, work_size=min(arch.image_size)) if is_fine else self
 
     def encoding_of(self, target: Target, of_source: Encoding | None = None) -> Encoding:
         """That of a result."""
@@ -118,9 +116,9 @@ class Pipeline:
 
     def working_size(self, size: Size) -> Size:
         arch = self.translator.arch
-        if arch.model.finest_size and not self.work_size:
-            finest = working_size(size, (arch.model.finest_size,) * 2)
-            if self._coarser(finest := min(finest, size)):
+        if (side := arch.model.finest_size) and not self.work_size:
+            factor = min(1, side / min(size), side * math.sqrt(WIDEST / math.prod(size)))
+            if self._coarser(finest := round_to((size[0] * factor, size[1] * factor), 1)):
                 return finest
         return working_size(size, arch.image_size, self.work_size or arch.load_size)
 

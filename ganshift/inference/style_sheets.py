@@ -125,9 +125,8 @@ def comparison_sheet(
     one_way = (each for each in translators.values() if each.arch.direction)
     first = next(one_way, next(iter(translators.values())))
     values, targets = _sources_and_targets(first, only)
-    for translator in translators.values():  # each must have learnt them
-        for target in targets:
-            _sources_and_targets(translator, target)
+    if len({each.arch.direction for each in translators.values()} - {None}) > 1:
+        raise UserError("These models learnt different directions, so they do not compare.")
     edits = [(own, aim) for aim in targets for own in values if own != aim and own.keys() <= aim.keys()]
     rows: list[Row] = []
     for own, aim in edits[:MOST_ROWS] or [({}, {})]:

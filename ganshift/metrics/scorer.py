@@ -163,6 +163,8 @@ class DemoScorer(Scorer):
         source, held_out = {edit.group: edit.source}, self.dataset.held_out
         paths, reader = self._files(translator.arch, held_out, source, self.protocol.sources)
         pipeline, style = Pipeline(translator), translator.typical_style({edit.group: edit.target})
+        if min(self.size) <= min(translator.arch.image_size):  # shrinking takes the finer detail away again
+            pipeline = pipeline.quick()
         return lambda indices, _: [
             self._fitted(pipeline.apply(reader.read(paths[at]), style) for at in indices)
         ]

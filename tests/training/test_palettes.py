@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import ganshift
 from ganshift.inference.pipeline import Pipeline
 from ganshift.main import main
-from ganshift.models.photo.domains.palettes import tinted
+from ganshift.models.photo.domains.palettes import separability, tinted
 from tests.support import largest_difference, last_state, lock, need_module, pixels, records
+from tests.tiny_backbone import LAYOUT
 from tests.training.test_patches import words
 
 SIDE = 160
@@ -51,6 +53,22 @@ def test_domains_that_differ_all_over_get_palettes_and_others_do_not(cli, backbo
     assert "g/style" not in records(run)[-1]
     cli(*words(draw_scenes(Path("spots"), 0.3), "run", backbone, "--steps", 1))
     assert (lock()["model"]["palettes"], lock()["model"]["finest_size"]) == (False, None)
+
+
+def test_a_few_photos_that_differ_only_from_each_other_are_not_taken_for_such_domains(backbone):
+    tints = torch.rand(2, 4, 3, 1, 1, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    assert separability(list(tints.expand(-1, -1, -1, 64, 64)), LAYOUT, load_file(backbone)) < 0.3
+
+
+def test_a_dry_run_sees_textures_that_its_small_copies_lack(cli, backbone):
+    for domain, spread in (("smooth", 0), ("grainy", 40)):
+        (folder := Path("data", domain)).mkdir(parents=True)
+        for number in range(8):
+            grain = np.random.default_rng(number).normal(0, spread, (SIDE, SIDE, 3))
+            Image.fromarray((120 + number + grain).clip(0, 255).astype(np.uint8)).save(
+                folder / f"{number}.png"
+            )
+    assert "differ all over" in cli(*words("data", "run", backbone, "--batch_size", 2), "--mode", "pass").out
 
 
 def test_a_given_image_size_stays_the_only_scale(cli, scenes, backbone):
@@ -94,7 +112,13 @@ def test_a_tint_keeps_black_and_white_and_the_order_of_levels():
 
 @pytest.mark.parametrize(
     ("size", "working"),
-    [((100, 150), (160, 240)), ((200, 300), (160, 240)), ((720, 1280),) * 2, ((3000, 4000), (1536, 2048))],
+    [
+        ((100, 150), (160, 240)),
+        ((200, 300), (160, 240)),
+        ((720, 1280),) * 2,
+        ((3000, 4000), (1536, 2048)),
+        ((2000, 16000), (768, 6144)),
+    ],
 )
 def test_the_networks_work_at_a_larger_pictures_own_size_up_to_the_finest(run, size, working):
     assert Pipeline(ganshift.load(run)._translator).working_size(size) == working
@@ -110,15 +134,14 @@ def test_finer_scales_add_detail_and_leave_the_coarse_picture(run):
 
 def test_a_video_stays_at_the_scale_of_training_unless_asked(run):
     translator = ganshift.load(run)._translator
-    sizes = [
-        Pipeline(translator, work_size=each).for_video().working_size((640, 640)) for each in (None, 320)
-    ]
+    sizes = [Pipeline(translator, work_size=each).quick().working_size((640, 640)) for each in (None, 320)]
     assert sizes == [(SIDE, SIDE), (320, 320)]
 
 
 def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
     start = "--pretrained_model", run, "--steps", 1, "--set", "model.palettes=false"
     assert "model.palettes" in cli(*words(scenes, "run", backbone, *start)).out
+    assert lock()["model"]["finest_size"] is None
     assert not torch.equal(*(last_state(each)["style_encoder.projection"] for each in ("run", run)))
 
 

@@ -24,6 +24,7 @@ def words(data, run_dir, backbone, *more):
         (720, {"data.image_size": 256}, 256, None, 1000),
         (720, {"data.load_size": 512}, 128, None, 2500),
         (720, {"data.paired": True}, 256, 128, 4000),
+        (720, {"data.crop": 0}, 128, None, 2500),
         (720, {"train.steps": 9}, 256, 128, 9),
     ],
 )
@@ -49,6 +50,14 @@ def test_a_run_on_patches_resumes_exactly_and_its_lock_repeats_it(cli, backbone,
     assert lock()["train"]["patch_size"] == 128
     cli("--mode", "train", "--config", "run/config-lock.yaml", "--run_dir", "again", "--eval_every", 0)
     assert largest_difference(last_state("run"), last_state("again")) == 0
+
+
+def test_a_bank_of_an_odd_length_takes_both_scales(cli, backbone, tmp_path):
+    data = draw_photos(tmp_path / "many", {f"d{at}": (18 * at,) * 3 for at in range(13)}, 3, size=(160, 160))
+    cli(*words(data, "run", backbone, "--steps", 1))
+    bank = last_state("run")["raw.discriminator.banks.2.patches"]
+    assert bank.shape[1] % 2
+    assert bank.norm(dim=2).min() > 0.99
 
 
 def test_patches_are_squares_from_close_ups_to_the_whole_height_and_reach_every_part():

@@ -88,7 +88,8 @@ class Workshop:
         return str(copy)
 
     def answer(self, choices: Choices, page: str) -> Answer:
-        pipeline, crop_face = replace(self.pipeline, strength=choices.strength), self.settings.demo.crop_face
+        pipeline = replace(self.pipeline.quick(), strength=choices.strength)
+        crop_face = self.settings.demo.crop_face
         reference = self._read(choices.reference, crop_face) if choices.reference else None
         target = self._target(choices.values, reference)
         source = self._read(choices.photo, crop_face, [target])

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ganshift.config import Settings
+from ganshift.labels.groups import Groups
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import (
@@ -46,7 +47,7 @@ from ganshift.models.photo.method import D, G, Photo, has_regions
 from ganshift.settings.resolve import Defaults, Plan
 
 FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
-ALL_OVER_FROM = 0.6  # of separability: horses have 0.3, flowers 0.5, and paintings and nights over 0.7
+ALL_OVER_FROM = 0.5  # of separability: horses have 0.2, flowers 0.35, and paintings and nights 0.6 or more
 SURVEYED = 64  # images
 FINEST_SIZE = 1536  # time grows with its square
 PATCH_SIZE, LARGEST_SIZE = 128, 256  # at a larger scale, a patch would show too little of its subject
@@ -86,7 +87,7 @@ class PhotoOnDomains(Photo):
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
-        """Without masks or `data.load_size`, it works at the images' own size, from 128 to 256 px.
+        """Without masks, `data.load_size` or `data.crop`, it works at the images' size, from 128 to 256 px.
 
         Over 128 px, a CPU then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
@@ -96,7 +97,8 @@ class PhotoOnDomains(Photo):
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
         if patch_size and (plan.settings.needs_masks or patch_size > min(size)):
             raise UserError(
-                "train.patch_size cannot exceed --image_size, and does not go with masks. Drop it."
+                "train.patch_size cannot exceed --image_size, and does not go with masks. "
+                "Pass --set train.patch_size=null."
             )
         paired = plan.settings.data.paired
         if paired or plan.data.likeness < FAR_BELOW:
@@ -106,7 +108,7 @@ class PhotoOnDomains(Photo):
         if paired:  # the partner says what must stay, and there are no styles
             idle = dict.fromkeys(("loss.content", "loss.structure", "loss.style", "loss.cycle"), 0)
             plan.suggest("pairs", idle | {"loss.partner": 30})
-        elif plan.is_open("model.palettes") and not plan.asked.chose("loss.style") and _differ_all_over(plan):
+        elif plan.is_open("model.palettes") and not plan.asked.has("loss.style") and _differ_all_over(plan):
             plan.suggest("domains that differ all over", {"model.palettes": True})
         if plan.settings.model.palettes:
             finest = FINEST_SIZE if _is_size_open(plan) and not plan.data.formats else None
@@ -137,6 +139,11 @@ class PhotoOnDomains(Photo):
             else "the whole frame"
         )
         return super().describe(arch) + (f", to change {what}" if arch.has_editor else "")
+
+    @classmethod
+    def after(cls, start: Architecture, settings: Settings, groups: Groups) -> Defaults:
+        is_alike = settings.model.palettes and start.image_size == settings.data.image_size
+        return {} if is_alike else {"model.finest_size": None}
 
     @classmethod
     def sampling(cls, arch: Architecture) -> Sampling:
@@ -232,9 +239,9 @@ class PhotoOnDomains(Photo):
 
 
 def _is_size_open(plan: Plan) -> bool:
-    return not (
-        plan.asked.has("data.image_size") or plan.settings.data.load_size or plan.settings.needs_masks
-    )
+    """Patches would take the place of the crops that a user asks for, or rules out."""
+    is_given = plan.asked.has("data.image_size") or plan.asked.has("data.crop")
+    return not (is_given or plan.settings.data.load_size or plan.settings.needs_masks)
 
 
 def _differ_all_over(plan: Plan) -> bool:

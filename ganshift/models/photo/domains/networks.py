@@ -172,8 +172,9 @@ def _measure(
             shrunk = F.interpolate(images, patch_size, mode="bicubic", antialias=True)
             scales.append(networks.generator.backbone.in_batches(shrunk))
         for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
-            count = bank.patches.shape[1] // len(scales)
-            bank.patches[domain] = torch.cat([_some_patches(each[stage], count, stage) for each in scales])
+            shares = zip(scales, bank.patches[domain].tensor_split(len(scales)), strict=True)
+            for each, share in shares:
+                share.copy_(_some_patches(each[stage], len(share), seed=stage))
         patches.append(appearance(images, features))
         by_domain.append([features[0].new_empty(0), *features[1:]])  # the largest stage has done its part
     features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, examples))

@@ -4,6 +4,7 @@ The decoder never sees it. One that is told the colours forgets the source's, an
 """
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -12,22 +13,30 @@ from torch import Tensor
 from ganshift.models.photo.backbone import Backbone, Layout, whole_cells
 
 LEAST_LEVEL = 0.02  # nearer to black or white, a mean colour's logit would be mostly noise
-STAGE = 1
+STAGE, FEWEST = 1, 4  # of the backbone; images of a domain
 
 
 def separability(examples: Sequence[Tensor], layout: Layout, weights: Mapping[str, Tensor]) -> float:
-    """How well a linear classifier tells any small patch's domain, from 0 for chance to 1."""
+    """How well a linear classifier tells any small patch's domain, from 0 for chance to 1.
+
+    It is scored on other images than it learnt from. Among a few, it would only tell the photos apart.
+    """
+    if min(map(len, examples)) < FEWEST:
+        return 0
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(layout)
     backbone.load_state_dict(weights, strict=False)
-    patches = [backbone.in_batches(whole_cells(own))[STAGE].movedim(1, 3).flatten(0, 2) for own in examples]
-    counts = torch.tensor(list(map(len, patches)))
-    inputs, domains = F.pad(torch.cat(patches).double(), (0, 1), value=1), torch.repeat_interleave(counts)
-    weighted = inputs.T / counts[domains]
-    answers = F.one_hot(domains).double()
-    probes = torch.linalg.pinv(weighted @ inputs, hermitian=True) @ (weighted @ answers)
-    hits = (((inputs @ probes).argmax(1) == domains) / counts[domains]).sum()
-    return float(hits - 1) / (len(examples) - 1)
+    features = [backbone.in_batches(whole_cells(own))[STAGE].movedim(1, 3).double() for own in examples]
+    even, odd = ([F.pad(own[at::2].flatten(0, 2), (0, 1), value=1) for own in features] for at in (0, 1))
+    accuracy = (_accuracy(even, odd) + _accuracy(odd, even)) / 2
+    return (accuracy * len(examples) - 1) / (len(examples) - 1)
+
+
+def _accuracy(learnt: Sequence[Tensor], tried: Sequence[Tensor]) -> float:
+    """Of least squares, on each domain's patches. Every domain counts alike."""
+    moments = torch.stack([own.T @ own / len(own) for own in learnt]).sum(0)
+    probes = torch.linalg.pinv(moments, hermitian=True) @ torch.stack([own.mean(0) for own in learnt], 1)
+    return fmean(float(((own @ probes).argmax(1) == at).double().mean()) for at, own in enumerate(tried))
 
 
 def palette_of(image: Tensor, length: int) -> Tensor:
