@@ -9,19 +9,19 @@ from PIL import Image, ImageOps
 import ganshift
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "photos.jpg"
-PHOTOS = ("rocket", "coffee", "chelsea", "astronaut")  # public domain or CC0
-SIDE = 224
+PHOTOS = ("rocket", "coffee")  # public domain or CC0
+WIDTH, HEIGHT = 600, 400
 
 
 def main(model_path: str, target: str) -> None:
     model, samples = ganshift.load(model_path), import_module("skimage.data")
-    sheet = Image.new("RGB", (SIDE * len(PHOTOS), SIDE * 2))
-    for column, name in enumerate(PHOTOS):
-        photo = ImageOps.fit(Image.fromarray(getattr(samples, name)()), (SIDE, SIDE))
-        for row, picture in enumerate([photo, model.translate(photo, target, native=True)]):
+    sheet = Image.new("RGB", (2 * WIDTH, HEIGHT * len(PHOTOS)))
+    for row, name in enumerate(PHOTOS):
+        photo = ImageOps.fit(Image.fromarray(getattr(samples, name)()), (WIDTH, HEIGHT))
+        for column, picture in enumerate([photo, model.translate(photo, target)]):
             assert isinstance(picture, Image.Image)
-            sheet.paste(picture, (SIDE * column, SIDE * row))
-    sheet.save(PICTURE, quality=92)
+            sheet.paste(picture, (WIDTH * column, HEIGHT * row))
+    sheet.save(PICTURE, quality=90)
 
 
 if __name__ == "__main__":
