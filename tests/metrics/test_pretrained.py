@@ -191,6 +191,16 @@ def test_outputs_must_have_their_sources_names(refused, data, cheaply):
     assert "both --real and --fake" in refused(*words)
 
 
+def test_outputs_match_sources_whose_names_demo_had_to_change(cli, data, cheaply):
+    for folder, mark in (("source", ":"), ("fake", "_")):
+        Path(folder).mkdir()
+        for file in (data / "val/red").iterdir():
+            shutil.copy(file, Path(folder, f"17{mark}{file.name}"))
+    words = "--real", data / "val/blue", "--source", "source", "--fake", "fake", "--image_size", 32
+    cli("--EVAL", *words, "--out", "out", *cheaply)
+    assert scores()["scores"]["structure_lost"] == 0
+
+
 def test_without_inception_the_rest_leads_at_any_size(cli, data, cheaply, tiny_dino):
     assert "inception" not in cli(*one_way(data, "run", *cheaply)).out.lower()
     said = cli("--mode", "eval", "--run_dir", "run", "--image_size", 96, *FEW, *cheaply)

@@ -12,7 +12,7 @@ import ganshift
 from ganshift.inference.pipeline import Pipeline
 from ganshift.main import main
 from ganshift.models.photo.domains.palettes import separability, tinted
-from tests.support import largest_difference, last_state, lock, need_module, pixels, records
+from tests.support import dataset_of, largest_difference, last_state, lock, need_module, pixels, records
 from tests.tiny_backbone import LAYOUT
 from tests.training.test_patches import words
 
@@ -60,15 +60,9 @@ def test_a_few_photos_that_differ_only_from_each_other_are_not_taken_for_such_do
     assert separability(list(tints.expand(-1, -1, -1, 64, 64)), LAYOUT, load_file(backbone)) < 0.3
 
 
-def test_a_dry_run_sees_textures_that_its_small_copies_lack(cli, backbone):
-    for domain, spread in (("smooth", 0), ("grainy", 40)):
-        (folder := Path("data", domain)).mkdir(parents=True)
-        for number in range(8):
-            grain = np.random.default_rng(number).normal(0, spread, (SIDE, SIDE, 3))
-            Image.fromarray((120 + number + grain).clip(0, 255).astype(np.uint8)).save(
-                folder / f"{number}.png"
-            )
-    assert "differ all over" in cli(*words("data", "run", backbone, "--batch_size", 2), "--mode", "pass").out
+def test_a_dry_run_sees_textures_that_its_small_copies_lack(scenes):
+    small, whole = (dataset_of("--dataset", scenes, "--image_size", side) for side in (32, SIDE))
+    assert all(map(torch.equal, *(each.some_images(8, (SIDE, SIDE)) for each in (small, whole))))
 
 
 def test_a_given_image_size_stays_the_only_scale(cli, scenes, backbone):
@@ -79,6 +73,16 @@ def test_a_given_image_size_stays_the_only_scale(cli, scenes, backbone):
 def test_a_weight_for_the_style_loss_keeps_the_styles_that_it_weighs(cli, scenes, backbone):
     cli(*words(scenes, "run", backbone, "--image_size", 64, "--steps", 1, "--set", "loss.style=2"))
     assert not lock()["model"]["palettes"]
+
+
+def test_a_run_in_one_direction_keeps_its_cycle_and_eases_its_neighbours_in(cli, scenes, backbone):
+    """Either would otherwise let one picture stand for all. In the first step, `neighbours` hardly acts."""
+    for run, weight in (("with", 200), ("without", 0)):
+        command = words(scenes, run, backbone, "--direction", "day:night", "--steps", 1, "--log_every", 1)
+        cli(*command, "--set", f"loss.neighbours={weight}", "train.clip_norm=1e9")
+    assert records("with")[-1]["g/cycle"] > 0
+    norms = [records(run)[-1]["g/generator_gradient"] for run in ("with", "without")]
+    assert norms[0] == pytest.approx(norms[1], rel=0.5)
 
 
 def test_a_resumed_run_has_the_same_bits(cli, scenes, backbone, run):

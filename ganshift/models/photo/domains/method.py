@@ -51,7 +51,7 @@ ALL_OVER_FROM = 0.5  # of separability: horses have 0.2, flowers 0.35, and paint
 SURVEYED = 64  # images
 FINEST_SIZE = 1536  # time grows with its square
 PATCH_SIZE, LARGEST_SIZE = 128, 256  # at a larger scale, a patch would show too little of its subject
-CONTENT_WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
+WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
 
 
 class PhotoOnDomains(Photo):
@@ -218,20 +218,25 @@ class PhotoOnDomains(Photo):
         }
 
     def generator_terms(self, step: Step, fake: Fake) -> Terms:
-        nets, loss = self.nets, self.settings.loss
+        nets, loss, warmed_up = self.nets, self.settings.loss, step.scheduled(_warm_up)
+        # Banks of close-ups hold plain patches, and at full weight they would draw the whole frame flat.
+        may_go_flat = self.settings.train.patch_size and not nets.style_encoder.localiser
         terms: Terms = {
             "adversarial": (
                 1,
                 adversarial_loss(Logits(nets.discriminator.all_heads(*fake.seen)), fake.edits),
             ),
-            "neighbours": (loss.neighbours, losses.neighbours(nets, fake)),
-            "content": (loss.content * step.scheduled(_warm_up), losses.content(fake)),
+            "neighbours": (
+                loss.neighbours * (warmed_up if may_go_flat else 1),
+                losses.neighbours(nets, fake),
+            ),
+            "content": (loss.content * warmed_up, losses.content(fake)),
             "structure": (loss.structure, losses.structure(fake)),
             "range": range_term(fake.unclipped),
         }
         if not self.arch.model.palettes:
             terms["style"] = loss.style, losses.style(nets, fake)
-        if loss.cycle and not self.arch.direction:
+        if loss.cycle:
             terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(float))
         if loss.partner and self.settings.data.paired:
             terms["partner"] = loss.partner, losses.partner(fake)
@@ -253,4 +258,4 @@ def _differ_all_over(plan: Plan) -> bool:
 
 
 def _warm_up(step: int) -> float:
-    return min(1, step / CONTENT_WARM_UP)
+    return min(1, step / WARM_UP)
