@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import multiprocessing
 import os
 import random
 import resource
@@ -29,6 +28,7 @@ from ganshift.storage import hub
 from ganshift.storage.backbone_file import read_backbone
 from tests.support import draw_scans, need_module, run_process, tiny, web_server
 from tests.tiny_backbone import tiny_photo
+from tests.workers import fork_server
 
 QUICK = "--steps", 1, "--eval_every", 0
 
@@ -50,8 +50,7 @@ def contents(folder):
 
 
 def run_apart(target, *arguments):
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["ganshift.train", "torch._dynamo", __name__])
+    processes = fork_server(__name__)
     process = processes.Process(target=target, args=arguments)
     process.start()
     process.join()

@@ -1,11 +1,15 @@
 """Starting, watching and stopping real training processes."""
 
+import multiprocessing
+import os
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -40,6 +44,16 @@ def patched(code):
     lines += ["RANK = int(os.environ.get('RANK', os.environ.get('HOROVOD_RANK', 0)))", code]
     Path("patched.py").write_text("\n".join([*lines, "from ganshift.main import main", "sys.exit(main())"]))
     return str(Path("patched.py").resolve())
+
+
+def fork_server(module):
+    """Its processes start with torch and `module` loaded."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["ganshift.train", "torch._dynamo", module])
+    # It starts without this process's path, and some installed packages have a `tests` of their own.
+    with mock.patch.dict(os.environ, PYTHONPATH=str(CHECKOUT)):
+        forkserver.ensure_running()
+    return processes
 
 
 def wait_until(condition, pause=0.02):

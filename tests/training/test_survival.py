@@ -1,6 +1,5 @@
 """No run is lost: to a kill, a NaN, a lack of memory or space, or a damaged file."""
 
-import multiprocessing
 import os
 import random
 import resource
@@ -16,7 +15,7 @@ from ganshift.models.stargan2.method import StarGANv2
 from ganshift.training.learner import Learner
 from ganshift.training.reporter import Reporter
 from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
-from tests.workers import launch, patched, recorded, training, wait_until
+from tests.workers import fork_server, launch, patched, recorded, training, wait_until
 
 
 def train_and_die_in_a_save(words, fatal_save):
@@ -37,8 +36,7 @@ def test_twenty_kills_change_no_bit(cli, photos):
     flags = ["--steps", 150, "--save_every", 3, "--log_every", 2, "--sample_every", 30]
     cli(*tiny(photos, "whole", *flags))
     # A server that has imported torch starts each attempt in a moment.
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["ganshift.train", "torch._dynamo", __name__])
+    processes = fork_server(__name__)
     chance = random.Random(0)
     for attempt in range(20):
         fatal_save = chance.randint(1, 4) if attempt % 3 == 0 else None
