@@ -50,16 +50,16 @@ def against(real: Path, sources: Path, outputs: Path) -> dict[str, float]:
     return scores("--real", real, "--source", sources, "--fake", outputs, "--image_size", SIZE)["scores"]
 
 
-def gap_scores(data: str, target: str, sources: Path, outputs: Path) -> dict[str, float]:
-    """The gap is to the target's first training images."""
-    found = against(folder_of("reals", files_of(data, f"train{target}"), REALS), sources, outputs)
+def gap_scores(sources: Path, outputs: Path) -> dict[str, float]:
+    """The gap is to the first training zebras."""
+    found = against(folder_of("reals", files_of(DATA, "trainB"), REALS), sources, outputs)
     return {key: found[key] for key in ("gap_closed", "structure_lost")}
 
 
 def row(name: str, sources: Path, outputs: Path) -> dict[str, Any]:
     """FID and KID are against the test zebras, as published ones are."""
     standard = against(training_set(DATA) / "testB", sources, outputs)
-    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(DATA, "B", sources, outputs)
+    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(sources, outputs)
     return announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found})
 
 

@@ -26,7 +26,7 @@ def progress(run: Run) -> list[dict[str, float]]:
     began = paths.checkpoint(run.step).stat().st_mtime - 60 * run.minutes
     points = []
     for checkpoint in map(paths.checkpoint, SCORED_STEPS):
-        found = gap_scores(DATA, "B", horses, demo(checkpoint, horses, "B", run.folder / checkpoint.stem))
+        found = gap_scores(horses, demo(checkpoint, horses, "B", run.folder / checkpoint.stem))
         points.append(announced("speed", {"seconds": checkpoint.stat().st_mtime - began, **found}))
     return points
 

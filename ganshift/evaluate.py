@@ -25,7 +25,7 @@ from ganshift.metrics.scorer import KINDS, DemoScorer, Protocol, Scorer
 from ganshift.metrics.table import Comparison, Content, Edit, Partners, Report, apply
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
-from ganshift.misc.files import cache_folder, safe_name
+from ganshift.misc.files import cache_folder, safe_path
 from ganshift.misc.sizes import Size, format_size
 from ganshift.runtime.mode import Mode
 from ganshift.settings.files import read_yaml
@@ -305,7 +305,7 @@ def _whole(images: Images) -> ImageSet:
 def _matched(sources: Images, fakes: Images) -> tuple[Images, Images]:
     """Each output and the one source that has its stem."""
     as_given = Matcher(sources.paths)
-    as_written = Matcher(["/".join(map(safe_name, path.split("/"))) for path in sources.paths])  # by `demo`
+    as_written = Matcher(list(map(safe_path, sources.paths)))  # by `demo`
     found = [as_given.find(path) or as_written.find(path) for path in fakes.paths]
     matched = [index for index, own in enumerate(found) if len(own) == 1]
     strays = [path for path, own in zip(fakes.paths, found, strict=True) if len(own) != 1]

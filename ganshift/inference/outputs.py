@@ -22,7 +22,7 @@ from ganshift.media import images, video
 from ganshift.media.images import UnreadableImage
 from ganshift.media.writing import FORMATS, SIGNED, read_signature
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import digest, remove_abandoned_below, replacing, safe_name
+from ganshift.misc.files import digest, remove_abandoned_below, replacing, safe_name, safe_path
 from ganshift.misc.run_paths import SHEET, SIGNED_MARK, demo_folders
 from ganshift.storage.results import claim_results, hold
 
@@ -185,7 +185,7 @@ def content_of(paths: Iterable[Path]) -> str:
 
 def output_stems(paths: Sequence[str]) -> list[str]:
     """Relative paths without their suffixes. Those that would then collide keep them."""
-    whole = ["/".join(map(safe_name, path.split("/"))) for path in paths]
+    whole = list(map(safe_path, paths))
     stems = [splitext(path)[0] for path in whole]
     counts = Counter(map(_folded, stems))
     return distinct(

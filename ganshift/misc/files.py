@@ -140,6 +140,11 @@ def safe_name(text: str) -> str:
     return f"_{name}" if reserved else name
 
 
+def safe_path(path: str) -> str:
+    """The same for each part of a relative path."""
+    return "/".join(map(safe_name, path.split("/")))
+
+
 def cache_folder(chosen: Path | None) -> Path:
     folder = chosen or user_cache_path("ganshift")
     with suppress(OSError):

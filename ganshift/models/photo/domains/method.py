@@ -39,6 +39,7 @@ from ganshift.models.photo.domains.networks import (
     DomainStyleEncoder,
     Probes,
     drop_appearances,
+    finds_foreground,
     fit_styles,
 )
 from ganshift.models.photo.domains.palettes import separability
@@ -80,8 +81,9 @@ class PhotoOnDomains(Photo):
         """A patch costs what a small image does, and teaches the detail of a large one."""
         if not _is_size_open(plan):
             return
-        size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
-        plan.suggest("the images' own size", {"data.image_size": size})
+        if plan.is_open("data.image_size"):  # a resume need not look at the files
+            size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
+            plan.suggest("the images' own size", {"data.image_size": size})
         if not plan.on_gpu and min(plan.settings.data.image_size) > PATCH_SIZE:
             plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 4000})
 
@@ -133,11 +135,7 @@ class PhotoOnDomains(Photo):
 
     @classmethod
     def describe(cls, arch: Architecture) -> str:
-        what = (
-            "each domain's foreground"
-            if arch.model.subjects and not arch.model.palettes
-            else "the whole frame"
-        )
+        what = "each domain's foreground" if finds_foreground(arch) else "the whole frame"
         return super().describe(arch) + (f", to change {what}" if arch.has_editor else "")
 
     @classmethod
@@ -220,7 +218,7 @@ class PhotoOnDomains(Photo):
     def generator_terms(self, step: Step, fake: Fake) -> Terms:
         nets, loss, warmed_up = self.nets, self.settings.loss, step.scheduled(_warm_up)
         # Banks of close-ups hold plain patches, and at full weight they would draw the whole frame flat.
-        may_go_flat = self.settings.train.patch_size and not nets.style_encoder.localiser
+        may_go_flat = self.settings.train.patch_size and not finds_foreground(self.arch)
         terms: Terms = {
             "adversarial": (
                 1,

@@ -6,7 +6,7 @@ With `model.palettes`, it is the image's palette.
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +18,7 @@ from ganshift.models.photo.backbone import Backbone, whole_cells
 from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, Guide, with_detail, with_skip
 from ganshift.models.photo.discriminator import BANKED_STAGES
 from ganshift.models.photo.domains.palettes import palette_of, tinted
-from ganshift.models.photo.features import Content, appearance, principal
+from ganshift.models.photo.features import Content, Encoded, appearance, principal
 from ganshift.models.photo.localiser import Localiser
 
 NO_SOURCE = -2  # the skip scale at which the output is the residual alone
@@ -30,6 +30,10 @@ Probes = Mapping[str, tuple[Tensor, Tensor]]
 
 def appearance_slice(arch: Architecture) -> slice:
     return slice(1, 1 + min(arch.model.latent_dim, arch.style_dim // 2))
+
+
+def finds_foreground(arch: Architecture) -> bool:
+    return arch.model.subjects and not arch.model.palettes
 
 
 class DomainGenerator(Decoder, Generator):
@@ -73,11 +77,7 @@ class DomainStyleEncoder(nn.Module):
         numbers = 1 + arch.channels + sum(backbone.widths[:2])
         self.register_buffer("projection", torch.zeros(numbers, arch.style_dim))
         self.register_buffer("offsets", torch.zeros(arch.heads, arch.style_dim))
-        self.localiser = (
-            Localiser(arch.heads, backbone.widths)
-            if arch.model.subjects and not arch.model.palettes
-            else None
-        )
+        self.localiser = Localiser(arch.heads, backbone.widths) if finds_foreground(arch) else None
         self._reads_palettes = arch.model.palettes
 
     def read(
@@ -134,11 +134,13 @@ def fit_styles(
     With a `patch_size`, half of each bank is of whole images at that size.
     """
     arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
-    appearances = _measure(networks, [whole_cells(own) for own in examples], probes, patch_size)
-    place = appearance_slice(arch)
+    examples, place = [whole_cells(own) for own in examples], appearance_slice(arch)
+    banked = (_banked(networks, domain, own, patch_size) for domain, own in enumerate(examples))
     if arch.model.palettes:
-        appearances = [palette_of(whole_cells(own), len(encoder.projection)) for own in examples]
+        appearances = [palette_of(images, len(encoder.projection)) for images, _ in banked]
         encoder.projection[:, place] = torch.eye(len(encoder.projection), place.stop - place.start)
+    else:
+        appearances = _measure(networks, banked, probes)
     deviations = [own - own.mean(0) for own in appearances]
     if not encoder.projection.any():
         axes, stds = principal(torch.cat(deviations), place.stop - place.start)
@@ -160,25 +162,26 @@ def drop_appearances(networks: Networks) -> None:
     networks.mapping.stds.zero_()
 
 
-def _measure(
-    networks: Networks, examples: Sequence[Tensor], probes: Probes, patch_size: int | None
-) -> list[Tensor]:
-    """Banks some patches of each domain, fits the localiser, and gives the foregrounds' appearances."""
+def _banked(networks: Networks, domain: int, images: Tensor, patch_size: int | None) -> Encoded:
+    """Banks some patches of a domain's images, and gives those with their features."""
+    backbone = networks.generator.backbone
+    scales = [backbone.in_batches(images)]
+    if patch_size:
+        scales.append(backbone.in_batches(F.interpolate(images, patch_size, mode="bicubic", antialias=True)))
+    for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
+        for features, share in zip(scales, bank.patches[domain].tensor_split(len(scales)), strict=True):
+            share.copy_(_some_patches(features[stage], len(share), seed=stage))
+    return Encoded(images, scales[0])
+
+
+def _measure(networks: Networks, examples: Iterable[Encoded], probes: Probes) -> list[Tensor]:
+    """Fits the localiser, and gives the foregrounds' appearances."""
     encoder, patches, by_domain = networks.style_encoder, [], []
-    for domain, images in enumerate(examples):
-        features = networks.generator.backbone.in_batches(images)
-        scales = [features]
-        if patch_size:
-            shrunk = F.interpolate(images, patch_size, mode="bicubic", antialias=True)
-            scales.append(networks.generator.backbone.in_batches(shrunk))
-        for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
-            shares = zip(scales, bank.patches[domain].tensor_split(len(scales)), strict=True)
-            for each, share in shares:
-                share.copy_(_some_patches(each[stage], len(share), seed=stage))
+    for images, features in examples:
         patches.append(appearance(images, features))
         by_domain.append([features[0].new_empty(0), *features[1:]])  # the largest stage has done its part
-    features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, examples))
-    domains = torch.repeat_interleave(torch.tensor(counts)).to(examples[0].device)
+    features, counts = list(map(torch.cat, zip(*by_domain, strict=True))), list(map(len, patches))
+    domains = torch.repeat_interleave(torch.tensor(counts)).to(patches[0].device)
     if localiser := encoder.localiser:
         localiser.fit(features, domains)
         for domain, name in enumerate(networks.arch.groups.names):
