@@ -24,8 +24,7 @@ from ganshift.config import Settings
 from ganshift.datasets.labelling import AttributeTable
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.unpacking import unpack
-from ganshift.media.images import read_image
-from ganshift.media.rasters import read_rasters
+from ganshift.media.reading import read_file
 from ganshift.media.video import video_frames
 from ganshift.misc.errors import UserError
 from ganshift.settings.files import read_yaml
@@ -109,12 +108,12 @@ def text(make: Callable[[], str]) -> Callable[[Path], object]:
 
 
 PAST_LIMITS: dict[str, tuple[Callable[[Path], object], Callable[[Path], object]]] = {
-    "pixels": (huge_image, read_image),
+    "pixels": (huge_image, read_file),
     "a frame's pixels": (huge_frame, lambda path: next(video_frames(path))),
-    "TIFF pixels": (tiff((11_000, 11_000), "YX"), read_rasters),
-    "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_rasters),
-    "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_rasters),
-    "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_rasters),
+    "TIFF pixels": (tiff((11_000, 11_000), "YX"), read_file),
+    "TIFF bands": (tiff((2000, 2000, 33), "YXS"), read_file),
+    "TIFF pages": (tiff((10_001, 64, 64), "ZYX"), read_file),
+    "TIFF numbers": (tiff((513, 1024, 1024), "ZYX"), read_file),
     "zip members": (zipped(500_001, 0), unpacked),
     "zip size": (zipped(1, 2**50), unpacked),
     "tar members": (tarred(500_001, 0), unpacked),

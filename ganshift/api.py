@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ from ganshift.media.conversion import (
 )
 from ganshift.media.masks import read_mask
 from ganshift.media.pixels import Colour, Picture
+from ganshift.media.rasters import without_marks
+from ganshift.media.reading import read_file
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import typed_path
 from ganshift.runtime.hardware import Hardware
@@ -146,19 +149,22 @@ class LoadedModel:
         floats = None if self._arch.formats else range_of(image, value_range)
         is_input = reader.targets is not None
         if isinstance(image, str | os.PathLike):
-            pages = reader.count_pages(Path(image)) if is_input else 1
-            if pages > 1 and not self._arch.formats:
+            contents = read_file(Path(image))
+            if is_input and len(contents.pages) > 1 and not self._arch.formats:
                 raise UserError(f"{image} has several pages. Give them as a batch, or use --mode demo.")
-            return list(reader.pages(Path(image), pages, warns=is_input))
+            return list(islice(reader.pages(contents, checks=is_input), None if is_input else 1))
         samples: Any = image if is_batch(image) else [image]
         if self._arch.formats:
-            return list(reader.sources(list(map(_in_own_units, samples)), Path("the image"), warns=is_input))
+            return list(reader.sources(list(map(_in_own_units, samples)), Path("the image"), checks=is_input))
         return [Source(Picture(as_raster(each), Colour(self._arch.channels, floats))) for each in samples]
 
     def _in_form_of(self, results: list[Picture], image: AnyImage) -> AnyImage:
         if self._arch.formats:
             pages = [raster[..., 0] if raster.shape[2] == 1 else raster for raster, _ in results]
-            return np.stack(pages) if len(pages) > 1 or is_batch(image) else pages[0]
+            values = np.ma.stack(pages) if len(pages) > 1 or is_batch(image) else np.ma.asarray(pages[0])
+            if values.dtype.kind == "f":
+                return values.filled(np.nan)
+            return values if np.ma.is_masked(values) else values.data
         if not isinstance(image, np.ndarray | Tensor):
             return results[0].show()
         if not is_batch(image):
@@ -197,12 +203,12 @@ class LoadedModel:
 
 
 def _in_own_units(image: AnyImage) -> np.ndarray:
-    values = np.asarray(None if isinstance(image, Tensor) else image)
+    values = np.asanyarray(None if isinstance(image, Tensor) else image)
     if values.ndim not in (2, 3) or values.dtype.kind not in "uif" or not values.size:
         raise UserError(
             "A model of high bit depth takes a path, or a (height, width, bands) array in the data's units."
         )
-    return np.atleast_3d(values)
+    return without_marks(np.atleast_3d(values))
 
 
 def _clipped(picture: Picture) -> Picture:

@@ -84,7 +84,7 @@ class DataSettings(Section):
     load_size: Scale | None = None
     """Train on crops of images scaled to this shorter side, or of unscaled ones with `native`."""
     channels: Channels = 3
-    """1 for grey, or 3 for colour. At a high bit depth, the most bands of any domain."""
+    """1 for grey, 3 for colour, 6 for cut-outs. At a high bit depth, the most bands of any domain."""
     value_range: Ranges = {}
     """What values of a high bit depth span: `[0, 4095]`, or a pair by domain. Default: as in the data."""
     formats: PixelFormats = ()
@@ -499,7 +499,7 @@ class DemoSettings(Section):
     detail: bool = True
     """Carry the input's fine detail into the result."""
     format: FileFormat = "png"
-    """Of still results: `png`, `jpg`, `webp`, `tif`, or the `same` as the input."""
+    """Of stills: `png`, `jpg`, `webp`, `tif`, or the `same` as the input. Default: `png`, or else `tif`."""
     glide: bool = False
     """For each still image, write one GIF that glides through the styles."""
     web: bool = False

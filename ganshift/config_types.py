@@ -20,7 +20,9 @@ PARTS = ("editor", "painter", "segmenter")
 NetworkName = Literal[
     "generator", "mapping", "style_encoder", "discriminator", "painter", "paint_critic", "segmenter"
 ]
-MOST_BANDS = 32
+MOST_BANDS, MOST_COLOURS = 32, 64
+MATTE = 6
+"""The channels of a model of cut-outs: a picture on white, and on black. They differ by its transparency."""
 EVERY_DOMAIN = "*"
 
 
@@ -38,6 +40,15 @@ class PixelFormat(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.bands} band(s) of {self.type} from {self.low:g} to {self.high:g}"
+
+
+class Form(NamedTuple):
+    """What a domain's files have in common, and so the results that aim at it."""
+
+    grey: bool = False
+    alpha: bool = False
+    colours: tuple[tuple[int, ...], ...] = ()
+    """Its only ones, if it has a few flat colours, as a label map does."""
 
 
 def is_on_hub(path: Path) -> bool:

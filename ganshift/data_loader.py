@@ -62,6 +62,7 @@ class Loader:
             self._data.load_size,
             dataset.formats,
             variant,
+            dataset.forms,
         )
         self._transforms = custom_functions(
             settings.custom.transforms, (), hardware.device, hardware.dtype, training=True

@@ -10,7 +10,7 @@ from functools import partial
 
 from ganshift.config import Settings
 from ganshift.data_loader import Loader, get_loader
-from ganshift.datasets.dataset import Dataset, describe_sizes, other_files
+from ganshift.datasets.dataset import Dataset, describe_sizes
 from ganshift.datasets.opening import open_dataset, usual_size
 from ganshift.datasets.splitting import Split
 from ganshift.datasets.unpacking import with_custom_dataset
@@ -77,8 +77,6 @@ class DryRun(Mode):
         log.info(f"Held out: {listing(held, 20) or len(dataset.held_out)}")
         log.info(f"Files:    {describe_sizes(dataset, settings.data.image_size)}")
         log.info(f"Skipped:  {len(dataset.skipped)} file(s): {listing(dataset.skipped) or 'none'}")
-        if others := other_files(dataset):
-            log.info(f"Ignored:  {len(others)} file(s) without an image's suffix: {listing(others, 5)}")
 
     def _report_needs(self, loader: Loader, learner: Learner) -> None:
         """From real steps on this device, with the small images enlarged."""
@@ -94,7 +92,7 @@ class DryRun(Mode):
             seconds.append(time.perf_counter() - began)
         step = sum(seconds[1:]) / len(seconds[1:])  # the first one warms up
         files = len(loader.dataset.train.cache.rows)
-        per_pixel = 4 * loader.arch.channels if loader.arch.formats else 3
+        per_pixel = 4 * loader.arch.channels if loader.arch.formats else max(3, loader.arch.channels)
         per_pixel += 1 if loader.dataset.classes else 0
         cache = files * math.prod(size) * per_pixel
         state = sum(each.nbytes for each in learner.tensors().values())

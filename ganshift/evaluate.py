@@ -138,7 +138,9 @@ class Eval(Mode):
         if not metrics and uses_own_features(settings):
             report["caveat"] = f"{FLATTERING} {obstacle or ''}".strip()
         if dataset.paired:
-            bands = [arch.format_of({0: each}).bands if arch.formats else arch.channels for each in (0, 1)]
+            bands = [
+                arch.format_of({0: each}).bands if arch.formats else min(3, arch.channels) for each in (0, 1)
+            ]
             metrics.append(Partners(extractor, bands))
         size = self._demo_size(dataset, translator) if metrics else None
         if self._asked_size not in (None, size or arch.image_size):

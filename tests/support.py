@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 import yaml
 from PIL import Image
@@ -26,7 +27,7 @@ from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.sources import Source
 from ganshift.labels.groups import Groups
 from ganshift.media.pixels import Colour, Picture
-from ganshift.media.rasters import write_rasters
+from ganshift.media.reading import read_file
 from ganshift.models import recipes
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import Batch
@@ -60,13 +61,25 @@ def draw_photos(root, domains=COLOURS, count=12, size=(24, 20)):
     return root
 
 
+def write_pages(path, pages):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tifffile.TiffWriter(path) as writer:
+        for page in pages:
+            layout = {"photometric": "minisblack", "planarconfig": "contig" if page.shape[2] > 1 else None}
+            writer.write(page if page.shape[2] > 1 else page[..., 0], contiguous=True, software="", **layout)
+
+
+def read_pages(path):
+    return read_file(Path(path)).pages
+
+
 def draw_scans(root):
     """Pairs of two-page stacks: one band of int16, and two of float32."""
     for number in range(6):
         values = np.random.default_rng(number).random((2, 4, 4, 1)).repeat(8, 1).repeat(8, 2)
         both = {"ct": (3000 * values - 1000).astype("int16"), "map": (values ** [1, 2]).astype("float32")}
         for name, pages in both.items():
-            write_rasters(root / name / f"{number}.tif", pages, None, "")
+            write_pages(root / name / f"{number}.tif", pages)
     return root
 
 
@@ -232,7 +245,7 @@ def need_module(name):
 
 def resolved(asked, usual_size=128, **machine):
     """With a stand-in for the images."""
-    survey = SimpleNamespace(training_images=100, grey=False, likeness=1, alignment=0, heads=2, formats=())
+    survey = SimpleNamespace(training_images=100, channels=3, likeness=1, alignment=0, heads=2, formats=())
     return resolve_run(
         asked.fill({"train.recipe": "fast"}), recipes, lambda _: survey, lambda _: usual_size, **machine
     )[0]

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -22,11 +23,10 @@ from PIL import Image
 
 from ganshift.inference import tiles
 from ganshift.main import main
-from ganshift.media.images import UnreadableImage, read_image
-from ganshift.media.rasters import read_header, read_rasters, write_rasters
+from ganshift.media.images import UnreadableImage
 from ganshift.storage import hub
 from ganshift.storage.backbone_file import read_backbone
-from tests.support import draw_scans, need_module, run_process, tiny, web_server
+from tests.support import draw_scans, need_module, read_pages, run_process, tiny, web_server, write_pages
 from tests.tiny_backbone import tiny_photo
 from tests.workers import fork_server
 
@@ -107,11 +107,11 @@ def killed_in_tile(words, folder, number):
 
 @pytest.mark.parametrize("deep", [False, True])
 def test_a_kill_among_tiles_leaves_no_part_of_a_picture(cli, trained, deep):
-    """In a stack, it comes on the second page, when the first is written."""
+    """In a stack, it comes on the second page, when the first is done."""
     if deep:
         model, _, *more = stack(cli, trained)
-        page = np.resize(read_rasters(Path("scans/ct/0.tif"))[0], (80, 1000, 1))
-        write_rasters(source := Path("in.tif"), [page, page], None, "")
+        page = np.resize(read_pages(Path("scans/ct/0.tif"))[0], (80, 1000, 1))
+        write_pages(source := Path("in.tif"), [page, page])
     else:
         model, source, more = trained, "in.png", ["--target", "red"]
         Image.linear_gradient("L").resize((2000, 80)).save(source)
@@ -178,8 +178,8 @@ def deep_files(tmp_path_factory):
         tmp_path_factory.mktemp("deep"),
         np.arange(2 * 8 * 8 * 3, dtype="uint16").reshape(2, 8, 8, 3),
     )
-    write_rasters(folder / "a.png", values[:1], None, "")
-    write_rasters(folder / "b.tif", values, None, "")
+    (folder / "a.png").write_bytes(imagecodecs.png_encode(values[0]))
+    write_pages(folder / "b.tif", values)
     tifffile.imwrite(folder / "c.tif", values[..., 0], imagej=True, compression="lzw")
     return sorted(folder.iterdir())
 
@@ -191,5 +191,5 @@ def test_a_damaged_deep_file_gives_pages_or_a_message(deep_files, which, damage)
         content[place % len(content)] = value
     path.write_bytes(content)
     with suppress(UnreadableImage):
-        pages = [np.asarray(read_image(path))] if read_header(path).plain else read_rasters(path)
+        pages = read_pages(path)
         assert all(page.ndim == 3 and page.size for page in pages)

@@ -6,7 +6,7 @@ Each image is kept at the classifier's size too, which would otherwise decode th
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +16,16 @@ import numpy as np
 from PIL import Image
 
 from ganshift.config import DataSettings, Settings
-from ganshift.config_types import EVERY_DOMAIN, NATIVE, PixelFormat, Scale
+from ganshift.config_types import EVERY_DOMAIN, MATTE, MOST_COLOURS, NATIVE, Form, PixelFormat, Scale
 from ganshift.datasets import folders
 from ganshift.datasets.cache_files import CachedImage, ImageCache, Row, View, WholeImages, open_views, stamp
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Groups
-from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, read_image, resize
+from ganshift.media.images import MOST_PIXELS, UnreadableImage, fit, opaque, resize
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
-from ganshift.media.pixels import finite_range, has_value, is_clipped, to_scale
-from ganshift.media.rasters import MAYBE_RASTERS, Header, by_band, read_header, read_rasters
+from ganshift.media.pixels import as_image, is_clipped, to_scale
+from ganshift.media.rasters import Header, by_band, filled, flat_colours, gaps_of, usual_range, with_gaps
+from ganshift.media.reading import read_file, read_header
 from ganshift.media.writing import SIGNED, read_signature
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import digest
@@ -35,7 +36,9 @@ NO_MASK = "it has no mask"
 MASKS_VERSION = 2  # raise it when a mask would give other classes
 THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
 LEAST_FRACTION = 0.25  # of a shared range that each domain must fill
-NARROW = 0.02  # of the range; a usual image that fills less is drowned by a few extreme values
+ALWAYS_PLAIN = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".avif", ".heic")
+VOID_GRID = 32  # blocks along each side
+LEAST_FLAT = 0.9  # of a domain's files; a stray one does not change what the domain is
 
 Warn = Callable[[str], None]
 
@@ -79,7 +82,7 @@ def items_of(
     """A run with masks takes one picture from each file. A model of 8-bit images reads any file as such."""
     data, paths = settings.data, [each.path for each in entries]
     looks = data.paired or not data.builtin
-    headers = _read_headers(root, paths, settings) if looks else [Header()] * len(paths)
+    headers = read_headers(root, paths, settings) if looks else [Header()] * len(paths)
     keeps, is_plain = not with_masks, settings.has("data.formats") and not data.formats
     usual = usual_headers(headers, domains) if keeps and not is_plain else {}
     rows, flattened = [], []
@@ -101,10 +104,12 @@ def items_of(
     return Items(items, np.array(owners), own_headers, np.array(misfits), usual)
 
 
-def _read_headers(root: Path, paths: list[str], settings: Settings) -> list[Header | None]:
+def read_headers(root: Path, paths: list[str], settings: Settings) -> list[Header | None]:
     """None for a file that cannot be read. Only pairs need those of files that must be plain."""
     wanted = [
-        path for path in dict.fromkeys(paths) if settings.data.paired or path.lower().endswith(MAYBE_RASTERS)
+        path
+        for path in dict.fromkeys(paths)
+        if settings.data.paired or not path.lower().endswith(ALWAYS_PLAIN)
     ]
     if not wanted:
         return [Header()] * len(paths)
@@ -142,7 +147,11 @@ def usual_headers(headers: Sequence[Header | None], domains: np.ndarray) -> dict
     counts: dict[int, Counter[Header]] = {}
     for header, domain in zip(headers, domains.tolist(), strict=True):
         if header:
-            kind = Header() if header.plain else header._replace(pages=1, size=(0, 0))
+            kind = (
+                Header()
+                if header.plain
+                else Header(header.type, header.bands, plain=False, alpha=header.alpha)
+            )
             counts.setdefault(domain, Counter())[kind] += 1
     return {domain: each.most_common(1)[0][0] for domain, each in counts.items()}
 
@@ -160,29 +169,44 @@ class Decoded(NamedTuple):
 
 
 def open_cache(
-    root: Path, items: list[Item], size: Size, settings: Settings, scale: Scale | None = None
+    root: Path,
+    items: list[Item],
+    size: Size,
+    settings: Settings,
+    scale: Scale | None = None,
+    partners: Mapping[int, Item] = {},
+    *,
+    matte: bool = False,
 ) -> ImageCache:
     """Cropped to `size`; or whole, with `scale` pixels on the shorter side and room for such a crop.
 
-    If any item is a raster, all are kept as float32 in their own units and bands.
+    If any item is a raster, all are kept as float32 in their own units and bands. Gaps are filled with
+    measured values. An item and its partner take them from the same places, so each pixel is a true pair.
     """
-    stack = functools.lru_cache(2)(read_rasters)  # a file's pages and halves follow each other
+    read = functools.lru_cache(2)(read_file)  # a file's pages and halves follow each other
     checksum = functools.lru_cache(2)(lambda file: digest(file.read_bytes()))
+
+    def raster_of(item: Item) -> np.ndarray:
+        contents = read(root / item.path)
+        raster = (
+            contents.pages[item.page] if item.is_raster else contents.in_colour(contents.pages[item.page])
+        )
+        return raster if item.half is None else _half(contents.path, raster, item.half)
 
     def decode(index: int) -> Decoded:
         item = items[index]
-        file = root / item.path
-        content = stack(file)[item.page] if item.is_raster else opaque(read_image(file, item.page))
-        content = content if item.half is None else _half(file, content, item.half)
-        row = Row(
-            digest=checksum(file) + item.part, content=digest(content.tobytes()), signed=_is_result(file)
-        )
-        return (
-            Decoded(file, content, row) if isinstance(content, Image.Image) else _raster(file, content, row)
-        )
+        file, raster = root / item.path, raster_of(item)
+        with suppress(UnreadableImage):  # the partner's own reading reports it
+            if index in partners and (other := raster_of(partners[index])).shape[:2] == raster.shape[:2]:
+                raster = with_gaps(raster, gaps_of(other))
+        row = Row(digest=checksum(file) + item.part, signed=_is_result(file))
+        return _decoded(file, raster, row, item.is_raster)
 
-    views = [_view(root, items, each, scale) for each in (size, THUMBNAIL)]
-    stamps = [stamp(f"{root}/{item.path}", item.path) + item.part for item in items]
+    def stamp_of(item: Item | None) -> str:
+        return stamp(f"{root}/{item.path}", item.path) + item.part if item else ""
+
+    views = [_view(root, items, each, scale, matte) for each in (size, THUMBNAIL)]
+    stamps = [stamp_of(item) + stamp_of(partners.get(index)) for index, item in enumerate(items)]
     return open_views("images", views, stamps, decode, settings)
 
 
@@ -212,9 +236,9 @@ def open_mask_cache(
     return open_views("masks", [view(settings.data.image_size), view(THUMBNAIL)], stamps, decode, settings)
 
 
-def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> View:
+def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None, matte: bool) -> View:
     kind = np.float32 if any(item.is_raster for item in items) else np.uint8
-    header = functools.lru_cache(1)(read_header)
+    header, bands = functools.lru_cache(1)(read_header), MATTE if matte else 3
 
     def scaled(size: Size) -> Size:
         if scale is None:
@@ -226,7 +250,7 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
         with suppress(UnreadableImage):
             found, item = header(root / items[index].path), items[index]
             size = scaled(found.size if item.half is None else (found.size[0], -(-found.size[1] // 2)))
-            return (found.bands if item.is_raster else 3) * min(MOST_PIXELS, math.prod(size))
+            return (found.bands if item.is_raster else bands) * min(MOST_PIXELS, math.prod(size))
         return 0
 
     def shrink(decoded: Decoded) -> CachedImage:
@@ -236,15 +260,21 @@ def _view(root: Path, items: list[Item], crop: Size, scale: Scale | None) -> Vie
                 decoded.file, f"at this --load_size it has more than {MOST_PIXELS:,} pixels"
             )
         change = functools.partial(resize if scale else fit, size=size)
-        pixels = by_band(change, content) if isinstance(content, np.ndarray) else np.asarray(change(content))
-        grey = bool((pixels == pixels[..., :1]).all())
+        if isinstance(content, np.ndarray):
+            pixels = by_band(change, content)
+        else:
+            backgrounds = ("white", "black") if matte else ("white",)
+            pixels = np.dstack([np.asarray(change(opaque(content, each))) for each in backgrounds])
+        grey = bool((pixels[..., :3] == pixels[..., :1]).all())
         row = decoded.row._replace(grey=grey, size=size, bands=pixels.shape[2])
         return row, pixels.astype(kind, copy=False)
 
     if scale is None and kind is np.uint8:
-        return View((str(root), crop), (*crop, 3), shrink)
+        return View((str(root), crop, bands), (*crop, bands), shrink)
     enlarges = not isinstance(scale, int) or scale < max(crop)  # otherwise all sizes of crop share the view
-    return View((str(root), crop if enlarges else None, scale, kind.__name__), None, shrink, numbers_of, kind)
+    return View(
+        (str(root), crop if enlarges else None, scale, kind.__name__, bands), None, shrink, numbers_of, kind
+    )
 
 
 def _is_result(file: Path) -> bool:
@@ -253,22 +283,44 @@ def _is_result(file: Path) -> bool:
     return False
 
 
-def _half(file: Path, content: Image.Image | np.ndarray, side: int) -> Image.Image | np.ndarray:
-    values = np.asarray(content)
-    if values.shape[1] % 2:
-        raise UnreadableImage(file, f"its width of {values.shape[1]} px cannot hold two images of one size")
-    half = np.hsplit(values, 2)[side]
-    return half if isinstance(content, np.ndarray) else Image.fromarray(half)
+def _half(file: Path, raster: np.ndarray, side: int) -> np.ndarray:
+    if raster.shape[1] % 2:
+        raise UnreadableImage(file, f"its width of {raster.shape[1]} px cannot hold two images of one size")
+    return np.hsplit(raster, 2)[side]
 
 
-def _raster(file: Path, raster: np.ndarray, row: Row) -> Decoded:
-    """Resampling would spread a value that is not finite over its neighbours."""
-    if not (ends := finite_range(raster)):
-        raise UnreadableImage(file, "it has no finite value")
-    finite = has_value(raster)
-    inner = finite_range(raster[(raster > ends[0]) & (raster < ends[1])]) or ends
-    row = row._replace(low=ends[0], high=ends[1], span=inner[1] - inner[0], has_gaps=not finite.all())
-    return Decoded(file, np.where(finite, raster, ends[0]) if row.has_gaps else raster, row)
+def _decoded(file: Path, raster: np.ndarray, row: Row, is_raster: bool) -> Decoded:
+    if (gaps := gaps_of(raster)) is not None:
+        if gaps.all():
+            raise UnreadableImage(file, "all its values are missing")
+        coarse = np.asarray(Image.fromarray(gaps).convert("L").resize((VOID_GRID,) * 2, Image.Resampling.BOX))
+        row = row._replace(voids=sum(1 << at for at in np.flatnonzero(coarse > 127).tolist()))
+    values = filled(raster)
+    transparent = not is_raster and bool((values[..., 3:] < 255).any())
+    values = values if is_raster or transparent else values[..., :3]
+    row = row._replace(
+        content=digest(values.tobytes()), transparent=transparent, colours=flat_colours(values)
+    )
+    if not is_raster:
+        return Decoded(file, as_image(values), row)
+    low, high = usual_range(raster)
+    row = row._replace(low=low, high=high, has_outliers=bool(values.min() < low or values.max() > high))
+    return Decoded(file, values.astype(np.result_type(values, np.float32)) - low, row)
+
+
+def is_cut_out(rows: Sequence[Row]) -> bool:
+    return 2 * sum(row.transparent for row in rows) > len(rows)
+
+
+def form_of(rows: Sequence[Row], header: Header, matte: bool) -> Form:
+    """Of one domain. Its flat colours count only if its files share them, as those of drawings do not."""
+    alpha = header.alpha or (matte and is_cut_out(rows))
+    flat = [row.colours for row in rows if row.colours and row.transparent == (alpha and header.plain)]
+    colours, most = {tuple(each) for own in flat for each in own}, max(map(len, flat), default=0)
+    is_flat = len(flat) >= LEAST_FLAT * len(rows) and most > 1 and len(colours) <= min(MOST_COLOURS, 3 * most)
+    return Form(
+        header.plain and all(row.grey for row in rows), alpha, tuple(sorted(colours)) if is_flat else ()
+    )
 
 
 def find_formats(
@@ -317,17 +369,10 @@ def report_losses(rows: Sequence[Row], paths: Sequence[str], format: PixelFormat
             list(dict.fromkeys(p for row, p in zip(rows, paths, strict=True) if chosen(row))), MOST_NAMED
         )
 
-    if gaps := named(lambda row: row.has_gaps):
-        warn(f"Values that are not finite count as the lowest of their image in: {gaps}.")
+    if extreme := named(lambda row: row.has_outliers):
+        warn(f"A few extreme values, such as hot pixels, are left out of the range in: {extreme}.")
     if clipped := named(lambda row: is_clipped(row.low, row.high, format)):
         warn(f"Values outside {format.low:g} to {format.high:g} are clipped in: {clipped}.")
-    spans = [row.span for row in rows]
-    if spans and np.median(spans) < NARROW * (format.high - format.low):
-        widest = paths[int(np.argmax([row.high - row.low for row in rows]))]
-        warn(
-            f"Most images fill little of the range {format.low:g} to {format.high:g}. If extreme values, "
-            f"as in {widest}, mean nothing, set data.value_range."
-        )
 
 
 @dataclass(frozen=True)
@@ -336,7 +381,7 @@ class Scaled:
 
     rasters: WholeImages
     formats: Sequence[PixelFormat]
-    """By row."""
+    """By row, and less its `low`, as the rasters are."""
     channels: int
     size: tuple[int, int]
 

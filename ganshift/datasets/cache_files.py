@@ -25,7 +25,7 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.files import cache_folder, digest, remove_partials, replacing, write_text
 from ganshift.misc.sizes import Size
 
-CACHE_VERSION = 4  # raise it when a file would decode to other pixels
+CACHE_VERSION = 5  # raise it when a file would decode to other pixels
 FILES_AT_ONCE = 256
 CHECKED_BYTES = 2**28  # at each start, of a pixel file that nothing has written to
 
@@ -46,13 +46,15 @@ class Row(NamedTuple):
     bands: int = 3
     low: float = 0
     high: float = 255
-    """Its lowest and highest value, before it was shrunk."""
-    span: float = 255
-    """That of the values between those two, either of which may be a mark for missing data."""
+    """Its usual range, before it was shrunk. A raster is kept less its `low`, or float32 would blur it."""
+    has_outliers: bool = False
     scale: Sequence[float] = ()
     """The range by which a raster is scaled when it is read."""
-    has_gaps: bool = False
-    """Whether some values were not finite."""
+    voids: int = 0
+    """A bit for each block of a coarse grid whose values are mostly missing."""
+    transparent: bool = False
+    colours: Sequence[Sequence[int]] = ()
+    """All that it has, if they are few and flat."""
     signed: bool = False
     """Whether it is a result of ganshift's."""
     header: Sequence[Any] = ()

@@ -10,16 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.config_types import PixelFormat
+from ganshift.config_types import MATTE, Form, PixelFormat
 from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, Target
-from ganshift.media.images import SUFFIXES, fit, opaque, pixels_of, read_image, to_tensor
-from ganshift.media.rasters import read_header
+from ganshift.media.images import fit, pixels_of, to_tensor
+from ganshift.media.reading import read_header, read_image
 from ganshift.misc.errors import UserError, listing
-from ganshift.misc.files import walk
 from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
@@ -105,6 +104,7 @@ class Dataset:
     """Whether, on each side, the n-th images of the two domains are partners."""
     earlier: Split = field(default_factory=Split)
     """What a run had done with these files before."""
+    forms: tuple[Form, ...] = ()
 
     @property
     def training_images(self) -> int:
@@ -115,8 +115,11 @@ class Dataset:
         return sum(self.groups.sizes)
 
     @property
-    def grey(self) -> bool:
-        return all(self.train.cache.rows[row].grey for row in self.train.rows)
+    def channels(self) -> int:
+        """That the networks need."""
+        if self.formats or any(each.alpha for each in self.forms):
+            return max((each.bands for each in self.formats), default=MATTE)
+        return 1 if all(self.train.cache.rows[row].grey for row in self.train.rows) else 3
 
     @property
     def likeness(self) -> float:
@@ -151,7 +154,7 @@ class Dataset:
         """`--mode pass` has cached only small copies."""
         if self.formats or self.train.cache.pixels.shape[1:3] == size:
             return self.train.pixels(indices)
-        pictures = (opaque(read_image(self.root / self.train.paths[each])) for each in indices)
+        pictures = (read_image(self.root / self.train.paths[each]) for each in indices)
         return torch.cat([pixels_of(fit(each, size)) for each in pictures])
 
     def require(self, groups: Groups, classes: Classes | None = None) -> None:
@@ -208,7 +211,3 @@ def describe_sizes(dataset: Dataset, wanted: Size) -> str:
     return f"{smallest} to {largest}, median {middle}; {small:.0%} will be enlarged. " + listing(
         [f"{kind} {count / len(paths):.0%}" for kind, count in kinds.most_common()], 6
     )
-
-
-def other_files(dataset: Dataset) -> list[str]:
-    return [path for path in walk(dataset.root) if splitext(path)[1].lower() not in SUFFIXES]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ganshift.config import DataSettings
-from ganshift.datasets.cache import Scaled
-from ganshift.datasets.cache_files import ImageCache, WholeImages
+from ganshift.datasets.cache import VOID_GRID, Scaled
+from ganshift.datasets.cache_files import ImageCache, Row, WholeImages
 from ganshift.datasets.splitting import FEWEST_HELD_OUT, Candidates, Split, hash_uniform
 from ganshift.misc.sizes import Size
 
@@ -45,7 +45,7 @@ class Cells:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.files), *self.size, self.whole.channels if isinstance(self.whole, Scaled) else 3
+        return len(self.files), *self.size, self[np.zeros(1, int)].shape[3]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self._crops(rows, self.usual[rows])
@@ -108,7 +108,7 @@ def cut_up(
 ) -> tuple[ImageCache, np.ndarray]:
     """The regions' cells in a random but stable order, and the file of each."""
     assert isinstance(cache.pixels, WholeImages | Scaled)
-    cells = [cell for region in regions for cell in _cells_of(region, size)]
+    cells = [cell for region in regions for cell in _cells_of(region, size, cache.rows[region.file])]
     order = np.argsort(
         hash_uniform("cell", [f"{keys[cell.file]} {cell.usual}" for cell in cells]), kind="stable"
     )
@@ -120,9 +120,18 @@ def cut_up(
     return ImageCache(Cells(cache.pixels, size, files, first, last, usual), rows), files
 
 
-def _cells_of(region: Region, size: Size) -> list[Cell]:
+def _cells_of(region: Region, size: Size, image: Row) -> list[Cell]:
+    """But for those that lie in a gap."""
+
+    def has_values(cell: Cell) -> bool:
+        row, column = (
+            (cell.usual[axis] + size[axis] // 2) * VOID_GRID // image.size[axis] for axis in (0, 1)
+        )
+        return not image.voids >> (row * VOID_GRID + column) & 1
+
     rows, columns = (_spans(region.corner[axis], region.size[axis], size[axis]) for axis in (0, 1))
-    return [Cell(region.file, *zip(row, column, strict=True)) for row, column in product(rows, columns)]
+    cells = [Cell(region.file, *zip(row, column, strict=True)) for row, column in product(rows, columns)]
+    return list(filter(has_values, cells)) or cells
 
 
 def _with_strip(whole: Region, data: DataSettings) -> list[Region]:

@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ganshift.config import DataSettings, Settings
-from ganshift.config_types import PixelFormat
+from ganshift.config_types import MATTE, PixelFormat
 from ganshift.datasets import folders
 from ganshift.datasets.cache import (
     NO_MASK,
@@ -16,16 +17,19 @@ from ganshift.datasets.cache import (
     Warn,
     domain_indices,
     find_formats,
+    form_of,
+    is_cut_out,
     items_of,
     keys_of,
     open_cache,
+    read_headers,
     report_losses,
 )
 from ganshift.datasets.cache_files import ImageCache, WholeImages
 from ganshift.datasets.dataset import Dataset, Images
 from ganshift.datasets.labelling import UNLABELLED, Labelling
 from ganshift.datasets.large_images import cut_up, regions_of, still_unseen, with_strips
-from ganshift.datasets.pairs import unpaired
+from ganshift.datasets.pairs import partners_with_gaps, unpaired
 from ganshift.datasets.splitting import (
     TEST,
     VALIDATION,
@@ -39,12 +43,13 @@ from ganshift.datasets.splitting import (
 )
 from ganshift.datasets.unpacking import builtin_places, download_data
 from ganshift.labels.classes import Classes
-from ganshift.labels.groups import Groups
-from ganshift.media.images import UnreadableImage, find_images
-from ganshift.media.rasters import read_header
+from ganshift.labels.groups import DOMAIN, Groups
+from ganshift.media.images import UnreadableImage, find_images, name_passed_over
+from ganshift.media.rasters import Header, black_and_white
+from ganshift.media.reading import read_header
 from ganshift.misc.console import log
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
-from ganshift.misc.files import cache_folder
+from ganshift.misc.files import cache_folder, walk
 from ganshift.misc.sizes import Size, format_size
 
 SURVEYED = 200  # images
@@ -61,6 +66,13 @@ def open_dataset(
     labelling, data = Labelling(root, settings, quietly), settings.data
     if not (known or quietly):
         folders.refuse_test_domain(root, labelling.entries)
+    if not (quietly or data.builtin):
+        tables = {
+            each.relative_to(root).as_posix()
+            for each in (data.labels, data.partition)
+            if each and each.is_relative_to(root)
+        }
+        name_passed_over(root, [name for name in walk(root) if name not in tables])
     warn: Warn = log.debug if quietly else log.warning
     columns = [column.spelt_as(known) if known else column for column in labelling.columns()]
     groups = Groups(tuple(column.group for column in columns)).renamed(data.names)
@@ -74,10 +86,10 @@ def open_dataset(
         labelling.splits()[found.owners],
         [each.path for each in found.items],
     )
-    cache, domains = (
-        open_cache(root, found.items, data.image_size, settings, data.load_size),
-        domain_indices(labels),
-    )
+    names = [labelling.entries[owner].name for owner in found.owners] if data.paired else paths
+    partners = partners_with_gaps(found.items, names, found.headers) if data.paired else {}
+    cached = partial(open_cache, root, found.items, data.image_size, settings, data.load_size, partners)
+    cache, domains = cached(), domain_indices(labels)
 
     usable = _readable(root, paths, cache, warn) & (splits != TEST)
     _leave_out(usable, splits == UNLABELLED, paths, "no row in the partition", warn)
@@ -89,7 +101,6 @@ def open_dataset(
     signed = np.array([row.signed for row in cache.rows])
     strays = signed & np.isin(domains, domains[usable & ~signed])  # a domain of nothing else is meant
     _leave_out(usable, strays, paths, "the signature of ganshift's own results", warn)
-    names = [labelling.entries[owner].name for owner in found.owners] if data.paired else paths
     if data.paired:
         usable &= ~unpaired(found.items, names, domains, found.headers, usable, warn)
 
@@ -109,15 +120,22 @@ def open_dataset(
     _leave_out(usable, copies, paths, "the pixels of one that is set apart", warn)
 
     formats: tuple[PixelFormat, ...] = ()
-    if isinstance(cache.pixels, WholeImages) and any(each.is_raster for each in found.items):
-        count = groups.sizes[0] if len(groups.members) == 1 else 1
-        members = [np.flatnonzero(usable & (domains == each)) for each in range(count)]
-        rows = [[cache.rows[row] for row in own] for own in members]
+    count = groups.sizes[0] if len(groups.members) == 1 else 1
+    members = [np.flatnonzero(usable & (domains == each)) for each in range(count)]
+    rows = [[cache.rows[row] for row in own] for own in members]
+    has_forms, matte = list(groups.as_dict()) == [DOMAIN] and not masks, False
+    if any(each.is_raster for each in found.items):
         formats = find_formats(rows, found.usual, groups, data)
         for own, own_rows, format in zip(members, rows, formats, strict=True):
             report_losses(own_rows, [paths[row] for row in own], format, warn)
         cache = _scaled(cache, [formats[each] for each in domains], data.image_size)
-    _check_channels(data, formats)
+    elif has_forms:
+        matte = data.channels == MATTE if "channels" in data.model_fields_set else any(map(is_cut_out, rows))
+        cache = cached(matte=True) if matte else cache
+    _check_channels(data, formats, has_forms)
+    forms = tuple(
+        form_of(own, found.usual.get(at, Header()), matte) for at, own in enumerate(rows) if has_forms
+    )
 
     everything = Images(
         cache, np.arange(len(paths)), paths, labels, masks, matched=labelling.matched()[found.owners]
@@ -130,7 +148,7 @@ def open_dataset(
         train, held_out = _split_files(everything, candidates.by_page(stacks), usable, groups, data)
     skipped = list(dict.fromkeys(paths[row] for row in np.flatnonzero(~usable & (splits != TEST))))
     classes = Classes.of(data) if masks else Classes()
-    return Dataset(root, groups, train, held_out, classes, skipped, formats, data.paired, earlier)
+    return Dataset(root, groups, train, held_out, classes, skipped, formats, data.paired, earlier, forms)
 
 
 def domains_of(settings: Settings) -> list[str]:
@@ -153,21 +171,42 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     paths = find_images(root) if root.is_dir() else []
     if not paths:
         raise UserError(f"{root} is not a folder with images in it. Check the path.")
-    cache = open_cache(root, list(map(Item, paths)), size, settings)
+    headers = [each or Header() for each in read_headers(root, paths, settings)]
+    items = [
+        Item(path, is_raster=not (each.plain or each.alpha))
+        for path, each in zip(paths, headers, strict=True)
+    ]
+    cache = open_cache(root, items, size, settings)
+    if any(each.is_raster for each in items):
+        kinds = [each if item.is_raster else Header() for item, each in zip(items, headers, strict=True)]
+        cache = _scaled(cache, _shown_alike(kinds, cache), size)
     order = np.argsort(hash_uniform("sample", paths))
     rows = order[_readable(root, paths, cache, log.warning)[order]]
     return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
+
+
+def _shown_alike(headers: list[Header], cache: ImageCache) -> list[PixelFormat]:
+    """By row. Files of one type share their black and white, or a dark one would pass for fewer bits."""
+    ends: dict[str, list[float]] = {}
+    for header, row in zip(headers, cache.rows, strict=True):
+        ends.setdefault(header.type, [0]).extend(() if row.problem else (row.low, row.high))
+    shown = {kind: black_and_white(np.dtype(kind), min(own), max(own)) for kind, own in ends.items()}
+    return [PixelFormat(each.type, each.bands, *shown[each.type]) for each in headers]
 
 
 def _scaled(cache: ImageCache, formats: list[PixelFormat], size: Size) -> ImageCache:
     """`formats` are by row."""
     assert isinstance(cache.pixels, WholeImages)
     rows = [row._replace(scale=own[2:]) for row, own in zip(cache.rows, formats, strict=True)]
-    return ImageCache(Scaled(cache.pixels, formats, max(each.bands for each in formats), size), rows)
+    shifted = [
+        own._replace(low=own.low - row.low, high=own.high - row.low)
+        for row, own in zip(rows, formats, strict=True)
+    ]
+    return ImageCache(Scaled(cache.pixels, shifted, max(each.bands for each in formats), size), rows)
 
 
-def _check_channels(data: DataSettings, formats: tuple[PixelFormat, ...]) -> None:
-    fitting = [max(each.bands for each in formats)] if formats else [1, 3]
+def _check_channels(data: DataSettings, formats: tuple[PixelFormat, ...], has_forms: bool) -> None:
+    fitting = [max(each.bands for each in formats)] if formats else [1, 3, MATTE] if has_forms else [1, 3]
     if data.formats and not formats:
         raise UserError(
             f"The model is for {listing(list(map(str, data.formats)))}, but this data has 8 bits."

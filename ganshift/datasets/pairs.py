@@ -5,8 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from posixpath import splitext
+from posixpath import commonprefix, splitext
 
 import numpy as np
 
@@ -33,7 +34,26 @@ def scan_pairs(root: Path) -> list[ImageFile]:
     entries = folders.scan(root)
     if len(domains := sorted({each.domain for each in entries})) != 2:
         raise UserError(f"--paired needs two domains, and {root} has {listing(domains)}. {LAYOUTS}")
-    return [replace(each, name=f"{each.role or False} {_shared_stem(each)}") for each in entries]
+    names = [f"{each.role or False} {_shared_stem(each)}" for each in entries]
+    by_domain = [
+        [name for name, each in zip(names, entries, strict=True) if each.domain == own] for own in domains
+    ]
+    endings = dict(zip(domains, _endings(*by_domain), strict=True))
+    return [
+        replace(each, name=name.removesuffix(endings[each.domain]))
+        for name, each in zip(names, entries, strict=True)
+    ]
+
+
+def partners_with_gaps(
+    items: Sequence[Item], names: Sequence[str], headers: Sequence[Header]
+) -> dict[int, Item]:
+    """By the index of an item, its partner if that can have missing values."""
+    couples: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for index, item in enumerate(items):
+        couples[names[index], item.page].append(index)
+    both_ways = (way for each in couples.values() if len(each) == 2 for way in (each, each[::-1]))
+    return {own: items[other] for own, other in both_ways if headers[other].may_have_gaps}
 
 
 def unpaired(
@@ -70,6 +90,21 @@ def unpaired(
     for message in messages:
         warn(message)
     return lone
+
+
+def _endings(first: list[str], second: list[str]) -> tuple[str, str]:
+    """Of those that all names of a domain share, the shortest two whose removal makes the most pairs."""
+
+    def without_endings(names: list[str]) -> dict[str, set[str]]:
+        shared = commonprefix([name.partition(" ")[2][:0:-1] for name in names])[::-1]
+        endings = (shared[start:] for start in range(len(shared), -1, -1))
+        # An ending never cuts a number, or 10 would pair with 11.
+        return {
+            each: {name.removesuffix(each) for name in names} for each in endings if not each[:1].isdigit()
+        }
+
+    one, other = without_endings(first), without_endings(second)
+    return max(product(one, other), key=lambda endings: len(one[endings[0]] & other[endings[1]]))
 
 
 def _shared_stem(entry: ImageFile) -> str:

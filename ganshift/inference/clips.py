@@ -1,4 +1,4 @@
-"""Moving pictures: a GIF or a video in one style, and a still that glides from style to style."""
+"""Moving pictures: an animation or a video in one style, and a still that glides from style to style."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ganshift.inference.outputs import ANIMATION, Output, output_suffix
+from ganshift.inference.outputs import Output, is_video
 from ganshift.inference.pipeline import Pipeline, Tag
 from ganshift.inference.sources import Reader, Source, find_face
 from ganshift.inference.translator import Style, Translation
 from ganshift.media import video
-from ganshift.media.images import gif_frames, pictures_of, to_pixels
-from ganshift.media.writing import write_gif
+from ganshift.media.images import UnreadableImage, animation_frames, opened, pictures_of, to_pixels
+from ganshift.media.writing import MOST_ANIMATED_PIXELS, TOO_LONG, write_animation
 from ganshift.misc.console import Progress, log, short_path
 from ganshift.misc.errors import import_extra
 
@@ -33,16 +33,19 @@ REMAPPED_AT_ONCE = 4  # channels, which is OpenCV's limit
 
 
 def first_frame(path: Path) -> Image.Image:
-    if output_suffix(path) == ANIMATION:
-        return next(gif_frames(path))
-    return next(video.video_frames(path)).picture
+    if is_video(path):
+        return next(video.video_frames(path)).picture
+    with opened(path) as image:
+        if getattr(image, "n_frames", 1) * image.width * image.height > MOST_ANIMATED_PIXELS:
+            raise UnreadableImage(path, TOO_LONG)
+    return next(animation_frames(path))
 
 
 def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline, reader: Reader) -> None:
     def translated(
         frames: Iterable[tuple[Tag, Image.Image]], steadier: Steadier | None
     ) -> Iterator[tuple[Tag, Image.Image]]:
-        sources = ((tag, reader.frame(each, path)) for tag, each in frames)
+        sources = ((tag, reader.frame(np.asarray(each), path)) for tag, each in frames)
         for batch in pipeline.batches(_with_faces(sources) if reader.crop_face else sources):
             for index, _, translation in pipeline.translate([each for _, each in batch], [style]):
                 tag, source = batch[index]
@@ -54,10 +57,10 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
     pipeline = pipeline.quick()
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
-    if output_suffix(path) == ANIMATION:
-        frames = ((each.info.get("duration", 0), each) for each in gif_frames(path))
+    if not is_video(path):
+        frames = ((each.info.get("duration", 0), each) for each in animation_frames(path))
         timed = ((result, duration) for duration, result in translated(frames, None))
-        write_gif(output.path, timed, first_frame(path).info.get("loop"), output.signature)
+        write_animation(output.path, timed, first_frame(path).info.get("loop"), output.signature)
         return
     with Progress(f"Frames of {path.name}", video.count_frames(path)) as progress:
         steadier = None if pipeline.translator.gives_masks else Steadier()
@@ -79,7 +82,7 @@ def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pip
                 frame.thumbnail((GLIDE_SIDE, GLIDE_SIDE))
                 yield frame, GLIDE_MILLISECONDS
 
-    write_gif(output.path, frames(), 0, output.signature)
+    write_animation(output.path, frames(), 0, output.signature)
 
 
 def _with_faces(frames: Iterable[tuple[Tag, Source]]) -> Iterator[tuple[Tag, Source]]:

@@ -13,7 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ganshift.config_types import MATTE
 from ganshift.inference.translator import Translation
+from ganshift.media.pixels import LEAST_OPACITY
 from ganshift.misc.sizes import Size
 from ganshift.models.layers import warped
 
@@ -23,7 +25,6 @@ FLAT = 1 / 127.5**2  # a source of less local variance has no structure to lose,
 GAINS = ((0.15, 0), (0.55, 0.85), (1, 1), (1.25, 1.25))
 HALF = 0.5001  # a little more, since floats miss an exact half
 SPLINE_REACH = 2
-LEAST_OPACITY = 1e-4
 
 
 class Layers(NamedTuple):
@@ -104,10 +105,11 @@ def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = F
 
 
 def on_white(images: Tensor, channels: int) -> Tensor:
-    """A further channel is transparency. The colour under a transparent pixel is arbitrary."""
+    """A further channel is transparency. The second half of a `MATTE` lies on black."""
     if images.shape[1] == channels:
         return images
-    return _rounded(1 + (images[:, :channels] - 1) * (images[:, channels:] + 1) / 2)
+    below = images.new_tensor([1, 1, 1, -1, -1, -1])[:, None, None] if channels == MATTE else 1
+    return _rounded(below + (images[:, :channels] - below) * (images[:, channels:] + 1) / 2)
 
 
 def detail_gain(source: Tensor, image: Tensor, per_channel: bool) -> Tensor:

@@ -10,19 +10,39 @@ from typing import NamedTuple
 import numpy as np
 
 from ganshift.config import DemoSettings
-from ganshift.inference import clips
-from ganshift.inference.outputs import Original, Output, Outputs, content_of, output_stems, output_suffix
+from ganshift.inference import clips, slides
+from ganshift.inference.outputs import (
+    Original,
+    Output,
+    Outputs,
+    clip_suffix,
+    content_of,
+    output_stems,
+    output_suffix,
+)
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.sources import Reader, Source
 from ganshift.inference.style_sheets import StyleSheet
 from ganshift.inference.styles import Reference
 from ganshift.inference.translator import Style
 from ganshift.media import video
-from ganshift.media.images import SUFFIXES, UnreadableImage
+from ganshift.media.images import SUFFIXES, UnreadableImage, name_passed_over
 from ganshift.media.masks import MaskFiles, pair_masks
-from ganshift.media.pixels import OneHot, Picture
-from ganshift.media.rasters import write_rasters
-from ganshift.media.writing import FORMATS, JPEG, Format, Metadata, read_metadata, suffixes_for, write_picture
+from ganshift.media.pixels import Picture
+from ganshift.media.rasters import Header
+from ganshift.media.reading import read_file, read_header, read_layout
+from ganshift.media.writing import (
+    FORMATS,
+    JPEG,
+    TIFF,
+    TIFFS,
+    Format,
+    Metadata,
+    read_metadata,
+    suffixes_for,
+    write_picture,
+    write_stacks,
+)
 from ganshift.misc.console import Progress, log, short_path
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import walk
@@ -93,22 +113,25 @@ def find_files(path: Path, flag: str, outputs: list[Path], suffixes: Collection[
         raise UserError(f"{flag}: there is no file or folder {path}. Check the path.")
     if any(path.is_relative_to(place) or (path == place.parent and len(outputs) > 1) for place in outputs):
         raise UserError(f"{path} lies where outputs go, and they could replace it. Choose another --out.")
-    root, names = (path, walk(path, suffixes)) if path.is_dir() else (path.parent, [path.name])
+    root, names = (path, walk(path)) if path.is_dir() else (path.parent, [path.name])
     if within := [place for place in outputs if place.is_relative_to(root) and place.exists()]:
         names = [name for name in names if not any(map((root / name).is_relative_to, within))]
+    if path.is_dir():
+        name_passed_over(path, names, suffixes)
+        names = [name for name in names if PurePath(name).suffix.lower() in suffixes]
     if existing := tuple(os.path.join(place.resolve(), "") for place in outputs if place.exists()):
         for name in names:
             if os.path.join(os.path.realpath(root / name), "").startswith(existing):
                 raise UserError(f"{root / name} links to where outputs go. Choose another --out.")
     if not names:
-        raise UserError(f"{flag}: {path} holds no images. JPEG, PNG, WebP, BMP, TIFF, GIF and AVIF are read.")
+        raise UserError(f"{flag}: {path} holds no images. docs/data.md lists the formats that are read.")
     return {stem: root / name for stem, name in zip(output_stems(names), names, strict=True)}
 
 
 class Plan(NamedTuple):
     outputs: list[Output]
-    pages: int | None
-    """None for a GIF or a video."""
+    header: Header | None
+    """None for an animation or a video."""
 
 
 class Task(NamedTuple):
@@ -165,7 +188,7 @@ class Job:
         return self.tally
 
     def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:
-        """What goes through a batch, for its outputs or the sheet. Clips and stacks are made on the way."""
+        """What goes through a batch, for its outputs or the sheet. All else is made on the way."""
         for stem in stems:
             try:
                 found = self._prepare(stem, self.inputs.files[stem], on_sheet=sheet_rows > 0)
@@ -179,27 +202,30 @@ class Job:
     def _plan(self, stem: str) -> Plan:
         demo, path = self.inputs.demo, self.inputs.files[stem]
         original = Original(path, content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))]))
-        suffix, pages = output_suffix(path, demo.format), None
-        if suffix in FORMATS:
-            pages = self.reader.count_pages(path) if demo.input else 1
-        if pages and pages > 1 and (demo.mask or demo.glide or demo.crop_face):
-            raise UnreadableImage(
-                path, "it has several pages, which --sem_demo, --glide and --crop_face cannot take"
-            )
-        if not pages:
-            outputs = self.outputs.each(stem, [suffix] * len(self.styles), original)
+        clip = clip_suffix(path)
+        header = None if clip else read_header(path) if demo.input else Header()
+        if header and (header.pages > 1 or header.is_slide) and (demo.mask or demo.glide or demo.crop_face):
+            what = "is a slide" if header.is_slide else "has several pages"
+            raise UnreadableImage(path, f"it {what}, which --sem_demo, --glide and --crop_face cannot take")
+        if not header:
+            outputs = self.outputs.each(stem, [clip or ""] * len(self.styles), original)
         elif demo.glide:
             outputs = [self.outputs.glide(stem, original)]
         else:
-            outputs = self._outputs_of_still(stem, suffix, pages, original)
+            outputs = self._outputs_of_still(stem, header, original)
         if any(len(os.fsencode(output.path.name)) > LONGEST_NAME for output in outputs):
             raise UnreadableImage(path, "its output's name would be too long")
-        return Plan(outputs, pages)
+        return Plan(outputs, header)
 
-    def _outputs_of_still(self, stem: str, suffix: str, pages: int, original: Original) -> list[Output]:
+    def _outputs_of_still(self, stem: str, header: Header, original: Original) -> list[Output]:
         """A lossless format gives way to one that can hold the result, but a lossy one was a choice."""
-        able = [suffixes_for(self.pipeline.encoding_of(style.target), pages) for style in self.styles]
-        may_give_way = self.inputs.demo.format not in ("jpg", "webp")
+        demo, is_picture = self.inputs.demo, header.pages == 1 and not header.is_slide
+        suffix = output_suffix(original.path, demo.format)
+        if "format" not in demo.model_fields_set and read_layout(original.path).needs_tiff:
+            suffix = TIFFS[0]
+        encodings = (self.pipeline.encoding_of(style.target) for style in self.styles)
+        able = [suffixes_for(each) if is_picture else TIFFS for each in encodings]
+        may_give_way = demo.format not in ("jpg", "webp")
         suffixes = [each[0] if may_give_way and suffix not in each else suffix for each in able]
         outputs = self.outputs.each(stem, suffixes, original)
         for output, fitting in zip(outputs, able, strict=True):
@@ -208,39 +234,41 @@ class Job:
         return outputs
 
     def _prepare(self, stem: str, path: Path, on_sheet: bool) -> tuple[Task, Source] | None:
-        outputs, pages = self._plans.pop(stem) if stem in self._plans else self._plan(stem)
+        outputs, header = self._plans.pop(stem) if stem in self._plans else self._plan(stem)
         demo, missing = self.inputs.demo, self._missing(outputs, path)
         if not missing and not on_sheet:
             return None
-        if demo.mask and not pages:
+        if demo.mask and not header:
             raise UnreadableImage(path, "--sem_demo serves only still images")
-        source = self._within_limits(self._first_picture(path, is_still=bool(pages)), path)
-        if pages == 1 and not demo.glide:
+        source = self._within_limits(self._first_picture(path, header), path)
+        if header and header.pages == 1 and not (header.is_slide or demo.glide):
+            metadata = read_metadata(path)
             for name in {output.path.suffix.lower() for output in missing.values()}:
-                _check_format(path, source.whole, FORMATS[name])
-            return Task(stem, missing, on_sheet, read_metadata(path)), source
+                _check_format(path, source.whole, metadata, FORMATS[name])
+            return Task(stem, missing, on_sheet, metadata), source
         for index, output in missing.items():
-            if not pages:
-                clips.translate_clip(path, output, self.styles[index], self.pipeline, self.reader)
+            style = self.styles[index]
+            if not header:
+                clips.translate_clip(path, output, style, self.pipeline, self.reader)
             elif demo.glide:
                 clips.glide(source, output, self.styles, self.pipeline)
+            elif header.is_slide:
+                slides.translate_slide(path, output, style, self.pipeline, self.reader)
             else:
-                results = self._translated_pages(path, pages, self.styles[index])
-                write_rasters(output.path, results, read_metadata(path).dpi, output.signature)
+                pages = (self._within_limits(each, path) for each in self.reader.pages(read_file(path)))
+                results = (self.pipeline.apply(each, style) for each in pages)
+                write_stacks(output.path, results, read_layout(path), output.signature)
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
 
-    def _first_picture(self, path: Path, is_still: bool) -> Source:
-        if not is_still:
-            return self.reader.frame(clips.first_frame(path), path)
+    def _first_picture(self, path: Path, header: Header | None) -> Source:
+        if not header:
+            return self.reader.frame(np.asarray(clips.first_frame(path)), path)
         if not self.inputs.demo.input:
             return self.reader.lone_mask(path)
+        if header.is_slide:
+            return slides.middle(path, self.reader)
         return self.reader.read(path, self.inputs.masks.get(path))
-
-    def _translated_pages(self, path: Path, count: int, style: Style) -> Iterator[np.ndarray]:
-        for source in self.reader.pages(path, count):
-            raster, encoding = self.pipeline.apply(self._within_limits(source, path), style)
-            yield encoding.classes.coloured(raster[..., 0]) if isinstance(encoding, OneHot) else raster
 
     def _within_limits(self, source: Source, path: Path) -> Source:
         if excess := self.pipeline.excess(source):
@@ -260,10 +288,14 @@ class Job:
         return missing
 
 
-def _check_format(path: Path, picture: Picture, kind: Format) -> None:
+def _check_format(path: Path, picture: Picture, metadata: Metadata, kind: Format) -> None:
     if max(picture.size) > kind.longest_side:
         raise UnreadableImage(
             path, f"{kind.name} holds at most {kind.longest_side:,} px a side; use --format png"
+        )
+    if kind is not TIFF and metadata.layout.needs_tiff:
+        log.warning(
+            f"{kind.name} cannot hold the map coordinates, axes or no-data value of {short_path(path)}."
         )
     if kind is JPEG and picture.encoding.is_plain and (picture.raster[..., 3:] < 255).any():
         log.warning(f"JPEG has no transparency, so the result of {short_path(path)} is laid on white.")

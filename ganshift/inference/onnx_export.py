@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ganshift.config_types import MATTE
 from ganshift.misc.errors import GanshiftError, import_extra
 from ganshift.misc.files import replacing
 from ganshift.models.layers import one_hot
@@ -101,6 +102,8 @@ def usage(networks: Networks) -> str:
         if arch.model.edits_masks
         else f"{colours} bytes / 127.5 - 1"
     )
+    if arch.channels == MATTE:
+        image += ", laid on white in the first three channels and on black in the others"
     if arch.formats:
         image = "each domain's range scaled to [-1, 1], with its bands repeated to fill the channels"
     values = (

@@ -20,14 +20,16 @@ from ganshift.inference.translator import Style
 from ganshift.labels.groups import Groups
 from ganshift.media import images, video
 from ganshift.media.images import UnreadableImage
-from ganshift.media.writing import FORMATS, SIGNED, read_signature
+from ganshift.media.reading import read_header
+from ganshift.media.tiff import is_tiff
+from ganshift.media.writing import ANIMATIONS, FORMATS, SIGNED, read_signature
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import digest, remove_abandoned_below, replacing, safe_name, safe_path
 from ganshift.misc.run_paths import SHEET, SIGNED_MARK, demo_folders
 from ganshift.storage.results import claim_results, hold
 
 GLIDE_FOLDER = "glide"
-ANIMATION, VIDEO = ".gif", ".mp4"
+GIF, VIDEO = ".gif", ".mp4"
 
 
 class Original(NamedTuple):
@@ -117,18 +119,18 @@ class LoneOutput(Outputs):
     def claim(self, sources: list[Path], demo: DemoSettings, output: OutputSettings) -> None:
         """Refuses a command with several results, or with one that this file cannot or may not hold."""
         path, suffix = self.path, self.path.suffix.lower()
-        kind = output_suffix(sources[0])
-        glides = demo.glide and kind in FORMATS
+        kind = clip_suffix(sources[0])
+        glides = demo.glide and not kind
         if (count := len(sources) * (1 if glides else len(self.subfolders))) > 1:
             raise UserError(
                 f"--out names one file, but this command makes {count} results. Name a folder, or give one "
                 "input with one --target and one style."
             )
-        fitting = [ANIMATION] if glides else [kind] if kind in (ANIMATION, VIDEO) else list(FORMATS)
+        fitting = [VIDEO] if kind == VIDEO else ANIMATIONS if kind or glides else list(FORMATS)
         if suffix not in fitting:
             raise UserError(f"This result cannot be written as {suffix}. End --out in {listing(fitting)}.")
         asked = FORMATS.get(output_suffix(sources[0], demo.format))
-        if "format" in demo.model_fields_set and suffix in FORMATS and asked is not FORMATS[suffix]:
+        if "format" in demo.model_fields_set and not (kind or glides) and asked is not FORMATS[suffix]:
             raise UserError(f"--format {demo.format} contradicts --out {path.name}. Drop --format.")
         hold(path.with_name(f".ganshift-{digest(path.name)}.lock"), path, shared=False)
         found = Output(path).found_signature()
@@ -146,13 +148,25 @@ def names_a_file(place: Path) -> bool:
     return place.suffix.lower() in images.SUFFIXES | video.SUFFIXES and not place.is_dir()
 
 
-def output_suffix(source: Path, format: str = "png") -> str:
-    suffix = source.suffix.lower()
-    if suffix == ANIMATION or suffix in video.SUFFIXES:
-        return ANIMATION if suffix == ANIMATION else VIDEO
-    if format == "same":
-        return suffix if suffix in FORMATS else ".png"
-    return f".{format}"
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in video.SUFFIXES
+
+
+def clip_suffix(source: Path) -> str | None:
+    """Of the result of a video or an animation."""
+    if is_video(source):
+        return VIDEO
+    with suppress(UnreadableImage):  # reading it will say why
+        if (suffix := source.suffix.lower()) == GIF or read_header(source).is_animation:
+            return suffix if suffix in ANIMATIONS else ".png"
+    return None
+
+
+def output_suffix(source: Path, format: str) -> str:
+    """Of the result of a still."""
+    if format != "same":
+        return f".{format}"
+    return suffix if (suffix := source.suffix.lower()) in FORMATS else ".tif" if is_tiff(source) else ".png"
 
 
 def target_folders(groups: Groups, styles: list[Style]) -> dict[str, str]:

@@ -9,10 +9,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
-from ganshift.config_types import Scale
+from ganshift.config_types import Form, Scale
 from ganshift.inference.detail import Layers, compose, on_white, resize, with_finer_detail
 from ganshift.inference.sources import Source, working_size
 from ganshift.inference.tiles import Tiling, in_tiles
@@ -86,16 +85,20 @@ class Pipeline:
         if isinstance(encoding, OneHot):  # a mask has no shades, so it does not fade
             assert translation.masks is not None
             before, after = translation.masks[0, 0, :, :, None].numpy(), encoding.decode(translation.image)
-            mask = encoding.show(after if self.strength else before).resize(
-                (width, height), Image.Resampling.NEAREST
+            return Picture(
+                _enlarged(after if self.strength else before.astype(np.uint8), picture.size), encoding
             )
-            return Picture(np.atleast_3d(np.asarray(mask)), encoding)
+        if encoding.form.colours:
+            return self._in_flat_colours(translation.finished(), picture, encoding)
         layers = self._layers(translation, picture.size)
         layers, reach = layers.resized((layers.image.shape[2], width)), layers.reach
         strips, strength = [], self.strength if source.has_photo else 1
         for kept in _strips(width, max(4 * reach, STRIP_PIXELS // height)):
             read = slice(max(0, kept.start - reach), kept.stop + reach)
-            strip = compose(picture.encode(columns=read), layers.columns(read), strength, detail=self.detail)
+            original = picture.encode(columns=read)
+            if encoding.form.alpha:  # the networks draw the transparency
+                original = on_white(original, encoding.channels)
+            strip = compose(original, layers.columns(read), strength, detail=self.detail)
             strips.append(encoding.decode(strip[..., kept.start - read.start : kept.stop - read.start]))
         return Picture(np.hstack(strips), encoding)
 
@@ -110,9 +113,12 @@ class Pipeline:
         arch = self.translator.arch
         if self.translator.gives_masks:
             return OneHot(arch.classes)
+        form = arch.form_of(target)
+        if self.strength < 1:  # the input shows through, in its own colours
+            form = Form(alpha=form.alpha)
         if arch.formats:
-            return Levels(arch.format_of(target), arch.channels)
-        return of_source or Colour(arch.channels)
+            return Levels(arch.format_of(target), arch.channels, form)
+        return Colour(arch.channels, of_source.value_range if isinstance(of_source, Colour) else None, form)
 
     def working_size(self, size: Size) -> Size:
         arch = self.translator.arch
@@ -148,12 +154,24 @@ class Pipeline:
         """As the networks see it. Colour turns grey only at the end, as it does in training."""
         channels, (height, width) = self.translator.arch.channels, picture.size
         if isinstance(picture.encoding, Colour):
-            channels, picture = 3, picture._replace(encoding=replace(picture.encoding, channels=3))
+            channels = max(3, channels)
+            picture = picture._replace(encoding=replace(picture.encoding, channels=channels))
         narrow = torch.empty(1, channels, height, size[1])
         for rows in _strips(height, STRIP_PIXELS // width):
             strip = on_white(picture.encode(rows), channels)
             narrow[:, :, rows] = self._resized(strip, (strip.shape[2], size[1]))
         return with_channels(self._resized(narrow, size), self.translator.arch.channels)
+
+    def _in_flat_colours(self, image: Tensor, picture: Picture, encoding: Colour | Levels) -> Picture:
+        """Chosen at the networks' size. Enlarged first, an edge between two colours would show a third."""
+        stored = replace(encoding, value_range=None) if isinstance(encoding, Colour) else encoding
+        palette = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)[0, :, 0].T
+        pixels = image[0].flatten(1).T.float()
+        chosen = torch.cat([torch.cdist(part, palette).argmin(1) for part in pixels.split(STRIP_PIXELS)])
+        raster = _enlarged(encoding.decode(palette[chosen].T.reshape(image.shape)), picture.size)
+        if isinstance(encoding, Colour) and not encoding.form.alpha and picture.raster.shape[2] in (2, 4):
+            raster = np.dstack([raster, picture.raster[..., -1]])
+        return Picture(raster, encoding)
 
     def _resized(self, images: Tensor, size: Size) -> Tensor:
         """A generator that learnt from bytes gets bytes, since some amplify the least difference."""
@@ -168,13 +186,13 @@ class Pipeline:
         """
         size = small.shape[2], small.shape[3]
         if not (coarser := self._coarser(size)):
-            yield from self._at_one_scale(small, vectors, masks)
+            yield from self.at_one_scale(small, vectors, masks)
             return
         shrunk = self._resized(small, coarser)
         for index, style, coarse in self._translate(shrunk, vectors, _shrunk_masks(masks, coarser)):
             source, mask = small[index, None], None if masks is None else masks[index, None]
             enlarged = compose(source, self._layers(coarse, size), 1, detail=self.detail)
-            ((_, _, fine),) = self._at_one_scale(enlarged, [vectors[style][index, None]], mask)
+            ((_, _, fine),) = self.at_one_scale(enlarged, [vectors[style][index, None]], mask)
             yield (
                 index,
                 style,
@@ -190,7 +208,7 @@ class Pipeline:
         step = ratio ** (1 / math.ceil(math.log(ratio, LARGEST_STEP)))
         return round_to((size[0] / step, size[1] / step), 1) if step < ratio else trained
 
-    def _at_one_scale(
+    def at_one_scale(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
     ) -> Iterator[tuple[int, int, Translation]]:
         tiling = Tiling.of(self.translator.networks)
@@ -214,6 +232,12 @@ class Pipeline:
 def _strips(length: int, most: int) -> Iterator[slice]:
     step = max(1, most)
     return (slice(start, start + step) for start in range(0, length, step))
+
+
+def _enlarged(raster: np.ndarray, size: Size) -> np.ndarray:
+    """By the nearest neighbour."""
+    rows, columns = ((np.arange(new) + 0.5) * old / new for old, new in zip(raster.shape, size, strict=False))
+    return raster[rows.astype(int)][:, columns.astype(int)]
 
 
 def _shrunk_masks(masks: Tensor | None, size: Size) -> Tensor | None:

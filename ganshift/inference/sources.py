@@ -12,14 +12,15 @@ import torch
 from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor
 
-from ganshift.config_types import NATIVE, PixelFormat, Scale
+from ganshift.config_types import MATTE, NATIVE, Form, PixelFormat, Scale
 from ganshift.inference.detail import on_white
 from ganshift.inference.mask_translator import BLANK
 from ganshift.labels.groups import Target
-from ganshift.media.images import UnreadableImage, fit, opaque, opened, read_image
+from ganshift.media.images import UnreadableImage, fit
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
-from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture, warn_of_losses
-from ganshift.media.rasters import by_band, read_header, read_rasters
+from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture, check_range
+from ganshift.media.rasters import by_band, filled, gaps_of, with_gaps
+from ganshift.media.reading import Contents, read_file
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, import_extra, listing
 from ganshift.misc.sizes import Box, Size, round_to
@@ -39,6 +40,8 @@ class Source:
     cut_from: tuple[Picture, Box] | None = None
     has_photo: bool = True
     """A lone mask has only a `BLANK` one."""
+    gaps: np.ndarray | None = None
+    """Where the whole picture had no values before it was filled."""
 
     @property
     def whole(self) -> Picture:
@@ -51,6 +54,10 @@ class Source:
         return replace(self, picture=part, mask=mask, cut_from=(picture, box))
 
     def made_whole(self, result: Picture) -> Picture:
+        """With the input's gaps."""
+        return Picture(with_gaps(self._pasted(result).raster, self.gaps), result.encoding)
+
+    def _pasted(self, result: Picture) -> Picture:
         """With a soft seam. Where the result is a mask, all around it is the first class."""
         if not self.cut_from:
             return result
@@ -78,7 +85,7 @@ class Source:
         """Its image and its mask at the model's size, made as those of training were."""
         seen, size = self.as_in_training(arch), arch.image_size
         picture, mask = seen.picture, torch.tensor(fit_mask(seen.mask, size))[None] if seen.mask else None
-        if isinstance(picture.encoding, Colour) and picture.size != size:
+        if isinstance(picture.encoding, Colour) and picture.size != size and arch.channels != MATTE:
             return Colour(arch.channels).encode(np.atleast_3d(np.asarray(fit(picture.show(), size)))), mask
         values = on_white(picture.encode(), arch.channels)[0].movedim(0, 2).numpy()
         return torch.from_numpy(by_band(lambda band: fit(band, size), values)).movedim(2, 0)[None], mask
@@ -95,29 +102,13 @@ class Reader:
     half: int | None = None
     """Which of two images side by side is the input, if files hold such pairs."""
 
-    def count_pages(self, path: Path) -> int:
-        """Refuses a file that a model of 8-bit images cannot take as such."""
-        header = read_header(path)
-        if header.plain or self.arch.formats:
-            return header.pages
-        unfit = f"it has {header}, and the model learnt from 8-bit images"
-        try:
-            with opened(path) as image:  # it counts each channel of a hyperstack as a page
-                pages = getattr(image, "n_frames", 1)
-        except UnreadableImage as error:
-            raise UnreadableImage(path, unfit) from error
-        if pages not in (header.pages, header.pages * header.bands):
-            raise UnreadableImage(path, unfit)
-        log.warning(f"{short_path(path)} has {header}. This model takes it as 8-bit colour.")
-        return pages
-
     def read(self, path: Path, mask: MaskFiles | None = None) -> Source:
         """The first page."""
         if mask == []:
             raise UnreadableImage(path, "--sem_demo has no mask of that name")
-        source = next(self.pages(path, 1, warns=self.targets is not None))
-        if self.arch.formats:  # a view would keep its whole stack in memory
-            source = Source(source.picture._replace(raster=source.picture.raster.copy()))
+        source = next(self.pages(contents := read_file(path), checks=self.targets is not None))
+        if len(contents.pages) > 1:  # a view would keep its whole stack in memory
+            source = replace(source, picture=source.picture._replace(raster=source.picture.raster.copy()))
         source = replace(source, mask=read_mask(mask, self.arch.classes, path)) if mask else source
         if self.crop_face and (box := find_face(source.picture.show())):
             return source.cut_to(box)
@@ -125,24 +116,33 @@ class Reader:
             log.warning(f"Found no face in {short_path(path)}, so all of it is used.")
         return source
 
-    def pages(self, path: Path, count: int, *, warns: bool = False) -> Iterator[Source]:
-        if self.arch.formats and not read_header(path).plain:
-            return self.sources(list(map(self._input_half, read_rasters(path))), path, warns=warns)
-        images = (read_image(path, page) for page in range(count))
-        rasters = (np.asarray(opaque(each) if count > 1 or self.arch.formats else each) for each in images)
-        return (next(self.sources([self._input_half(each)], path, warns=warns)) for each in rasters)
+    def pages(
+        self, contents: Contents, windows: Sequence[np.ndarray] = (), *, checks: bool = False
+    ) -> Iterator[Source]:
+        """A file's own, or these `windows` of a slide. One call for each input `checks` its values."""
+        path, header, rasters = contents.path, contents.header, windows or contents.pages
+        if self.arch.formats and not header.plain:
+            yield from self.sources(list(map(self._input_half, rasters)), path, checks=checks)
+            return
+        for number, raster in enumerate(map(contents.in_colour, rasters)):
+            if checks and not (header.plain or number):
+                log.warning(f"{short_path(path)} has {header}. This model takes it as 8-bit colour.")
+            yield self.frame(self._input_half(raster), path)
 
-    def frame(self, image: Image.Image, path: Path) -> Source:
-        return next(self.sources([np.asarray(opaque(image) if self.arch.formats else image)], path))
+    def frame(self, colours: np.ndarray, path: Path) -> Source:
+        """Of 8-bit RGB or RGBA. To a model of scientific images, what is transparent is missing."""
+        if self.arch.formats and colours.shape[2] == 4:
+            colours = with_gaps(colours[..., :3], np.asarray(colours)[..., 3] == 0)
+        return next(self.sources([colours], path))
 
-    def sources(self, rasters: list[np.ndarray], name: Path, *, warns: bool = False) -> Iterator[Source]:
+    def sources(self, rasters: list[np.ndarray], name: Path, *, checks: bool = False) -> Iterator[Source]:
         """Of one pixel format."""
-        encoding: Encoding = Colour(self.arch.channels)
+        encoding: Encoding = Colour(self.arch.channels, form=Form(alpha=self.arch.channels == MATTE))
         if self.arch.formats:
             encoding = Levels(self._format_of(rasters[0], name), self.arch.channels)
-            if warns:
-                warn_of_losses(name, rasters, encoding.format)
-        return (Source(Picture(each, encoding)) for each in rasters)
+            if checks:
+                check_range(name, rasters, encoding.format)
+        return (Source(Picture(filled(each), encoding), gaps=gaps_of(each)) for each in rasters)
 
     def lone_mask(self, path: Path) -> Source:
         mask = read_mask([(path, None)], self.arch.classes)

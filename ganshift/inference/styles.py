@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from ganshift.config import Settings
 from ganshift.inference.sources import Source, fitting_domains
 from ganshift.inference.translator import Style, Translator
 from ganshift.labels.groups import Direction, Target
-from ganshift.media.pixels import Levels, Picture
+from ganshift.media.pixels import Levels, Picture, check_range
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError, listing
 from ganshift.models.classifier import Classifier
@@ -138,6 +139,7 @@ class StyleFactory:
             raster, wanted = source.picture.raster, arch.format_of(target)
             if wanted not in (arch.formats[each] for each in fitting_domains(arch, raster)):
                 raise UserError(f"The reference '{reference.name}' must have {wanted}, as its target has.")
+            check_range(Path(reference.name), [raster], wanted)
             source = replace(source, picture=Picture(raster, Levels(wanted, arch.channels)))
         image, mask = source.fitted(arch)
         return self.translator.reference_style(target, image, reference.name, mask)

@@ -44,6 +44,12 @@ class Tiling(NamedTuple):
         starts = range(0, max(1, length - 2 * self.margin), self.side - 2 * self.margin)
         return (slice(start, min(start + self.side, length)) for start in starts)
 
+    def samples(self, length: int) -> list[slice]:
+        """Evenly spread parts, which together are no longer than a tile."""
+        part = min(length, self.side // SAMPLES)
+        starts = np.linspace(0, length - part, min(SAMPLES, length // part)).astype(int).tolist()
+        return [slice(start, start + part) for start in starts]
+
     def fade(self, span: slice) -> Tensor:
         """How much a tile covers the one before it. It fades in across the middle of the overlap."""
         places = torch.arange(span.stop - span.start)
@@ -59,7 +65,8 @@ def in_tiles(translate: Translate, image: Tensor, mask: Tensor | None, tiling: T
             tile = translate(image[..., rows, columns], None if mask is None else mask[..., rows, columns])
         return tile._replace(image=tile.image.clamp(-1, 1))
 
-    sample = part(_spread(height, tiling.side)[:, None], _spread(width, tiling.side))
+    down, across = (torch.from_numpy(np.r_[*tiling.samples(each)]) for each in (height, width))
+    sample = part(down[:, None], across)
     canvases = [
         None if each is None else each.new_zeros(*each.shape[:2], height, width) for each in sample[1:]
     ]
@@ -76,10 +83,3 @@ def in_tiles(translate: Translate, image: Tensor, mask: Tensor | None, tiling: T
 def _blended(below: Tensor, tile: Tensor, weight: Tensor) -> Tensor:
     """Class numbers cannot be mixed."""
     return below.lerp(tile, weight) if tile.is_floating_point() else tile.where(weight >= 0.5, below)
-
-
-def _spread(length: int, side: int) -> Tensor:
-    """The indices of evenly spread parts, which together are no longer than `side`."""
-    part = min(length, side // SAMPLES)
-    starts = np.linspace(0, length - part, min(SAMPLES, length // part)).astype(int).tolist()
-    return torch.cat([torch.arange(start, start + part) for start in starts])

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from ganshift.loggers.records import Entry, RunInfo
-from ganshift.media.images import read_image
+from ganshift.media.reading import read_image
 from ganshift.misc.console import log
 from ganshift.misc.custom_code import TARGET, Part, build
 from ganshift.misc.errors import UserError, import_extra

@@ -11,7 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from ganshift.config import Settings
-from ganshift.media.images import UnreadableImage, read_image
+from ganshift.media.images import UnreadableImage
+from ganshift.media.reading import read_image
 from ganshift.misc.console import Progress, log
 from ganshift.misc.files import replacing, write_text
 

@@ -1,32 +1,41 @@
-"""Finding images by folder or name, reading them as upright 8-bit sRGB, and making tensors of them."""
+"""Finding images by folder or name, making Pillow's upright 8-bit sRGB, and making tensors of them."""
 
 import importlib
 import io
 import re
-import struct
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from posixpath import splitext
 
 import numpy as np
+import tifffile
 import torch
 import torch.nn.functional as F
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
-from ganshift.misc.errors import UserError
+from ganshift.config_types import MATTE
+from ganshift.misc.console import log, short_path
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.files import replacing, walk
 from ganshift.misc.sizes import Size
 
 with suppress(ImportError):
     importlib.import_module("pillow_heif").register_heif_opener()
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "HEIF")
-HEIC = (".heic", ".heif")  # known even without pillow-heif, so that such files are named and not overlooked
+Image.init()
+# EPS runs Ghostscript, and IPTC may hold EPS. Pillow misreads FITS, and only recognises the others.
+UNREAD = ("EPS", "IPTC", "FITS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
+FORMATS = [name for name in Image.ID if name not in UNREAD]
+HEIC = (".heic", ".heif")  # known even without pillow-heif, so that the message can name it
+ARRAYS = (".npy", ".npz")
 SUFFIXES = frozenset(
-    [*HEIC, *(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)]
+    [*HEIC, *ARRAYS, *(f".{each}" for each in tifffile.TIFF.FILE_EXTENSIONS if "." not in each)]
+    + [suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS]
 )
 IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
 MOST_PIXELS = 120_000_000
@@ -38,7 +47,6 @@ PngImagePlugin.MAX_TEXT_CHUNK = 32 * 2**20  # Photoshop's history can outgrow th
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MOST_PIXELS is the limit
 
 PROFILED_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
-OVERSHOOT = 1.5  # resampling and highlights take some values beyond black and white
 LOW_DEPTH_SCALES = {"L;2": 85, "L;4": 17}
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -57,53 +65,71 @@ class UnreadableImage(UserError):
         self.path, self.reason = path, reason
 
 
+class Unfit(Exception):
+    """Within `decoding`: our own reason why a file cannot be used."""
+
+
 def find_images(folder: Path, below: str = "") -> list[str]:
     return walk(folder, SUFFIXES, below)
 
 
-def read_image(path: Path, page: int = 0) -> Image.Image:
-    """The picture upright, as 8-bit RGB, or RGBA where it has transparency."""
+def name_passed_over(folder: Path, names: Sequence[str], suffixes: Collection[str] = SUFFIXES) -> None:
+    """By suffix, so that a thousand captions do not hide one picture."""
+    others: dict[str, list[str]] = {}
+    for name in names:
+        if (suffix := splitext(name)[1].lower()) not in suffixes:
+            others.setdefault(suffix, []).append(name)
+    for own in others.values():
+        log.info(
+            f"Passed over in {short_path(folder)}, as no picture that ganshift reads: {listing(own, 5)}."
+        )
+
+
+def animation_frames(path: Path) -> Iterator[Image.Image]:
+    """Each has its `duration` in its `info`, and the `loop` count if the file has one."""
     with opened(path) as image:
-        if page:
-            image.seek(page)
-        return upright(image)
+        # An animated PNG may begin with a still for viewers that cannot play it.
+        for frame in islice(ImageSequence.Iterator(image), bool(image.info.get("default_image")), None):
+            picture = upright(frame)
+            picture.info = {key: frame.info[key] for key in ("duration", "loop") if key in frame.info}
+            yield picture
 
 
-def gif_frames(path: Path) -> Iterator[Image.Image]:
-    """Each has its `duration` in its `info`, and the `loop` count if the GIF has one."""
-    with opened(path) as gif:
-        for frame in ImageSequence.Iterator(gif):
-            yield frame.convert("RGBA" if frame.has_transparency_data else "RGB")
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Whatever goes wrong becomes `UnreadableImage`."""
+    try:
+        yield
+    except (UnreadableImage, MemoryError):
+        raise
+    except Exception as error:  # a damaged file can fail in any way, and a codec's words help nobody
+        reasons = {
+            Unfit: str(error),
+            Image.DecompressionBombError: TOO_LARGE,  # Pillow's own limit lies above ours
+            UnidentifiedImageError: "it is not an image in a known format",
+        }
+        reason = reasons.get(type(error)) or getattr(error, "strerror", None)
+        raise UnreadableImage(path, reason or "it is damaged, or in a form that cannot be decoded") from error
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    """The file as it is stored. Whatever goes wrong in decoding it becomes `UnreadableImage`."""
-    try:
-        # Given a path, Pillow maps plain TIFFs into memory, and then scrambles those that are turned.
-        with (
-            path.open("rb") as file,
-            Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image,
-        ):
-            if image.width * image.height > MOST_PIXELS:
-                raise ValueError(TOO_LARGE)
-            yield image
-    except UnidentifiedImageError as error:
-        if path.suffix.lower() in HEIC and "HEIF" not in Image.OPEN:
-            raise UnreadableImage(path, "HEIC needs pip install pillow-heif") from error
-        raise UnreadableImage(path, "it is not an image in a known format") from error
-    except Image.DecompressionBombError as error:  # Pillow's own limit lies above ours
-        raise UnreadableImage(path, TOO_LARGE) from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
-        raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
+    """The file as Pillow has it."""
+    if path.suffix.lower() in HEIC and "HEIF" not in FORMATS:
+        raise UnreadableImage(path, "HEIC needs pip install pillow-heif")
+    # Given a path, Pillow maps plain TIFFs into memory, and then scrambles those that are turned.
+    with decoding(path), path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        if image.width * image.height > MOST_PIXELS:
+            raise Unfit(TOO_LARGE)
+        yield image
 
 
-def opaque(image: Image.Image) -> Image.Image:
-    """On white, because the colour under a transparent pixel is arbitrary."""
+def opaque(image: Image.Image, background: str = "white") -> Image.Image:
+    """The colour under a transparent pixel is arbitrary."""
     if image.mode not in ("RGBA", "LA"):
         return image
-    white = Image.new("RGBA", image.size, "white")
-    return Image.alpha_composite(white, image.convert("RGBA")).convert(image.mode.removesuffix("A"))
+    below = Image.new("RGBA", image.size, background)
+    return Image.alpha_composite(below, image.convert("RGBA")).convert(image.mode.removesuffix("A"))
 
 
 def resize(image: Image.Image, size: Size) -> Image.Image:
@@ -122,12 +148,13 @@ def to_tensor(pixels: Tensor, channels: int, dtype: torch.dtype = torch.float32)
 
 
 def with_channels(images: Tensor, channels: int) -> Tensor:
-    """As they are, in colour, or in grey."""
+    """As they are, in colour, in grey, or as an opaque `MATTE`."""
     if channels == images.shape[1]:
         return images
-    if channels == 3:
-        return as_colour(images)
-    red, green, blue = (weight * channel for weight, channel in zip(LUMA, images.unbind(1), strict=True))
+    colour = as_colour(images)
+    if channels > 1:
+        return colour.repeat(1, 2, 1, 1) if channels == MATTE else colour
+    red, green, blue = (weight * channel for weight, channel in zip(LUMA, colour.unbind(1), strict=True))
     return (red + green + blue)[:, None]
 
 
@@ -164,7 +191,9 @@ def to_pixels(images: Tensor) -> Tensor:
 
 def as_uint8(pixels: Tensor) -> Tensor:
     """What pixels of any depth and bands look like."""
-    return to_pixels(to_tensor(pixels, 3)) if pixels.is_floating_point() else pixels
+    return (
+        to_pixels(to_tensor(pixels, 3)) if pixels.is_floating_point() or pixels.shape[-1] == MATTE else pixels
+    )
 
 
 def pixels_of(image: Image.Image) -> Tensor:
@@ -189,9 +218,9 @@ def turned_upright(image: Image.Image) -> Image.Image:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """As RGB, or RGBA where it has transparency."""
+    """An image of up to 8 bits as RGB, or RGBA where it has transparency."""
     _scale_transparent_colour(image)
-    turned = _to_8_bits(turned_upright(image))
+    turned = turned_upright(image)
     result = turned.convert("RGBA" if turned.has_transparency_data else "RGB")
     if (profile := image.info.get("icc_profile")) and (colours := _in_srgb(turned, profile)):
         result = Image.merge(result.mode, (*colours.split(), *result.split()[3:]))
@@ -208,25 +237,6 @@ def _scale_transparent_colour(image: Image.Image) -> None:
         image.info["transparency"] = tuple(part >> 8 for part in key)
     elif (scale := LOW_DEPTH_SCALES.get(tiles[0].args)) and key * scale <= 255:
         image.info["transparency"] = key * scale
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips a high bit depth instead of scaling it."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False, posinf=0, neginf=0)
-    clear = values == image.info["transparency"] if "transparency" in image.info else None
-    low, high = min(float(values.min()), 0), float(values.max())
-    whites = {"F": (1, 255, 65535), "I": (255, 65535) if image.format == "TIFF" else (65535,)}
-    white = next((each for each in whites.get(image.mode, (65535,)) if high <= each * OVERSHOOT), high)
-    if low > white * (1 - OVERSHOOT):
-        low = 0
-    values -= low
-    values *= 255 / (white - low)
-    grey = Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
-    if clear is not None:
-        grey.putalpha(Image.fromarray(~clear))
-    return grey
 
 
 def _in_srgb(image: Image.Image, embedded: bytes) -> Image.Image | None:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from ganshift.labels.classes import Classes
-from ganshift.media.images import Matcher, UnreadableImage, find_images, opened, turned_upright
+from ganshift.media.images import Matcher, Unfit, UnreadableImage, find_images, opened, turned_upright
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.sizes import Size
 
@@ -116,7 +116,7 @@ def _numbers(mask: Image.Image, classes: Classes) -> np.ndarray:
             steps = np.diff(pixels.astype(np.int16), axis=axis, prepend=pixels.take([0], axis))
             areas &= _all_around(abs(steps).max(2) <= FLAT)
     if areas.any():
-        raise ValueError(f"its colour {pixels[areas][0].tolist()} is not in data.class_colours")
+        raise Unfit(f"its colour {pixels[areas][0].tolist()} is not in data.class_colours")
     return by_colour
 
 
@@ -136,7 +136,5 @@ def _checked(numbers: np.ndarray, classes: Classes) -> np.ndarray:
     white_on_black = len(classes) == 2 and not _has_void(numbers)
     numbers = np.where(numbers == VOID, int(white_on_black), numbers)
     if numbers.max() >= len(classes) or numbers.min() < 0:
-        raise ValueError(
-            f"it has the class number {numbers.max()}, but data.classes has 0 to {len(classes) - 1}"
-        )
+        raise Unfit(f"it has the class number {numbers.max()}, but data.classes has 0 to {len(classes) - 1}")
     return numbers.astype(np.uint8)

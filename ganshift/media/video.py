@@ -1,8 +1,10 @@
 """Reading and writing video a frame at a time through PyAV. Each frame keeps its time against the sound."""
 
+import bisect
+import functools
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -11,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ganshift.media.images import MOST_PIXELS, UnreadableImage
+from ganshift.media.images import MOST_PIXELS, UnreadableImage, opaque
 from ganshift.misc.console import log
-from ganshift.misc.errors import UserError, import_extra
+from ganshift.misc.errors import import_extra
 from ganshift.misc.files import replacing
 
 SUFFIXES = frozenset(f".{each}" for each in "mp4 m4v mov mkv webm avi wmv flv mpg mpeg mts m2ts 3gp".split())  # noqa: SIM905
@@ -21,6 +23,7 @@ UNTAGGED, HD_SIZE = 2, (1280, 720)
 EXACT_SCALING = 0x4 | 0x2000 | 0x40000  # bicubic, with every pixel's own colour, and rounded accurately
 TICK = Fraction(1, 120_000)  # of a second; all usual frame rates are multiples of it
 USUAL_RATE = 25
+LONGEST_PAUSE = 10  # seconds; a broadcast clock that jumps further has started anew
 LENGTH_SLACK = 0.15  # seconds; some containers lose the time of the last frame
 TURNS = {  # by the signs in the corner of the display matrix
     (0, -1, 1, 0): Image.Transpose.ROTATE_90,
@@ -71,7 +74,7 @@ def video_frames(path: Path) -> Iterator[Frame]:
             if not 0 < size[0] * size[1] <= MOST_PIXELS:
                 raise UnreadableImage(path, f"its frames have no pixels, or more than {MOST_PIXELS:,}")
             tick = frame.time_base or stream.time_base
-            start = None if frame.pts is None else frame.pts * tick - origin_of(file)
+            start = None if frame.pts is None else frame.pts * tick
             if start is None or (last and start < last.start + TICK):
                 start = last.start + last.duration if last else Fraction(0)
             duration = max(TICK, frame.duration * tick) if frame.duration else usual
@@ -108,27 +111,50 @@ def opened_video(path: Path) -> Iterator[tuple[Any, Any]]:
         raise UnreadableImage(path, f"it is not a whole video ({error.strerror})") from error
 
 
-def origin_of(file: Any) -> Fraction:
-    """Broadcast and camcorder files start their clock at any time."""
+def _is_broadcast(file: Any) -> bool:
+    """Such files, as those of camcorders, can be joined end to end, and change their sound on the way."""
+    return bool(file.format.flags & pyav().format.Flags.ts_discont.value)
+
+
+def _origin(file: Any) -> Fraction:
     return Fraction(max(0, file.start_time or 0), pyav().time_base)
+
+
+def _packets(file: Any, pictures: Any) -> Iterator[Any]:
+    """All, on one clock from zero. Where the pictures' clock jumps, what follows in the file is moved on."""
+    joins, shifts, places = list[int](), [-_origin(file)], dict[int, int]()
+    may_jump, last, end = _is_broadcast(file), None, Fraction(0)
+    for packet in file.demux():
+        index, tick = packet.stream.index, packet.stream.time_base
+        place = places[index] = packet.pos or places.get(index, 0)
+        if may_jump and packet.stream is pictures and None not in (packet.dts, packet.pts):
+            if last is not None and not 0 <= (packet.dts - last) * tick < LONGEST_PAUSE:
+                joins.append(place)
+                shifts.append(end - packet.pts * tick)
+            last, end = packet.dts, max(end, (packet.pts + (packet.duration or 0)) * tick + shifts[-1])
+        shift = round(shifts[bisect.bisect(joins, place)] / tick) if tick else 0
+        packet.pts, packet.dts = (None if each is None else each + shift for each in (packet.pts, packet.dts))
+        yield packet
 
 
 def _decoded(file: Any, stream: Any, path: Path) -> Iterator[Any]:
     """Goes on past damage, and says so at the end. A file that is cut short ends before its stated length."""
-    damaged, end = False, 0.0
-    for packet in file.demux():
+    damaged, end, is_avi = False, 0.0, file.format.name == "avi"
+    for packet in _packets(file, stream):
         end = max(
             end, float((packet.pts or packet.dts or 0) + (packet.duration or 0)) * (packet.time_base or 0)
         )
         try:
             for frame in packet.decode() if packet.stream is stream else ():
                 damaged |= frame.is_corrupt
-                if file.format.name == "avi":  # it has times only for decoding
+                if is_avi:  # it has times only for decoding
                     frame.pts = frame.dts
                 yield frame
         except pyav().InvalidDataError:
             damaged = True
-    if damaged or end < Fraction(file.duration or 0, pyav().time_base) - LENGTH_SLACK:
+    # FFmpeg works out an AVI's length from what is left of it, and a broadcast file states none.
+    length = stream.frames * stream.time_base if is_avi else Fraction(file.duration or 0, pyav().time_base)
+    if damaged or (end + _origin(file) < length - LENGTH_SLACK and not _is_broadcast(file)):
         log.warning(f"{path} is damaged, so frames may be missing.")
 
 
@@ -195,37 +221,36 @@ def _light(signal: np.ndarray, curve: int) -> np.ndarray:
     return signal**GAMMA
 
 
-def write_video(path: Path, frames: Iterable[Frame], sound_from: Path, comment: str) -> None:
-    """H.264 in mp4, as 8-bit 4:2:0 in BT.709, which every player takes."""
-    av, frames = pyav(), iter(frames)
+def write_video(path: Path, frames: Iterable[Frame], original: Path, comment: str) -> None:
+    """H.264 in mp4, as 8-bit 4:2:0 in BT.709, which every player takes. It gets the sound and subtitles."""
+    frames, options = iter(frames), {"movflags": "+faststart", "movie_timescale": str(TICK.denominator)}
     first = next(frames)
-    with replacing(path, sync=False) as partial, opened_video(sound_from) as (source, original):
-        options = {"movflags": "+faststart", "movie_timescale": str(TICK.denominator)}
-        try:
-            with av.open(f"file:{partial}", "w", "mp4", container_options=options) as file:
-                file.metadata["comment"] = comment
-                if taken := source.metadata.get("creation_time"):
-                    file.metadata["creation_time"] = taken
-                stream = file.add_stream("libx264", original.guessed_rate or USUAL_RATE, H264)
-                stream.height, stream.width = _even_sided(first.picture).shape[:2]
-                stream.time_base = stream.codec_context.time_base = TICK
-                stream.colorspace = stream.color_primaries = stream.color_trc = BT709
-                stream.pix_fmt, stream.color_range = "yuv420p", LIMITED_RANGE
-                tracks = {each: _track_for(each, file) for each in source.streams.audio if each.codec_context}
-                pictures = _picture_packets(itertools.chain([first], frames), stream)
-                # In the order of time, so that neither waits in memory for the other.
-                for packet in heapq.merge(pictures, _sound_packets(source, tracks), key=_moment):
-                    file.mux(packet)
-        except av.FFmpegError as error:
-            raise UserError(
-                f"Cannot write {path}: {error.strerror}. Check the free space and repeat the command."
-            ) from error
+    with (
+        opened_video(original) as (source, shown),
+        replacing(path, sync=False) as partial,
+        pyav().open(f"file:{partial}", "w", "mp4", container_options=options) as file,
+    ):
+        file.metadata["comment"] = comment
+        if taken := source.metadata.get("creation_time"):
+            file.metadata["creation_time"] = taken
+        stream = file.add_stream("libx264", shown.guessed_rate or USUAL_RATE, H264)
+        stream.height, stream.width = _even_sided(first.picture).shape[:2]
+        stream.time_base = stream.codec_context.time_base = TICK
+        stream.colorspace = stream.color_primaries = stream.color_trc = BT709
+        stream.pix_fmt, stream.color_range = "yuv420p", LIMITED_RANGE
+        tracks = dict(_tracks(source, file, original))
+        pictures = _picture_packets(itertools.chain([first], frames), stream)
+        given = (each for each in _packets(source, shown) if each.stream in tracks)
+        others = (each for packet in given for each in tracks[packet.stream](packet))
+        # In the order of time, so that neither waits in memory for the other.
+        for packet in heapq.merge(pictures, others, key=lambda each: each.dts * each.time_base):
+            file.mux(packet)
 
 
 def _even_sided(picture: Image.Image) -> np.ndarray:
     """4:2:0 needs that, so an odd side repeats its last pixels."""
     extra = (0, picture.height % 2), (0, picture.width % 2), (0, 0)
-    return np.pad(np.asarray(picture.convert("RGB")), extra, "edge")
+    return np.pad(np.asarray(opaque(picture).convert("RGB")), extra, "edge")
 
 
 def _picture_packets(frames: Iterable[Frame], stream: Any) -> Iterator[Any]:
@@ -246,50 +271,69 @@ def _picture_packets(frames: Iterable[Frame], stream: Any) -> Iterator[Any]:
     yield from encoded(None)
 
 
-def _track_for(sound: Any, file: Any) -> Any:
-    """AAC is copied, and other sound becomes AAC."""
-    if sound.codec_context.name == "aac":
-        return file.add_stream_from_template(sound)
-    rate = sound.rate if sound.rate in SOUND_RATES else SOUND_RATES[-1]
-    layout = {1: "mono", 6: "5.1", 8: "7.1"}.get(sound.channels, "stereo")
-    return file.add_stream("aac", rate, layout=layout)
+def _tracks(source: Any, file: Any, path: Path) -> Iterator[tuple[Any, Callable[[Any], Iterator[Any]]]]:
+    """Each stream of sound or subtitles, with what turns its packets into those of a new track."""
+    for stream in (each for each in (*source.streams.audio, *source.streams.subtitles) if each.codec_context):
+        carry: Callable[[Any], Iterator[Any]]
+        if stream.codec_context.name == "aac" and not _is_broadcast(source):
+            carry = functools.partial(_copied, track := file.add_stream_from_template(stream))
+        elif stream.type == "audio":
+            rate = stream.rate if stream.rate in SOUND_RATES else SOUND_RATES[-1]
+            layout = {1: "mono", 6: "5.1", 8: "7.1"}.get(stream.channels, "stereo")
+            carry = _Recoder(track := file.add_stream("aac", rate, layout=layout)).packets
+        elif stream.codec_context.codec.text_sub:
+            stream.codec_context.open(strict=False)
+            carry = functools.partial(_as_mp4_text, track := file.add_stream("mov_text"))
+            track.time_base = track.codec_context.time_base = stream.time_base
+            track.codec_context.subtitle_header = stream.codec_context.subtitle_header
+        else:
+            log.warning(
+                f"{path} has subtitles that are pictures. An mp4 holds only text, so they are left out."
+            )
+            continue
+        track.metadata["language"] = stream.language or "und"
+        yield stream, carry
 
 
-def _sound_packets(source: Any, tracks: dict[Any, Any]) -> Iterator[Any]:
-    recoders = {sound: _Recoder(track) for sound, track in tracks.items()}
-    for packet in source.demux(*tracks) if tracks else ():
-        track, shift = tracks[packet.stream], round(origin_of(source) / packet.stream.time_base)
-        if packet.stream.codec_context.name != "aac":
-            yield from recoders[packet.stream].packets(packet, shift)
-        elif packet.size and packet.pts is not None:
-            packet.pts, packet.stream = packet.pts - shift, track
-            packet.dts = packet.pts
-            yield packet
+def _copied(track: Any, packet: Any) -> Iterator[Any]:
+    if packet.size and packet.pts is not None:
+        packet.dts, packet.stream = packet.pts, track
+        yield packet
+
+
+def _as_mp4_text(track: Any, packet: Any) -> Iterator[Any]:
+    if packet.size and (subtitle := packet.stream.codec_context.decode2(packet)):
+        text = track.codec_context.encode_subtitle(subtitle)
+        text.time_base, text.pts, text.duration = packet.time_base, packet.pts, packet.duration
+        yield from _copied(track, text)
 
 
 class _Recoder:
-    """Turns one stream of sound into AAC."""
+    """Turns one stream of sound into AAC, whatever becomes of its channels and its rate."""
 
     def __init__(self, track: Any) -> None:
-        self._track, self._next_sample = track, 0
+        self._track, self._end = track, Fraction(0)
+        self._kind: tuple[object, ...] = ()
 
-    def packets(self, packet: Any, shift: int) -> Iterator[Any]:
+    def packets(self, packet: Any) -> Iterator[Any]:
         """The last packet of a stream is empty."""
-        try:
+        track, frames = self._track, []
+        with suppress(pyav().InvalidDataError):  # a moment of damaged sound is left out
             frames = packet.decode()
-        except pyav().InvalidDataError:  # a moment of damaged sound is left out
-            frames = []
         for frame in frames:
+            if (kind := (frame.format.name, frame.layout.name, frame.sample_rate)) != self._kind:
+                self._kind, self._resampler = (
+                    kind,
+                    pyav().AudioResampler(track.format, track.layout, track.rate),
+                )
             # Counted in samples, since a container's own times can be coarse, or missing.
-            stated = (
-                0 if frame.pts is None else round((frame.pts - shift) * frame.time_base * frame.sample_rate)
-            )
-            frame.pts, frame.time_base = max(stated, self._next_sample), Fraction(1, frame.sample_rate)
-            self._next_sample = frame.pts + frame.samples
-            yield from self._track.encode(frame)
+            stated = self._end if frame.pts is None else frame.pts * frame.time_base
+            length, tick = Fraction(frame.samples, frame.sample_rate), Fraction(1, frame.sample_rate)
+            if stated + length < self._end:  # where clips were joined, their sound overlaps
+                continue
+            frame.pts, frame.time_base = round(max(stated, self._end) / tick), tick
+            self._end = frame.pts * tick + length
+            for each in self._resampler.resample(frame):
+                yield from track.encode(each)
         if not packet.size:
-            yield from self._track.encode(None)
-
-
-def _moment(packet: Any) -> Fraction:
-    return Fraction(packet.dts * packet.time_base)
+            yield from track.encode(None)

@@ -22,7 +22,7 @@ from ganshift.inference.translator import TYPICAL, Translator
 from ganshift.labels.groups import DOMAIN, Target
 from ganshift.media.images import fit, pixels_of, to_pixels, to_tensor
 from ganshift.media.pixels import Picture
-from ganshift.media.rasters import read_header
+from ganshift.media.reading import read_header
 from ganshift.metrics.distances import FEWEST_FOR_KID
 from ganshift.metrics.features import Dino, FeatureCache, ImageSet, inception
 from ganshift.metrics.table import Comparison, Edit, Fid, Gap, Metric, Report, Translate, apply, mean_scores

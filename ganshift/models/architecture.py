@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ganshift.config import ModelSettings
-from ganshift.config_types import PixelFormat, Scale
+from ganshift.config_types import MATTE, Form, PixelFormat, Scale
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import Direction, Groups, Target
 from ganshift.misc.custom_code import Part
@@ -33,6 +33,8 @@ class Architecture:
     """Of each domain, or one for all, if it learnt from more than 8-bit colour."""
     variant: Mapping[str, Any] = field(default_factory=dict)
     """Where a stored generator has another shape than a new one would. Only its method reads this."""
+    forms: tuple[Form, ...] = ()
+    """Of each domain. Without them, results have the model's channels and the input's transparency."""
 
     def __post_init__(self) -> None:
         if self.has_editor != bool(self.groups.members):
@@ -101,10 +103,14 @@ class Architecture:
             return "; ".join(
                 f"{name}: {each}" for name, each in zip(self.groups.names, self.formats, strict=True)
             )
-        return str(self.formats[0]) if self.formats else "grey" if self.channels == 1 else "colour"
+        plain = {1: "grey", MATTE: "colour with transparency"}.get(self.channels, "colour")
+        return str(self.formats[0]) if self.formats else plain
 
     def format_of(self, target: Target) -> PixelFormat:
         return self.formats[target.get(0, 0) if len(self.formats) > 1 else 0]
+
+    def form_of(self, target: Target) -> Form:
+        return self.forms[target.get(0, 0)] if self.forms else Form()
 
     def editable_classes(self) -> list[list[bool]]:
         """By group and class."""

@@ -47,7 +47,7 @@ class Survey(Protocol):
     def training_images(self) -> int: ...
 
     @property
-    def grey(self) -> bool: ...
+    def channels(self) -> int: ...
 
     @property
     def likeness(self) -> float: ...
@@ -148,8 +148,7 @@ def resolve_run(
     plan.data = data = open_data(plan.settings)
     for method in methods:
         method.adapt(plan)
-    bands = max((each.bands for each in data.formats), default=1 if data.grey else 3)
-    plan.suggest("these images", {"data.channels": bands})
+    plan.suggest("these images", {"data.channels": data.channels})
     plan.suggest("data.load_size", {"data.crop": 0} if plan.settings.data.load_size else {})
 
     plan.settings = _with_lengths_in_steps(_scaled(plan.settings, workers, kept), data.training_images)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings, nest
-from ganshift.config_types import is_on_hub
+from ganshift.config_types import Form, is_on_hub
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups, parse_direction
 from ganshift.misc.console import log
@@ -41,6 +42,7 @@ def model_header(arch: Architecture, data: DataSettings, step: int) -> dict[str,
         "groups": arch.groups.as_dict(),
         "architecture": arch.model.model_dump(mode="json"),
         "preprocessing": {"image_size": arch.image_size, "channels": arch.channels, "range": [-1, 1]},
+        "forms": [each._asdict() for each in arch.forms],
         "data": data.model_dump(mode="json", exclude=UNSTORED | PATHS),
         "custom": without_paths(arch.custom_to_translate),
         "step": step,
@@ -157,6 +159,9 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
     data, model = DataSettings(**header["data"], **image), ModelSettings(**header["architecture"])
     groups = Groups.of(header["groups"])
     direction = parse_direction(data.direction, groups)
+    forms = TypeAdapter(tuple[Form, ...]).validate_python(header.get("forms", ()))
+    if forms and [len(forms)] != groups.sizes:
+        raise ValueError
     return data, Architecture(
         header["recipe"],
         groups,
@@ -168,6 +173,7 @@ def described_by(header: dict[str, Any]) -> tuple[DataSettings, Architecture]:
         load_size=data.load_size,
         formats=data.formats,
         variant=header["variant"],
+        forms=forms,
     )
 
 

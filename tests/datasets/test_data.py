@@ -16,7 +16,8 @@ from ganshift.datasets import cache, cache_files
 from ganshift.datasets.crops import apply_windows, crop_windows
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
-from ganshift.media.images import UnreadableImage, fit, read_image
+from ganshift.media.images import UnreadableImage, fit
+from ganshift.media.reading import read_image
 from ganshift.misc.sizes import even_shares
 from ganshift.runtime.hardware import Hardware
 from tests.support import CHECKOUT, COLOURS, dataset_of, draw_photos, shared_data, tiny

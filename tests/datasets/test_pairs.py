@@ -20,6 +20,7 @@ from tests.workers import launch
 LAYOUTS = {
     "folders": ("pairs/a/{}.png", "pairs/b/{}.bmp"),
     "lettered": ("pairs/trainA/{}_A.png", "pairs/trainB/{}_B.png"),
+    "endings": ("pairs/a/{}_blur2.png", "pairs/b/{}x4.png"),
     "side by side": ("pairs/train/{}.png",),
     "flat": ("pairs/{}.png",),
 }
@@ -91,6 +92,12 @@ def test_data_without_pairs_is_refused(refused, photos, drawn):
     assert "attributes or masks" in refused(*tiny(drawn, "run", "--paired"))
     for each in list(Path(draw_pairs(), "b").iterdir()):
         each.rename(each.with_stem(f"other{each.stem}"))
+    assert "finds no pair" in refused(*tiny("pairs", "run", "--paired"))
+
+
+def test_an_ending_never_cuts_a_number(refused):
+    for each in list(Path(draw_pairs()).glob("*/*")):
+        each.rename(each.with_stem(f"{each.stem}0{'ab'.index(each.parent.name)}"))
     assert "finds no pair" in refused(*tiny("pairs", "run", "--paired"))
 
 

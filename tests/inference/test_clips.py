@@ -1,4 +1,4 @@
-"""GIFs and glides."""
+"""Animations and glides."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import tifffile
 from PIL import Image, ImageSequence
 
 import ganshift
+from ganshift.inference import clips
 from ganshift.inference.clips import GLIDE_FRAMES
 from tests.support import CHECKOUT, lock, pixels, tiny
 
@@ -39,6 +40,24 @@ def test_a_gif_keeps_its_timing_and_its_holes(cli, demo, trained):
         assert np.array_equal(result[..., 3], expected[..., 3])
         assert np.abs(result - expected)[8:].mean() < 3
     assert "Wrote 0 file(s)" in cli(*demo, "a.gif").out
+
+
+@pytest.mark.parametrize(("suffix", "written"), [("png", "png"), ("webp", "webp"), ("avif", "png")])
+def test_every_frame_of_any_animation_is_translated(cli, demo, trained, suffix, written):
+    first, *rest = (Image.new("RGB", (20, 16), (80 * number, 90, 200)) for number in range(3))
+    first.save(f"a.{suffix}", save_all=True, append_images=rest, duration=[40, 200, 70])
+    cli(*demo, f"a.{suffix}")
+    results, model = frames_of(f"out/red/a.{written}"), ganshift.load(trained)
+    assert [duration for _, duration in results] == [40, 200, 70]
+    for (frame, _), (result, _) in zip(frames_of(f"a.{suffix}"), results, strict=True):
+        assert abs(result - model.translate(frame.astype("uint8"), "red")).max() <= 1
+    assert "Wrote 0 file(s)" in cli(*demo, f"a.{suffix}").out
+
+
+def test_an_animation_past_the_limit_is_refused(refused, demo, monkeypatch):
+    monkeypatch.setattr(clips, "MOST_ANIMATED_PIXELS", 500)
+    Image.new("L", (20, 16)).save("a.gif", save_all=True, append_images=[Image.new("L", (20, 16), 99)])
+    assert "make it a video" in refused(*demo, "a.gif")
 
 
 def test_a_glide_passes_through_each_style(cli, refused, demo, photos):

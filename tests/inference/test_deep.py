@@ -11,11 +11,11 @@ from PIL import Image
 import ganshift
 from ganshift.config_types import PixelFormat
 from ganshift.inference import tiles
-from ganshift.media.images import UnreadableImage, read_image
-from ganshift.media.pixels import to_scale
-from ganshift.media.rasters import read_header, read_rasters, write_rasters
-from ganshift.media.writing import read_metadata
-from tests.support import dataset_of, largest_difference, last_state, lock, tiny
+from ganshift.media.images import UnreadableImage
+from ganshift.media.pixels import Levels, Picture, to_scale
+from ganshift.media.reading import read_header, read_image
+from ganshift.media.writing import read_metadata, write_picture
+from tests.support import dataset_of, largest_difference, last_state, lock, read_pages, tiny
 from tests.tiny_backbone import tiny_photo
 
 QUICK = "--steps", 1, "--eval_every", 0
@@ -48,7 +48,7 @@ def demo(cli, *words, **options):
 
 
 def result(name):
-    return np.stack(read_rasters(Path("out", name)))
+    return np.stack(read_pages(Path("out", name)))
 
 
 @pytest.mark.parametrize(
@@ -152,8 +152,12 @@ def test_a_range_from_the_settings_wins_and_clipping_is_named(cli, refused):
         "clipped in: b/0.tif" in cli(*words, "--set", "data.value_range={'*': [0, 4095], b: [0, 2000]}").err
     )
     assert [each[3] for each in lock()["data"]["formats"]] == [4095, 2000]
-    put("in/hot.tif", scene("uint16", 0, 9000))
-    assert "hot.tif has values from 0 to 9000" in demo(cli, "--target", "b").err
+    put("in/bright.tif", scene("uint16", 0, 4500))
+    put("in/far.tif", scene("uint16", 0, 9000))
+    err = demo(cli, "--target", "b").err
+    assert "bright.tif has values from 0 to 4500" in err
+    assert "far.tif: it has values from 0 to 9000, far outside the model's range of 0 to 4095" in err
+    assert [each.name for each in Path("out/b").iterdir()] == ["bright.png"]
 
 
 def test_a_run_keeps_its_scale_when_files_are_added(cli):
@@ -170,7 +174,10 @@ def test_what_training_leaves_out_is_named(cli, own_photos):
     domains(("float32", 0, 10))
     put("data/a/bands.tif", scene("float32", 0, 1, 2))
     put("data/a/many.tif", scene("float32", 0, 1, 33))
-    put("data/a/gaps.tif", np.where(np.eye(32)[..., None], np.nan, scene("float32", 0, 5)))
+    put(
+        "data/a/hot.tif",
+        np.pad([[[1e6]]], ((0, 31), (0, 31), (0, 0))).astype("float32") + scene("float32", 0, 5),
+    )
     put("data/a/empty.tif", np.full((32, 32, 1), np.nan, "float32"))
     put("data/b/cut.tif", scene("float32", 0, 1), compression="lzw")
     Path("data/b/cut.tif").write_bytes(Path("data/b/cut.tif").read_bytes()[:400])
@@ -178,7 +185,7 @@ def test_what_training_leaves_out_is_named(cli, own_photos):
     for named in (
         "domain: a/bands.tif",
         "many.tif: it has 33 bands",
-        "in: a/gaps.tif",
+        "range in: a/hot.tif",
         "empty.tif",
         "cut.tif",
     ):
@@ -210,7 +217,7 @@ def test_a_model_of_photos_translates_each_page_and_names_lost_depth(cli, traine
     assert "deep.tif has 1 band(s) of uint16" in err
     assert "bands.tif: it has 6 band(s) of uint16" in err
     assert read_header(Path("out/red/x.tif")).pages == 3
-    assert read_image(Path("out/red/x.tif"), 2) == read_image(Path("out/red/last.png"))
+    assert np.array_equal(read_pages("out/red/x.tif")[2], read_image(Path("out/red/last.png")))
 
 
 def test_crops_train_and_tiles_agree_with_the_whole(cli, backbone, monkeypatch):
@@ -228,9 +235,7 @@ def test_a_raster_is_turned_as_a_picture_is(orientation):
     values = scene("uint8", 0, 255)[:20]
     for name, each in (("plain.tif", values), ("deep.tif", values.astype("uint16"))):
         put(name, each, extratags=[(274, "H", 1, orientation)])
-    assert np.array_equal(
-        read_rasters(Path("deep.tif"))[0], np.asarray(read_image(Path("plain.tif")))[..., :1]
-    )
+    assert np.array_equal(read_pages(Path("deep.tif"))[0], np.asarray(read_image(Path("plain.tif")))[..., :1])
 
 
 def test_a_file_past_the_limit_is_refused_from_its_header():
@@ -245,12 +250,12 @@ def test_a_stack_that_is_cut_short_is_refused(options, lost):
     tifffile.imwrite("x.tif", np.ones((6, 32, 32), "uint16"), **options)
     Path("x.tif").write_bytes(Path("x.tif").read_bytes()[:-lost])
     with pytest.raises(UnreadableImage):
-        read_rasters(Path("x.tif"))
+        read_pages(Path("x.tif"))
 
 
 def test_bands_that_tifffile_wrote_as_narrow_pages_are_bands():
     tifffile.imwrite("x.tif", given := scene("uint16", 0, 9, 5))
-    assert np.array_equal(read_rasters(Path("x.tif")), [given])
+    assert np.array_equal(read_pages(Path("x.tif")), [given])
 
 
 def test_an_ome_file_of_a_set_gives_only_its_own_page():
@@ -263,30 +268,24 @@ def test_an_ome_file_of_a_set_gives_only_its_own_page():
         f'<?xml version="1.0"?><OME UUID="urn:uuid:0"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
     )
     put("0.tif", given := scene("uint16", 0, 9), description=xml, metadata=None)
-    assert np.array_equal(read_rasters(Path("0.tif")), [given])
+    assert np.array_equal(read_pages(Path("0.tif")), [given])
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "dpi"),
     [
-        {"imagej": True, "resolution": (4, 4), "metadata": {"unit": "micron"}},
-        {"ome": True, "metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}},
+        ({"imagej": True, "resolution": (4, 4), "metadata": {"unit": "micron"}}, 101_600),
+        ({"imagej": True, "resolution": (100, 100), "metadata": {"unit": "cm"}}, 254),
+        ({"imagej": True, "resolution": (300, 300), "metadata": {"unit": "inch"}}, 300),
+        ({"ome": True, "metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}}, 101_600),
     ],
 )
-def test_a_microscopes_pixel_size_is_kept(options):
-    tifffile.imwrite("x.tif", scene("uint16", 0, 9)[..., 0], **options)
-    write_rasters(Path("y.png"), read_rasters(Path("x.tif")), read_metadata(Path("x.tif")).dpi, "")
-    assert Image.open("y.png").info["dpi"] == pytest.approx((101_600, 101_600))
-
-
-@pytest.mark.parametrize(("mark", "said"), [(-9999, "set data.value_range"), (-3.4e38, "not finite")])
-def test_a_mark_for_missing_data_is_noticed(cli, mark, said):
-    for number in range(8):
-        put(
-            f"data/{'ab'[number % 2]}/{number}.tif",
-            np.where(np.tri(32)[..., None], mark, scene("float32", 0, 1, seed=number)),
-        )
-    assert said in cli(*tiny("data", "run", *QUICK)).err
+@pytest.mark.parametrize("kind", ["uint8", "uint16"])
+def test_a_microscopes_pixel_size_is_kept(options, dpi, kind):
+    tifffile.imwrite("x.tif", scene(kind, 0, 9)[..., 0], **options)
+    picture = Picture(read_pages("x.tif")[0], Levels(PixelFormat(kind, 1, 0, 9), 1))
+    write_picture(Path("y.png"), picture, read_metadata(Path("x.tif")), "")
+    assert Image.open("y.png").info["dpi"] == pytest.approx((dpi, dpi), abs=0.02)
 
 
 def test_every_colour_counts_in_a_grey_domain():

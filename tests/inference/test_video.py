@@ -156,6 +156,39 @@ def test_a_late_picture_stays_late_and_a_cut_file_is_named(cli, demo, ffmpeg):
     assert "cut.mkv is damaged" in cli(*demo, "cut.mkv").err
 
 
+def test_half_an_avi_is_named(cli, demo, ffmpeg):
+    ffmpeg("-f lavfi -i testsrc=64x64:25:2 -g 1 -q:v 1 a.avi")
+    os.truncate("a.avi", Path("a.avi").stat().st_size // 2)
+    assert "a.avi is damaged" in cli(*demo, "a.avi").err
+
+
+@pytest.mark.parametrize(("codec", "channels"), [("aac", 2), ("aac", 6), ("ac3", 6)])
+def test_joined_clips_keep_their_sound_in_step(cli, demo, ffmpeg, codec, channels):
+    for name, colour, sound, count in (
+        ("1", "black", "anullsrc=d=1", 2),
+        ("2", "white", "sine=d=1", channels),
+    ):
+        ffmpeg(
+            f"-f lavfi -i color={colour}:32x32:25:1 -f lavfi -i {sound} -ac {count} -c:a {codec} {name}.mts"
+        )
+    Path("a.mts").write_bytes(Path("1.mts").read_bytes() + Path("2.mts").read_bytes())
+    cli(*demo, "a.mts", "--strength", 0)
+    assert np.diff(probe("out/red/a.mp4").times).tolist() == [Fraction(1, 25)] * 49
+    said = ffmpeg("-i out/red/a.mp4 -vf blackdetect=0.1 -af silencedetect=-50dB:0.1 -f null -")
+    seen, heard = (float(re.search(rf"{each}_end: ?([\d.]+)", said)[1]) for each in ("black", "silence"))
+    assert (seen, heard) == pytest.approx((1, seen), abs=0.04)
+
+
+@pytest.mark.parametrize("words", ["-c:s srt a.mkv", "-c:s ass a.mkv", "-c:s mov_text a.mp4"])
+def test_subtitles_keep_their_words_times_and_language(cli, demo, ffmpeg, words):
+    text = "1\n00:00:00,100 --> 00:00:00,300\nGrüße\n\n2\n00:00:00,500 --> 00:00:00,700\nTwo\nlines\n\n"
+    Path("a.srt").write_text(text, encoding="utf-8")
+    ffmpeg(f"-f lavfi -i testsrc=32x32:10:1 -i a.srt -metadata:s:s language=ger {words}")
+    cli(*demo, words.split()[-1])
+    assert re.search(r"\((ger|deu)\): Subtitle", ffmpeg("-i out/red/a.mp4 back.srt"))
+    assert Path("back.srt").read_text(encoding="utf-8") == text
+
+
 @pytest.mark.parametrize(
     "words",
     [

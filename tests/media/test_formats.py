@@ -14,7 +14,8 @@ from PIL import Image, ImageCms
 import ganshift
 from ganshift.datasets.labelling import AttributeTable
 from ganshift.media import table_file
-from ganshift.media.images import UnreadableImage, read_image
+from ganshift.media.images import UnreadableImage
+from ganshift.media.reading import read_image
 from ganshift.misc.errors import UserError
 from ganshift.storage.tensor_file import Stored, read_tensor_file, write_tensor_file
 from tests.support import dataset_of, draw_photos, shared_data, tiny

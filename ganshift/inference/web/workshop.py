@@ -142,6 +142,8 @@ class Workshop:
     def _suffix(self, photo: Path, result: Picture) -> str:
         """The one that `--format` asks for, if it can hold the result."""
         asked, able = output_suffix(photo, self.settings.demo.format), suffixes_for(result.encoding)
+        if "format" not in self.settings.demo.model_fields_set and read_metadata(photo).layout.needs_tiff:
+            return ".tif"
         return asked if asked in able and max(result.size) <= FORMATS[asked].longest_side else able[0]
 
     def _read(self, upload: str, crop_face: bool, targets: list[Target] | None = None) -> Source:

@@ -1,0 +1,140 @@
+"""The one reader of still files. Pillow, tifffile and NumPy each say what theirs hold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, PngImagePlugin
+
+from ganshift.config_types import PixelFormat
+from ganshift.media import rasters, tiff
+from ganshift.media.images import ARRAYS, TOO_LARGE, Unfit, UnreadableImage, decoding, opened, upright
+from ganshift.media.pixels import as_image, to_scale
+from ganshift.media.rasters import MOST_NUMBERS, SIDEWAYS, Header
+
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF", "FLI")  # other formats' further frames are layers or previews
+PNG_BANDS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
+
+
+@dataclass(frozen=True)
+class Contents:
+    path: Path
+    header: Header
+    pages: list[np.ndarray]
+    """Upright rasters. An animation gives its first frame."""
+    profile: bytes | None = None
+
+    def in_colour(self, raster: np.ndarray) -> np.ndarray:
+        """One of its rasters in 8-bit sRGB, with its transparency and its gaps."""
+        header, values = self.header, np.asarray(raster)
+        if header.plain and values.shape[2] >= 3 and not self.profile:
+            return raster
+        if (bands := min(3, values.shape[2] - header.alpha)) == 2 or header.bands > 4:
+            raise UnreadableImage(self.path, f"it has {header}, which 8-bit colour cannot hold")
+        colours, alpha = values[..., :bands], values[..., bands : bands + header.alpha]
+        if header.type != "uint8":
+            colours = to_scale(np.nan_to_num(colours), PixelFormat(header.type, bands, *self._shown), bands)
+            alpha = alpha * (255 / (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max))
+        image = as_image(np.dstack([colours, alpha]).round().astype(np.uint8))
+        image.info["icc_profile"] = self.profile
+        return rasters.with_gaps(np.asarray(upright(image)), rasters.gaps_of(raster))
+
+    @cached_property
+    def _shown(self) -> tuple[float, float]:
+        """All pages share it, or a stack would flicker."""
+        bands = self.header.bands - self.header.alpha
+        ends = [end for page in self.pages for end in rasters.usual_range(page[..., :bands])]
+        return rasters.black_and_white(self.pages[0].dtype, min(ends), max(ends))
+
+
+def read_header(path: Path) -> Header:
+    if tiff.is_tiff(path):
+        with tiff.opened(path) as file:
+            return file.header
+    if path.suffix.lower() in ARRAYS:
+        return _array(path)[0]
+    with opened(path) as image:
+        return _header(image)
+
+
+def read_file(path: Path) -> Contents:
+    if tiff.is_tiff(path):
+        with tiff.opened(path) as file:
+            if file.header.is_slide:
+                raise UnreadableImage(path, f"{TOO_LARGE}, which only --rgb_demo takes")
+            return Contents(path, file.header, file.pages(), file.profile)
+    if path.suffix.lower() in ARRAYS:
+        header, values, axes = _array(path)
+        values = values * np.uint8(255) if values.dtype == bool else np.array(values, header.type)
+        return Contents(path, header, list(map(rasters.without_marks, rasters.as_pages(values, axes))))
+    with opened(path) as image:
+        return contents_of(image, path)
+
+
+def contents_of(image: Image.Image, path: Path) -> Contents:
+    if (header := _header(image)).plain:
+        return Contents(path, header, [np.asarray(upright(image))])
+    # Pillow would cut a colour PNG down to 8 bits.
+    is_file = image.format == "PNG" and path.is_file()
+    values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()) if is_file else np.array(image))
+    clear = values[..., -1] == 0 if values.shape[2] > header.bands else None  # one colour may stand for that
+    raster = rasters.without_marks(rasters.with_gaps(values[..., : header.bands].astype(header.type), clear))
+    return Contents(
+        path, header, [rasters.turned(raster, _orientation(image))], image.info.get("icc_profile")
+    )
+
+
+def read_image(path: Path) -> Image.Image:
+    """The first picture, as 8-bit RGB, or RGBA where it has transparency or gaps."""
+    contents = read_file(path)
+    return as_image(contents.in_colour(contents.pages[0]))
+
+
+def read_layout(path: Path) -> tiff.Layout:
+    if tiff.is_tiff(path):
+        with tiff.opened(path) as file, decoding(path):
+            return file.layout()
+    if path.suffix.lower() in ARRAYS:
+        _, values, axes = _array(path)
+        return tiff.Layout((tiff.Stack.of(axes, values.shape),))
+    return tiff.Layout()
+
+
+def _header(image: Image.Image) -> Header:
+    size = image.size if _orientation(image) in SIDEWAYS else image.size[::-1]
+    if image.format in ANIMATED and getattr(image, "is_animated", False):
+        return Header(size=size, is_animation=True)
+    coding = image.tile[0].args if isinstance(image, PngImagePlugin.PngImageFile) and image.tile else None
+    if (bands := PNG_BANDS.get(str(coding))) or image.mode[0] in "IF":
+        is_wide = image.mode == "I" and image.format != "PPM"
+        kind = "float32" if image.mode == "F" else "int32" if is_wide else "uint16"
+        return Header(kind, bands or 1, 1, size, plain=False, alpha=bands in (2, 4))
+    return Header(size=size)
+
+
+def _orientation(image: Image.Image) -> int:
+    """Asked for a tag that it has not met yet, Pillow would decode a whole PNG."""
+    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+
+
+def _array(path: Path) -> tuple[Header, np.ndarray, str]:
+    """And its axes. Pickled objects are refused, since loading them runs code."""
+    with decoding(path):
+        values = np.load(path, mmap_mode="r", allow_pickle=False)
+        if not isinstance(values, np.ndarray):
+            with values as archive:
+                if len(members := archive.zip.infolist()) != 1 or members[0].file_size > 8 * MOST_NUMBERS:
+                    raise Unfit(f"it must hold one array, of up to {MOST_NUMBERS:,} numbers")
+                (values,) = archive.values()
+        if values.ndim < 2 or not values.size:
+            raise Unfit(f"its array of shape {values.shape} is no picture")
+        axes = rasters.likely_axes("YX".rjust(values.ndim, "Q"), values.shape)
+        axes = "SYX" if axes == "QYX" and len(values) <= 4 else axes  # as torch has them
+        header = Header.of(
+            values.dtype, values.shape, axes, alpha=values.dtype == np.uint8 and 4 in values.shape
+        )
+        if excess := rasters.excess([header]):
+            raise Unfit(excess)
+        return header, values, axes
