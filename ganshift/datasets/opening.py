@@ -171,6 +171,7 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     paths = find_images(root) if root.is_dir() else []
     if not paths:
         raise UserError(f"{root} is not a folder with images in it. Check the path.")
+    name_passed_over(root, walk(root))
     headers = [each or Header() for each in read_headers(root, paths, settings)]
     items = [
         Item(path, is_raster=not (each.plain or each.alpha))

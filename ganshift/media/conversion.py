@@ -12,9 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ganshift.media.images import decoding
-from ganshift.media.pixels import Colour, as_image
-from ganshift.media.reading import contents_of, read_image
+from ganshift.media.pixels import Colour
+from ganshift.media.reading import in_8_bits, read_image
 from ganshift.misc.errors import UserError
 
 AnyImage: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
@@ -79,9 +78,7 @@ def as_picture(image: AnyImage) -> Image.Image:
     if not isinstance(image, Image.Image):
         raster = as_raster(image)
         image = Colour(3, _usual_range(image) if _has_floats(raster) else None).show(raster)
-    with decoding(name := Path("the image")):
-        contents = contents_of(image, name)
-    return as_image(contents.in_colour(contents.pages[0]))
+    return in_8_bits(image)
 
 
 def in_form_of(raster: np.ndarray, original: np.ndarray | Tensor) -> np.ndarray | Tensor:

@@ -49,7 +49,7 @@ class Header(NamedTuple):
 
     @property
     def may_have_gaps(self) -> bool:
-        return self.declares_gaps or not self.type.startswith("u")
+        return self.declares_gaps or self.alpha or not self.type.startswith("u")
 
     def __str__(self) -> str:
         return "8-bit colour or grey" if self.plain else f"{self.bands} band(s) of {self.type}"

@@ -35,14 +35,19 @@ class Contents:
             raise UnreadableImage(self.path, f"it has {header}, which 8-bit colour cannot hold")
         colours, alpha = values[..., :bands], values[..., bands : bands + header.alpha]
         if header.type != "uint8":
-            colours = to_scale(np.nan_to_num(colours), PixelFormat(header.type, bands, *self._shown), bands)
+            colours = to_scale(
+                np.nan_to_num(colours), PixelFormat(header.type, bands, *self._black_and_white), bands
+            )
             alpha = alpha * (255 / (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max))
         image = as_image(np.dstack([colours, alpha]).round().astype(np.uint8))
         image.info["icc_profile"] = self.profile
         return rasters.with_gaps(np.asarray(upright(image)), rasters.gaps_of(raster))
 
+    def show(self) -> Image.Image:
+        return as_image(self.in_colour(self.pages[0]))
+
     @cached_property
-    def _shown(self) -> tuple[float, float]:
+    def _black_and_white(self) -> tuple[float, float]:
         """All pages share it, or a stack would flicker."""
         bands = self.header.bands - self.header.alpha
         ends = [end for page in self.pages for end in rasters.usual_range(page[..., :bands])]
@@ -70,15 +75,23 @@ def read_file(path: Path) -> Contents:
         values = values * np.uint8(255) if values.dtype == bool else np.array(values, header.type)
         return Contents(path, header, list(map(rasters.without_marks, rasters.as_pages(values, axes))))
     with opened(path) as image:
-        return contents_of(image, path)
+        if (header := _header(image)).plain:
+            return Contents(path, header, [np.asarray(upright(image))])
+        # Pillow would cut a colour PNG down to 8 bits.
+        values = imagecodecs.png_decode(path.read_bytes()) if image.format == "PNG" else np.array(image)
+        return _deep_contents(path, image, values)
 
 
-def contents_of(image: Image.Image, path: Path) -> Contents:
-    if (header := _header(image)).plain:
-        return Contents(path, header, [np.asarray(upright(image))])
-    # Pillow would cut a colour PNG down to 8 bits.
-    is_file = image.format == "PNG" and path.is_file()
-    values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()) if is_file else np.array(image))
+def in_8_bits(image: Image.Image) -> Image.Image:
+    """Upright, as RGB or RGBA. Pillow's own conversion clips a high bit depth instead of scaling it."""
+    with decoding(name := Path("the image")):
+        return (
+            _deep_contents(name, image, np.array(image)).show() if image.mode[0] in "IF" else upright(image)
+        )
+
+
+def _deep_contents(path: Path, image: Image.Image, numbers: np.ndarray) -> Contents:
+    header, values = _header(image), np.atleast_3d(numbers)
     clear = values[..., -1] == 0 if values.shape[2] > header.bands else None  # one colour may stand for that
     raster = rasters.without_marks(rasters.with_gaps(values[..., : header.bands].astype(header.type), clear))
     return Contents(
@@ -88,8 +101,7 @@ def contents_of(image: Image.Image, path: Path) -> Contents:
 
 def read_image(path: Path) -> Image.Image:
     """The first picture, as 8-bit RGB, or RGBA where it has transparency or gaps."""
-    contents = read_file(path)
-    return as_image(contents.in_colour(contents.pages[0]))
+    return read_file(path).show()
 
 
 def read_layout(path: Path) -> tiff.Layout:

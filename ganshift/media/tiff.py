@@ -225,8 +225,8 @@ def _pictures(file: TiffFile) -> list[TiffPageSeries]:
 
     def is_helper(series: TiffPageSeries) -> bool:
         page = series.keyframe
-        is_thumbnail = first.is_tiled and not page.is_tiled and page.size < first.size
-        return page.is_reduced or page.is_mask or is_thumbnail or bool(HELPER.fullmatch(series.name))
+        is_small = first.is_tiled and page.size < first.size and series.kind != "ome"  # OME's are scenes
+        return page.is_reduced or page.is_mask or is_small or bool(HELPER.fullmatch(series.name))
 
     found = [each for each in file.series if not is_helper(each)] or file.series[:1]
     if len(found) > 1 and found[0].kind == "generic":  # it has sorted the pages by their sizes
@@ -264,9 +264,8 @@ def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:
         index = (plane * math.ceil(height / tall) + row) * math.ceil(width / wide) + column
         if count := page.databytecounts[index]:  # a sparse file leaves its empty tiles out
             file.seek(page.dataoffsets[index])
-            tile = key.decode(file.read(count), index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[
-                0
-            ][0]
+            coded = file.read(count)
+            tile = key.decode(coded, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
             canvas[row - down.start, : len(tile), column - across.start, : tile.shape[1], plane] = tile
     whole = canvas.reshape(len(down) * tall, len(across) * wide, -1)
     return whole[rows.start % tall :, columns.start % wide :][

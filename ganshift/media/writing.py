@@ -36,7 +36,7 @@ TIFF = Format("TIFF", 2**31 - 1, {})  # Pillow's compressing writer cannot store
 FORMATS = {".png": PNG, ".jpg": JPEG, ".jpeg": JPEG, ".webp": WEBP, ".tif": TIFF, ".tiff": TIFF}
 TIFFS = (".tif", ".tiff")
 ANIMATIONS = (".gif", ".png", ".webp")
-MOST_ANIMATED_PIXELS = 300_000_000  # in all frames, which the encoders hold at once
+MOST_ANIMATED_PIXELS = 500_000_000  # in all frames, which the encoders hold at once
 TOO_LONG = f"its frames have more than {MOST_ANIMATED_PIXELS:,} pixels in all; make it a video"
 
 # Only these are copied. Others can hold a place, a thumbnail or a serial number, as makers' notes do.
@@ -187,10 +187,10 @@ def write_animation(
         ".png": {"pnginfo": chunks, "loop": plays, **PNG.options},
         ".webp": {"exif": exif, "loop": plays, "lossless": True},
     }
-    with replacing(path, sync=False) as partial:
-        shown = [each[..., : 3 if is_opaque else 4] for each in pictures]
-        timing = durations if len(durations) > 1 else durations[0]
-        imageio.imwrite(partial, shown, plugin="pillow", duration=timing, **options[suffix])
+    given = options[suffix] | {"duration": durations if len(durations) > 1 else durations[0]}
+    with replacing(path, sync=False) as partial, imageio.imopen(partial, "w", plugin="pillow") as file:
+        while pictures:  # each is let go once imageio has its copy
+            file.write(pictures.pop(0)[..., : 3 if is_opaque else 4], **given)
 
 
 def read_signature(path: Path) -> str:

@@ -17,7 +17,7 @@ from ganshift.datasets.crops import apply_windows, crop_windows
 from ganshift.datasets.opening import open_dataset
 from ganshift.datasets.sampler import Sampler
 from ganshift.media.images import UnreadableImage, fit
-from ganshift.media.reading import read_image
+from ganshift.media.reading import read_file, read_image
 from ganshift.misc.sizes import even_shares
 from ganshift.runtime.hardware import Hardware
 from tests.support import CHECKOUT, COLOURS, dataset_of, draw_photos, shared_data, tiny
@@ -125,7 +125,7 @@ def test_broken_images_are_named_and_skipped_unless_most_are(cli, refused, own_p
 def test_the_cache_decodes_only_what_changed(own_photos, monkeypatch):
     dataset_at(own_photos)
     decoded = []
-    monkeypatch.setattr(cache, "read_image", lambda path, page: decoded.append(path.name) or read_image(path))
+    monkeypatch.setattr(cache, "read_file", lambda path: decoded.append(path.name) or read_file(path))
     dataset_at(own_photos)
     assert decoded == []
     Image.new("RGB", (9, 9), (1, 2, 3)).save(own_photos / "red/05.png")
@@ -139,20 +139,20 @@ def test_the_cache_decodes_only_what_changed(own_photos, monkeypatch):
 @pytest.mark.parametrize("words", [(), ("--load_size", 32)])
 def test_a_first_start_decodes_each_image_once(cli, own_photos, monkeypatch, words):
     decoded = []
-    monkeypatch.setattr(cache, "read_image", lambda path, page: decoded.append(path) or read_image(path))
+    monkeypatch.setattr(cache, "read_file", lambda path: decoded.append(path) or read_file(path))
     assert "classifier" in cli(*tiny(own_photos, "run", "--steps", 1, *words)).out
     assert sorted(decoded) == sorted(own_photos.glob("*/*.png"))
 
 
 @pytest.mark.parametrize("words", [(), ("--load_size", 32)])
 def test_a_failure_to_read_is_tried_again(own_photos, monkeypatch, words):
-    def without_a_codec(path, page):
+    def without_a_codec(path):
         if path.name == "05.png":
             raise UnreadableImage(path, "no codec")
-        return read_image(path)
+        return read_file(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "read_image", without_a_codec)
+        patch.setattr(cache, "read_file", without_a_codec)
         assert len(dataset_of("--dataset", own_photos, *words).skipped) == 3
     healed, clean = (
         dataset_of("--dataset", own_photos, *words, *more) for more in ((), ("--cache_dir", "new"))

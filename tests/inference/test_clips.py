@@ -7,7 +7,7 @@ from PIL import Image, ImageSequence
 
 import ganshift
 from ganshift.inference import clips
-from ganshift.inference.clips import GLIDE_FRAMES
+from ganshift.inference.clips import GLIDE_FRAMES, GLIDE_MILLISECONDS
 from tests.support import CHECKOUT, lock, pixels, tiny
 
 
@@ -90,7 +90,7 @@ def test_a_scan_glides_in_colour(cli, refused):
     tifffile.imwrite("page.tif", tifffile.imread(run / "input.tif", key=0))
     words = ["--mode", "demo", "--pretrained_model", run, "--rgb_demo", "page.tif", "--out", "a.gif"]
     cli(*words, "--glide", "--samples", 2)
-    assert len(frames_of("a.gif")) == 2 * GLIDE_FRAMES
+    assert sum(duration for _, duration in frames_of("a.gif")) == 2 * GLIDE_FRAMES * GLIDE_MILLISECONDS
     values, (_, _, low, high) = (
         ganshift.load(run).translate("page.tif", seed=0),
         lock(run)["data"]["formats"][1],
