@@ -163,14 +163,15 @@ def read_partition(path: Path, images: Sequence[str]) -> np.ndarray:
 
 
 def _meanings(cells: list[str]) -> dict[str, str]:
-    """Cells that differ only in letter case or number format are one value."""
+    """Cells that differ only in letter case or width, a last full stop, or number format are one value."""
     spellings: dict[str, str] = {}
-    meanings, distinct = {}, sorted(set(cells), reverse=True)
+    meanings, distinct = {}, sorted(known := set(cells), reverse=True)
     large = any(re.fullmatch(r"-?[1-9]\d+", cell) for cell in distinct)  # beside 100, 1,000 is no 1
     large &= all(THOUSANDS.fullmatch(cell) for cell in distinct if re.search(r"\d[.,]\d", cell))
     for cell in distinct:
         plain = re.sub("[.,]", "", cell) if large and THOUSANDS.fullmatch(cell) else cell
-        word = _whole_number(plain) or unicodedata.normalize("NFC", cell)
+        bare = unicodedata.normalize("NFKC", cell).removesuffix(".")
+        word = _whole_number(plain) or unicodedata.normalize("NFC", bare if bare in known else cell)
         meanings[cell] = "" if folded(word) in MISSING else spellings.setdefault(folded(word), word)
     three_way = {"-1", "0", "1"} <= spellings.keys()
     if spellings.keys() <= TRUTHS.keys() and not three_way:

@@ -161,6 +161,15 @@ def test_a_table_past_a_limit_is_refused(limit, value, monkeypatch):
         AttributeTable(Path("a.csv"), ["1.jpg", "2.jpg"], quietly=False)
 
 
+def test_a_stray_full_stop_or_wide_letters_make_no_further_value():
+    cells = ["red", "red.", "\uff52\uff45\uff44", "St.", "St."]
+    Path("a.csv").write_text(
+        "file,a\n" + "".join(f"{at}.jpg,{each}\n" for at, each in enumerate(cells)), "utf-8"
+    )
+    column = AttributeTable(Path("a.csv"), [f"{at}.jpg" for at in range(5)], quietly=False).column("a")
+    assert (column.group.values, column.values.tolist()) == (("St.", "red"), [1, 1, 1, 0, 0])
+
+
 def with_header(trained, **changes):
     stored = read_tensor_file(trained / "model.safetensors")
     header = json.loads(json.dumps(stored.header))
