@@ -43,6 +43,6 @@ def measure(device: torch.device) -> dict[str, Any]:
 def report(results: dict[str, Any]) -> str:
     return (
         f"A slide of {SIDE:,}×{SIDE:,} px, or {SIDE**2 / 1e9:.2f} gigapixels, takes "
-        f"{results['seconds']:.0f} CPU seconds and {results['peak_mb']:,.0f} MB in the same `photo` model with "
-        f"`--work_size {WORK_SIZE}`. At its full resolution, a slide of that size is not measured.\n"
+        f"{results['seconds']:.0f} CPU seconds and {results['peak_mb']:,.0f} MB in that `photo` model, "
+        f"with `--work_size {WORK_SIZE}`. At its full resolution, a slide of that size is not measured.\n"
     )

@@ -96,6 +96,7 @@ def _endings(first: list[str], second: list[str]) -> tuple[str, str]:
     """Of those that all names of a domain share, the shortest two whose removal makes the most pairs."""
 
     def without_endings(names: list[str]) -> dict[str, set[str]]:
+        # Of the stems after their roles, and never all of one.
         shared = commonprefix([name.partition(" ")[2][:0:-1] for name in names])[::-1]
         endings = (shared[start:] for start in range(len(shared), -1, -1))
         # An ending never cuts a number, or 10 would pair with 11.

@@ -182,9 +182,8 @@ class Job:
                         write_picture(output.path, source.made_whole(result), task.metadata, output.signature)
                         self.tally.written += 1
                     if task.on_sheet:
-                        self.sheet.add(
-                            task.stem, task.stem, source.picture.show(), result.show(), translation.masks
-                        )
+                        before, after = source.show(source.picture), source.show(result)
+                        self.sheet.add(task.stem, task.stem, before, after, translation.masks)
         return self.tally
 
     def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:

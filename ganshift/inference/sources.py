@@ -53,6 +53,10 @@ class Source:
         part = Picture(picture.raster[top:bottom, left:right], picture.encoding)
         return replace(self, picture=part, mask=mask, cut_from=(picture, box))
 
+    def show(self, picture: Picture) -> Image.Image:
+        """Its own picture or a result, without what was filled in."""
+        return (picture if self.cut_from else self.made_whole(picture)).show()
+
     def made_whole(self, result: Picture) -> Picture:
         """With the input's gaps."""
         return Picture(with_gaps(self._pasted(result).raster, self.gaps), result.encoding)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries, TiffWriter
 
 from ganshift.media import images, rasters
@@ -105,7 +106,7 @@ class Tiff:
         self._mask = next((each for each in masks if each.shape == first.shaped[2:4]), None)
         mark = first.tags.valueof(NO_DATA_TAG)
         self._mark = float(mark.replace(",", ".")) if mark else None
-        self._coordinates = [first.tags[code] for code in GEO_TAGS if code in first.tags]
+        self._coordinates = tuple(_copied(first.tags[code]) for code in GEO_TAGS if code in first.tags)
         # Map coordinates refer to the pixels as they are stored.
         self._orientation = 1 if self._coordinates else first.tags.valueof("Orientation", 1)
         self.profile = None if _needs_pillow(first) else first.iccprofile
@@ -132,15 +133,7 @@ class Tiff:
             dpi and (dpi[::-1] if self._orientation in SIDEWAYS else dpi),
             dialect,
             self._first.resolution if dialect == "imagej" and "unit" in (stacks[0].spacing or {}) else None,
-            tuple(
-                (
-                    tag.code,
-                    tag.dtype,
-                    tag.count,
-                    tag.value.encode() if isinstance(tag.value, str) else tag.value,
-                )
-                for tag in self._coordinates
-            ),
+            self._coordinates,
             math.nan if self._mark is None and self._mask else self._mark,
         )
 
@@ -182,15 +175,12 @@ class Tiff:
             numbers = (page.colormap.T >> 8).astype(np.uint8)[numbers[..., 0].astype(np.uint8)]
         elif white < 255:
             numbers, white = numbers * np.uint8(255 // white), 255
-        if (
-            page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
-            and numbers.dtype.kind == "u"
-        ):
+        stated = page.tags.valueof("PhotometricInterpretation")  # tifffile's default is min-is-white
+        if stated == PHOTOMETRIC.MINISWHITE and numbers.dtype.kind == "u":
             greys = numbers[..., : numbers.shape[2] - self.header.alpha]
             np.subtract(white, greys, out=greys)
-        return rasters.without_marks(
-            rasters.with_gaps(numbers, marked, None if valid is None else valid == 0)
-        )
+        invalid = None if valid is None else valid == 0
+        return rasters.without_marks(rasters.with_gaps(numbers, marked, invalid))
 
     def _spacing(self, series: TiffPageSeries) -> dict[str, Any]:
         file = self._file
@@ -235,6 +225,11 @@ def _pictures(file: TiffFile) -> list[TiffPageSeries]:
     return found
 
 
+def _copied(tag: tifffile.TiffTag) -> tuple[Any, ...]:
+    """As tifffile's writer takes it."""
+    return tag.code, tag.dtype, tag.count, tag.value.encode() if isinstance(tag.value, str) else tag.value
+
+
 def _axes(series: TiffPageSeries) -> str:
     return rasters.likely_axes(series.axes, series.shape)
 
@@ -248,7 +243,7 @@ def _header(series: TiffPageSeries) -> Header:
 
 def _needs_pillow(page: TiffPage) -> bool:
     """For the colour spaces of print. tifffile gives their numbers, and converts only JPEG's."""
-    is_luma = page.photometric == PHOTOMETRIC.YCBCR and not page.is_tiled
+    is_luma = page.photometric == PHOTOMETRIC.YCBCR and page.compression != tifffile.COMPRESSION.JPEG
     is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and page.bitspersample == 8
     return is_luma or is_premultiplied or page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB)
 
@@ -268,9 +263,8 @@ def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:
             tile = key.decode(coded, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
             canvas[row - down.start, : len(tile), column - across.start, : tile.shape[1], plane] = tile
     whole = canvas.reshape(len(down) * tall, len(across) * wide, -1)
-    return whole[rows.start % tall :, columns.start % wide :][
-        : rows.stop - rows.start, : columns.stop - columns.start
-    ]
+    top, left = down.start * tall, across.start * wide
+    return whole[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
 
 
 class Writer(NamedTuple):
