@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from torch import Tensor
 
 from ganshift.config_types import NATIVE
 from ganshift.inference.mask_translator import photo_translator
+from ganshift.inference.module import NO_MASK_MODELS, TranslatorModule
 from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.regions import Region
 from ganshift.inference.sources import Reader, Source
 from ganshift.inference.styles import Reference, StyleFactory
 from ganshift.inference.translator import Style
@@ -108,6 +110,8 @@ class LoadedModel:
         strength: float = 1,
         label: Label | None = None,
         mask: str | os.PathLike[str] | None = None,
+        region: AnyImage | None = None,
+        keep: AnyImage | None = None,
         native: bool = False,
         work_size: int | None = None,
         detail: bool = True,
@@ -136,11 +140,22 @@ class LoadedModel:
         given_mask = read_mask([(Path(mask), None)], self._arch.classes) if mask else None
         pipeline = Pipeline(self._translator, strength, NATIVE if native else work_size, detail)
         sources = self._sources(image, Reader(self._arch, label=shown, targets=[style.target]), value_range)
+        if region is not None and keep is not None:
+            raise UserError("keep is the inverse of region. Give one of them.")
+        if (part := keep if region is None else region) is not None:
+            sources = _within(sources, part, image, keep=region is None)
         if excess := next(filter(None, map(pipeline.excess, sources)), None):
             raise UserError(f"The image is too large: {excess}.")
         results = [pipeline.apply(replace(source, mask=given_mask), style) for source in sources]
         is_raw = value_range is None and self._gets_raw_output(image, native)
         return self._in_form_of(results if is_raw else list(map(_clipped, results)), image)
+
+    def module(self, target: Label | None = None) -> TranslatorModule:
+        """From a batch of floats in [-1, 1] to its translation, by default in the typical style."""
+        if self._arch.through_masks:
+            raise UserError(f"module() {NO_MASK_MODELS} Use translate().")
+        (typical,) = self.styles(target)
+        return TranslatorModule(self._translator, typical)
 
     def _sources(self, image: AnyImage, reader: Reader, value_range: ValueRange) -> list[Source]:
         """One for each page of a file, or for each sample of a batch."""
@@ -200,6 +215,14 @@ class LoadedModel:
         if others:
             raise UserError(f"A reference is one image, and this batch has {1 + len(others)}.")
         return Reference("reference", first)
+
+
+def _within(sources: list[Source], mask: Any, image: AnyImage, *, keep: bool) -> list[Source]:
+    """`mask` is one for all, or a batch with one for each."""
+    regions = [Region.read(each, keep=keep, of=image) for each in (mask if is_batch(mask) else [mask])]
+    if len(regions) not in (1, len(sources)):
+        raise UserError(f"There are {len(regions)} masks for {len(sources)} image(s).")
+    return [source.within(region, Path("the image")) for source, region in zip(sources, cycle(regions))]
 
 
 def _in_own_units(image: AnyImage) -> np.ndarray:

@@ -482,6 +482,10 @@ class DemoSettings(Section):
     """An image or folder for each group that has a reference of its own."""
     mask: AbsolutePath | None = None
     """The inputs' masks: a file, or a folder that pairs with them by stem."""
+    region: AbsolutePath | None = None
+    """Translate only where this mask is white: a file, or a folder that pairs with the inputs by stem."""
+    keep: AbsolutePath | None = None
+    """The inverse: the inputs stay as they are where this mask is white."""
     label: str | None = None
     """What the inputs show, written like a target."""
     crop_face: bool = False
@@ -503,7 +507,7 @@ class DemoSettings(Section):
     glide: bool = False
     """For each still image, write one GIF that glides through the styles."""
     web: bool = False
-    """Serve a page on 127.0.0.1."""
+    """Serve a page, and `POST /translate`, on 127.0.0.1."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """Its port. Default: the first free one from 7860."""
 

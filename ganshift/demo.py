@@ -41,7 +41,7 @@ FIXED_BY_TRAINING = {
 }
 NOT_ON_THE_PAGE = (
     *("demo.input", "demo.reference", "demo.group_references", "demo.mask", "demo.glide", "data.paired"),
-    *("output.dir", "output.overwrite"),
+    *("demo.region", "demo.keep", "output.dir", "output.overwrite"),
 )
 
 
@@ -161,7 +161,8 @@ class FileCommand:
         arch, half = self.model.arch, self._input_half()
         ranges = {"source": arch.direction.source} if arch.direction and len(set(arch.formats)) > 2 else {}
         halves = {} if half is None else {"half": half}
-        return self.settings.demo.model_dump(include=DECIDING) | halves | ranges
+        inverse = {"keep": True} if self.settings.demo.keep else {}  # the mask itself counts as input
+        return self.settings.demo.model_dump(include=DECIDING) | halves | ranges | inverse
 
 
 def _check_flags(settings: Settings, model: Model) -> None:

@@ -1,4 +1,4 @@
-"""`--mode export`: a copy to share with its card, and the generator as ONNX files."""
+"""`--mode export`: a copy to share with its card, and the model as ONNX files."""
 
 import html
 import json
@@ -11,7 +11,8 @@ from ganshift import __version__
 from ganshift.config import Settings, nest
 from ganshift.datasets.dataset import Dataset
 from ganshift.inference.mask_translator import photo_translator
-from ganshift.inference.onnx_export import NAMES, Exporter, usage
+from ganshift.inference.module import NO_MASK_MODELS
+from ganshift.inference.onnx_export import NAMES, WHOLE, Exporter, usage
 from ganshift.inference.style_sheets import held_out_sheet
 from ganshift.loggers.records import read_records
 from ganshift.media.images import write_image
@@ -134,7 +135,12 @@ class Export(Mode):
 def _write_onnx(model: Model, folder: Path) -> None:
     exporter = Exporter(model.networks.float())
     for name in NAMES:
-        difference = exporter.export(name, path := folder / f"{name}.onnx")
+        path = folder / f"{name}.onnx"
+        if name == WHOLE and model.arch.through_masks:
+            path.unlink(missing_ok=True)  # another model's, under --overwrite
+            log.warning(f"{path.name} is not written: it {NO_MASK_MODELS}")
+            continue
+        difference = exporter.export(name, path)
         log.info(f"Wrote {short_path(path)}. onnxruntime differs from PyTorch by {difference:.1e} at most.")
     note = usage(model.networks)
     write_text(folder / NOTE, note)

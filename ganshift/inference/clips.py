@@ -41,20 +41,23 @@ def first_frame(path: Path) -> Image.Image:
     return next(animation_frames(path))
 
 
+def as_source(frame: Image.Image, path: Path, reader: Reader) -> Source:
+    return replace(reader.frame(np.asarray(frame), path), is_frame=True)
+
+
 def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline, reader: Reader) -> None:
     def translated(
         frames: Iterable[tuple[Tag, Image.Image]], steadier: Steadier | None
     ) -> Iterator[tuple[Tag, Image.Image]]:
-        sources = ((tag, reader.frame(np.asarray(each), path)) for tag, each in frames)
+        sources = ((tag, as_source(each, path, reader)) for tag, each in frames)
         for batch in pipeline.batches(_with_faces(sources) if reader.crop_face else sources):
             for index, _, translation in pipeline.translate([each for _, each in batch], [style]):
                 tag, source = batch[index]
                 result = pipeline.finish(
                     steadier(translation) if steadier else translation, source, style.target
                 )
-                yield tag, source.made_whole(result).show()
+                yield tag, source.completed(result).show()
 
-    pipeline = pipeline.quick()
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if not is_video(path):
@@ -71,14 +74,13 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
 
 def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pipeline) -> None:
     """Through each style in turn and back to the first, slowing down at each."""
-    pipeline = pipeline.quick()
     weights = [(3 - 2 * at / GLIDE_FRAMES) * (at / GLIDE_FRAMES) ** 2 for at in range(GLIDE_FRAMES)]
 
     def frames() -> Iterator[tuple[Image.Image, int]]:
         for start, end in itertools.pairwise([*styles, styles[0]]):
             between = [replace(start, vector=start.vector.lerp(end.vector, weight)) for weight in weights]
             for _, _, translation in pipeline.translate([source], between):
-                frame = source.made_whole(pipeline.finish(translation, source, start.target)).show()
+                frame = source.completed(pipeline.finish(translation, source, start.target)).show()
                 frame.thumbnail((GLIDE_SIDE, GLIDE_SIDE))
                 yield frame, GLIDE_MILLISECONDS
 

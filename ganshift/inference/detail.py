@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config_types import MATTE
+from ganshift.inference.scales import differ
 from ganshift.inference.translator import Translation
 from ganshift.media.pixels import LEAST_OPACITY
 from ganshift.misc.sizes import Size
@@ -43,12 +44,13 @@ class Layers(NamedTuple):
         """For a result of this `size`. Without `detail`, only what the model left unchanged gets it back."""
         source, image, alpha, flow, _ = translation
         height, width = source.shape[2:]
-        if (height, width) == size:
+        if not differ((height, width), size):
             return cls(image, flow=flow)
         image = image.clamp(-1, 1)
-        gain = detail_gain(source, image, per_channel) if detail and size[1] > width else None
+        # An input that was enlarged for the networks has no finer detail.
+        gain = detail_gain(source, image, per_channel) * (size[1] > width) if detail else None
         if flow is not None:
-            flow = flow * flow.new_tensor([size[1] / width, size[0] / height])[:, None, None]
+            flow = torch.cat([flow[:, :1] * (size[1] / width), flow[:, 1:] * (size[0] / height)], 1)
         return cls(image, None if gain is None and alpha is None else source, alpha, gain, flow)
 
     @property
@@ -98,7 +100,7 @@ def with_finer_detail(coarse: Tensor, fine: Tensor) -> Tensor:
 def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = False) -> Tensor:
     """Across and then down, as Pillow resized the training images. It rounded them `to_bytes` too."""
     for step in ((images.shape[2], size[1]), size):
-        if images.shape[2:] != step:
+        if differ(images.shape[2:], step):
             images = _interpolate(images, step, "bicubic").clamp(lowest, 1)
             images = _rounded(images) if to_bytes else images
     return images
@@ -142,7 +144,7 @@ def _rounded(images: Tensor) -> Tensor:
 
 
 def _interpolate(images: Tensor, size: Size, mode: str) -> Tensor:
-    if images.shape[2:] == size:
+    if not differ(images.shape[2:], size):
         return images
     return F.interpolate(images.contiguous(), size, mode=mode, antialias=True)
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-import numpy as np
+from PIL import Image
 
 from ganshift.config import DemoSettings
 from ganshift.inference import clips, slides
@@ -21,10 +21,12 @@ from ganshift.inference.outputs import (
     output_suffix,
 )
 from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.regions import Region
 from ganshift.inference.sources import Reader, Source
 from ganshift.inference.style_sheets import StyleSheet
 from ganshift.inference.styles import Reference
 from ganshift.inference.translator import Style
+from ganshift.labels.classes import Classes
 from ganshift.media import video
 from ganshift.media.images import SUFFIXES, UnreadableImage, name_passed_over
 from ganshift.media.masks import MaskFiles, pair_masks
@@ -76,6 +78,36 @@ class Inputs:
             else masks
         )
         self.masks = self._paired(demo.mask) if demo.mask and demo.input else {}
+        self._regions = self._with_regions(place) if (place := demo.region or demo.keep) else {}
+
+    def region_of(self, path: Path) -> Region | None:
+        if not self._regions:
+            return None
+        if not self._regions[path]:
+            raise UnreadableImage(path, f"{self._region_flag} has no mask of that name")
+        return Region.read(self._regions[path][0][0], keep=bool(self.demo.keep), of=path)
+
+    def content_of(self, path: Path) -> str:
+        masks = [*self.masks.get(path, ()), *self._regions.get(path, ())]
+        return content_of([path, *(mask for mask, _ in masks)])
+
+    @property
+    def _region_flag(self) -> str:
+        return "--keep" if self.demo.keep else "--region"
+
+    def _with_regions(self, place: Path) -> dict[Path, MaskFiles]:
+        """One file serves all inputs."""
+        if self.demo.region and self.demo.keep:
+            raise UserError("--keep is the inverse of --region. Give one of them.")
+        if not self.demo.input:
+            raise UserError(f"{self._region_flag} keeps a part of a photo. Name that with --rgb_demo.")
+        find_files(place, self._region_flag, self.outputs)  # for its checks
+        paths = list(self.files.values())
+        if place.is_file():
+            return {path: [(place, None)] for path in paths}
+        return dict(
+            zip(paths, pair_masks(place, [path.as_posix() for path in paths], Classes()), strict=True)
+        )
 
     def _paired(self, place: Path) -> dict[Path, MaskFiles]:
         paths, data = list(self.files.values()), self.model.data
@@ -178,12 +210,14 @@ class Job:
                 for index, style, translation in self.pipeline.translate(sources, self.styles):
                     task, source = tasks[index], sources[index]
                     result = self.pipeline.finish(translation, source, self.styles[style].target)
+                    whole = source.completed(result)
                     if output := task.missing.get(style):
-                        write_picture(output.path, source.made_whole(result), task.metadata, output.signature)
+                        write_picture(output.path, whole, task.metadata, output.signature)
                         self.tally.written += 1
                     if task.on_sheet:
-                        before, after = source.show(source.picture), source.show(result)
-                        self.sheet.add(task.stem, task.stem, before, after, translation.masks)
+                        self.sheet.add(
+                            task.stem, task.stem, *_shown(source, result, whole), translation.masks
+                        )
         return self.tally
 
     def _stills(self, stems: Iterator[str], sheet_rows: int) -> Iterator[tuple[Task, Source]]:
@@ -200,12 +234,14 @@ class Job:
 
     def _plan(self, stem: str) -> Plan:
         demo, path = self.inputs.demo, self.inputs.files[stem]
-        original = Original(path, content_of([path, *(mask for mask, _ in self.inputs.masks.get(path, ()))]))
+        original = Original(path, self.inputs.content_of(path))
         clip = clip_suffix(path)
         header = None if clip else read_header(path) if demo.input else Header()
         if header and (header.pages > 1 or header.is_slide) and (demo.mask or demo.glide or demo.crop_face):
             what = "is a slide" if header.is_slide else "has several pages"
             raise UnreadableImage(path, f"it {what}, which --sem_demo, --glide and --crop_face cannot take")
+        if header and header.is_slide and (demo.region or demo.keep):
+            raise UnreadableImage(path, "it is a slide, which --region and --keep cannot take")
         if not header:
             outputs = self.outputs.each(stem, [clip or ""] * len(self.styles), original)
         elif demo.glide:
@@ -239,7 +275,8 @@ class Job:
             return None
         if demo.mask and not header:
             raise UnreadableImage(path, "--sem_demo serves only still images")
-        source = self._within_limits(self._first_picture(path, header), path)
+        reader = replace(self.reader, region=self.inputs.region_of(path))
+        source = self._within_limits(self._first_picture(path, header, reader), path)
         if header and header.pages == 1 and not (header.is_slide or demo.glide):
             metadata = read_metadata(path)
             for name in {output.path.suffix.lower() for output in missing.values()}:
@@ -248,26 +285,26 @@ class Job:
         for index, output in missing.items():
             style = self.styles[index]
             if not header:
-                clips.translate_clip(path, output, style, self.pipeline, self.reader)
+                clips.translate_clip(path, output, style, self.pipeline, reader)
             elif demo.glide:
                 clips.glide(source, output, self.styles, self.pipeline)
             elif header.is_slide:
-                slides.translate_slide(path, output, style, self.pipeline, self.reader)
+                slides.translate_slide(path, output, style, self.pipeline, reader)
             else:
-                pages = (self._within_limits(each, path) for each in self.reader.pages(read_file(path)))
+                pages = (self._within_limits(each, path) for each in reader.pages(read_file(path)))
                 results = (self.pipeline.apply(each, style) for each in pages)
                 write_stacks(output.path, results, read_layout(path), output.signature)
             self.tally.written += 1
         return (Task(stem, {}, on_sheet), source) if on_sheet else None
 
-    def _first_picture(self, path: Path, header: Header | None) -> Source:
+    def _first_picture(self, path: Path, header: Header | None, reader: Reader) -> Source:
+        demo = self.inputs.demo
         if not header:
-            return self.reader.frame(np.asarray(clips.first_frame(path)), path)
-        if not self.inputs.demo.input:
-            return self.reader.lone_mask(path)
+            return clips.as_source(clips.first_frame(path), path, reader)
         if header.is_slide:
-            return slides.middle(path, self.reader)
-        return self.reader.read(path, self.inputs.masks.get(path))
+            return slides.middle(path, reader)
+        source = reader.read(path, self.inputs.masks.get(path)) if demo.input else reader.lone_mask(path)
+        return replace(source, is_frame=demo.glide)
 
     def _within_limits(self, source: Source, path: Path) -> Source:
         if excess := self.pipeline.excess(source):
@@ -285,6 +322,13 @@ class Job:
         self.tally.already_done += len(outputs) - len(missing)
         self.tally.replaced += sum(found[at] is not None for at in missing)
         return missing
+
+
+def _shown(source: Source, result: Picture, whole: Picture) -> tuple[Image.Image, Image.Image]:
+    """Before and after, for the sheet. Without a region, a cropped face stands for its photo."""
+    if source.region is None:
+        return source.show(source.picture), source.show(result)
+    return source.original.show(), whole.show()
 
 
 def _check_format(path: Path, picture: Picture, metadata: Metadata, kind: Format) -> None:

@@ -1,22 +1,32 @@
-"""The generator and its style networks as ONNX files, each checked against PyTorch, and how to use them."""
+"""The whole pipeline and its networks as ONNX files, each checked against PyTorch, and how to use them."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ganshift.config_types import MATTE
+from ganshift.inference.pipeline import Pipeline
+from ganshift.inference.translator import Translator
 from ganshift.misc.errors import GanshiftError, import_extra
 from ganshift.misc.files import replacing
 from ganshift.models.layers import one_hot
 from ganshift.models.networks import Networks
+from ganshift.runtime.hardware import Hardware
 
-OPSET = 17
-TOLERANCE = 1 / 255  # half a grey level
-NAMES = ("generator", "mapping", "style_encoder")
+WHOLE = "translator"
+NAMES = ("generator", "mapping", "style_encoder", WHOLE)
+OPSET, WHOLE_OPSET = 17, 18  # resizing with antialiasing came with 18
+# Half a grey level, and a whole one where a shrunk input is rounded to bytes, which can go either way.
+TOLERANCE, WHOLE_TOLERANCE = 1 / 255, 2 / 255
 KEEP = -1
 
 
@@ -32,6 +42,48 @@ class _Keeping(nn.Module):
         return self.network(x, label.clamp(min=0)) * (label != KEEP)[:, self.group_of]
 
 
+class _Whole(nn.Module):
+    """The pipeline, in the typical style of each sample's label."""
+
+    def __init__(self, networks: Networks) -> None:
+        super().__init__()
+        self.networks, translator = networks, Translator(networks, Hardware())
+        self.pipeline, self.styles = Pipeline(translator), []
+        for group, size in enumerate(networks.arch.groups.sizes):
+            typical = [translator.typical_style({group: value}).vector for value in range(size)]
+            self.styles.append(torch.stack([*typical, torch.zeros_like(typical[0])]))  # `KEEP` is the last
+        encodings = [self.pipeline.encoding_of({0: value}) for value in range(len(networks.arch.forms) or 1)]
+        self.alike = [encodings.index(each) for each in encodings]
+        """For each domain, the first whose results have its form."""
+
+    def forward(self, image: Tensor, label: Tensor) -> Tensor:
+        vectors = torch.stack([each[label[:, group]] for group, each in enumerate(self.styles)]).sum(0)
+        with _NoShortcuts() if torch.jit.is_tracing() else nullcontext():
+            translation = self.pipeline.of_batch(image, vectors)
+        result = self.pipeline.full_size(image, translation, {0: 0})
+        for domain in set(self.alike) - {0}:
+            chosen = torch.tensor(self.alike)[label[:, :1, None, None]] == domain
+            result = self.pipeline.full_size(image, translation, {0: domain}).where(chosen, result)
+        return result.clamp(-1, 1)
+
+
+class _NoShortcuts(TorchFunctionMode):
+    """A generator skips an edit or a warp unless it has `any()` effect. A graph must hold them all."""
+
+    def __torch_function__(self, func: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_question = func is Tensor.any and len(args) == 1 and not kwargs
+        return True if is_question else func(*args, **kwargs or {})
+
+
+def _resize(mode: str, graph: Any, images: Any, size: Any, *_: Any) -> Any:
+    """torch's antialiased resizing, which its tracing exporter lacks."""
+    start, end = (graph.op("Constant", value_t=torch.tensor([each])) for each in (0, 2))
+    shape = graph.op("Concat", graph.op("Slice", graph.op("Shape", images), start, end), size, axis_i=0)
+    none = graph.op("Constant", value_t=torch.tensor([]))
+    filtering = {"mode_s": mode, "antialias_i": 1, "cubic_coeff_a_f": -0.5, "exclude_outside_i": 1}
+    return graph.op("Resize", images, none, none, shape, **filtering)
+
+
 @dataclass(frozen=True)
 class Exporter:
     networks: Networks
@@ -39,33 +91,42 @@ class Exporter:
     def export(self, name: str, path: Path) -> float:
         """Gives the largest difference from PyTorch, on inputs of other sizes than those that were traced."""
         runtime = import_extra("onnxruntime", "export")
-        network = getattr(self.networks, name)
-        network = network if name == "generator" else _Keeping(network, self.networks.arch.style_dims)
-        traced, tried = self._inputs(name, 1), self._inputs(name, 2)
-        output = "translated" if name == "generator" else "style"
-        free = {0: "batch", 2: "height", 3: "width"} if name == "generator" else {0: "batch"}
+        network, traced, tried = self._network(name), self._inputs(name, 1), self._inputs(name, 2)
+        output = "translated" if name in ("generator", WHOLE) else "style"
+        free = {0: "batch", 2: "height", 3: "width"} if output == "translated" else {0: "batch"}
         axes = {key: free if tensor.ndim == 4 else {0: "batch"} for key, tensor in traced.items()}
-        with replacing(path) as partial, torch.no_grad(), warnings.catch_warnings():
+        opset, tolerance = (WHOLE_OPSET, WHOLE_TOLERANCE) if name == WHOLE else (OPSET, TOLERANCE)
+        with replacing(path) as file, torch.no_grad(), warnings.catch_warnings():
             # The tracing exporter warns that it is old. Its successor needs one more package.
             warnings.simplefilter("ignore")
+            for mode in ("linear", "cubic"):
+                torch.onnx.register_custom_op_symbolic(
+                    f"aten::_upsample_bi{mode}2d_aa", partial(_resize, mode), WHOLE_OPSET
+                )
             torch.onnx.export(
                 network.eval(),
                 tuple(traced.values()),
-                partial,
+                file,
                 input_names=list(traced),
                 output_names=[output],
                 dynamic_axes=axes | {output: free},
-                opset_version=OPSET,
+                opset_version=opset,
                 dynamo=False,
             )
-            session = runtime.InferenceSession(partial, providers=["CPUExecutionProvider"])
+            session = runtime.InferenceSession(file, providers=["CPUExecutionProvider"])
             (found,) = session.run(None, {key: tensor.numpy() for key, tensor in tried.items()})
             difference = float(np.abs(found - network(*tried.values()).numpy()).max())
-            if not difference <= TOLERANCE:
+            if not difference <= tolerance:
                 raise GanshiftError(
                     f"The exported {name} differs from PyTorch by {difference:.2g}, so it was not kept."
                 )
         return difference
+
+    def _network(self, name: str) -> nn.Module:
+        if name == WHOLE:
+            return _Whole(self.networks)
+        network = getattr(self.networks, name)
+        return network if name == "generator" else _Keeping(network, self.networks.arch.style_dims)
 
     def _inputs(self, name: str, batch: int) -> dict[str, Tensor]:
         arch, random = self.networks.arch, torch.Generator().manual_seed(batch)
@@ -74,6 +135,8 @@ class Exporter:
             height, width = (
                 (max(side // self.multiple, 2) + batch) * self.multiple for side in (height, width)
             )
+        if name == WHOLE:
+            height, width = batch * height + 3, batch * width + 13
         photo = torch.randn(batch, arch.channels, height, width, generator=random).tanh()
         mask = one_hot(
             torch.randint(len(arch.classes) or 1, (batch, height, width), generator=random),
@@ -113,7 +176,17 @@ def usage(networks: Networks) -> str:
     )
     guided = arch.model.guided and not arch.model.edits_masks
     style, channels = "style, mask" if guided else "style", arch.generator_channels
+    whole = [
+        f"translator.onnx: image (batch, {channels}, height, width), label -> translated",
+        "It takes any size, and gives what --mode demo does, in the typical style.",
+        "",
+        "from onnxruntime import InferenceSession",
+        '(translated,) = InferenceSession("translator.onnx").run(None, {"image": image, "label": label})',
+        "",
+        "The other files are its networks, for other styles.",
+    ]
     lines = [
+        *([] if arch.through_masks else whole),
         f"mapping.onnx: code (batch, {arch.model.latent_dim}), label -> style (batch, {arch.style_dim})",
         f"style_encoder.onnx: image (batch, {channels}, {height}, {width}), label -> style",
         f"generator.onnx: image (batch, {channels}, height, width), {style} -> translated",

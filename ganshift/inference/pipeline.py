@@ -13,20 +13,19 @@ from torch import Tensor
 
 from ganshift.config_types import Form, Scale
 from ganshift.inference.detail import Layers, compose, on_white, resize, with_finer_detail
-from ganshift.inference.sources import Source, working_size
+from ganshift.inference.scales import coarser_sizes, finest_size, working_size
+from ganshift.inference.sources import Source
 from ganshift.inference.tiles import Tiling, in_tiles
 from ganshift.inference.translator import Style, Translation, Translator
 from ganshift.labels.groups import Target
 from ganshift.media.images import MOST_PIXELS, pixels_of, with_channels
 from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture
 from ganshift.misc.errors import UserError
-from ganshift.misc.sizes import Size, round_to
+from ganshift.misc.sizes import Size
 
 MOST_AT_ONCE, MOST_WAITING = 32, 128
 WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**19, 3 * 2**24
 GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
-LEAST_STEP, LARGEST_STEP = 1.4, 3  # from one scale to the next finer one
-WIDEST = 2  # a wider picture gets no more pixels at the finest scale than one of this aspect
 STRIP_PIXELS = 2**18  # of a full-size picture are floats at a time, which bounds the memory
 
 Tag = TypeVar("Tag")
@@ -51,32 +50,40 @@ class Pipeline:
 
     def __call__(self, images: Tensor, vectors: Tensor, masks: Tensor | None = None) -> Tensor:
         """A batch of any size, with a style vector for each image. Gradients pass through."""
-        size = images.shape[2], images.shape[3]
-        working = self.working_size(size)
-        small = self._resized(on_white(images, self.translator.arch.channels), working)
-        results = []
-        for index, _, translation in self._translate(small, [vectors], _shrunk_masks(masks, working)):
-            if self.translator.gives_masks:
-                results.append(F.interpolate(translation.image, size, mode="nearest-exact"))
-            else:
-                layers = self._layers(translation, size)
-                results.append(compose(images[index, None], layers, self.strength, detail=self.detail))
-        return torch.cat(results)
+        return self.full_size(images, self.of_batch(images, vectors, masks))
+
+    def of_batch(self, images: Tensor, vectors: Tensor, masks: Tensor | None = None) -> Translation:
+        size = self.working_size(_size_of(images))
+        small = self._resized(on_white(images, self.translator.arch.channels), size)
+        return next(self._translate(small, [vectors], masks))
+
+    def full_size(self, images: Tensor, translation: Translation, target: Target | None = None) -> Tensor:
+        """With a `target`, grey or in flat colours if its results are."""
+        size, encoding = _size_of(images), None if target is None else self.encoding_of(target)
+        if self.translator.gives_masks:
+            return _enlarged(translation.image, size)
+        if isinstance(encoding, Colour | Levels) and encoding.form.colours:
+            image = translation.finished()
+            return _enlarged(_in_palette(image, encoding) + (image - image.detach()), size)
+        results = compose(images, self._layers(translation, size), self.strength, detail=self.detail)
+        is_grey = isinstance(encoding, Colour) and encoding.form.grey and encoding.channels == 3
+        return with_channels(with_channels(results, 1), 3) if is_grey else results
 
     def apply(self, source: Source, style: Style) -> Picture:
         ((_, _, translation),) = self.translate([source], [style])
-        return source.made_whole(self.finish(translation, source, style.target))
+        return source.completed(self.finish(translation, source, style.target))
 
     @torch.no_grad()
     def translate(
         self, sources: Sequence[Source], styles: Sequence[Style]
     ) -> Iterator[tuple[int, int, Translation]]:
         """One of `batches` in each style, after the source's index and the style's."""
-        size = self.working_size(sources[0].picture.size)
+        size = self.size_for(sources[0])
         small = torch.cat([self.shrunk(source.picture, size) for source in sources])
         masks = [_nearest(pixels_of(each.mask)[None], size)[0] for each in sources if each.mask]
         vectors = [style.vector.expand(len(sources), -1) for style in styles]
-        yield from self._translate(small, vectors, torch.cat(masks) if masks else None)
+        for style, batch in enumerate(self._translate(small, vectors, torch.cat(masks) if masks else None)):
+            yield from ((index, style, batch.sample(index)) for index in range(len(sources)))
 
     def finish(self, translation: Translation, source: Source, target: Target) -> Picture:
         """At the source's size, and in the target's pixel format."""
@@ -84,10 +91,9 @@ class Pipeline:
         encoding = self.encoding_of(target, picture.encoding)
         if isinstance(encoding, OneHot):  # a mask has no shades, so it does not fade
             assert translation.masks is not None
-            before, after = translation.masks[0, 0, :, :, None].numpy(), encoding.decode(translation.image)
-            return Picture(
-                _enlarged(after if self.strength else before.astype(np.uint8), picture.size), encoding
-            )
+            before = translation.masks[0, 0].byte()
+            mask = translation.image[0].argmax(0).byte() if self.strength else before
+            return Picture(_enlarged(mask, picture.size)[..., None].numpy(), encoding)
         if encoding.form.colours:
             return self._in_flat_colours(translation.finished(), picture, encoding)
         layers = self._layers(translation, picture.size)
@@ -122,15 +128,17 @@ class Pipeline:
 
     def working_size(self, size: Size) -> Size:
         arch = self.translator.arch
-        if (side := arch.model.finest_size) and not self.work_size:
-            factor = min(1, side / min(size), side * math.sqrt(WIDEST / math.prod(size)))
-            if self._coarser(finest := round_to((size[0] * factor, size[1] * factor), 1)):
-                return finest
-        return working_size(size, arch.image_size, self.work_size or arch.load_size)
+        return (
+            working_size(size, arch.image_size, self.work_size) if self.work_size else finest_size(size, arch)
+        )
+
+    def size_for(self, source: Source) -> Size:
+        """Every still gets the finer scales, and no frame of a moving picture does."""
+        return (self.quick() if source.is_frame else self).working_size(source.picture.size)
 
     def excess(self, source: Source) -> str | None:
         """Why the source is too large, if it is."""
-        if math.prod(self.working_size(source.picture.size)) > MOST_PIXELS:
+        if math.prod(self.size_for(source)) > MOST_PIXELS:
             return f"the networks would see more than {MOST_PIXELS:,} pixels of it; give a lower --work_size"
         return None
 
@@ -140,7 +148,7 @@ class Pipeline:
         held, on_gpu = 0, self.translator.hardware.device.type == "cuda"
         most_pixels = WORKING_PIXELS_AT_ONCE * (GPU_FACTOR if on_gpu else 1)
         for tag, source in tagged:
-            size = self.working_size(source.picture.size)
+            size = self.size_for(source)
             batch = waiting.setdefault(size, [])
             batch.append((tag, source))
             held += max(source.whole.raster.nbytes, BYTES_AT_ONCE // MOST_WAITING)
@@ -164,11 +172,10 @@ class Pipeline:
 
     def _in_flat_colours(self, image: Tensor, picture: Picture, encoding: Colour | Levels) -> Picture:
         """Chosen at the networks' size. Enlarged first, an edge between two colours would show a third."""
-        stored = replace(encoding, value_range=None) if isinstance(encoding, Colour) else encoding
-        palette = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)[0, :, 0].T
-        pixels = image[0].flatten(1).T.float()
-        chosen = torch.cat([torch.cdist(part, palette).argmin(1) for part in pixels.split(STRIP_PIXELS)])
-        raster = _enlarged(encoding.decode(palette[chosen].T.reshape(image.shape)), picture.size)
+        strips = image.split(max(1, STRIP_PIXELS // image.shape[3]), 2)
+        small = encoding.decode(torch.cat([_in_palette(each, encoding) for each in strips], 2))
+        raster = small[_places(len(small), picture.size[0]).numpy()]
+        raster = raster[:, _places(small.shape[1], picture.size[1]).numpy()]
         if isinstance(encoding, Colour) and not encoding.form.alpha and picture.raster.shape[2] in (2, 4):
             raster = np.dstack([raster, picture.raster[..., -1]])
         return Picture(raster, encoding)
@@ -179,47 +186,35 @@ class Pipeline:
 
     def _translate(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
-    ) -> Iterator[tuple[int, int, Translation]]:
+    ) -> Iterator[Translation]:
         """Coarse to fine. A finer scale translates the coarser one's result again, and adds only its detail.
 
         From the source alone it would disagree with that result, and turn a night's noise into specks.
         """
-        size = small.shape[2], small.shape[3]
-        if not (coarser := self._coarser(size)):
-            yield from self.at_one_scale(small, vectors, masks)
-            return
-        shrunk = self._resized(small, coarser)
-        for index, style, coarse in self._translate(shrunk, vectors, _shrunk_masks(masks, coarser)):
-            source, mask = small[index, None], None if masks is None else masks[index, None]
-            enlarged = compose(source, self._layers(coarse, size), 1, detail=self.detail)
-            ((_, _, fine),) = self.at_one_scale(enlarged, [vectors[style][index, None]], mask)
-            yield (
-                index,
-                style,
-                fine._replace(source=source, image=with_finer_detail(coarse.image, fine.image)),
-            )
-
-    def _coarser(self, size: Size) -> Size | None:
-        """The next scale down, in even steps to that of training."""
-        arch = self.translator.arch
-        trained = working_size(size, arch.image_size, arch.load_size)
-        if not arch.model.finest_size or (ratio := max(size) / max(trained)) < LEAST_STEP:
-            return None
-        step = ratio ** (1 / math.ceil(math.log(ratio, LARGEST_STEP)))
-        return round_to((size[0] / step, size[1] / step), 1) if step < ratio else trained
+        pyramid = [small]
+        for size in coarser_sizes(_size_of(small), self.translator.arch):
+            pyramid.insert(0, self._resized(pyramid[0], size))
+        for vector, result in zip(vectors, self.at_one_scale(pyramid[0], vectors, masks), strict=True):
+            for source in pyramid[1:]:
+                enlarged = compose(source, self._layers(result, _size_of(source)), 1, detail=self.detail)
+                (fine,) = self.at_one_scale(enlarged, [vector], masks)
+                result = fine._replace(source=source, image=with_finer_detail(result.image, fine.image))
+            yield result
 
     def at_one_scale(
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
-    ) -> Iterator[tuple[int, int, Translation]]:
-        tiling = Tiling.of(self.translator.networks)
-        if small.shape[2] * small.shape[3] <= tiling.most_whole:
-            for style, translation in enumerate(self.translator.translate(small, vectors, masks)):
-                yield from ((index, style, translation.sample(index)) for index in range(len(small)))
+    ) -> Iterator[Translation]:
+        tiling, size = Tiling.of(self.translator.networks), _size_of(small)
+        masks = None if masks is None else _nearest(masks[:, None], size)[:, 0]
+        if torch.jit.is_tracing() or math.prod(size) <= tiling.most_whole:
+            yield from self.translator.translate(small, vectors, masks)
             return
-        for style, vector in enumerate(vectors):
-            for index, image in enumerate(small.split(1)):
-                mask = None if masks is None else masks[index, None]
-                yield index, style, in_tiles(partial(self._tile, vector[index, None]), image, mask, tiling)
+        own_masks = [None] * len(small) if masks is None else masks.split(1)
+        for vector in vectors:
+            samples = zip(small.split(1), vector.split(1), own_masks, strict=True)
+            yield Translation.joined(
+                [in_tiles(partial(self._tile, own), image, mask, tiling) for image, own, mask in samples]
+            )
 
     def _tile(self, vector: Tensor, image: Tensor, mask: Tensor | None) -> Translation:
         return next(self.translator.translate(image, [vector], mask))
@@ -234,14 +229,30 @@ def _strips(length: int, most: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, length, step))
 
 
-def _enlarged(raster: np.ndarray, size: Size) -> np.ndarray:
+def _size_of(images: Tensor) -> Size:
+    return images.shape[2], images.shape[3]
+
+
+def _in_palette(images: Tensor, encoding: Colour | Levels) -> Tensor:
+    """Each pixel in the nearest of the form's colours."""
+    stored = replace(encoding, value_range=None) if isinstance(encoding, Colour) else encoding
+    palette = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)[0, :, 0].to(
+        images
+    )
+    nearness = images.permute(0, 2, 3, 1) @ palette - palette.square().sum(0) / 2
+    return palette.T[nearness.argmax(3)].permute(0, 3, 1, 2)
+
+
+def _enlarged(images: Tensor, size: Size) -> Tensor:
     """By the nearest neighbour."""
-    rows, columns = ((np.arange(new) + 0.5) * old / new for old, new in zip(raster.shape, size, strict=False))
-    return raster[rows.astype(int)][:, columns.astype(int)]
+    for axis, length in enumerate(size, images.ndim - 2):
+        images = images.index_select(axis, _places(images.shape[axis], length).to(images.device))
+    return images
 
 
-def _shrunk_masks(masks: Tensor | None, size: Size) -> Tensor | None:
-    return None if masks is None else _nearest(masks[:, None], size)[:, 0]
+def _places(old: int, new: int) -> Tensor:
+    """The old pixel in which each new one's centre lies."""
+    return (2 * torch.arange(new) + 1) * old // (2 * new)
 
 
 def _nearest(masks: Tensor, size: Size) -> Tensor:

@@ -124,8 +124,7 @@ def _overview(
             place = _part(small, area, factor)
             shrunk = pipeline.shrunk(read(area).picture, (place.shape[2], place.shape[3]))
             _part(place, tile, factor).copy_(_part(shrunk, tile, factor))
-    ((_, _, translation),) = pipeline.at_one_scale(small, [style.vector[None]], None)
-    return translation
+    return next(pipeline.at_one_scale(small, [style.vector[None]], None))
 
 
 def _part(shrunk: Tensor, area: Area, factor: int) -> Tensor:

@@ -1,6 +1,5 @@
 """The user's files as the pipeline takes them: page by page, with their masks, and cropped to the face."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,9 +11,11 @@ import torch
 from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor
 
-from ganshift.config_types import MATTE, NATIVE, Form, PixelFormat, Scale
+from ganshift.config_types import MATTE, Form, PixelFormat
 from ganshift.inference.detail import on_white
 from ganshift.inference.mask_translator import BLANK
+from ganshift.inference.regions import Region, blended
+from ganshift.inference.scales import working_size
 from ganshift.labels.groups import Target
 from ganshift.media.images import UnreadableImage, fit
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
@@ -23,10 +24,9 @@ from ganshift.media.rasters import by_band, filled, gaps_of, with_gaps
 from ganshift.media.reading import Contents, read_file
 from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import UserError, import_extra, listing
-from ganshift.misc.sizes import Box, Size, round_to
+from ganshift.misc.sizes import Box
 from ganshift.models.architecture import Architecture
 
-LONGEST_ASPECT = 16  # a longer panorama is translated at a smaller scale, to bound the time
 SEARCH_SIDE = 800
 # A CelebA-HQ picture against the detector's box: its side, and how far its centre lies above.
 FRAME, RISE = 1.55, 0.08
@@ -42,6 +42,10 @@ class Source:
     """A lone mask has only a `BLANK` one."""
     gaps: np.ndarray | None = None
     """Where the whole picture had no values before it was filled."""
+    region: np.ndarray | None = None
+    """How much of each pixel of the whole picture is translated, in bytes."""
+    is_frame: bool = False
+    """Of a video, an animation or a glide."""
 
     @property
     def whole(self) -> Picture:
@@ -75,6 +79,19 @@ class Source:
             image.paste(face.convert(image.mode), box, inside.filter(ImageFilter.BoxBlur(seam)))
         return Picture(np.atleast_3d(np.asarray(image)), result.encoding)
 
+    @property
+    def original(self) -> Picture:
+        """The whole picture, with its gaps."""
+        return Picture(with_gaps(self.whole.raster, self.gaps), self.whole.encoding)
+
+    def completed(self, result: Picture) -> Picture:
+        """Made whole, and with the input's own pixels outside the region."""
+        whole = self.made_whole(result)
+        return whole if self.region is None else blended(self.whole, whole, self.region)
+
+    def within(self, region: Region | None, name: Path) -> "Source":
+        return replace(self, region=region.fitted(self.whole.size, name)) if region else self
+
     def as_in_training(self, arch: Architecture) -> "Source":
         """A model that learnt from crops reads a reference from one too: the middle."""
         if not arch.load_size:
@@ -105,6 +122,7 @@ class Reader:
     """What they are to become, which may tell what they are. References have none."""
     half: int | None = None
     """Which of two images side by side is the input, if files hold such pairs."""
+    region: Region | None = None
 
     def read(self, path: Path, mask: MaskFiles | None = None) -> Source:
         """The first page."""
@@ -146,7 +164,8 @@ class Reader:
             encoding = Levels(self._format_of(rasters[0], name), self.arch.channels)
             if checks:
                 check_range(name, rasters, encoding.format)
-        return (Source(Picture(filled(each), encoding), gaps=gaps_of(each)) for each in rasters)
+        for raster in rasters:
+            yield Source(Picture(filled(raster), encoding), gaps=gaps_of(raster)).within(self.region, name)
 
     def lone_mask(self, path: Path) -> Source:
         mask = read_mask([(path, None)], self.arch.classes)
@@ -187,16 +206,6 @@ def fitting_domains(arch: Architecture, raster: np.ndarray) -> list[int]:
         and (each.bands == bands or (each.is_plain and bands in (1, 3)))
     ]
     return [domain for domain in alike if arch.formats[domain].type == kind] or alike
-
-
-def working_size(size: Size, trained: Size, scale: Scale | None = None) -> Size:
-    """The same shape, with `scale` pixels on the shorter side. Without one, it covers the `trained` size."""
-    if scale == NATIVE:
-        return size
-    covering = max(trained[0] / size[0], trained[1] / size[1])
-    bounded = min(covering, math.sqrt(LONGEST_ASPECT * math.prod(trained) / math.prod(size)))
-    factor = scale / min(size) if scale else bounded
-    return round_to((size[0] * factor, size[1] * factor), 1)
 
 
 @cache

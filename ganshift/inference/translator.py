@@ -49,6 +49,12 @@ class Translation(NamedTuple):
     masks: Tensor | None = None
     """(n, 2, height, width) class numbers, before and after."""
 
+    @classmethod
+    def joined(cls, batches: Sequence["Translation"]) -> "Translation":
+        if len(batches) == 1:  # it may be too large to copy
+            return batches[0]
+        return cls._make(None if each[0] is None else torch.cat(each) for each in zip(*batches, strict=True))
+
     def map(self, change: Callable[[Tensor], Tensor]) -> "Translation":
         return Translation._make(None if each is None else change(each) for each in self)
 
@@ -164,7 +170,9 @@ class Translator:
         if model.guided and not model.edits_masks:
             inputs.append(self._one_hot(self.segment(images) if masks is None else masks))
         # A generator of fixed scale takes the middle of what it gets for the middle of the picture.
-        top, left = (-side % generator.stride // 2 * generator.fixed_scale for side in (height, width))
+        top, left = (
+            -side % generator.stride // 2 if generator.fixed_scale else 0 for side in (height, width)
+        )
         inputs = [padded(F.pad(each, (left, 0, top, 0), "replicate"), generator.stride) for each in inputs]
         encoded = cache(lambda _: generator.encode(*inputs))
 

@@ -14,7 +14,8 @@ import ganshift
 from ganshift.inference import pipeline
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.pipeline import Pipeline
-from ganshift.inference.sources import Source, working_size
+from ganshift.inference.scales import working_size
+from ganshift.inference.sources import Source
 from ganshift.inference.translator import Translation, Translator
 from ganshift.media.images import opaque, pictures_of, pixels_of, resize, to_pixels, to_tensor
 from ganshift.media.pixels import Colour, Picture
