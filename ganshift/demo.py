@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from ganshift.config import DemoSettings, Settings
 from ganshift.config_types import NATIVE
 from ganshift.inference.job import Inputs, Job, Tally, read_references
@@ -20,17 +23,19 @@ from ganshift.inference.sources import Reader
 from ganshift.inference.style_sheets import MOST_ROWS, StyleSheet
 from ganshift.inference.styles import StyleFactory, asked_numbers
 from ganshift.inference.translator import Style, Translator
-from ganshift.inference.web.server import serve
-from ganshift.media.images import write_image
+from ganshift.inference.web.service import Service
+from ganshift.media.images import pictures_of, write_image
 from ganshift.misc.console import log, quoted, short_path
-from ganshift.misc.errors import UserError, listing
+from ganshift.misc.errors import UserError, import_extra, listing
 from ganshift.misc.run_paths import SHEET
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.mode import Mode
 from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import results_folder
+from ganshift.training.run_split import dataset_of
 
+EXAMPLES = 6
 DECIDING = {"strength", "work_size", "native", "detail", "crop_face", "label"}
 WORK_SIZE = "A result has its input's size, and --work_size sets the size at which the networks see it."
 FIXED_BY_TRAINING = {
@@ -60,7 +65,7 @@ class Demo(Mode):
         factory = StyleFactory(translator, model.classifier, seed, label, any_direction)
         command = FileCommand(model, pipeline, factory, self.settings)
         if demo.web:
-            self.group.from_rank_zero(lambda: serve(model, pipeline, factory, self.settings))
+            self.group.from_rank_zero(lambda: _serve(model, Service(pipeline, factory, self.settings)))
         elif (place := self.settings.output.dir) and names_a_file(place):
             self.group.from_rank_zero(lambda: command.write_one_file(place))
         else:
@@ -163,6 +168,30 @@ class FileCommand:
         halves = {} if half is None else {"half": half}
         inverse = {"keep": True} if self.settings.demo.keep else {}  # the mask itself counts as input
         return self.settings.demo.model_dump(include=DECIDING) | halves | ranges | inverse
+
+
+def _serve(model: Model, service: Service) -> None:
+    import_extra("flask", "web")
+    from ganshift.inference.web.server import serve
+
+    serve(service, _examples(model, service))
+
+
+def _examples(model: Model, service: Service) -> list[Image.Image]:
+    """Held-out pictures that do not show the page's first target yet, if the data is at hand."""
+    if model.arch.formats:  # they would lose their values as ordinary pictures
+        return []
+    try:
+        held_out = dataset_of(model, service.settings, quietly=True)[1].held_out
+    except UserError as error:
+        log.info(f"The page offers no examples. {error}")
+        return []
+    target, direction, rows = service.first_target, model.arch.direction, np.arange(len(held_out))
+    if direction:
+        rows = held_out.having({0: direction.source})
+    elif target:
+        rows = np.setdiff1d(rows, held_out.having(target))
+    return pictures_of(held_out.pixels(rows[:: len(rows) // EXAMPLES or 1][:EXAMPLES]))
 
 
 def _check_flags(settings: Settings, model: Model) -> None:

@@ -92,5 +92,6 @@ def test_the_notebook_runs():
     (length,) = (cell for cell in notebook.cells if cell.source.startswith("STEPS ="))
     length.source = "STEPS = 3"
     NotebookClient(notebook, resources={"metadata": {"path": Path.cwd()}}).execute()
-    assert "image/png" in notebook.cells[-1].outputs[0].data
+    shown = [each for cell in notebook.cells for each in cell.get("outputs", ()) if "data" in each]
+    assert sum("image/png" in each.data for each in shown) == 2
     assert pixels("sepia-cat.png").shape == (300, 451, 3)

@@ -14,6 +14,7 @@ from ganshift.main import main
 from ganshift.media import rasters
 from ganshift.storage.model_file import load_model
 from tests.inference.test_deep import QUICK, put, scene
+from tests.inference.test_module import assert_all_ways_agree
 from tests.inference.test_tiles import STORED
 from tests.inference.test_tiles import scene as grain
 from tests.support import dataset_of, draw_photos, loader_of, pixels, read_pages, tiny
@@ -181,6 +182,10 @@ def test_a_result_takes_its_targets_channels_and_flat_colours(cli):
     assert all(each.getchannel("A") == given.getchannel("A") for each in results.values())
     assert {colour for _, colour in results["labels"].convert("RGB").getcolors()} <= set(map(tuple, LABELS))
     assert np.array_equal(model.translate(given.convert("RGB"), "labels", strength=0), given.convert("RGB"))
+    left = np.arange(given.width) < np.full((given.height, 1), 20)
+    expected = np.where(left[..., None], results["grey"].convert("RGBA"), given)
+    assert np.array_equal(model.translate(given, "grey", region=left), expected)
+    assert_all_ways_agree(cli, "run", {"colour": [0], "grey": [1], "labels": [2]}, [(50, 37)])
 
 
 def test_a_deep_label_map_gets_only_its_own_numbers(cli):

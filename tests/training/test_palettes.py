@@ -12,7 +12,9 @@ import ganshift
 from ganshift.inference.pipeline import Pipeline
 from ganshift.main import main
 from ganshift.models.photo.domains.palettes import separability, tinted
-from tests.support import dataset_of, largest_difference, last_state, lock, need_module, pixels, records
+from tests.inference.test_module import assert_all_ways_agree
+from tests.inference.test_server import served, translated
+from tests.support import dataset_of, largest_difference, last_state, lock, pixels, records
 from tests.tiny_backbone import LAYOUT
 from tests.training.test_patches import words
 
@@ -136,10 +138,19 @@ def test_finer_scales_add_detail_and_leave_the_coarse_picture(run):
     assert abs(fine.astype(float) - coarse).mean() > 5 * abs(small[0] - small[1]).mean()
 
 
-def test_a_video_stays_at_the_scale_of_training_unless_asked(run):
-    translator = ganshift.load(run)._translator
-    sizes = [Pipeline(translator, work_size=each).quick().working_size((640, 640)) for each in (None, 320)]
-    assert sizes == [(SIDE, SIDE), (320, 320)]
+def test_stills_get_the_finer_scales_everywhere_and_frames_only_if_asked(cli, run):
+    model, frames = ganshift.load(run), [Image.fromarray(noise(2 * SIDE, 2 * SIDE) + each) for each in (0, 1)]
+    frames[0].save("still.png"), frames[0].save("clip.png", save_all=True, append_images=frames[1:])
+    fine, coarse = (np.asarray(model.translate("still.png", "day", work_size=each)) for each in (None, SIDE))
+    with served(run) as port:
+        assert np.array_equal(translated(port, "target=day", Path("still.png").read_bytes()), fine)
+    demo = "--mode", "demo", "--pretrained_model", run, "--target", "day", "--rgb_demo", "clip.png"
+    for out, size, expected in (("a", [], coarse), ("b", ["--work_size", 2 * SIDE], fine)):
+        cli(*demo, "--out", out, *size)
+        assert abs(pixels(f"{out}/day/clip.png") - expected).max() <= 1
+    cli(*demo, "--out", "c", "--work_size", SIDE)
+    assert np.array_equal(pixels("a/sheet.png"), pixels("c/sheet.png"))
+    assert not np.array_equal(pixels("a/sheet.png"), pixels("b/sheet.png"))
 
 
 def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
@@ -149,7 +160,5 @@ def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
     assert not torch.equal(*(last_state(each)["style_encoder.projection"] for each in ("run", run)))
 
 
-def test_it_exports(cli, run):
-    need_module("onnxruntime")
-    cli("--mode", "export", "--pretrained_model", run, "--out", "out")  # it checks its files itself
-    assert Path("out/style_encoder.onnx").exists()
+def test_the_module_and_onnx_go_through_the_finer_scales(cli, run):
+    assert_all_ways_agree(cli, run, {"night": [1]}, [(333, 217), (400, 300), (560, 500)])

@@ -14,7 +14,7 @@ import ganshift
 from ganshift.config import Settings
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.styles import StyleFactory
-from ganshift.inference.web.workshop import Choices, Workshop
+from ganshift.inference.web.service import Options, Service, Uploads
 from ganshift.main import main
 from tests.support import (
     MAIN,
@@ -116,9 +116,9 @@ def test_an_aligned_model_works_only_at_its_own_scale(refused, edits_photos, dra
 
 def test_the_page_shows_styles_of_an_aligned_model(edits_photos, drawn):
     translator = ganshift.load(edits_photos)._translator
-    workshop = Workshop(Pipeline(translator), StyleFactory(translator), Settings(), Path("served"))
-    answer = workshop.answer(Choices(str(first_portrait(drawn)), None, 1, 1, (1, 1, 0)), "page")
-    assert [name for _, name in answer.styles] == [f"Style {number}" for number in range(1, 7)]
+    service = Service(Pipeline(translator), StyleFactory(translator), Settings())
+    _, styles = service.preview(Uploads(first_portrait(drawn)), Options(target="hat=yes"))
+    assert len({each.tobytes() for each in styles}) == 6
 
 
 def test_images_that_are_not_aligned_get_no_fixed_regions(cli, backbone):

@@ -1,1 +1,1 @@
-"""The demo page: its server, its layout, and the work behind it."""
+"""What `--web` serves: routes for programs, and a page on top of them."""
