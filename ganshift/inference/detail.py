@@ -102,7 +102,7 @@ def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = F
     for step in ((images.shape[2], size[1]), size):
         if differ(images.shape[2:], step):
             images = _interpolate(images, step, "bicubic").clamp(lowest, 1)
-            images = _rounded(images) if to_bytes else images
+            images = rounded_to_bytes(images) if to_bytes else images
     return images
 
 
@@ -111,7 +111,7 @@ def on_white(images: Tensor, channels: int) -> Tensor:
     if images.shape[1] == channels:
         return images
     below = images.new_tensor([1, 1, 1, -1, -1, -1])[:, None, None] if channels == MATTE else 1
-    return _rounded(below + (images[:, :channels] - below) * (images[:, channels:] + 1) / 2)
+    return rounded_to_bytes(below + (images[:, :channels] - below) * (images[:, channels:] + 1) / 2)
 
 
 def detail_gain(source: Tensor, image: Tensor, per_channel: bool) -> Tensor:
@@ -137,7 +137,7 @@ def _warped(colours: Tensor, transparency: Tensor, flow: Tensor) -> tuple[Tensor
     return (weighted / opacity.clamp(min=LEAST_OPACITY)).clamp(-1, 1), 2 * opacity.clamp(0, 1) - 1
 
 
-def _rounded(images: Tensor) -> Tensor:
+def rounded_to_bytes(images: Tensor) -> Tensor:
     """Halves go up, and the gradient passes as if nothing were rounded."""
     values = images.detach()
     return ((values + 1) * 127.5 + HALF).floor() / 127.5 - 1 + (images - values)

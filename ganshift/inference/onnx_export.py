@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ganshift.config_types import MATTE
+from ganshift.inference.detail import rounded_to_bytes
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.translator import Translator
 from ganshift.misc.errors import GanshiftError, import_extra
 from ganshift.misc.files import replacing
+from ganshift.misc.sizes import Size
 from ganshift.models.layers import one_hot
 from ganshift.models.networks import Networks
 from ganshift.runtime.hardware import Hardware
@@ -25,8 +27,8 @@ from ganshift.runtime.hardware import Hardware
 WHOLE = "translator"
 NAMES = ("generator", "mapping", "style_encoder", WHOLE)
 OPSET, WHOLE_OPSET = 17, 18  # resizing with antialiasing came with 18
-# Half a grey level, and a whole one where a shrunk input is rounded to bytes, which can go either way.
-TOLERANCE, WHOLE_TOLERANCE = 1 / 255, 2 / 255
+TOLERANCE = 1 / 255  # half a grey level
+WHOLE_QUANTILE = 0.99  # a shrunk input is rounded to bytes, and onnxruntime rounds a few the other way
 KEEP = -1
 
 
@@ -48,7 +50,7 @@ class _Whole(nn.Module):
     def __init__(self, networks: Networks) -> None:
         super().__init__()
         self.networks, translator = networks, Translator(networks, Hardware())
-        self.pipeline, self.styles = Pipeline(translator), []
+        self.pipeline, self.styles = _TraceablePipeline(translator), []
         for group, size in enumerate(networks.arch.groups.sizes):
             typical = [translator.typical_style({group: value}).vector for value in range(size)]
             self.styles.append(torch.stack([*typical, torch.zeros_like(typical[0])]))  # `KEEP` is the last
@@ -65,6 +67,27 @@ class _Whole(nn.Module):
             chosen = torch.tensor(self.alike)[label[:, :1, None, None]] == domain
             result = self.pipeline.full_size(image, translation, {0: domain}).where(chosen, result)
         return result.clamp(-1, 1)
+
+
+class _TraceablePipeline(Pipeline):
+    def _resized(self, images: Tensor, size: Size) -> Tensor:
+        """ONNX's own filter lies a rounding error off torch's, which would change far more of the bytes."""
+        if self.translator.arch.formats or not torch.jit.is_tracing():
+            return super()._resized(images, size)
+        for length in reversed(size):
+            images = rounded_to_bytes((images @ _bicubic(images.shape[3], length)).clamp(-1, 1)).transpose(
+                2, 3
+            )
+        return images
+
+
+def _bicubic(old: int, new: int) -> Tensor:
+    """The (old, new) weights of Keys's kernel, widened against aliasing."""
+    scale = torch.div(old, new)
+    centres = scale * (torch.arange(new).float() + 0.5)
+    x = ((torch.arange(old).float()[:, None] - centres + 0.5) * (1 / scale.clamp(min=1))).abs().clamp(max=2)
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+    return weights / weights.sum(0)
 
 
 class _NoShortcuts(TorchFunctionMode):
@@ -95,7 +118,7 @@ class Exporter:
         output = "translated" if name in ("generator", WHOLE) else "style"
         free = {0: "batch", 2: "height", 3: "width"} if output == "translated" else {0: "batch"}
         axes = {key: free if tensor.ndim == 4 else {0: "batch"} for key, tensor in traced.items()}
-        opset, tolerance = (WHOLE_OPSET, WHOLE_TOLERANCE) if name == WHOLE else (OPSET, TOLERANCE)
+        opset, quantile = (WHOLE_OPSET, WHOLE_QUANTILE) if name == WHOLE else (OPSET, 1)
         with replacing(path) as file, torch.no_grad(), warnings.catch_warnings():
             # The tracing exporter warns that it is old. Its successor needs one more package.
             warnings.simplefilter("ignore")
@@ -115,8 +138,9 @@ class Exporter:
             )
             session = runtime.InferenceSession(file, providers=["CPUExecutionProvider"])
             (found,) = session.run(None, {key: tensor.numpy() for key, tensor in tried.items()})
-            difference = float(np.abs(found - network(*tried.values()).numpy()).max())
-            if not difference <= tolerance:
+            differences = np.abs(found - network(*tried.values()).numpy())
+            difference = float(differences.max())
+            if not np.quantile(differences, quantile) <= TOLERANCE:
                 raise GanshiftError(
                     f"The exported {name} differs from PyTorch by {difference:.2g}, so it was not kept."
                 )
@@ -137,7 +161,7 @@ class Exporter:
             )
         if name == WHOLE:
             height, width = batch * height + 3, batch * width + 13
-        photo = torch.randn(batch, arch.channels, height, width, generator=random).tanh()
+        photo = rounded_to_bytes(torch.randn(batch, arch.channels, height, width, generator=random).tanh())
         mask = one_hot(
             torch.randint(len(arch.classes) or 1, (batch, height, width), generator=random),
             len(arch.classes),

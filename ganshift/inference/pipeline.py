@@ -236,11 +236,12 @@ def _size_of(images: Tensor) -> Size:
 def _in_palette(images: Tensor, encoding: Colour | Levels) -> Tensor:
     """Each pixel in the nearest of the form's colours."""
     stored = replace(encoding, value_range=None) if isinstance(encoding, Colour) else encoding
-    palette = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)[0, :, 0].to(
-        images
-    )
+    encoded = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)
+    palette = images.new_tensor(
+        encoded[0, :, 0].tolist()
+    )  # as plain numbers, which a trace takes as they are
     nearness = images.permute(0, 2, 3, 1) @ palette - palette.square().sum(0) / 2
-    return palette.T[nearness.argmax(3)].permute(0, 3, 1, 2)
+    return palette.t()[nearness.argmax(3)].permute(0, 3, 1, 2)
 
 
 def _enlarged(images: Tensor, size: Size) -> Tensor:

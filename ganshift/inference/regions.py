@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ganshift.media.conversion import AnyImage, as_picture, as_raster
 from ganshift.media.images import TURNS, UnreadableImage, opaque, opened
-from ganshift.media.pixels import Levels, OneHot, Picture, as_image
+from ganshift.media.pixels import Colour, Levels, OneHot, Picture, as_image
 from ganshift.media.rasters import SIDEWAYS, gaps_of, with_gaps
 from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
@@ -50,7 +50,9 @@ def blended(original: Picture, result: Picture, weights: np.ndarray) -> Picture:
     if isinstance(result.encoding, OneHot) or not _are_alike(original, result):
         raise UserError("This result has another pixel format than its input, so no part can stay as it is.")
     if before.shape[2] != after.shape[2]:
-        before, after = _with_bands_of(before, after), _with_bands_of(after, before)
+        floats = result.encoding.value_range if isinstance(result.encoding, Colour) else None
+        solid = floats[1] if floats else 255
+        before, after = _with_bands_of(before, after, solid), _with_bands_of(after, before, solid)
     raster = np.empty_like(before)
     for row, weight in enumerate(weights):  # row by row, which bounds the memory
         mixed = before[row] + weight[:, None] / 255 * (after[row].astype(float) - before[row])
@@ -91,11 +93,11 @@ def _are_alike(original: Picture, result: Picture) -> bool:
     return (original.raster.dtype, original.raster.shape) == (result.raster.dtype, result.raster.shape)
 
 
-def _with_bands_of(raster: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Both are grey or RGB, with or without transparency."""
+def _with_bands_of(raster: np.ndarray, other: np.ndarray, solid: float) -> np.ndarray:
+    """Both are grey or RGB, with or without transparency, which is `solid` where there was none."""
     colours = 3 if max(raster.shape[2], other.shape[2]) > 2 else 1
     own = 3 if raster.shape[2] > 2 else 1
     bands = [raster[..., :own].repeat(colours // own, 2), raster[..., own:]]
     if raster.shape[2] % 2 > other.shape[2] % 2:
-        bands.append(np.full_like(raster[..., :1], 1 if raster.dtype.kind == "f" else 255))
+        bands.append(np.full_like(raster[..., :1], solid))
     return np.dstack(bands)

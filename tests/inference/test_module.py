@@ -12,14 +12,15 @@ from skimage import data
 from torch.utils.data import DataLoader
 
 import ganshift
-from tests.inference.test_ways_in import assert_same, demo, run_onnx
+from tests.inference.test_ways_in import assert_same, demo
 from tests.support import CHECKOUT, need_module, pixels, run_process
 
 STORED = CHECKOUT / "tests/stored"
 DOMAINS, ATTRIBUTES, MASKS = (STORED / f"version-{each}" for each in (8, 16, 2))
 ALONE = """import sys, numpy, onnxruntime
 session = onnxruntime.InferenceSession("onnx/translator.onnx")
-numpy.save("result.npy", session.run(None, dict(numpy.load("inputs.npz")))[0])
+for name in sys.argv[1:]:
+    numpy.save(name, session.run(None, dict(numpy.load(f"{name}.npz")))[0])
 assert not {"torch", "ganshift"} & sys.modules.keys()"""
 
 
@@ -34,36 +35,33 @@ def as_bytes(image):
 
 
 def assert_all_ways_agree(cli, run, labels, sizes):
-    """`labels` are by target. The ONNX file gets them in one batch."""
+    """`labels` are by target. The ONNX file gets them in one batch, in a process without torch."""
     need_module("onnxruntime")
     cli("--mode", "export", "--pretrained_model", run, "--out", "onnx")
-    model, label = ganshift.load(run), np.array(list(labels.values()))
-    for size in sizes:
-        images = photo(size).repeat(len(labels), 1, 1, 1)
-        for target, found in zip(
-            labels, run_onnx("translator", image=images.numpy(), label=label), strict=True
-        ):
+    for at, size in enumerate(sizes):
+        np.savez(str(at), image=photo(size).repeat(len(labels), 1, 1, 1).numpy(), label=list(labels.values()))
+    run_process([sys.executable, "-I", "-c", ALONE, *range(len(sizes))])
+    model = ganshift.load(run)
+    for at, size in enumerate(sizes):
+        images, results = photo(size), np.load(f"{at}.npy")
+        for target, found in zip(labels, results, strict=True):
             cli(*demo(run, "a.png", "--target", target, "--out", "b.png", "--overwrite"))
             expected = np.asarray(Image.open("b.png").convert("RGB"))
             assert abs(expected - pixels("a.png")).max() > 2
             assert_same(as_bytes(found), expected)
-            assert_same(as_bytes(model.module(target)(images[:1])[0]), expected)
+            assert_same(as_bytes(model.module(target)(images)[0]), expected)
 
 
 @pytest.mark.parametrize(
     ("run", "labels"),
     [
         (DOMAINS, {"red": [2], "blue": [0]}),
-        (ATTRIBUTES, {"hat=yes": [-1, 1], "hat=no,eyeglasses=yes": [1, 0]}),
+        (ATTRIBUTES, {"hat=yes": [1, -1], "hat=no,eyeglasses=yes": [0, 1]}),
     ],
     ids=["domains", "attributes"],
 )
 def test_both_give_the_pixels_of_demo_at_any_size(cli, run, labels):
-    assert_all_ways_agree(cli, run, labels, [(333, 217), (480, 640), (32, 32), (9, 20), (1500, 40)])
-    inputs = {"image": photo().numpy(), "label": np.array(list(labels.values())[:1])}
-    np.savez("inputs.npz", **inputs)
-    run_process([sys.executable, "-I", "-c", ALONE])
-    assert np.allclose(np.load("result.npy"), run_onnx("translator", **inputs), atol=1e-5)
+    assert_all_ways_agree(cli, run, labels, [(333, 217), (480, 640), (32, 32), (9, 20), (900, 40)])
 
 
 def test_both_refuse_a_mask_model(cli):

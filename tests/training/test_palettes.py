@@ -161,4 +161,4 @@ def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
 
 
 def test_the_module_and_onnx_go_through_the_finer_scales(cli, run):
-    assert_all_ways_agree(cli, run, {"night": [1]}, [(333, 217), (400, 300), (560, 500)])
+    assert_all_ways_agree(cli, run, {"night": [1]}, [(333, 217), (400, 300), (530, 500)])

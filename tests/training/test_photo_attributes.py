@@ -249,8 +249,10 @@ def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, p
 
 
 @pytest.mark.parametrize("flag", ["--MOD=0", "--SPLIT_STYLE", "--FAN"])
-def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos, drawn, flag):
+def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos, drawn, flag, monkeypatch):
     need_module("onnxruntime")
+    # The whole pipeline takes long to trace, and test_module.py has it.
+    monkeypatch.setattr("ganshift.export.NAMES", ("generator", "mapping", "style_encoder"))
     cli(*tiny_faces("run", backbone, flag, "--lr", 0.02))
     assert lock()["train"]["recipe"] == "photo"
     own, plain = (

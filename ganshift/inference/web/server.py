@@ -135,11 +135,13 @@ def _uploads() -> Iterator[Uploads]:
     """The body is the image, or a form of files. Of a file's name, only a known suffix is kept."""
     if request.mimetype == "multipart/form-data":
         files = {name: (each.filename or "", each.read()) for name, each in request.files.items()}
+        if request.form:
+            raise UserError("A form holds only files. Put the other parameters in the address, after a '?'.")
     else:
         files = {"image": ("", request.get_data())}
     if sum(len(data) for _, data in files.values()) > MOST_BYTES:
         abort(413)
-    if "image" not in files or not files["image"][1] or files.keys() - Uploads._fields or request.form:
+    if "image" not in files or not files["image"][1] or files.keys() - Uploads._fields:
         raise UserError(f"Send an image file as the body, or a form of the files {listing(Uploads._fields)}.")
     with TemporaryDirectory(prefix="ganshift-") as folder:
         paths = {}
