@@ -19,7 +19,9 @@ BAND_POSITIONS = 512
 def norm_act(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """`scale` and `shift` are (batch, channels) or (channels). Statistics are never half precision."""
     if torch.jit.is_tracing():  # for ONNX, which has an instance norm of its own
-        return act(F.instance_norm(x, eps=EPSILON) * scale[..., None, None] + shift[..., None, None])
+        ones = torch.ones(int(x.shape[1]), dtype=x.dtype)  # the exporter cannot always tell the channels
+        normal = F.instance_norm(x, weight=ones, bias=torch.zeros(len(ones), dtype=x.dtype), eps=EPSILON)
+        return act(normal * scale[..., None, None] + shift[..., None, None])
     exact = torch.promote_types(x.dtype, torch.float32)
     scale, shift = (each[..., None, None].to(exact) for each in (scale, shift))
     if not (shared := shared_statistics()):
