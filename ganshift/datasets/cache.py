@@ -38,6 +38,7 @@ THUMBNAIL = CLASSIFIER_SIDE, CLASSIFIER_SIDE
 LEAST_FRACTION = 0.25  # of a shared range that each domain must fill
 ALWAYS_PLAIN = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".avif", ".heic")
 VOID_GRID = 32  # blocks along each side
+LEAST_CLEAR = 0.02  # of a cut-out; a resized photo can have a soft edge, and a screenshot round corners
 LEAST_FLAT = 0.9  # of a domain's files; a stray one does not change what the domain is
 
 Warn = Callable[[str], None]
@@ -296,11 +297,11 @@ def _decoded(file: Path, raster: np.ndarray, row: Row, is_raster: bool) -> Decod
         coarse = np.asarray(Image.fromarray(gaps).convert("L").resize((VOID_GRID,) * 2, Image.Resampling.BOX))
         row = row._replace(voids=sum(1 << at for at in np.flatnonzero(coarse > 127).tolist()))
     values = filled(raster)
-    transparent = not is_raster and bool((values[..., 3:] < 255).any())
-    values = values if is_raster or transparent else values[..., :3]
-    row = row._replace(
-        content=digest(values.tobytes()), transparent=transparent, colours=flat_colours(values)
-    )
+    if not is_raster and values.shape[2] == 4:
+        clear = 1 - float(values[..., 3].mean()) / 255
+        row = row._replace(transparent=clear > LEAST_CLEAR)
+        values = values if clear else values[..., :3]
+    row = row._replace(content=digest(values.tobytes()), colours=flat_colours(values))
     if not is_raster:
         return Decoded(file, as_image(values), row)
     low, high = usual_range(raster)
@@ -313,14 +314,20 @@ def is_cut_out(rows: Sequence[Row]) -> bool:
 
 
 def form_of(rows: Sequence[Row], header: Header, matte: bool) -> Form:
-    """Of one domain. Its flat colours count only if its files share them, as those of drawings do not."""
+    """Of one domain."""
     alpha = header.alpha or (matte and is_cut_out(rows))
-    flat = [row.colours for row in rows if row.colours and row.transparent == (alpha and header.plain)]
-    colours, most = {tuple(each) for own in flat for each in own}, max(map(len, flat), default=0)
-    is_flat = len(flat) >= LEAST_FLAT * len(rows) and most > 1 and len(colours) <= min(MOST_COLOURS, 3 * most)
-    return Form(
-        header.plain and all(row.grey for row in rows), alpha, tuple(sorted(colours)) if is_flat else ()
-    )
+    grey = header.plain and all(row.grey for row in rows)
+    return Form(grey, alpha, _shared_colours(rows, 3 + alpha if header.plain else header.bands))
+
+
+def _shared_colours(rows: Sequence[Row], bands: int) -> tuple[tuple[int, ...], ...]:
+    """Label maps share their flat colours. Drawings each have their own, and so give none."""
+    flat = [row.colours for row in rows if row.colours and len(row.colours[0]) == bands]
+    colours = {tuple(each) for own in flat for each in own}
+    most_in_a_file = max(map(len, flat), default=0)
+    if len(flat) < LEAST_FLAT * len(rows) or most_in_a_file < 2:
+        return ()
+    return tuple(sorted(colours)) if len(colours) <= min(MOST_COLOURS, 3 * most_in_a_file) else ()
 
 
 def find_formats(

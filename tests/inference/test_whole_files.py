@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image
 
 import ganshift
+from ganshift.config_types import Form
 from ganshift.inference import slides
 from ganshift.main import main
 from ganshift.media import rasters
@@ -211,6 +212,14 @@ def test_a_target_of_cut_outs_teaches_transparency(cli):
     cli(*tiny("data", "run", *words))
     result = np.asarray(ganshift.load("run").translate("data/a/0.png", "b"))
     assert ((result[..., 3] > 127) == (pixels("data/b/0.png")[..., 3] > 127)).mean() > 0.85
+
+
+def test_photos_with_a_soft_edge_are_no_cut_outs():
+    for number in range(8):
+        photo = scene("uint8", 0, 255, 4, seed=number)
+        photo[..., 3], photo[-1, :, 3], photo[0, 0, 3] = 255, 200, 0
+        put(f"data/{'ab'[number % 2]}/{number}.png", photo)
+    assert dataset_of("--dataset", "data").forms == (Form(), Form())
 
 
 def test_a_stored_model_has_no_forms():
