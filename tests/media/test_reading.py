@@ -148,6 +148,13 @@ def test_noise_of_a_few_levels_is_no_set_of_flat_colours():
     assert flat_colours((GREY[..., None] // 128).repeat(4, 1)) == [[0], [1]]
 
 
+def test_the_shades_of_a_dark_picture_are_no_flat_colours():
+    ramp = np.arange(40, dtype=np.uint8).repeat(4)[None, :, None]
+    assert flat_colours(ramp) == []
+    assert len(flat_colours(ramp // 4)) == 10  # layers of tissue, numbered in their order
+    assert len(flat_colours(ramp * 5)) == 40
+
+
 @pytest.mark.parametrize(
     "options", [{"compression": "jpeg"}, {"planarconfig": "separate", "photometric": "rgb"}]
 )
