@@ -15,6 +15,7 @@ MOST_NUMBERS, MOST_PAGES = 2**29, 10_000  # in a file
 BAND_AXES = "SC"  # tifffile's names for samples and channels
 SIDEWAYS, BOTTOM_UP, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF's orientations
 NO_DATA = np.float64(1e19)  # maps and climate models mark missing data with floats beyond it
+USUAL_MARKS = (-999, -9999, -32767, -32768, -99999)  # of missing data
 RARE, FAR = 0.01, 2  # an outlier's share of the pixels, and its distance in spans of the other values
 MOST_LAYERS, SOFT_STEP = 16, 2  # more levels, with most neighbours that close, are shades and not labels
 SENSOR_BITS = (8, 10, 12, 14, 16)
@@ -106,16 +107,20 @@ def with_gaps(raster: np.ndarray, *more: np.ndarray | None) -> np.ndarray:
 
 
 def without_marks(raster: np.ndarray) -> np.ndarray:
-    """Masks what is missing though no file says so: NaN, extreme floats, and a -9999 far below the rest."""
+    """Masks what is missing though no file says so: NaN, extreme floats, and a mark well below the rest."""
     if raster.dtype.kind not in "if":
         return with_gaps(raster)
     raster = with_gaps(raster, ~(np.abs(np.asarray(raster)) < NO_DATA).all(2))
     known = np.ma.compressed(raster)
-    if (lowest := float(known.min(initial=0))) == -999 or lowest <= -9999:
-        rest = known[known > lowest].astype(float)
-        if not rest.size or rest.min() - lowest > np.ptp(rest):
-            return with_gaps(raster, (np.asarray(raster) == lowest).any(2))
-    return raster
+    lowest = float(known.min(initial=0))
+    if lowest not in USUAL_MARKS and lowest > -9999:
+        return raster
+    if (rest := known[known > lowest]).size:
+        low, high = usual_range(rest)
+        least_gap = (high - low) / (10 if lowest in USUAL_MARKS else 1)
+        if float(rest.min()) - lowest <= least_gap:
+            return raster
+    return with_gaps(raster, (np.asarray(raster) == lowest).any(2))
 
 
 def filled(raster: np.ndarray) -> np.ndarray:
@@ -149,15 +154,17 @@ def usual_range(raster: np.ndarray) -> tuple[float, float]:
     levels, counts = np.unique(np.ma.compressed(raster), return_counts=True)
     if not levels.size:
         return 0, 0
-    levels, tenth = levels.astype(float), len(levels) // 10
+    # The core, which always stays, has nearly all of the pixels, and the middle four fifths of the levels.
+    levels, tenth = levels.astype(float), (len(levels) + 5) // 10
     first, last = np.searchsorted(counts.cumsum(), np.array([RARE, 1 - RARE]) * counts.sum())
     first, last = min(first, tenth), max(last, len(levels) - 1 - tenth)
+    return _before_a_gap(levels[first::-1], levels[last]), _before_a_gap(levels[last:], levels[first])
 
-    def reach(outwards: np.ndarray, other_end: float) -> float:
-        is_gap = abs(np.diff(outwards)) > FAR * abs(outwards[:-1] - other_end)
-        return float(outwards[is_gap.argmax() if is_gap.any() else -1])
 
-    return reach(levels[first::-1], levels[last]), reach(levels[last:], levels[first])
+def _before_a_gap(outwards: np.ndarray, other_end: float) -> float:
+    """The last of these levels, which lead away from the core, that no wide gap parts from it."""
+    is_gap = abs(np.diff(outwards)) > FAR * abs(outwards[:-1] - other_end)
+    return float(outwards[is_gap.argmax() if is_gap.any() else -1])
 
 
 def black_and_white(kind: np.dtype, low: float, high: float) -> tuple[float, float]:

@@ -138,6 +138,19 @@ def test_only_a_usual_mark_far_below_the_rest_is_missing_without_a_word(mark, is
     assert np.ma.count_masked(without_marks(heights)) == is_missing * 48 * 40
 
 
+def test_a_usual_mark_is_missing_below_a_range_that_is_wider_than_the_gap():
+    reflectance = 60 * COLOUR.astype("int16")
+    reflectance[:, :40], reflectance[0, -1] = -9999, 32767
+    assert np.ma.count_masked(without_marks(reflectance)) == 48 * 40 * 3
+    assert not np.ma.is_masked(without_marks(np.arange(-9999, 1).reshape(100, 100, 1)))
+
+
+def test_a_hot_pixel_among_a_few_photons_stays_out_of_the_range():
+    photons = GREY[..., None].astype("uint16") % 5
+    photons[3, 3] = 65535
+    assert usual_range(photons) == (0, 4)
+
+
 def test_a_gap_is_filled_with_the_mirror_image_of_what_lies_beside_it():
     ramp = np.arange(8)[None, :, None]
     assert filled(with_gaps(ramp, ramp[..., 0] < 3)).ravel().tolist() == [6, 5, 4, 3, 4, 5, 6, 7]
