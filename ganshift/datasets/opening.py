@@ -44,10 +44,10 @@ from ganshift.datasets.splitting import (
 from ganshift.datasets.unpacking import builtin_places, download_data
 from ganshift.labels.classes import Classes
 from ganshift.labels.groups import DOMAIN, Groups
-from ganshift.media.images import UnreadableImage, find_images, name_passed_over
+from ganshift.media.images import UnreadableImage, find_images, name_passed_over, sidecars
 from ganshift.media.rasters import Header, black_and_white
 from ganshift.media.reading import read_header
-from ganshift.misc.console import log
+from ganshift.misc.console import log, short_path
 from ganshift.misc.errors import MOST_NAMED, UserError, listing
 from ganshift.misc.files import cache_folder, walk
 from ganshift.misc.sizes import Size, format_size
@@ -72,7 +72,7 @@ def open_dataset(
             for each in (data.labels, data.partition)
             if each and each.is_relative_to(root)
         }
-        name_passed_over(root, [name for name in walk(root) if name not in tables])
+        _name_unused(root, [name for name in walk(root) if name not in tables])
     warn: Warn = log.debug if quietly else log.warning
     columns = [column.spelt_as(known) if known else column for column in labelling.columns()]
     groups = Groups(tuple(column.group for column in columns)).renamed(data.names)
@@ -171,7 +171,7 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     paths = find_images(root) if root.is_dir() else []
     if not paths:
         raise UserError(f"{root} is not a folder with images in it. Check the path.")
-    name_passed_over(root, walk(root))
+    _name_unused(root, walk(root))
     headers = [each or Header() for each in read_headers(root, paths, settings)]
     items = [
         Item(path, is_raster=not (each.plain or each.alpha))
@@ -184,6 +184,14 @@ def open_unlabelled(root: Path, size: Size, settings: Settings) -> Images:
     order = np.argsort(hash_uniform("sample", paths))
     rows = order[_readable(root, paths, cache, log.warning)[order]]
     return Images(cache, rows, [paths[row] for row in rows], np.zeros((len(rows), 0), int))
+
+
+def _name_unused(root: Path, names: list[str]) -> None:
+    name_passed_over(root, names)
+    if arrays := sidecars(names):
+        log.info(
+            f"Passed over in {short_path(root)}, as data about a picture: {listing(arrays, MOST_NAMED)}."
+        )
 
 
 def _shown_alike(headers: list[Header], cache: ImageCache) -> list[PixelFormat]:

@@ -33,10 +33,12 @@ UNREAD = ("EPS", "IPTC", "FITS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 FORMATS = [name for name in Image.ID if name not in UNREAD]
 HEIC = (".heic", ".heif")  # known even without pillow-heif, so that the message can name it
 ARRAYS = (".npy", ".npz")
-SUFFIXES = frozenset(
-    [*HEIC, *ARRAYS, *(f".{each}" for each in tifffile.TIFF.FILE_EXTENSIONS if "." not in each)]
-    + [suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS]
+PICTURES = frozenset(
+    [*HEIC, *(f".{each}" for each in tifffile.TIFF.FILE_EXTENSIONS if "." not in each)]
+    # Pillow opens MPO through JPEG.
+    + [suffix for suffix, name in Image.registered_extensions().items() if name in (*FORMATS, "MPO")]
 )
+SUFFIXES = PICTURES.union(ARRAYS)
 IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, sorted(SUFFIXES)))})$", re.IGNORECASE)
 MOST_PIXELS = 120_000_000
 TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels"
@@ -70,7 +72,17 @@ class Unfit(Exception):
 
 
 def find_images(folder: Path, below: str = "") -> list[str]:
-    return walk(folder, SUFFIXES, below)
+    names = walk(folder, SUFFIXES, below)
+    left_out = set(sidecars(names))
+    return [name for name in names if name not in left_out]
+
+
+def sidecars(names: Sequence[str]) -> list[str]:
+    """Arrays that are named after a picture beside them, and so hold its landmarks, latents or the like."""
+    if not (arrays := [name for name in names if name.lower().endswith(ARRAYS)]):
+        return []
+    stems = {stem for stem, suffix in map(splitext, names) if suffix.lower() in PICTURES}
+    return [name for name in arrays if any(name[: end.start()] in stems for end in re.finditer("[._]", name))]
 
 
 def name_passed_over(folder: Path, names: Sequence[str], suffixes: Collection[str] = SUFFIXES) -> None:

@@ -167,6 +167,16 @@ def test_a_file_that_is_passed_over_is_named(cli, demo, own_photos):
     assert "figure.eps" in demo("run", "photos/red", "blue").out
 
 
+def test_arrays_that_describe_photos_do_not_take_their_place(cli, own_photos):
+    for photo in Path("photos").glob("*/*"):
+        np.save(photo.with_suffix(".npy"), np.zeros((68, 2)))
+        np.savez(photo.with_name(f"{photo.stem}_latents"), np.zeros(4), np.zeros(4))
+    said = cli(*tiny(own_photos, "run", *QUICK))
+    assert "as data about a picture" in said.out
+    assert "Skipped" not in said.err
+    assert load_model(Path("run")).arch.formats == ()
+
+
 def blocks(number, values):
     return values[np.random.default_rng(number).integers(len(values), size=(4, 4))].repeat(8, 0).repeat(8, 1)
 

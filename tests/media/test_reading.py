@@ -30,6 +30,11 @@ def test_any_picture_that_the_libraries_read_is_found(suffix):
     assert np.array_equal(read_image(Path(name)), COLOUR)
 
 
+def test_a_stereo_photo_is_found_and_is_one_picture():
+    Image.fromarray(COLOUR).save("a.mpo", save_all=True, append_images=[Image.fromarray(COLOUR[::-1])])
+    assert [len(read_pages(name)) for name in find_images(Path())] == [1]
+
+
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
