@@ -1,18 +1,23 @@
 """The one reader of still files. Pillow, tifffile and NumPy each say what theirs hold."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import IO
+from zipfile import ZipFile
 
 import imagecodecs
 import numpy as np
+from numpy.lib import format as npy
 from PIL import ExifTags, Image, PngImagePlugin
 
 from ganshift.config_types import PixelFormat
 from ganshift.media import rasters, tiff
 from ganshift.media.images import ARRAYS, TOO_LARGE, Unfit, UnreadableImage, decoding, opened, upright
 from ganshift.media.pixels import as_image, to_scale
-from ganshift.media.rasters import MOST_NUMBERS, SIDEWAYS, Header
+from ganshift.media.rasters import SIDEWAYS, Header
 
 ANIMATED = ("GIF", "PNG", "WEBP", "AVIF", "FLI")  # other formats' further frames are layers or previews
 PNG_BANDS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
@@ -59,7 +64,7 @@ def read_header(path: Path) -> Header:
         with tiff.opened(path) as file:
             return file.header
     if path.suffix.lower() in ARRAYS:
-        return _array(path)[0]
+        return _array_header(path)[0]
     with opened(path) as image:
         return _header(image)
 
@@ -71,8 +76,10 @@ def read_file(path: Path) -> Contents:
                 raise UnreadableImage(path, f"{TOO_LARGE}, which only --rgb_demo takes")
             return Contents(path, file.header, file.pages(), file.profile)
     if path.suffix.lower() in ARRAYS:
-        header, values, axes = _array(path)
-        values = values * np.uint8(255) if values.dtype == bool else np.array(values, header.type)
+        header, _, axes = _array_header(path)
+        with _opened_array(path) as stream:
+            values = npy.read_array(stream, allow_pickle=False)  # loading a pickle runs code
+        values = values * np.uint8(255) if values.dtype == bool else values.astype(header.type, copy=False)
         return Contents(path, header, list(map(rasters.without_marks, rasters.as_pages(values, axes))))
     with opened(path) as image:
         if (header := _header(image)).plain:
@@ -109,8 +116,8 @@ def read_layout(path: Path) -> tiff.Layout:
         with tiff.opened(path) as file, decoding(path):
             return file.layout()
     if path.suffix.lower() in ARRAYS:
-        _, values, axes = _array(path)
-        return tiff.Layout((tiff.Stack.of(axes, values.shape),))
+        _, shape, axes = _array_header(path)
+        return tiff.Layout((tiff.Stack.of(axes, shape),))
     return tiff.Layout()
 
 
@@ -131,22 +138,31 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
 
 
-def _array(path: Path) -> tuple[Header, np.ndarray, str]:
-    """And its axes. Pickled objects are refused, since loading them runs code."""
-    with decoding(path):
-        values = np.load(path, mmap_mode="r", allow_pickle=False)
-        if not isinstance(values, np.ndarray):
-            with values as archive:
-                if len(members := archive.zip.infolist()) != 1 or members[0].file_size > 8 * MOST_NUMBERS:
-                    raise Unfit(f"it must hold one array, of up to {MOST_NUMBERS:,} numbers")
-                (values,) = archive.values()
-        if values.ndim < 2 or not values.size:
-            raise Unfit(f"its array of shape {values.shape} is no picture")
-        axes = rasters.likely_axes("YX".rjust(values.ndim, "Q"), values.shape)
-        axes = "SYX" if axes == "QYX" and len(values) <= 4 else axes  # as torch has them
-        header = Header.of(
-            values.dtype, values.shape, axes, alpha=values.dtype == np.uint8 and 4 in values.shape
-        )
+@contextmanager
+def _opened_array(path: Path) -> Iterator[IO[bytes]]:
+    with decoding(path), path.open("rb") as file:
+        if path.suffix.lower() == ".npy":
+            yield file
+            return
+        with ZipFile(file) as archive:
+            if len(names := archive.namelist()) != 1:
+                raise Unfit(f"it holds {len(names)} arrays, and not one")
+            with archive.open(names[0]) as member:
+                yield member
+
+
+def _array_header(path: Path) -> tuple[Header, tuple[int, ...], str]:
+    """With its shape and its likely axes. No number is read, so an archive is not unpacked."""
+    with _opened_array(path) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        shape, _, kind = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+        if len(shape) < 2 or 0 in shape:
+            raise Unfit(f"its array of shape {shape} is no picture")
+        axes = rasters.likely_axes("YX".rjust(len(shape), "Q"), shape)
+        if axes.endswith("QYX") and shape[-3] <= 4:  # bands first, as torch has them
+            axes = axes.replace("QYX", "SYX")
+        is_rgba = kind == np.uint8 and "S" in axes and shape[axes.index("S")] == 4
+        header = Header.of(kind, shape, axes, alpha=is_rgba)
         if excess := rasters.excess([header]):
             raise Unfit(excess)
-        return header, values, axes
+        return header, shape, axes

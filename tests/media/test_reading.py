@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from zipfile import ZipFile
 
 import imagecodecs
 import numpy as np
@@ -42,12 +43,21 @@ def test_a_stereo_photo_is_found_and_is_one_picture():
         ((40, 50, 5), (1, 40, 50, 5)),
         ((3, 40, 50), (1, 40, 50, 3)),
         ((9, 40, 50), (9, 40, 50, 1)),
+        ((5, 3, 40, 50), (5, 40, 50, 3)),
     ],
 )
 def test_an_arrays_shape_tells_its_bands_from_its_pages(shape, expected):
     np.save("a.npy", values := RANDOM.random(shape).astype(">f4"))
     pages = np.stack(read_pages("a.npy"))
     assert (pages.shape, pages.dtype, pages.max()) == (expected, np.float32, values.max())
+
+
+def test_a_huge_array_is_refused_before_it_is_unpacked():
+    with ZipFile("a.npz", "w") as archive, archive.open("a.npy", "w") as member:
+        about = {"descr": "|u1", "fortran_order": False, "shape": (60_000, 60_000)}
+        np.lib.format.write_array_header_1_0(member, about)
+    with pytest.raises(UnreadableImage, match="more than 120,000,000 pixels"):
+        read_pages("a.npz")
 
 
 class Trap:
