@@ -21,6 +21,7 @@ from ganshift.misc.sizes import Size
 
 MOST_SLIDE_PIXELS, MOST_TILE_PIXELS = 40 * 10**9, 2**24
 HELPER = re.compile(r"(thumbnail|label|macro|overview|map|probability)( image)?", re.IGNORECASE)
+THUMBNAIL_FACTOR = 4  # an unmarked page of the same shape is one if it is at least so much smaller
 NO_DATA_TAG, GEO_TAGS = 42113, (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # GDAL's, and GeoTIFF's
 IMAGEJ_SPACING = re.compile(r"spacing|finterval|fps|[yzt]?unit|[xyz]origin")
 OME_SPACING = re.compile(r"PhysicalSize.*|TimeIncrement.*")
@@ -211,18 +212,23 @@ class Tiff:
 
 def _pictures(file: TiffFile) -> list[TiffPageSeries]:
     """Without thumbnails, labels and masks. tifffile has taken the overviews aside already."""
-    first = file.series[0].keyframe
-
-    def is_helper(series: TiffPageSeries) -> bool:
-        page = series.keyframe
-        is_small = first.is_tiled and page.size < first.size and series.kind != "ome"  # OME's are scenes
-        return page.is_reduced or page.is_mask or is_small or bool(HELPER.fullmatch(series.name))
-
-    found = [each for each in file.series if not is_helper(each)] or file.series[:1]
+    found = [each for each in file.series if not _is_helper(each, file.series[0].keyframe)] or file.series[:1]
     if len(found) > 1 and found[0].kind == "generic":  # it has sorted the pages by their sizes
         pages = sorted(filter(None, chain(*found)), key=lambda page: page.index)
         return [TiffPageSeries([page]) for page in pages]
     return found
+
+
+def _is_helper(series: TiffPageSeries, first: TiffPage) -> bool:
+    page = series.keyframe
+    if page.is_reduced or page.is_mask or HELPER.fullmatch(series.name):
+        return True
+    if series.kind == "ome":  # its further images are scenes
+        return False
+    if first.is_tiled:
+        return page.size < first.size
+    factor = first.imagewidth / page.imagewidth
+    return factor >= THUMBNAIL_FACTOR and abs(first.imagelength / factor - page.imagelength) < 2
 
 
 def _copied(tag: tifffile.TiffTag) -> tuple[Any, ...]:

@@ -88,6 +88,11 @@ def test_thumbnails_overviews_labels_and_masks_are_no_pages(options):
     assert np.array_equal(read_pages("a.tif"), [COLOUR])
 
 
+def test_the_unmarked_thumbnail_of_a_scan_is_no_page():
+    Image.fromarray(COLOUR).save("a.tif", save_all=True, append_images=[Image.fromarray(COLOUR[::7, ::7])])
+    assert np.array_equal(read_pages("a.tif"), [COLOUR])
+
+
 def test_pages_of_several_sizes_keep_their_order():
     pages = [COLOUR, COLOUR[:40], COLOUR[::-1]]
     first, *rest = map(Image.fromarray, pages)
