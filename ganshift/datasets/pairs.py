@@ -49,10 +49,8 @@ def partners_with_gaps(
     items: Sequence[Item], names: Sequence[str], headers: Sequence[Header]
 ) -> dict[int, Item]:
     """By the index of an item, its partner if that can have missing values."""
-    couples: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for index, item in enumerate(items):
-        couples[names[index], item.page].append(index)
-    both_ways = (way for each in couples.values() if len(each) == 2 for way in (each, each[::-1]))
+    couples = _couples(items, names, range(len(items)))
+    both_ways = (way for each in couples if len(each) == 2 for way in (each, each[::-1]))
     return {own: items[other] for own, other in both_ways if headers[other].may_have_gaps}
 
 
@@ -65,12 +63,9 @@ def unpaired(
     warn: Callable[[str], None],
 ) -> np.ndarray:
     """Which of the `usable` items cannot learn as a pair. Each file is named, with the reason."""
-    couples: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for index in np.flatnonzero(usable).tolist():
-        couples[names[index], items[index].page].append(index)
     faults: dict[str, dict[str, None]] = defaultdict(dict)
     lone = np.zeros(len(items), bool)
-    for members in couples.values():
+    for members in _couples(items, names, np.flatnonzero(usable).tolist()):
         named, sizes = [items[each].path for each in members], [headers[each].size for each in members]
         if sorted(domains[members]) != [0, 1]:
             reason = "without a partner" if len(set(domains[members])) == 1 else "that share their stem"
@@ -90,6 +85,14 @@ def unpaired(
     for message in messages:
         warn(message)
     return lone
+
+
+def _couples(items: Sequence[Item], names: Sequence[str], indices: Sequence[int]) -> list[list[int]]:
+    """These items, grouped by their name and page."""
+    couples: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for index in indices:
+        couples[names[index], items[index].page].append(index)
+    return list(couples.values())
 
 
 def _endings(first: list[str], second: list[str]) -> tuple[str, str]:

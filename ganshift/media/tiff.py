@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,12 +84,11 @@ def software(path: Path) -> str:
 @contextmanager
 def opened(path: Path) -> Iterator["Tiff"]:
     """An OME-TIFF that names further files counts only for its own pages."""
-    with images.decoding(path), TiffFile(path) as file:
-        is_part = len(set(re.findall(r'FileName="([^"]*)"', file.ome_metadata or ""))) > 1
-    with images.decoding(path):
-        file = TiffFile(path, is_ome=False) if is_part else TiffFile(path)
-    with file:
+    with ExitStack() as stack:
         with images.decoding(path):
+            file = stack.enter_context(TiffFile(path))
+            if len(set(re.findall(r'FileName="([^"]*)"', file.ome_metadata or ""))) > 1:
+                file = stack.enter_context(TiffFile(path, is_ome=False))
             tiff = Tiff(path, file)
         yield tiff
 
@@ -290,22 +289,27 @@ class Writer(NamedTuple):
                 own = list(islice(pages, math.prod(lengths)))
                 marked, options = self._marking(first.dtype, any(map(np.ma.is_masked, own)))
                 values = np.stack(list(map(marked, own))).reshape(*lengths, *own[0].shape)
-                axes, bands = axes.replace("I", "Z") if dialect else axes, values.shape[-1]
-                is_colour = first.dtype == np.uint8 and bands - self.alpha == 3
-                if bands == 1:
-                    values, axes = values[..., 0], axes.replace("C", "")
-                elif "C" in axes or (dialect and not is_colour):
-                    axes = axes if "C" in axes else axes.replace("Y", "CY")
-                    values = np.moveaxis(values, -1, axes.index("C"))
-                else:
-                    axes += "S"
-                options |= self._options(bands if "S" in axes else 1)
+                values, axes = self._arranged(values, axes, dialect)
+                options |= self._options(values.shape[-1] if axes.endswith("S") else 1)
+                about = spacing or {}
                 if dialect == "imagej" and self.layout.resolution:
                     options["resolution"] = self.layout.resolution
-                    spacing = {
-                        key: re.sub("[^ -~]", _escaped, str(each)) for key, each in (spacing or {}).items()
-                    }
-                writer.write(values, metadata={"axes": axes, **(spacing or {})}, **options)
+                    about = {key: _escaped(str(each)) for key, each in about.items()}
+                writer.write(values, metadata={"axes": axes, **about}, **options)
+
+    def _arranged(self, values: np.ndarray, axes: str, dialect: str) -> tuple[np.ndarray, str]:
+        """The bands come last. They become channels where the input had those, or the dialect needs them."""
+        bands = values.shape[-1]
+        if dialect:
+            axes = axes.replace("I", "Z")  # neither has a plain sequence of pages
+        if bands == 1:
+            return values[..., 0], axes.replace("C", "")
+        is_colour = values.dtype == np.uint8 and bands - self.alpha == 3
+        if dialect and not is_colour and "C" not in axes:
+            axes = axes.replace("Y", "CY")
+        if "C" in axes:
+            return np.moveaxis(values, -1, axes.index("C")), axes
+        return values, f"{axes}S"
 
     def write_tiles(
         self, path: Path, tiles: Iterator[np.ndarray], size: Size, side: int, may_lack: bool
@@ -339,20 +343,11 @@ class Writer(NamedTuple):
     def _marking(
         self, kind: np.dtype, has_gaps: bool
     ) -> tuple[Callable[[np.ndarray], np.ndarray], dict[str, Any]]:
-        """What puts the no-data value into the gaps, and the tags. The input's serves if it can."""
-        declared, tags = self.layout.mark, list(self.layout.coordinates)
-        if (self.alpha and kind.kind == "u") or not (has_gaps or declared is not None):
+        """What puts the no-data value into the gaps, and the tags."""
+        tags = list(self.layout.coordinates)
+        if (self.alpha and kind.kind == "u") or not (has_gaps or self.layout.mark is not None):
             return rasters.transparent, {"extratags": tags}
-        if kind.kind == "f":
-            fits = declared is not None and abs(declared) <= float(np.finfo(kind).max)
-            mark = kind.type(declared if fits else math.nan)
-            beside = np.nextafter(mark, kind.type(0 if mark else 1))
-        else:
-            low, high = np.iinfo(kind).min, np.iinfo(kind).max
-            own = [int(declared)] if declared is not None and low <= declared <= high else []
-            spare = range(low, 0) if low else range(high, 0, -1)
-            mark = kind.type(next(each for each in chain(own, spare) if each not in self.taken))
-            beside = mark - 1 if mark > 0 else mark + 1
+        mark, beside = self._mark_for(kind)
 
         def marked(raster: np.ndarray) -> np.ndarray:
             values = np.asarray(raster)
@@ -360,7 +355,20 @@ class Writer(NamedTuple):
 
         return marked, {"extratags": [*tags, (NO_DATA_TAG, "s", 0, f"{mark.item():.17g}")]}
 
+    def _mark_for(self, kind: np.dtype) -> tuple[np.generic, np.generic]:
+        """The input's no-data value if it fits, and the neighbour that real values of it move to."""
+        declared = self.layout.mark
+        if kind.kind == "f":
+            fits = declared is not None and abs(declared) <= float(np.finfo(kind).max)
+            mark = kind.type(declared if fits else math.nan)
+            return mark, np.nextafter(mark, kind.type(0 if mark else 1))
+        low, high = np.iinfo(kind).min, np.iinfo(kind).max
+        own = [int(declared)] if declared is not None and low <= declared <= high else []
+        spare = range(low, 0) if low else range(high, 0, -1)
+        mark = kind.type(next(each for each in chain(own, spare) if each not in self.taken))
+        return mark, mark - 1 if mark > 0 else mark + 1
 
-def _escaped(letter: re.Match[str]) -> str:
+
+def _escaped(text: str) -> str:
     """As ImageJ writes what is not ASCII."""
-    return f"\\u{ord(letter[0]):04X}"
+    return "".join(each if " " <= each <= "~" else f"\\u{ord(each):04X}" for each in text)
