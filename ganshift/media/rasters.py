@@ -17,6 +17,7 @@ SIDEWAYS, BOTTOM_UP, MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF
 NO_DATA = np.float64(1e19)  # maps and climate models mark missing data with floats beyond it
 USUAL_MARKS = (-999, -9999, -32767, -32768, -99999)  # of missing data
 RARE, FAR = 0.01, 2  # an outlier's share of the pixels, and its distance in spans of the other values
+SAMPLE_SIDE = 32  # a grid of so many pixels a side gives most photos away
 MOST_LAYERS, SOFT_STEP = 16, 2  # more levels, with most neighbours that close, are shades and not labels
 SENSOR_BITS = (8, 10, 12, 14, 16)
 OVERSHOOT = 1.5  # resampling and highlights take some floats beyond black and white
@@ -177,17 +178,17 @@ def black_and_white(kind: np.dtype, low: float, high: float) -> tuple[float, flo
 
 def flat_colours(raster: np.ndarray) -> list[list[int]]:
     """Those of a picture that has only a few, in areas and not as noise or shading, such as a label map."""
-    if raster.dtype.kind == "f":
+    sample = raster[:: 1 + raster.shape[0] // SAMPLE_SIDE, :: 1 + raster.shape[1] // SAMPLE_SIDE]
+    seen = len(set(map(tuple, sample.reshape(-1, raster.shape[2]).tolist())))
+    if raster.dtype.kind == "f" or seen > MOST_COLOURS:
         return []
-    colours: set[tuple[int, ...]] = set()
-    changes = np.empty((raster.shape[0], raster.shape[1] - 1), bool)
-    for row, differs in zip(raster, changes, strict=True):  # a photo is known after a few rows
-        differs[:] = (row[1:] != row[:-1]).any(1)
-        colours.update(map(tuple, row[np.append(True, differs)].tolist()))
-        if len(colours) > MOST_COLOURS:
-            return []
-    lone_pixels = changes[:, 1:] & changes[:, :-1]
-    is_noise = 2 * lone_pixels.sum() > changes.sum()
-    steps = abs(raster[:, 1:][changes].astype(float) - raster[:, :-1][changes]).max(1)
-    is_shading = len(colours) > MOST_LAYERS and 4 * (steps > SOFT_STEP).sum() < len(steps)
-    return [] if is_noise or is_shading else sorted(map(list, colours))
+    left, right = raster[:, :-1], raster[:, 1:]
+    changes = (left != right).any(2)
+    lone_pixels = changes[:, :-1] & changes[:, 1:]
+    if 2 * lone_pixels.sum() > changes.sum():  # noise
+        return []
+    steps = abs(right[changes].astype(float) - left[changes]).max(1)
+    if seen > MOST_LAYERS and (steps <= SOFT_STEP).sum() > 0.75 * len(steps):  # shading
+        return []
+    colours = np.unique(np.concatenate([raster[:, 0], right[changes]]), axis=0)
+    return list(colours.tolist()) if len(colours) <= MOST_COLOURS else []
