@@ -54,6 +54,8 @@ class Contents:
     @cached_property
     def _black_and_white(self) -> tuple[float, float]:
         """All pages share it, or a stack would flicker."""
+        if self.profile and self.header.type == "uint16":  # a finished photo, however dark
+            return 0, 2**16 - 1
         bands = self.header.bands - self.header.alpha
         ends = [end for page in self.pages for end in rasters.usual_range(page[..., :bands])]
         return rasters.black_and_white(self.pages[0].dtype, min(ends), max(ends))

@@ -16,6 +16,7 @@ from ganshift.media import tiff
 from ganshift.media.images import UnreadableImage, find_images
 from ganshift.media.rasters import filled, flat_colours, usual_range, with_gaps, without_marks
 from ganshift.media.reading import read_header, read_image
+from ganshift.media.writing import SRGB_PROFILE
 from tests.support import read_pages
 
 RANDOM = np.random.default_rng(0)
@@ -125,6 +126,11 @@ def test_a_sensors_bits_in_a_16_bit_png_are_not_nearly_black(bits, values):
     deep[0, 0] = 65535  # a hot pixel
     Path("a.png").write_bytes(imagecodecs.png_encode(deep))
     assert (np.asarray(read_image(Path("a.png")))[1:] == np.atleast_3d(values)[1:]).all()
+
+
+def test_a_dark_16_bit_photo_with_a_profile_stays_dark():
+    tifffile.imwrite("a.tif", (COLOUR // 8).astype("uint16") * 257, iccprofile=SRGB_PROFILE)
+    assert np.array_equal(read_image(Path("a.tif")), COLOUR // 8)
 
 
 def test_the_files_of_a_scored_folder_share_their_white():
