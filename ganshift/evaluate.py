@@ -35,6 +35,7 @@ from ganshift.storage.results import claim_results, results_folder, run_of
 from ganshift.training.run_split import dataset_of
 
 USUAL_SIZE = 256, 256  # that of published figures
+SOURCES, SOURCES_OF_ATTRIBUTES = 1000, 100  # attributes have many edits to score
 PARTNER_SCORES = ("psnr", "ssim", "feature_distance")
 
 
@@ -90,7 +91,8 @@ class Eval(Mode):
         model = self.group.from_rank_zero(lambda: find_model(self.settings))
         settings, dataset = dataset_of(model, self.settings.without(["data.image_size"]))
         arch, wanted, seed = model.arch, settings.eval, settings.train.seed
-        protocol = Protocol(wanted.sources, wanted.reals, wanted.styles, seed).within(wanted, arch.image_size)
+        sources = wanted.sources or (SOURCES_OF_ATTRIBUTES if dataset.groups.are_attributes else SOURCES)
+        protocol = Protocol(sources, wanted.reals, wanted.styles, seed).within(wanted, arch.image_size)
         seen = dataset.of_masks() if arch.through_masks else dataset
         classifier = self._classifier_scores(model, settings, seen, protocol) if arch.has_editor else None
 
@@ -131,7 +133,7 @@ class Eval(Mode):
         """The scores that lead, of the pictures that a user gets. Only rank 0 loads their networks."""
         arch, obstacle = translator.arch, scorer.why_not_pretrained(dataset, translator.arch, settings)
         metrics, weights, warnings = scorer.pretrained_metrics(
-            settings, self.hardware, fid=not obstacle, gap=not obstacle
+            settings, self.hardware, arch.groups, fid=not obstacle, gap=not obstacle
         )
         warnings += find_collapse(translator, dataset, protocol)
         report: Report = {"warnings": warnings}
@@ -154,6 +156,7 @@ class Eval(Mode):
         scored = chosen.score(translator)
         mean, pairs = scored["mean"], scored["pairs"]
         report |= {"image_size": size or arch.image_size, "weights": weights, "scores": mean, "pairs": pairs}
+        report |= {"groups": scored["groups"]} if "groups" in scored else {}
         if dataset.paired:
             report["partners"] = {way: {key: pairs[way][key] for key in PARTNER_SCORES} for way in pairs}
         warnings += [*chosen.notes, *diagnose_gap(pairs)]

@@ -15,14 +15,16 @@ from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
-from ganshift.labels.groups import DOMAIN, Groups, Target
-from ganshift.media.images import fit, pixels_of, to_tensor
+from ganshift.labels.groups import Groups, Target
+from ganshift.media.faces import Framing, framing_of
+from ganshift.media.images import fit, pictures_of, pixels_of, to_tensor
 from ganshift.media.reading import read_header, read_image
 from ganshift.misc.errors import UserError, listing
 from ganshift.misc.sizes import Size, format_size
 
 COMPARED = 16  # images and domains, for their likeness
 AVERAGED = 128  # images, for their alignment
+FACES_SOUGHT = 24
 MOST_MEASURED = 2000
 
 
@@ -73,6 +75,16 @@ class Images:
 
     def having(self, target: Target) -> np.ndarray:
         return np.flatnonzero((self.labels[:, list(target)] == list(target.values())).all(1))
+
+    def matching(self, wanted: np.ndarray, target: Target) -> np.ndarray:
+        """For each row of `all_labels`, another image that has the `target` and is otherwise most like it."""
+        choices, found = self.having(target), []
+        labels, taken = self.all_labels[choices], np.zeros(len(choices), bool)
+        for row in wanted[: len(choices)]:
+            best = np.where(taken, np.inf, (labels != row).sum(1)).argmin()
+            taken[best] = True
+            found.append(choices[best])
+        return np.array(found)
 
     def contents(self, rows: np.ndarray) -> list[object]:
         """Changes whenever the pictures of these rows of the cache would."""
@@ -144,6 +156,14 @@ class Dataset:
         common = shapes.mean(0).square().mean() / shapes.square().mean().clamp(min=1e-6)
         return float(common) - 1 / len(chosen)
 
+    def framing(self, size: Size) -> Framing | None:
+        """That of its faces, if it has such."""
+        if self.formats or self.channels > 3:
+            return None
+        return framing_of(
+            pictures_of(self._at(size, np.linspace(0, len(self.train) - 1, FACES_SOUGHT).astype(int)))
+        )
+
     def some_images(self, count: int, size: Size) -> list[Tensor]:
         """About so many, of each of the first domains, as floats."""
         domains = self.groups.each_target()[:COMPARED]
@@ -183,7 +203,7 @@ class Dataset:
         train, files = self.train, self.train.digests()
         if train.mask_cache:
             files = {path: f"{files[path]} {mask}" for path, mask in self.of_masks().train.digests().items()}
-        if list(self.groups.as_dict()) != [DOMAIN]:  # a path says its domain
+        if self.groups.are_attributes:  # a path says its domain
             labels = dict(zip(train.paths, train.all_labels.tolist(), strict=True))  # crops share a path
             files = {path: f"{each} {labels[path]}" for path, each in files.items()}
         return files

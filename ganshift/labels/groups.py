@@ -92,6 +92,11 @@ class Groups:
         return [self.name(target) for target in self.each_target()]
 
     @property
+    def are_attributes(self) -> bool:
+        """And not just the domains' folders."""
+        return list(self.as_dict()) != [DOMAIN]
+
+    @property
     def is_lettered(self) -> bool:
         """Whether its domains are `A`, `B` and so on, as in CycleGAN's layout."""
         return all(len(each) == 1 and each.isupper() for each in self.as_dict().get(DOMAIN, [""]))

@@ -18,7 +18,16 @@ from ganshift.misc.files import replacing, write_text
 
 Record = Mapping[str, float]
 PLOTTED = (
-    *("gap_closed", "structure_lost", "frechet", "kid", "accuracy", "others_kept", "content_ratio"),
+    *(
+        "success",
+        "gap_closed",
+        "structure_lost",
+        "frechet",
+        "kid",
+        "accuracy",
+        "others_kept",
+        "content_ratio",
+    ),
     *("segmenter_miou", "painter_miou"),
 )
 MOST_FRAMES, WIDEST_FRAME = 40, 1000
@@ -140,7 +149,13 @@ class Terminal:
                     "G": last.get("adversarial", last.get("repair_realism", 0)),
                 }
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
-        if "eval/gap_closed" in values:
+        if "eval/success" in values:
+            names = {"success": "edits succeed", "others_kept": "others kept", "gap_closed": "gap closed"}
+            found = (
+                f"{name} {values[key]:.0%}" for at, name in names.items() if (key := f"eval/{at}") in values
+            )
+            log.info(f"Step {entry.step}: {', '.join(found)}")
+        elif "eval/gap_closed" in values:
             closed, lost = values["eval/gap_closed"], values["eval/structure_lost"]
             log.info(f"Step {entry.step}: gap closed {closed:.0%}, structure lost {lost:.2f}")
         elif "eval/classifier_accuracy" in values:

@@ -22,8 +22,10 @@ SCORES_VERSION = 2
 JSON, CSV = "scores.json", "scores.csv"
 MOST_ROWS, MOST_KEPT = 30, 3
 FORMATS = {"fid": ".1f", "kid_x100": ".2f", "gap_closed": ".0%", "structure_lost": ".2f"}
+FORMATS |= dict.fromkeys(("success", "real_accuracy", "others_kept"), ".0%")
 # The headings of several tables, so that each fits 80 columns.
 LEADING = (
+    {"success": "succeeds ↑", "real_accuracy": "real images pass", "others_kept": "others kept ↑"},
     {
         "fid": "FID ↓",
         "kid_x100": "KID × 100 ↓",

@@ -19,13 +19,25 @@ from ganshift.datasets.dataset import Dataset, Images
 from ganshift.inference.pipeline import Pipeline
 from ganshift.inference.sources import Reader
 from ganshift.inference.translator import TYPICAL, Translator
-from ganshift.labels.groups import DOMAIN, Target
+from ganshift.labels.groups import Groups, Target
 from ganshift.media.images import fit, pixels_of, to_pixels, to_tensor
 from ganshift.media.pixels import Picture
 from ganshift.media.reading import read_header
 from ganshift.metrics.distances import FEWEST_FOR_KID
 from ganshift.metrics.features import Dino, FeatureCache, ImageSet, inception
-from ganshift.metrics.table import Comparison, Edit, Fid, Gap, Metric, Report, Translate, apply, mean_scores
+from ganshift.metrics.probes import Probed
+from ganshift.metrics.table import (
+    GAP_REALS,
+    Comparison,
+    Edit,
+    Fid,
+    Gap,
+    Metric,
+    Report,
+    Translate,
+    apply,
+    mean_scores,
+)
 from ganshift.misc.console import Progress
 from ganshift.misc.sizes import Size, in_parts
 from ganshift.models.architecture import Architecture
@@ -87,10 +99,12 @@ class Scorer:
             self.notes.append(
                 f"The scores are for a fixed sample of {len(edits)} of the {every:,} directions."
             )
-        reports = []
+        comparisons, reports = [self._comparison(translator, edit, kind) for edit in edits], []
+        for metric in self.metrics:
+            metric.prepare(comparisons)
         with Progress(f"Scoring {kind} styles", len(edits), quiet=self.quiet) as progress:
             for first in range(0, len(edits), 2):
-                both_ways = [self._comparison(translator, edit, kind) for edit in edits[first : first + 2]]
+                both_ways = comparisons[first : first + 2]
                 reports += apply(self.metrics, both_ways, self.protocol.batch_size)
                 progress.advance(len(both_ways))
         pairs = {edit.name(groups): report for edit, report in zip(edits, reports, strict=True)}
@@ -101,16 +115,29 @@ class Scorer:
             return _as_seen(self._images(translator.arch, side, {edit.group: value}, most), translator.arch)
 
         dataset, sources, reals = self.dataset, self.protocol.sources, self.protocol.reals
+        training, labels = dataset.train, None
+        if any(isinstance(each, Probed) for each in self.metrics):
+            training = self._like_sources(edit)
+            labels = training.labels
         return Comparison(
             edit,
             images(dataset.held_out, edit.source, sources),
             self._translation(translator, edit, kind),
-            images(dataset.train, edit.target, reals),
+            images(training, edit.target, reals),
             images(dataset.held_out, edit.target, sources if dataset.paired else reals),
             self.cache,
             self.notes.append,
             dataset.paired,
+            labels,
         )
+
+    def _like_sources(self, edit: Edit) -> Images:
+        """Most wearers of eyeglasses are men. Against all of them, a woman's gap could not close."""
+        train, held_out = self.dataset.train, self.dataset.held_out
+        sources = held_out.all_labels[held_out.having({edit.group: edit.source})[: self.protocol.sources]]
+        wanted = np.resize(sources, (min(GAP_REALS, self.protocol.reals), sources.shape[1]))
+        chosen = train.matching(wanted, {edit.group: edit.target})
+        return train.only(np.array(sorted(chosen, key=train.paths.__getitem__)))
 
     def _images(self, arch: Architecture, side: Images, label: Target, most: int) -> ImageSet:
         return ImageSet.of(side, side.having(label)[:most])
@@ -174,7 +201,7 @@ class DemoScorer(Scorer):
         names = list(dict.fromkeys(side.paths[each] for each in side.having(label)))[:most]  # crops share one
         side_by_side = self.dataset.paired and np.ptp(side.labels[np.isin(side.paths, names[0])]) > 0
         paths = [self.dataset.root / name for name in (names if self.dataset.paired else sorted(names))]
-        return paths, Reader(arch, half=label[0] if side_by_side else None)
+        return paths, Reader(arch, crop_face=False, half=label[0] if side_by_side else None)
 
     def _fitted(self, pictures: Iterable[Picture]) -> Tensor:
         return torch.cat([pixels_of(fit(each.show().convert("RGBA"), self.size)) for each in pictures])
@@ -202,7 +229,10 @@ def _by_group(pairs: list[Report]) -> Report:
     for name in dict.fromkeys(pair["group"] for pair in pairs if "group" in pair):
         own = [pair for pair in pairs if pair["group"] == name]
         kept = mean_scores(pair["kept"] for pair in own)
-        groups[name] = {"success": fmean(pair["accuracy"] for pair in own), "kept": kept}
+        groups[name] = {
+            "success": fmean(pair["success" if "success" in pair else "accuracy"] for pair in own),
+            "kept": kept,
+        }
     return {"groups": groups} if groups else {}
 
 
@@ -214,7 +244,10 @@ class Pretrained(NamedTuple):
     """A sentence for each one that could not be had."""
 
 
-def pretrained_metrics(settings: Settings, hardware: Hardware, *, fid: bool, gap: bool) -> Pretrained:
+def pretrained_metrics(
+    settings: Settings, hardware: Hardware, groups: Groups | None = None, *, fid: bool, gap: bool
+) -> Pretrained:
+    """Edits of these `groups` are probed too, if they are attributes."""
     found = Pretrained([], {}, [])
     try:
         if fid:
@@ -224,7 +257,10 @@ def pretrained_metrics(settings: Settings, hardware: Hardware, *, fid: bool, gap
         found.missing.append(f"{error} FID and KID need it: copy Hugging Face's cache from another machine.")
     try:
         if gap:
-            found.metrics.append(Gap(dino := Dino(settings.eval.judge, hardware)))
+            dino = Dino(settings.eval.judge, hardware)
+            found.metrics.append(
+                Probed(dino, groups=groups) if groups and groups.are_attributes else Gap(dino)
+            )
             found.weights["dino"] = dino.extractor.described()
     except DownloadFailed as error:
         found.missing.append(f"{error} The gap closed needs it: set eval.judge to a folder with a copy.")
@@ -237,8 +273,8 @@ def why_not_pretrained(dataset: Dataset, arch: Architecture, settings: Settings)
         return "eval.judge is none."
     if settings.data.builtin:
         return "The built-in sets download no Inception or DINOv2."
-    if list(dataset.groups.as_dict()) != [DOMAIN] or arch.through_masks:
-        return "Inception and DINOv2 score only photos in domain folders."
+    if arch.through_masks:
+        return "Inception and DINOv2 score only photos."
     if min(arch.image_size) < SMALLEST_SIDE:
         return f"Inception and DINOv2 score only images of {SMALLEST_SIDE} px or more."
     for group, source, target in edits_to_score(arch):

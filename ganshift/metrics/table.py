@@ -35,7 +35,7 @@ from ganshift.metrics.distances import (
 from ganshift.metrics.features import Dino, Extractor, FeatureCache, ImageSet
 
 GAP_SOURCES, GAP_REALS = 120, 300
-MOST_KEPT = 8  # sets of sources, whose self-similarities take 30 MB each
+MOST_KEPT = 1000  # sources, whose self-similarities take 250 MB
 SAMPLED_SIDE = 32
 PERFECT_PSNR = 100  # dB, where the true one is infinite
 
@@ -72,6 +72,8 @@ class Comparison:
     """Hears why a score is missing."""
     paired: bool = False
     """Whether `held_out` holds the sources' true partners, in their order."""
+    labels: np.ndarray | None = None
+    """Of the `training` images, where those are matched to the sources."""
 
 
 class Batch:
@@ -90,6 +92,9 @@ class Batch:
 
 
 class Metric:
+    def prepare(self, comparisons: Sequence[Comparison]) -> None:
+        """Sees all the edits before any is measured."""
+
     def measure(self, batch: Batch) -> Rows:
         raise NotImplementedError
 
@@ -155,7 +160,7 @@ class Gap(Metric):
         if (key := ascii(sources.keys)) in self._sources:
             return self._sources[key]
         found = self.dino.read(sources.read(np.arange(len(sources.keys))))
-        if len(self._sources) < MOST_KEPT:
+        if sum(len(tokens) for tokens, _ in self._sources.values()) < MOST_KEPT:
             self._sources[key] = found
         return found
 
@@ -225,15 +230,18 @@ class Accuracy(Metric):
             negatives = opposite["outputs"].split(self.groups.sizes, 2)[group].flatten(0, 1)
             scores["f1"] = f1_score(reached, negatives.argmax(1) == target)
             scores["average_precision"] = average_precision(positives[:, target], negatives[:, target])
-        names = list(self.groups.as_dict())
-        kept = {
-            name: float((after[other].argmax(2) == before[other].argmax(2)).double().mean())
-            for other, name in enumerate(names)
-            if other != group
-        }
-        if kept:
-            scores |= {"group": names[group], "kept": kept, "others_kept": fmean(kept.values())}
-        return scores
+        return scores | others_kept(self.groups, group, before, after)
+
+
+def others_kept(groups: Groups, edited: int, before: Sequence[Tensor], after: Sequence[Tensor]) -> Report:
+    """How often a classifier still reads the same value. Each group's logits have its values last."""
+    names = list(groups.as_dict())
+    kept = {
+        name: float((after[other].argmax(-1) == before[other].argmax(-1)).double().mean())
+        for other, name in enumerate(names)
+        if other != edited
+    }
+    return {"group": names[edited], "kept": kept, "others_kept": fmean(kept.values())} if kept else {}
 
 
 class Content(Metric):

@@ -17,8 +17,9 @@ from ganshift.training.state import Best
 
 QUICK = Protocol(sources=50, reals=500, styles=3, most_pairs=6)
 QUICK_GAP = Protocol(sources=40, reals=64, most_pairs=3)
+QUICK_EDITS = Protocol(sources=20, reals=48, most_pairs=6)
 BRIEF = Protocol(sources=20, reals=500, styles=2, most_pairs=3)  # beside DINOv2, which has the last word
-GAP_SCORES = ("gap_closed", "structure_lost", "partner_distance")
+GAP_SCORES = ("gap_closed", "structure_lost", "partner_distance", "success", "others_kept")
 BY_GAP = "gap closed and structure lost"
 SETTLING_STEPS = 500  # before this, every model looks broken
 
@@ -54,9 +55,13 @@ class Validator:
     def _load_dino(self) -> bool:
         run, dataset = self._run, self._run.loader.dataset
         obstacle = why_not_pretrained(dataset, run.loader.arch, run.settings)
-        metrics, _, missing = pretrained_metrics(run.settings, run.hardware, fid=False, gap=not obstacle)
+        metrics, _, missing = pretrained_metrics(
+            run.settings, run.hardware, dataset.groups, fid=False, gap=not obstacle
+        )
         if metrics:
-            protocol = self._within_settings(QUICK_GAP, FEWEST_FOR_KID)
+            protocol = self._within_settings(
+                QUICK_EDITS if dataset.groups.are_attributes else QUICK_GAP, FEWEST_FOR_KID
+            )
             cache = FeatureCache(cache_folder(run.settings.run.cache_dir))
             self._gap_scorer = Scorer(dataset, [*metrics, Content()], protocol, cache, quiet=True)
         elif uses_own_features(run.settings):
@@ -141,8 +146,10 @@ class Validator:
 def selection_metric(scores: Report) -> float:
     """The gap closed, less a fraction that is small while the source shows and whole once it is gone.
 
-    Of pairs, the truth is known, and the source may rightly be gone.
+    Of pairs, the truth is known, and the source may rightly be gone. Of attributes, the probes have a say.
     """
+    if "success" in scores:
+        return fmean([scores["success"], scores.get("others_kept", 1), max(0, scores["gap_closed"])])
     if "partner_distance" in scores:
         return 1 - scores["partner_distance"]
     return scores["gap_closed"] - abs(scores["gap_closed"]) * min(1, scores["structure_lost"]) ** 4

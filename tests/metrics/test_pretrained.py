@@ -8,15 +8,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 
 import ganshift
+from ganshift.inference.pipeline import Pipeline
 from ganshift.main import main
+from ganshift.media.images import pictures_of, to_pixels
 from ganshift.metrics.diagnosis import diagnose_gap
+from ganshift.metrics.features import Dino
 from ganshift.training.validation import selection_metric
 from tests.metrics.test_eval import best_step, pretend, scores
+from tests.models.spots import SPOTS, spotted
 from tests.support import COLOURS, draw_photos, records, tiny
 
 FOUR = ("fid", "kid_x100", "gap_closed", "structure_lost")
@@ -275,3 +280,52 @@ def test_each_failure_is_named_with_its_direction(failed, word):
     (warning,) = diagnose_gap({way: dict(zip(names, each, strict=True)) for way, each in pairs.items()})
     assert warning.startswith("a → b")
     assert word in warning
+
+
+def with_attributes():
+    """Two of them, each a square on noise. The rare one goes with the other."""
+    labels = torch.tensor([[at % 4 == 0, at % 2 == 0 and at % 16 > 0] for at in range(96)]).long()
+    Path("all").mkdir()
+    for at, picture in enumerate(pictures_of(to_pixels(spotted(labels)))):
+        picture.save(f"all/{at}.png")
+    rows = (f"{at}.png,{a},{b}\n" for at, (a, b) in enumerate(labels.tolist()))
+    Path("labels.csv").write_text("file,a,b\n" + "".join(rows))
+    return "--set", "data.labels=labels.csv", "data.held_out=0.45"
+
+
+def test_probes_judge_attributes_and_choose_the_best_model(cli, cheaply, monkeypatch):
+    def tokens(_, pixels):
+        """Random weights would not tell the squares apart."""
+        return F.adaptive_avg_pool2d(pixels.movedim(3, 1) / 64 - 2, 4).flatten(1)[:, None].expand(-1, 2, -1)
+
+    monkeypatch.setattr(Dino, "_tokens", tokens)
+    said = cli(*tiny("all", "run", *LARGE_ENOUGH, "--steps", 1, *with_attributes(), *cheaply)).out
+    last = records("run")[-1]
+    assert "edits succeed" in said
+    assert last["eval/merit"] >= (last["eval/success"] + last["eval/others_kept"]) / 3 - 1e-4
+
+    def edited_by(edit):
+        def apply(_, source, style):
+            ((group, value),), raster = style.target.items(), source.picture.raster.copy()
+            return source.picture._replace(raster=edit(raster, group, value))
+
+        monkeypatch.setattr(Pipeline, "apply", apply)
+        out = cli("--mode", "eval", "--run_dir", "run", "--overwrite", *FEW, *cheaply).out
+        assert "others kept" in out
+        return scores("run/eval")["scores"]
+
+    def perfect(raster, group, value):
+        drawn = to_pixels(spotted(torch.full((1, 2), value), seed=int(raster.sum())))[0].numpy()
+        raster[SPOTS[group]] = drawn[SPOTS[group]]
+        return raster
+
+    copy, right = edited_by(lambda raster, *_: raster), edited_by(perfect)
+    both = edited_by(lambda raster, group, value: perfect(perfect(raster, group, value), 1 - group, value))
+    assert (copy["others_kept"], copy["gap_closed"]) == (1, 0)
+    assert copy["success"] < 0.2 < 0.9 < min(right["success"], right["others_kept"])
+    assert both["others_kept"] < 0.8
+
+
+def test_the_best_model_of_attributes_succeeds_keeps_the_others_and_closes_the_gap():
+    good = {"success": 0.9, "others_kept": 0.9, "gap_closed": 0.5}
+    assert all(selection_metric(good | {name: 0.3}) < selection_metric(good) for name in good)
