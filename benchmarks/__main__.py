@@ -17,7 +17,7 @@ from benchmarks.setup import machine
 from scripts.make_shoes import DEBIAN_FOLDER
 
 NAMES = (
-    *("photos", "photo_sets", "pairs", "styles", "faces", "face_others", "face_masks", "quick_start"),
+    *("photos", "photo_sets", "pairs", "styles", "faces", "face_masks", "quick_start"),
     *("speed", "step_time", "accelerations", "loading", "large_photos", "large_inputs", "slides", "limits"),
 )
 PARTS = {name: importlib.import_module(f"benchmarks.{name}") for name in NAMES}

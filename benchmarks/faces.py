@@ -1,127 +1,110 @@
-"""The default run on CelebA-HQ's eyeglasses, smile, gender and hat, judged on faces that it never saw.
+"""Two runs on CelebA-HQ's attributes, scored by `--mode eval` on faces that they never saw.
 
-FACES names the folder of `out_highres`, with the faces at 256 px, and of the attribute table. FACE_MASKS
-names that of `images` and `masks`, on which the segmenter learns that tells hair and background.
+FACES names the folder of `out_highres`, with the faces at 256 px, and of the attribute table.
 """
 
-from itertools import combinations, cycle, product
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 import ganshift
-from benchmarks import face_data, face_judge, face_masks
-from benchmarks.face_data import GROUPS, SIZE, TEST, labels, pixels
-from benchmarks.setup import announced, save_sheet, span, table, train
+from benchmarks import face_data
+from benchmarks.setup import announced, loader_for, read, save_sheet, scores, table, train
+from ganshift.misc.run_paths import RunPaths
+from ganshift.runtime.hardware import Hardware
 
-NEEDS = "FACES", "FACE_MASKS"
-PICTURES = f"{SIZE} px, random styles"
-SOURCES, FOR_TWO, REFERENCES = 100, 80, 10
-EYES = slice(56, 68), np.r_[42:56, 72:86]  # rows and columns
-VALUES = {"gender": ("female", "male")}
-
-
-def spelt(group: str, value: int) -> str:
-    return f"{group}={VALUES.get(group, ('no', 'yes'))[value]}"
+NEEDS = ("FACES",)
+SIZE, SOURCES, FOR_TONES, REFERENCES = 256, 40, 20, 4
+PICTURES = f"{SIZE} px, typical style"
+RUNS = {
+    "faces-smile6": "gender,eyeglasses,hair,bangs,earrings,hat",
+    "faces-others": "Smiling,Blond_Hair,Goatee,Young",
+}
+OF_SKIN = "gender", "Young"
+CHEEKS, EYES = np.s_[:, 156:176, np.r_[88:104, 152:168]], np.s_[:, 112:136, np.r_[84:112, 144:172]]
+SCORES = "success", "others_kept", "gap_closed", "fid"
 
 
 class Trial:
-    """A default run, without the quick evaluations, which take time and change no weight."""
+    """A run without the quick evaluations, which take time and change no weight."""
 
-    def __init__(self, name: str, groups: tuple[str, ...], device: torch.device) -> None:
-        self.run = train(name, "--dataset", face_data.with_attributes(groups), "--eval_every", 0)
-        self.model, self.groups = ganshift.load(self.run.folder, device.type), groups
-        self.sheet: dict[str, np.ndarray] = {}
+    def __init__(self, name: str, device: torch.device) -> None:
+        words = "--dataset", face_data.with_attributes(), "--attributes", RUNS[name], "--eval_every", 0
+        self.run = train(name, *words)
+        self.model = ganshift.load(self.run.folder, device.type)
+        self.data = loader_for(["--config", str(RunPaths(self.run.folder).lock)], Hardware()).dataset
 
-    def read(self, features: Tensor) -> np.ndarray:
-        return face_judge.verdicts(features, self.groups)
+    def faces(self, target: str, count: int) -> np.ndarray:
+        chosen = self.data.held_out.having(self.data.groups.parse(target))[:count]
+        return read([self.data.root / self.data.held_out.paths[each] for each in chosen], SIZE)
 
-    def turned(self, numbers: np.ndarray, edited: tuple[int, ...]) -> np.ndarray:
-        """Each face with the other value in these groups, in a random style of its own."""
-        outputs = []
-        for number, face in zip(numbers.tolist(), pixels(numbers), strict=True):
-            own = labels(self.groups)[number]
-            target = ",".join(spelt(self.groups[group], 1 - own[group]) for group in edited)
-            outputs.append(self.model.translate(face, target, seed=number))
-        return np.array(outputs)
+    def edited(self, faces: np.ndarray, target: str, **style: Any) -> np.ndarray:
+        return np.array([self.model.translate(each, target, crop_face=False, **style) for each in faces])
 
-    def one_edit(self, group: int, value: int) -> dict[str, Any]:
-        name = self.groups[group]
-        numbers = face_judge.sources(name, 1 - value, SOURCES)
-        faces, outputs = pixels(numbers), self.turned(numbers, (group,))
-        self.sheet |= {spelt(name, 1 - value) + " →": faces, spelt(name, value): outputs}
-        features = face_judge.tokens(outputs)
-        before, after = self.read(face_judge.of_real(numbers)), self.read(features)
-        kept = dict(zip(self.groups, (after == before).mean(0).tolist(), strict=True))
-        change = np.abs(outputs.astype(int) - faces).mean(3)
-        return {
-            "edit": spelt(name, value),
-            "probe": float((before[:, group] != value).mean()),
-            "probe_on_target": face_judge.accuracy_on_matches(numbers, self.groups, group, value),
-            "success": float((after[:, group] == value).mean()),
-            "kept": {other: each for other, each in kept.items() if other != name},
-            "gap_closed": face_judge.gap_closed(numbers, features, name, value),
-            "around": float(change[face_masks.showing(faces, "hair", "background")].mean()),
-        }
-
-    def each_edit(self) -> list[dict[str, Any]]:
-        """It also leaves a sheet in the run folder."""
-        rows = [announced("edit", self.one_edit(*each)) for each in product(range(len(self.groups)), (1, 0))]
-        save_sheet(self.run.folder / "edits.png", self.sheet)
-        return rows
-
-    def two_edits(self, pair: tuple[int, int]) -> float:
-        """On as many faces with each of the four pairs of values, as far as there are such."""
-        faces, values = np.array(TEST), labels(self.groups)[TEST][:, pair]
-        numbers = np.concatenate(
-            [faces[(values == each).all(1)][: FOR_TWO // 4] for each in product((0, 1), repeat=2)]
-        )
-        found = self.read(face_judge.tokens(self.turned(numbers, pair)))
-        return float((found != labels(self.groups)[numbers])[:, pair].all(1).mean())
+    def side_effects(self) -> dict[str, float]:
+        """In levels of 255. It also leaves a sheet in the run folder."""
+        tones, darkness, idle, sheet = [], [], [], dict[str, np.ndarray]()
+        for name, values in self.model.groups.items():
+            for own, other in (values, values[::-1]):
+                faces = self.faces(f"{name}={own}", FOR_TONES)
+                outputs, again = (self.edited(faces, f"{name}={each}") for each in (other, own))
+                sheet |= {f"{name}={own} →": faces, f"{name}={other}": outputs}
+                idle.append(np.abs(again.astype(int) - faces).mean())
+                if name not in OF_SKIN:
+                    before, after = (each[CHEEKS].mean((1, 2)) for each in (faces, outputs))
+                    tones += np.abs(after - before).mean(1).tolist()
+                    darkness += before.mean(1).tolist()
+        save_sheet(self.run.folder / "edits.png", sheet)
+        darkest = np.array(tones)[np.argsort(darkness)[: len(tones) // 5]]
+        return {"tone": np.mean(tones), "tone_of_darkest": darkest.mean(), "idle": np.mean(idle)}
 
     def follows_glasses(self) -> float:
-        """How often the darkest glasses, as references, give darker eyes than the clearest."""
-        faces = pixels(face_judge.sources("eyeglasses", 0, FOR_TWO))
-        worn = pixels(face_judge.sources("eyeglasses", 1, SOURCES))
-        ordered = worn[_brightness(worn).argsort()]
+        """How often the darkest glasses, as a reference, give darker eyes than the clearest."""
+        faces, worn = self.faces("eyeglasses=no", FOR_TONES), self.faces("eyeglasses=yes", SOURCES)
+        ordered = worn[worn[EYES].mean((1, 2, 3)).argsort()]
+        dark, clear = (
+            self.edited(faces, "eyeglasses=yes", reference=ordered[at])[EYES].mean((1, 2, 3))
+            for at in (REFERENCES, -REFERENCES)
+        )
+        return float((dark < clear).mean())
 
-        def wearing(references: np.ndarray) -> np.ndarray:
-            pairs = zip(faces, cycle(references))
-            return np.array([self.model.translate(face, "eyeglasses=yes", own) for face, own in pairs])
-
-        dark, clear = wearing(ordered[:REFERENCES]), wearing(ordered[-REFERENCES:])
-        save_sheet(self.run.folder / "glasses.png", {"source": faces, "dark": dark, "clear": clear})
-        return float((_brightness(dark) < _brightness(clear)).mean())
-
-
-def _brightness(faces: np.ndarray) -> np.ndarray:
-    """Of the eyes."""
-    return faces[:, EYES[0]][:, :, EYES[1]].mean((1, 2, 3))
+    def measure(self) -> dict[str, Any]:
+        few = f"eval.sources={SOURCES}", f"eval.reals={2 * SOURCES}", "eval.styles=1"
+        pairs = scores("--pretrained_model", self.run.folder, "--set", *few)["pairs"]
+        edits = {way.rpartition(" ")[2]: {key: own[key] for key in SCORES} for way, own in pairs.items()}
+        styles = {"follows_glasses": self.follows_glasses()} if "eyeglasses" in self.model.groups else {}
+        return (
+            {"minutes": self.run.minutes, "step": self.run.step, "edits": edits}
+            | self.side_effects()
+            | styles
+        )
 
 
 def measure(device: torch.device) -> dict[str, Any]:
-    trial, pairs = Trial("faces", GROUPS, device), combinations(range(len(GROUPS)), 2)
-    return {
-        "minutes": trial.run.minutes,
-        "step": trial.run.step,
-        "edits": trial.each_edit(),
-        "follows_glasses": trial.follows_glasses(),
-        "two": {" and ".join(GROUPS[at] for at in pair): trial.two_edits(pair) for pair in pairs},
-    }
+    return {name: announced(name, Trial(name, device).measure()) for name in RUNS}
 
 
 def report(results: dict[str, Any]) -> str:
-    def row(edit: dict[str, Any], back: dict[str, Any]) -> tuple[str, ...]:
-        figures = ((each["success"], min(each["kept"].values()), each["gap_closed"]) for each in (edit, back))
-        return f"`{edit['edit']}`", *(f"{own:.0%} ({other:.0%})" for own, other in zip(*figures, strict=True))
+    return "\n".join(map(_of_run, results.values()))
 
-    edits, header = results["edits"], ("edit (and back)", "succeeds", "others kept", "gap closed")
+
+def _of_run(run: dict[str, Any]) -> str:
+    def cells(scores: dict[str, float]) -> list[str]:
+        return [f"{scores[key]:{'.0f' if key == 'fid' else '.0%'}}" for key in SCORES]
+
+    names, edits = list(run["edits"]), list(run["edits"].values())
+    rows = [
+        (f"`{name}`", *(f"{own} ({other})" for own, other in zip(cells(there), cells(back), strict=True)))
+        for name, there, back in zip(names[::2], edits[::2], edits[1::2], strict=True)
+    ]
+    mean = "mean", *cells({key: np.mean([each[key] for each in edits]) for key in SCORES})
+    styles = run.get("follows_glasses")
     return (
-        f"{table(header, map(row, edits[::2], edits[1::2]))}\n"
-        f"The run takes {results['minutes']:.0f} minutes. Two edits at once succeed on "
-        f"{span(results['two'].values(), '.0%')}. Hair and background change by "
-        f"{span((each['around'] for each in edits), '.0f')} of 255. A reference with dark lenses gives "
-        f"darker eyes than a clear one on {results['follows_glasses']:.0%}.\n"
+        f"{table(('edit (and back)', 'succeeds', 'others kept', 'gap closed', 'FID'), [*rows, mean])}\n"
+        f"That is after {run['step']:,} steps, in {run['minutes']:.0f} minutes. Edits that are not of the skin "
+        f"change the cheeks' tone by {run['tone']:.1f} of 255, and by {run['tone_of_darkest']:.1f} on the darkest "
+        f"fifth. An edit to the value that a face has changes it by {run['idle']:.1f}."
+        + (f" Dark lenses as a reference give darker eyes than clear ones on {styles:.0%}." if styles else "")
+        + "\n"
     )

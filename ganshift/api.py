@@ -115,6 +115,7 @@ class LoadedModel:
         native: bool = False,
         work_size: int | None = None,
         detail: bool = True,
+        crop_face: bool | None = None,
         value_range: ValueRange = None,
     ) -> AnyImage:
         """The result has the size and the form of `image`; for a path, it is a Pillow image."""
@@ -139,14 +140,17 @@ class LoadedModel:
             raise UserError("This model has no segmenter. Give the path of the image's mask.")
         given_mask = read_mask([(Path(mask), None)], self._arch.classes) if mask else None
         pipeline = Pipeline(self._translator, strength, NATIVE if native else work_size, detail)
-        sources = self._sources(image, Reader(self._arch, label=shown, targets=[style.target]), value_range)
+        reader = Reader(self._arch, crop_face, shown, [style.target])
+        sources = self._sources(image, reader, value_range)
         if region is not None and keep is not None:
             raise UserError("keep is the inverse of region. Give one of them.")
         if (part := keep if region is None else region) is not None:
             sources = _within(sources, part, image, keep=region is None)
         if excess := next(filter(None, map(pipeline.excess, sources)), None):
             raise UserError(f"The image is too large: {excess}.")
-        results = [pipeline.apply(replace(source, mask=given_mask), style) for source in sources]
+        results = [
+            pipeline.apply(_on_faces(replace(each, mask=given_mask), reader), style) for each in sources
+        ]
         is_raw = value_range is None and self._gets_raw_output(image, native)
         return self._in_form_of(results if is_raw else list(map(_clipped, results)), image)
 
@@ -210,11 +214,17 @@ class LoadedModel:
 
     def _reference(self, image: AnyImage, value_range: ValueRange) -> Reference:
         first, *others = self._sources(image, Reader(self._arch), value_range)
+        first = _on_faces(first, Reader(self._arch))
         if isinstance(image, str | os.PathLike):
             return Reference("reference", first, [Path(image).resolve().parent.name])
         if others:
             raise UserError(f"A reference is one image, and this batch has {1 + len(others)}.")
         return Reference("reference", first)
+
+
+def _on_faces(source: Source, reader: Reader) -> Source:
+    """Floats count as framed, as they do in `module`."""
+    return reader.on_faces(source, Path("the image")) if source.picture.raster.dtype == np.uint8 else source
 
 
 def _within(sources: list[Source], mask: Any, image: AnyImage, *, keep: bool) -> list[Source]:

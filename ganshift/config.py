@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-FORMAT_VERSION = 16
+FORMAT_VERSION = 17
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 # Files and commands that still give one of these open, with a warning that names it.
@@ -46,6 +46,7 @@ REMOVED_SETTINGS = {
     *("model.locates", "model.probes", "model.erases", "model.clears", "model.demodulate", "model.sub_pixel"),
     *("loss.style_every", "loss.cycle_every", "loss.cycle_cell", "loss.cycle_crop", "loss.coarse_diversity"),
     *("loss.clip_inward", "train.recolour", "data.keep_depth"),
+    *("model.confines", "model.warps", "loss.traces", "loss.others_kept"),
 }
 FROM_A_LOCK = "the lock "  # how a value's entry in `Settings.sources` starts if a lock gave it
 
@@ -164,10 +165,8 @@ class ModelSettings(Section):
     """The images are framed alike, as cropped faces are, so that each region has a fixed place."""
     symmetric: bool = False
     """With `aligned`, the same weights draw the left half and, mirrored, the right half."""
-    confines: bool = False
-    """A group that shows all over may be edited only where images align, as in the face."""
-    warps: bool = False
-    """With `confines`, a confined edit also moves pixels, pays for new edges and gets more samples."""
+    framing: tuple[Fraction, Fraction, Positive] | None = None
+    """Of images of faces: the middle, across and down, and the width of a face, as fractions."""
     max_width: Width = 64
     """The most channels in any layer."""
     downsamples: Annotated[int, Field(ge=0, le=10)] = 2
@@ -258,7 +257,7 @@ class LossSettings(Section):
     """A method has only some of these, and states their defaults. The others are off."""
 
     content: Weight = 0.0
-    """The weight of the output staying near its source, pixel by pixel."""
+    """The weight of the output staying near its source."""
     style: Weight = 0.0
     """The weight of finding the style again in the output."""
     cycle: Weight = 0.0
@@ -275,12 +274,8 @@ class LossSettings(Section):
     """Label smoothing, which keeps the discriminator from winning."""
     contrast: Weight = 0.0
     """The weight of features moving from their value's mean to the target's."""
-    traces: Weight = 0.0
-    """The weight of leaving nothing of an object that is taken off."""
     probe: Weight = 0.0
     """The weight of linear probes reading the wanted value in every group."""
-    others_kept: Weight = 0.0
-    """The weight of the other groups' features not moving towards another value."""
     lead_in: bool = False
     """A warm-up pushes edits hard at first. It is off where a starting model knows each one."""
     r1: Weight = 0.0
@@ -455,8 +450,8 @@ class EvalSettings(Section):
     """Measure diversity with LPIPS too."""
     styles: Annotated[int, Field(ge=1, le=100)] = 10
     """Outputs per source, target and kind of style."""
-    sources: Count = 1000
-    """The most held-out images to translate, per value."""
+    sources: Count | None = None
+    """The most held-out images to translate, per value. Default: 1,000, or 100 for attributes."""
     batch_size: Count | None = None
     """Images in one pass. It changes scores only through `eval.steps`. Default: up to 32, by size."""
     steps: Count | None = None
@@ -488,8 +483,8 @@ class DemoSettings(Section):
     """The inverse: the inputs stay as they are where this mask is white."""
     label: str | None = None
     """What the inputs show, written like a target."""
-    crop_face: bool = False
-    """Translate only the largest face, and paste it back."""
+    crop_face: bool | None = None
+    """Translate only the largest face. Default: a model of faces edits every face, and others the picture."""
     target: str | None = None
     """What to translate to. Default: each value in turn."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None

@@ -92,10 +92,6 @@ class Loader:
     def read(self, step: int, samples: range) -> HostBatch:
         return self._gather(self.sampler.draw(step, samples), step)
 
-    @property
-    def has_matched_columns(self) -> bool:
-        return self.dataset.train.all_labels.size > self.dataset.train.labels.size
-
     def first_images(self, count: int) -> list[Tensor]:
         """Of each domain, in an order that is random but stable."""
         train, size, found = self.dataset.train, self._data.image_size, []
@@ -109,22 +105,14 @@ class Loader:
 
     def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
         """For measuring before the first step. With a `group`, pairs that differ in it alone."""
-        for first, draws in self._example_draws(count, group):
-            yield self.to_device(self._gather(draws, 0), first)
-
-    def distinct_examples(self, count: int, group: int) -> list[int]:
-        """The places in `examples` at which a source comes for the first time."""
-        sources = np.concatenate([draws.images[:, 0] for _, draws in self._example_draws(count, group)])
-        return sorted(np.unique(sources, return_index=True)[1].tolist())
-
-    def _example_draws(self, count: int, group: int | None) -> Iterator[tuple[int, Draws]]:
         count = min(count, 4 * len(self.dataset.train))  # more would only repeat them
         for first in range(0, count, EXAMPLES_AT_ONCE):
             samples, sampler = range(first, min(count, first + EXAMPLES_AT_ONCE)), self.sampler
             if group is not None and isinstance(sampler, MatchedSampler):
-                yield first, sampler.contrasts(group, samples)
+                draws = sampler.contrasts(group, samples)
             else:
-                yield first, sampler.draw(0, samples)
+                draws = sampler.draw(0, samples)
+            yield self.to_device(self._gather(draws, 0), first)
 
     def _gather(self, draws: Draws, step: int) -> HostBatch:
         images, size = self.dataset.train, self._data.image_size
@@ -198,10 +186,7 @@ def _sampler(arch: Architecture, dataset: Dataset, seed: int) -> Sampler:
         return PairSampler(labels, seed, latent_dim, arch.direction)
     wanted = recipes.methods_of(arch)[0].sampling(arch)
     if wanted.matched:  # both ways even with a direction, since each teaches the other
-        matched = dataset.train.matched
-        return MatchedSampler(
-            labels, seed, latent_dim, doubles=wanted.double_edits, kept=wanted.unchanged, matched=matched
-        )
+        return MatchedSampler(labels, seed, latent_dim, dataset.train.matched)
     return (PartnerSampler if wanted.mutual else Sampler)(labels, seed, latent_dim, arch.direction)
 
 

@@ -1,6 +1,5 @@
 """Every random draw of training, keyed by seed, step and the sample's index in the global batch."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +12,7 @@ SAME_VALUE = 0.15  # how often an edit among several groups asks only for anothe
 FURTHER_GROUPS = 0.3  # how many more it changes, on average
 SAME_DOMAIN = 0.06  # how often partners ask only for each other's style
 SWAPPED = [1, 0, 2]
-KEPT_VALUE, SECOND_GROUP = 0.15, 0.25  # how often matched partners share a value, or differ in two groups
+KEPT_VALUE = 0.075  # how often matched partners share a value, and so ask only for another style
 FEWEST_MATCHES = 8  # with fewer to choose from, the same partners would come again and again
 COMMON_COUNT, COMMON_FRACTION = 64, 0.1  # a matched column needs either; men in heavy make-up are too rare
 
@@ -43,12 +42,7 @@ class Sampler:
         heads = [(group, value) for group, column in enumerate(self._labels.T) for value in np.unique(column)]
         self._group_of = np.array([group for group, _ in heads])
         self._by_head = [np.flatnonzero(self._labels[:, group] == value) for group, value in heads]
-        self._weighted_heads = np.arange(len(heads))
         self._known_meetings: dict[tuple[int, int], list[set[int]]] = {}
-
-    def set_weights(self, weights: Sequence[int]) -> None:
-        """From now on, each head comes up in proportion to its weight."""
-        self._weighted_heads = np.repeat(np.arange(len(self._by_head)), weights)
 
     def draw(self, step: int, samples: range) -> Draws:
         drawn = [self._draw_sample(step, each) for each in samples]
@@ -56,7 +50,7 @@ class Sampler:
 
     def _draw_sample(self, step: int, sample: int) -> tuple[np.ndarray, ...]:
         random = np.random.default_rng([self._seed, step, sample])
-        head = self._direction.source if self._direction else _one_of(self._weighted_heads, random)
+        head = self._direction.source if self._direction else int(random.integers(len(self._by_head)))
         source = _one_of(self._by_head[head], random)
         if self._labels.shape[1] == 1:
             edited = np.ones(1, bool)
@@ -143,27 +137,16 @@ class PairSampler(Sampler):
 
 
 class MatchedSampler(PartnerSampler):
-    """For attributes. Partners differ in one or two groups, and agree in the others where they can.
+    """For attributes. Partners differ in one group, and agree in the others where they can.
 
     Most wearers of eyeglasses are men, and unmatched partners would teach that glasses bring a beard.
     """
 
     def __init__(
-        self,
-        labels: np.ndarray,
-        seed: int,
-        latent_dim: int,
-        *,
-        doubles: bool = True,
-        kept: float = KEPT_VALUE,
-        matched: np.ndarray | None = None,
+        self, labels: np.ndarray, seed: int, latent_dim: int, matched: np.ndarray | None = None
     ) -> None:
-        """Without `doubles`, they differ in one group at most. `kept` is the share that differ in none.
-
-        They also agree in the columns of `matched`, which are no groups.
-        """
+        """They also agree in the columns of `matched`, which are no groups."""
         super().__init__(labels, seed, latent_dim)
-        self._doubles, self._kept = doubles, kept
         self._matched = labels[:, :0] if matched is None else matched
 
     def contrasts(self, group: int, samples: range) -> Draws:
@@ -184,13 +167,9 @@ class MatchedSampler(PartnerSampler):
         self, source: int, head: int, random: np.random.Generator
     ) -> tuple[int, np.ndarray, np.ndarray]:
         labels, group = self._labels, self._group_of[head]
-        edited, keeps = np.arange(labels.shape[1]) == group, random.random() < self._kept
+        edited, keeps = np.arange(labels.shape[1]) == group, random.random() < KEPT_VALUE
         others = np.setdiff1d(np.flatnonzero(self._group_of == group), head)
         alike = self._by_head[head if keeps or not len(others) else _one_of(others, random)]
-        if self._doubles and random.random() < SECOND_GROUP:
-            second = _one_of(np.flatnonzero(~edited), random)
-            if len(differing := alike[labels[alike, second] != labels[source, second]]):
-                alike, edited[second] = differing, True
         alike = self._matching(source, alike, edited)
         return _one_of(alike, random), alike, edited
 

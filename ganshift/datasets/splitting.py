@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ganshift.config import DataSettings
-from ganshift.labels.groups import Groups
+from ganshift.labels.groups import DOMAIN, Groups
 from ganshift.misc.errors import UserError
 
 TRAINING, VALIDATION, TEST = range(3)  # test images are neither trained on nor scored
@@ -142,7 +142,9 @@ def split(
     holding = hash_uniform("hold out", images.lots.tolist())
     order = np.argsort(holding, kind="stable")
     values = {
-        groups.name({group: value}): order[labels[order, group] == value]
+        groups.heads[sum(groups.sizes[:group]) + value].removeprefix(f"{DOMAIN}="): order[
+            labels[order, group] == value
+        ]
         for group, size in enumerate(groups.sizes)
         for value in range(size)
     } or {"the data set": order}
@@ -189,6 +191,8 @@ def _require_both_sides(name: str, held: np.ndarray, units: np.ndarray, data: Da
     if held.all():
         if len(set(units)) < len(units):
             remedy = "A stack is held out whole, and so are the copies of an image."
+        elif data.labels or data.mask_groups:
+            remedy = "To leave it out, name only the other columns in --attributes."
         elif data.load_size:
             remedy = (
                 "A held-out strip needs an image two crops long: raise --load_size or lower --image_size."

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,16 +13,17 @@ from torch import Tensor
 
 from ganshift.inference.outputs import Output, is_video
 from ganshift.inference.pipeline import Pipeline, Tag
-from ganshift.inference.sources import Reader, Source, find_face
+from ganshift.inference.sources import NO_FACE, Reader, Source
 from ganshift.inference.translator import Style, Translation
 from ganshift.media import video
 from ganshift.media.images import UnreadableImage, animation_frames, opened, pictures_of, to_pixels
 from ganshift.media.writing import MOST_ANIMATED_PIXELS, TOO_LONG, write_animation
 from ganshift.misc.console import Progress, log, short_path
-from ganshift.misc.errors import import_extra
+from ganshift.misc.sizes import Box
 
 GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
 STEADINESS = 0.8  # the face detector's box trembles from frame to frame
+SAME_FACE, MOST_MISSED = 0.4, 6  # a fraction of a box, and frames
 KEY_EVERY = 12  # frames
 MISMATCH = (6 / 127.5, 18 / 127.5)  # from a match to another thing, as after a cut or behind what moves
 BORDER = 8  # pixels; the networks draw otherwise there, which would move inwards as a line
@@ -50,14 +51,15 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
         frames: Iterable[tuple[Tag, Image.Image]], steadier: Steadier | None
     ) -> Iterator[tuple[Tag, Image.Image]]:
         sources = ((tag, as_source(each, path, reader)) for tag, each in frames)
-        for batch in pipeline.batches(_with_faces(sources) if reader.crop_face else sources):
+        for batch in pipeline.batches(_with_faces(sources, reader, path) if seeks_faces else sources):
             for index, _, translation in pipeline.translate([each for _, each in batch], [style]):
                 tag, source = batch[index]
                 result = pipeline.finish(
                     steadier(translation) if steadier else translation, source, style.target
                 )
-                yield tag, source.completed(result).show()
+                yield tag, pipeline.completed(result, source, style).show()
 
+    seeks_faces = reader.seeks_faces(as_source(first_frame(path), path, reader).picture)
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if not is_video(path):
@@ -79,27 +81,56 @@ def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pip
     def frames() -> Iterator[tuple[Image.Image, int]]:
         for start, end in itertools.pairwise([*styles, styles[0]]):
             between = [replace(start, vector=start.vector.lerp(end.vector, weight)) for weight in weights]
-            for _, _, translation in pipeline.translate([source], between):
-                frame = source.completed(pipeline.finish(translation, source, start.target)).show()
+            for _, at, translation in pipeline.translate([source], between):
+                result = pipeline.finish(translation, source, start.target)
+                frame = pipeline.completed(result, source, between[at]).show()
                 frame.thumbnail((GLIDE_SIDE, GLIDE_SIDE))
                 yield frame, GLIDE_MILLISECONDS
 
     write_animation(output.path, frames(), 0, output.signature)
 
 
-def _with_faces(frames: Iterable[tuple[Tag, Source]]) -> Iterator[tuple[Tag, Source]]:
-    """A frame without a face keeps the last box. Boxes are squares, so every crop has one working size."""
-    steady: list[float] = []
+def _with_faces(
+    frames: Iterable[tuple[Tag, Source]], reader: Reader, path: Path
+) -> Iterator[tuple[Tag, Source]]:
+    """Boxes are squares, so that every crop has one working size. A missed face keeps its last one."""
+    tracks: list[Track] = []
+    is_of_faces, found_any = bool(reader.arch.model.framing), False
     for tag, frame in frames:
-        height, width = frame.picture.size
-        side = min(height, width)
-        if box := find_face(frame.picture.show()):
-            now = box[0], box[1], box[2] - box[0]
-            steady = [
-                STEADINESS * old + (1 - STEADINESS) * new for old, new in zip(steady or now, now, strict=True)
-            ]
-        left, top, side = map(int, steady or ((width - side) / 2, (height - side) / 2, side))
+        tracks = _followed(tracks, reader.faces_in(frame.picture), keeps_last=not is_of_faces)
+        found_any |= bool(tracks)
+        if tracks:
+            yield tag, frame.cut_to_faces([each.box for each in tracks[: 1 if reader.crop_face else None]])
+            continue
+        (height, width), side = frame.picture.size, min(frame.picture.size)
+        left, top = (width - side) // 2, (height - side) // 2
+        frame = replace(frame, region=np.zeros((height, width), np.uint8)) if is_of_faces else frame
         yield tag, frame.cut_to((left, top, left + side, top + side))
+    if is_of_faces and not found_any:
+        raise UnreadableImage(path, NO_FACE)
+
+
+class Track(NamedTuple):
+    square: np.ndarray
+    """Its left, its top and its side."""
+    missed: int = 0
+
+    @property
+    def box(self) -> Box:
+        left, top, side = map(int, self.square)
+        return left, top, left + side, top + side
+
+
+def _followed(tracks: list[Track], boxes: list[Box], *, keeps_last: bool) -> list[Track]:
+    """Each track moves a little towards the box that is near it. Any other box starts a track."""
+    squares, followed = [np.array([left, top, right - left], float) for left, top, right, _ in boxes], []
+    for old, missed in tracks:
+        distances = [abs(each - old).max() / old[2] for each in squares]
+        if min(distances, default=1) < SAME_FACE:
+            followed.append(Track(STEADINESS * old + (1 - STEADINESS) * squares.pop(np.argmin(distances))))
+        elif (missed < MOST_MISSED and len(boxes) < len(tracks)) or (keeps_last and not boxes):
+            followed.append(Track(old, missed + 1))
+    return [*followed, *map(Track, squares)]
 
 
 class KeyFrame(NamedTuple):
@@ -120,8 +151,10 @@ class Steadier:
     """
 
     def __init__(self) -> None:
-        self._opencv = opencv = import_extra("cv2", "video")
-        self._optical_flow = opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        import cv2 as opencv  # takes a while, which other work need not wait for
+
+        self._opencv: Any = opencv
+        self._optical_flow = self._opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
         self._optical_flow.setFinestScale(0)
         self._last: Image.Image | None = None
         self._keys: list[KeyFrame] = []

@@ -210,7 +210,7 @@ class Job:
                 for index, style, translation in self.pipeline.translate(sources, self.styles):
                     task, source = tasks[index], sources[index]
                     result = self.pipeline.finish(translation, source, self.styles[style].target)
-                    whole = source.completed(result)
+                    whole = self.pipeline.completed(result, source, self.styles[style])
                     if output := task.missing.get(style):
                         write_picture(output.path, whole, task.metadata, output.signature)
                         self.tally.written += 1

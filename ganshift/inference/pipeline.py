@@ -71,7 +71,14 @@ class Pipeline:
 
     def apply(self, source: Source, style: Style) -> Picture:
         ((_, _, translation),) = self.translate([source], [style])
-        return source.completed(self.finish(translation, source, style.target))
+        return self.completed(self.finish(translation, source, style.target), source, style)
+
+    def completed(self, result: Picture, source: Source, style: Style) -> Picture:
+        """The whole picture, in which any further faces are edited too."""
+        whole = source.completed(result)
+        for box in () if self.translator.gives_masks else source.more_faces:
+            whole = self.apply(replace(source, picture=whole, more_faces=()).cut_to(box), style)
+        return whole
 
     @torch.no_grad()
     def translate(

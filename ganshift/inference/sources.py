@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,19 +15,18 @@ from ganshift.inference.mask_translator import BLANK
 from ganshift.inference.regions import Region, blended
 from ganshift.inference.scales import working_size
 from ganshift.labels.groups import Target
+from ganshift.media import faces
 from ganshift.media.images import UnreadableImage, fit
 from ganshift.media.masks import MaskFiles, fit_mask, read_mask
 from ganshift.media.pixels import Colour, Encoding, Levels, OneHot, Picture, check_range
 from ganshift.media.rasters import by_band, filled, gaps_of, with_gaps
 from ganshift.media.reading import Contents, read_file
 from ganshift.misc.console import log, short_path
-from ganshift.misc.errors import UserError, import_extra, listing
+from ganshift.misc.errors import UserError, listing
 from ganshift.misc.sizes import Box
 from ganshift.models.architecture import Architecture
 
-SEARCH_SIDE = 800
-# A CelebA-HQ picture against the detector's box: its side, and how far its centre lies above.
-FRAME, RISE = 1.55, 0.08
+NO_FACE = "it shows no face. To edit it whole, set demo.crop_face=false (in Python, crop_face=False)"
 SEAM = 0.03
 
 
@@ -46,6 +43,8 @@ class Source:
     """How much of each pixel of the whole picture is translated, in bytes."""
     is_frame: bool = False
     """Of a video, an animation or a glide."""
+    more_faces: tuple[Box, ...] = ()
+    """Those to edit after the one that it is cut to."""
 
     @property
     def whole(self) -> Picture:
@@ -56,6 +55,10 @@ class Source:
         mask = self.mask and self.mask.resize(picture.size[::-1], Image.Resampling.NEAREST).crop(box)
         part = Picture(picture.raster[top:bottom, left:right], picture.encoding)
         return replace(self, picture=part, mask=mask, cut_from=(picture, box))
+
+    def cut_to_faces(self, boxes: Sequence[Box]) -> "Source":
+        """A mask that the user gave is one face's."""
+        return replace(self.cut_to(boxes[0]), more_faces=() if self.mask else tuple(boxes[1:]))
 
     def show(self, picture: Picture) -> Image.Image:
         """Its own picture or a result, without what was filled in."""
@@ -115,7 +118,7 @@ class Source:
 @dataclass(frozen=True)
 class Reader:
     arch: Architecture
-    crop_face: bool = False
+    crop_face: bool | None = None
     label: Target | None = None
     """What the sources show, as far as the user has said."""
     targets: Sequence[Target] | None = None
@@ -132,11 +135,31 @@ class Reader:
         if len(contents.pages) > 1:  # a view would keep its whole stack in memory
             source = replace(source, picture=source.picture._replace(raster=source.picture.raster.copy()))
         source = replace(source, mask=read_mask(mask, self.arch.classes, path)) if mask else source
-        if self.crop_face and (box := find_face(source.picture.show())):
-            return source.cut_to(box)
-        if self.crop_face:
-            log.warning(f"Found no face in {short_path(path)}, so all of it is used.")
+        return self.on_faces(source, path)
+
+    def on_faces(self, source: Source, name: Path) -> Source:
+        if not self.seeks_faces(source.picture):
+            return source
+        if boxes := self.faces_in(source.picture):
+            return source.cut_to_faces(boxes)
+        if self.arch.model.framing:
+            raise UnreadableImage(name, NO_FACE)
+        log.warning(f"Found no face in {short_path(name)}, so all of it is used.")
         return source
+
+    def seeks_faces(self, picture: Picture) -> bool:
+        """A model of faces does so unless the picture is framed as its training images were."""
+        if self.crop_face is not None or not (framing := self.arch.model.framing):
+            return bool(self.crop_face)
+        return not faces.is_framed(picture.show(), faces.Framing(*framing), self.arch.image_size)
+
+    def faces_in(self, picture: Picture) -> list[Box]:
+        """With `crop_face`, only the largest."""
+        if framing := self.arch.model.framing:
+            boxes = faces.find_faces(picture.show(), faces.Framing(*framing), self.arch.image_size)
+        else:
+            boxes = faces.find_faces(picture.show(), faces.USUAL, (1, 1))
+        return boxes[:1] if self.crop_face else boxes
 
     def pages(
         self, contents: Contents, windows: Sequence[np.ndarray] = (), *, checks: bool = False
@@ -206,24 +229,3 @@ def fitting_domains(arch: Architecture, raster: np.ndarray) -> list[int]:
         and (each.bands == bands or (each.is_plain and bands in (1, 3)))
     ]
     return [domain for domain in alike if arch.formats[domain].type == kind] or alike
-
-
-@cache
-def detector() -> Any:
-    """Viola and Jones's, whose weights come with OpenCV."""
-    opencv = import_extra("cv2", "faces")
-    return opencv.CascadeClassifier(opencv.data.haarcascades + "haarcascade_frontalface_default.xml")
-
-
-def find_face(picture: Image.Image) -> Box | None:
-    """A square around the largest one, framed as in CelebA-HQ, and moved to lie within the picture."""
-    grey = picture.convert("L")
-    grey.thumbnail((SEARCH_SIDE, SEARCH_SIDE))
-    faces = detector().detectMultiScale(np.asarray(grey), scaleFactor=1.1, minNeighbors=5)
-    if not len(faces):
-        return None
-    left, top, width, _ = max(faces, key=lambda face: tuple(face[::-1])) * picture.width / grey.width
-    side = min(round(FRAME * width), *picture.size)
-    left = round(np.clip(left + (width - side) / 2, 0, picture.width - side))
-    top = round(np.clip(top + (width - side) / 2 - RISE * width, 0, picture.height - side))
-    return left, top, left + side, top + side

@@ -124,24 +124,13 @@ class Sampling(NamedTuple):
     """Samples 2n and 2n + 1 are each other's references, which saves encoding them."""
     matched: bool = False
     """They also agree in the groups that are not edited, where they can."""
-    unchanged: float = 0
-    """The fraction of matched pairs that differ in no group."""
-    double_edits: bool = False
-    """Some matched pairs differ in two groups."""
 
 
 class Examples(Protocol):
     """Training images on the device, to measure before the first step."""
 
-    @property
-    def has_matched_columns(self) -> bool:
-        """Whether pairs agree in some columns of `data.matched`."""
-
     def examples(self, count: int, group: int | None = None) -> Iterator[Batch]:
         """With a `group`, pairs that differ in it alone."""
-
-    def distinct_examples(self, count: int, group: int) -> list[int]:
-        """The places in `examples` at which a source comes for the first time."""
 
     def first_images(self, count: int) -> list[Tensor]:
         """Of each domain, in an order that is random but stable."""
@@ -232,10 +221,6 @@ class Method:
 
     def refit_statistics(self, data: Examples, start: Start | None) -> None:
         """Fills the buffers that depend on those weights, or that must follow new data."""
-
-    def sampling_weights(self) -> list[int] | None:
-        """How often each value comes up, once the statistics are known. By default, equally often."""
-        return None
 
     def optimisation(self) -> dict[str, Optimisation]:
         """By network."""

@@ -9,12 +9,12 @@ from ganshift.models.masks.from_scratch import MasksFromScratch
 from ganshift.models.masks.on_backbone import MasksOnBackbone
 from ganshift.models.method import Method
 from ganshift.models.networks import Networks
-from ganshift.models.photo.attributes.method import PhotoOnAttributes, PhotoOnMasks
+from ganshift.models.photo.attributes.method import PhotoOnAttributes
 from ganshift.models.photo.domains.method import PhotoOnDomains
 from ganshift.models.stargan2.method import Fast, StarGANv2
 
 RECIPES: dict[str, tuple[type[Method], ...]] = {
-    "photo": (PhotoOnDomains, PhotoOnAttributes, PhotoOnMasks, MasksOnBackbone),
+    "photo": (PhotoOnDomains, PhotoOnAttributes, MasksOnBackbone),
     "fast": (Fast, MasksFromScratch),
     "stargan2": (StarGANv2, MasksFromScratch),
 }

@@ -35,7 +35,9 @@ def read_stored(path: Path) -> Stored:
     if stored.header["version"] == FORMAT_VERSION:
         return stored
     try:
-        return _to_16(stored)
+        return _to_17(
+            _to_16(stored) if stored.header["version"] < 16 else stored, stored.header["architecture"]
+        )
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
 
@@ -44,10 +46,30 @@ def was_migrated(stored: Stored) -> bool:
     return stored.header["version"] < FORMAT_VERSION
 
 
+def _to_17(stored: Stored, old: dict[str, Any]) -> Stored:
+    """Until then, a generator of attributes had further parts. `old` is the architecture as it was stored."""
+    header = stored.header | {"architecture": _without_removed(stored.header["architecture"], "model.")}
+    if old.get("regions") and "editor" in old["parts"]:
+        of_photos = dict.fromkeys(("erases", "locates"), not old["edits_masks"])
+        latest = _shape_of_attribute_generator(
+            old | of_photos | {"clears": old["aligned"] and not old["edits_masks"]}
+        )
+        warps = all(map(old.get, ("warps", "confines", "aligned"))) and not old["edits_masks"]
+        header["variant"] = latest | header["variant"] | {"warps": warps}
+    if training := header.get("training"):
+        settings = {"model.framing": None} | _without_removed(training["settings"])
+        header["training"] = training | {"settings": settings}
+    return Stored(header, stored.tensors)
+
+
+def _without_removed(settings: dict[str, Any], section: str = "") -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if section + key not in REMOVED_SETTINGS}
+
+
 def _to_16(stored: Stored) -> Stored:
     """Until then, a header had a switch for each change to a method, and lacked those that came later."""
     header, tensors, old = dict(stored.header), stored.tensors, stored.header["architecture"]
-    model = {key: value for key, value in old.items() if f"model.{key}" not in REMOVED_SETTINGS}
+    model = _without_removed(old, "model.")
     header |= {"recipe": "fast", "variant": {}}  # `stargan2` has the same networks
     if old.get("backbone_layout"):
         header["recipe"] = "photo"
@@ -116,6 +138,5 @@ def _settings(old: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
         "data.formats": [],
         "data.matched": [],
     }
-    kept = {key: value for key, value in old.items() if key not in REMOVED_SETTINGS}
-    settings = before_they_existed | kept | {f"model.{key}": value for key, value in model.items()}
+    settings = before_they_existed | old | {f"model.{key}": value for key, value in model.items()}
     return settings | {"train.schedule_steps": old.get("train.schedule_steps") or old["train.steps"]}

@@ -33,8 +33,6 @@ def set_first_weights(state: TrainState, origin: Origin, loader: Loader, group: 
         _fit(state, origin, loader, group, start, partial(warm_start, state, model))
     else:
         _fit(state, origin, loader, group, None, lambda: None)
-    if weights := state.learner.methods[0].sampling_weights():
-        loader.sampler.set_weights(weights)
 
 
 def _resume(state: TrainState, origin: Resume, loader: Loader, group: ProcessGroup) -> None:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ganshift.datasets.dataset import Images
 from ganshift.datasets.labelling import UNLABELLED, AttributeTable, read_partition
 from ganshift.datasets.sampler import MatchedSampler, Sampler
 from ganshift.labels.groups import Groups
@@ -17,7 +18,7 @@ from ganshift.media import table_file
 from ganshift.media.table_file import read_table
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
-from tests.support import dataset_of, tiny
+from tests.support import dataset_of, draw_photos, tiny
 
 CELEBA = ["Bald", "Bangs", "Eyeglasses", "Male", "Smiling", "Wearing_Earrings", "Wearing_Hat", "Young", "Big"]
 IMAGES = ["a/1.jpg", "a/2.jpg", "b/3.png", "b/é.png"]
@@ -323,8 +324,8 @@ def test_partners_agree_in_matched_columns_that_are_no_groups():
         assert (blond[pairs[:, 0]] != blond[pairs[:, 1]]).mean() > 0.8
         return (male[pairs[:, 0]] == male[pairs[:, 1]]).mean()
 
-    assert agreeing(MatchedSampler(blond, 0, 4, doubles=False)) < 0.7
-    assert agreeing(MatchedSampler(blond, 0, 4, doubles=False, matched=male)) == 1
+    assert agreeing(MatchedSampler(blond, 0, 4)) < 0.7
+    assert agreeing(MatchedSampler(blond, 0, 4, matched=male)) == 1
 
 
 def test_a_rare_combination_is_not_drawn_again_and_again_for_the_sake_of_a_match():
@@ -352,3 +353,19 @@ def test_matched_columns_follow_their_images_and_may_have_blanks(monkeypatch):
     mistyped = opened("Mael")
     assert "'Mael', which is no column of data.labels. Did you mean 'Male'" in " ".join(warnings)
     assert mistyped.training_files() != dataset.training_files()
+
+
+def test_a_value_with_two_examples_is_refused_by_its_column(refused):
+    files = sorted(draw_photos(Path("d"), {"all": (120, 120, 120)}, 12).rglob("*.png"))
+    Path("labels.csv").write_text(
+        "file,wet\n" + "".join(f"{each.name},{int(at < 2)}\n" for at, each in enumerate(files))
+    )
+    message = refused(*tiny("d", "run", "--set", "data.labels=labels.csv"))
+    assert "'wet=yes' has 2" in message
+    assert "--load_size" not in message
+
+
+def test_matching_images_have_the_target_and_otherwise_the_wanted_labels():
+    labels = np.array([[1, 0], [0, 1], [1, 1], [1, 0], [1, 1]])
+    images = Images(None, np.arange(5), list("abcde"), labels[:, :1], matched=labels[:, 1:])
+    assert images.matching(np.array([[0, 1]] * 9), {0: 1}).tolist() == [2, 4, 0, 3]

@@ -40,17 +40,6 @@ def test_shoes_ship_in_the_package():
     assert (CHECKOUT / "ganshift/datasets/shoes.npz").stat().st_size < 2e6
 
 
-def test_distinct_examples_hold_each_drawn_source_once():
-    loader = get_loader(settings_for(draw_photos(Path("a").resolve(), count=9), flip=0, crop=0), Hardware())
-    sources, places = (
-        torch.cat([each.source for each in loader.examples(60, 0)]),
-        loader.distinct_examples(60, 0),
-    )
-    assert len(places) < len(sources)
-    assert torch.equal(sources[places].unique(dim=0), sources.unique(dim=0))
-    assert len(places) == len(sources.unique(dim=0))
-
-
 def test_the_held_out_part_is_stable_as_files_come_and_the_folder_moves():
     root = draw_photos(Path("a").resolve(), count=60)
     before = dataset_at(root)

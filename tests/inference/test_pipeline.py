@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import matplotlib.cbook
 import numpy as np
 import pytest
 import torch
@@ -17,7 +16,7 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.main import main
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
-from tests.support import checkpoints, largest_difference, last_state, need_module, pixels, rendered, tiny
+from tests.support import checkpoints, largest_difference, last_state, pixels, rendered, tiny
 
 HAT = 8
 
@@ -192,15 +191,3 @@ def test_an_edit_that_changes_nothing_keeps_every_group(cli, models, monkeypatch
     for scores in json.loads(Path("out/scores.json").read_text())["classifier"]["latent"]["groups"].values():
         assert set(scores["kept"].values()) == {1}
         assert scores["success"] <= 0.5
-
-
-def test_a_cropped_face_is_pasted_back(cli, trained):
-    need_module("cv2")
-    wide = Image.new("RGB", (900, 600), "grey")
-    wide.paste(Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg")), (300, 0))
-    wide.save("wide.png")
-    cli(*demo(trained, "--rgb_demo", "wide.png", "--crop_face", "--target", "red"))
-    changed = (pixels("out/red/wide.png") != pixels("wide.png")).any(2)
-    assert changed[150:280, 500:620].mean() > 0.95
-    assert not changed[:, :350].any()
-    assert not changed[450:].any()

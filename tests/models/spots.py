@@ -1,6 +1,7 @@
 """Two attributes that are squares on noise, and the methods of `photo` fitted to them."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 
@@ -48,14 +49,12 @@ def pairs(group, count, draw=spotted):
 
 
 def seen_as_it_is(batch):
-    """With draws for which a `Zoom` changes nothing."""
+    """With draws for which a `View` changes nothing."""
     return replace(batch, augments=torch.tensor([0.5, 0.5, 2 / 3] + [0] * 9).expand_as(batch.augments))
 
 
 class Examples:
     """What a method measures. `make` gives the batch for a group and a count."""
-
-    has_matched_columns = False
 
     def __init__(self, make=pairs):
         self._make = make
@@ -63,14 +62,12 @@ class Examples:
     def examples(self, count, group=None):
         yield self._make(group or 0, min(count, 128))
 
-    def distinct_examples(self, count, group):
-        return slice(None)
 
-
-def untrained(values=None, groups=GROUPS, backbone=None):
+def untrained(values=None, groups=GROUPS, backbone=None, variant=None):
     """The method that such a run has, with its networks."""
     arch, settings = small_setup(ALIGNED | (values or {}), groups, (64, 64))
     arch = replace(arch, classes=CLASSES) if arch.takes_masks else arch
+    arch = replace(arch, variant=variant or {})
     networks = build_for_training(arch, 0).requires_grad_(False)
     if backbone:
         networks.generator.backbone.load_state_dict(read_backbone(backbone).tensors, strict=False)
@@ -83,14 +80,10 @@ def fit(method, make=pairs):
     return method
 
 
-def giving(method, batch, image, flow=None):
-    """An edit of `batch` in which the generator drew `image`."""
-    return replace(method.generate(batch), output=Output(image, None, flow))
-
-
-def alphas(edit_masks):
-    """Of an edit to each head."""
-    return edit_masks.alpha(torch.eye(len(edit_masks.effects)))[:, 0]
+def giving(method, batch, image, **more):
+    """A step on `batch` in which the generator drew `image`."""
+    with patch.object(method.nets.generator, "generate", return_value=Output(image)):
+        return method.generate(batch, **more)
 
 
 def even_flow(across, down, size=(12, 16)):

@@ -12,17 +12,13 @@ import torch.nn.functional as F
 from ganshift.labels.classes import Classes
 from ganshift.metrics.classifier import double_accuracy
 from ganshift.models.photo.attributes import losses
-from ganshift.models.photo.attributes.fakes import Shift, Zoom
 from ganshift.models.photo.attributes.generator import with_skips
-from ganshift.models.photo.attributes.statistics import fit_group, fit_probes
-from ganshift.models.photo.attributes.styles import directions_of_object
+from ganshift.models.photo.attributes.statistics import fit_group
 from ganshift.models.photo.decoder import STYLE_WIDTH, Guide, ModulatedConv, with_detail
-from ganshift.models.photo.features import moved
 from ganshift.runtime.distributed import ProcessGroup
 from tests.models.spots import (
     SPOTS,
     Examples,
-    alphas,
     fit,
     giving,
     pairs,
@@ -67,19 +63,11 @@ def test_the_terms_of_a_copy_and_of_a_perfect_edit(request, kind, draw):
     copy, partly, perfect = (
         giving(method, batch, each) for each in (batch.source, half, batch.references[:, 0])
     )
-    for term in (losses.content, losses.structure, losses.others_kept):
-        assert float(term(copy)) == pytest.approx(0, abs=1e-4)
+    assert losses.content(copy) < 1e-4 < losses.content(perfect)
     assert losses.contrast(perfect) < losses.contrast(partly) < losses.contrast(copy)
-    assert float(losses.style(perfect)) == pytest.approx(0, abs=1e-6)
+    assert losses.style(perfect) < 1e-3
     assert losses.neighbours(perfect) < losses.neighbours(copy)
-    disturbed = giving(method, batch, draw(batch.source_label ^ torch.tensor([0, 1])))
-    assert float(losses.others_kept(disturbed)) == pytest.approx(1, abs=0.1)
-
-
-def test_the_contrast_of_masks_is_the_fraction_of_the_way_that_is_left(on_masks):
-    batch = mask_pairs(0, 32)
-    assert float(losses.contrast(giving(on_masks, batch, batch.source))) == pytest.approx(1, abs=0.1)
-    assert losses.contrast(giving(on_masks, batch, batch.references[:, 0])) < 0.25
+    assert float(losses.contrast(copy)) == pytest.approx(1 + losses.OVERSHOOT, abs=0.1)
 
 
 def test_a_copy_lacks_the_references_style(fitted):
@@ -87,29 +75,39 @@ def test_a_copy_lacks_the_references_style(fitted):
     assert losses.style(giving(fitted, batch, batch.source)) > 0.1
 
 
-def test_an_inpainting_starts_from_a_part_of_the_reference_and_must_give_the_sources_value(fitted):
-    batch = pairs(1, 4)
-    fake = fitted.generate(batch, "inpainting")
-    assert torch.equal(fake.wanted[:, 0], 2 + batch.source_label[:, 1])
+def test_an_inpainting_starts_from_a_part_of_the_reference_and_must_give_the_source(fitted):
+    batch = seen_as_it_is(pairs(1, 4))
+    fake = fitted.generate(batch, inpaints=True)
+    assert torch.equal(fake.asked.target[:, 0], 2 + batch.source_label[:, 1])
     # An untrained generator nearly copies what it gets.
     assert (fake.image - batch.references[:, 0])[:, :, *SPOTS[1]].abs().mean() < 0.25
-    assert torch.equal(fake.image[..., :20, :20], batch.source[..., :20, :20])  # past the margin
+    assert torch.equal(fake.image[..., :16, :16], batch.source[..., :16, :16])  # past the margin
+    assert (
+        losses.inpainting(giving(fitted, batch, batch.source, inpaints=True)) < 1e-4 < losses.inpainting(fake)
+    )
 
 
 def test_a_source_whose_reference_has_its_value_is_not_spoilt(fitted):
     batch = pairs(1, 4)
-    fake = fitted.generate(replace(batch, target_label=batch.source_label), "inpainting")
+    fake = fitted.generate(replace(batch, target_label=batch.source_label), inpaints=True)
     assert (fake.image - batch.source)[:, :, *SPOTS[1]].abs().mean() < 0.25
 
 
-def test_a_zoom_scales_shifts_and_mirrors_as_grid_sample_would():
-    draws = torch.tensor([[0.5, 0.5, 2 / 3, 0.9], [1, 0, 0, 0.1], [0.2, 0.7, 1, 0.6]])
+def test_a_large_mask_is_spoilt_only_in_a_window(own):
+    own.nets.generator.edit_masks.effects.fill_(1)
+    assert float(own.generate(seen_as_it_is(pairs(1, 4)), inpaints=True).core.mean()) == pytest.approx(
+        0.25, abs=0.05
+    )
+
+
+def test_a_view_scales_and_shifts_as_grid_sample_would():
+    draws = torch.tensor([[0.5, 0.5, 2 / 3], [1, 0, 0], [0.2, 0.7, 1]])
     images = spotted(torch.ones(3, 2))
-    seen = Zoom(draws, mirrors=True).image(images)
-    assert torch.allclose(seen[0], images[0].flip(2), atol=1e-4)
+    seen = losses.View(draws)(images)
+    assert torch.allclose(seen[0], images[0], atol=1e-4)
     shift = 2 * 2 / 63  # two pixels
     windows = torch.tensor(
-        [[[0.84, 0, -shift], [0, 0.84, shift]], [[-1.08, 0, 0.4 * shift], [0, 1.08, -0.6 * shift]]]
+        [[[0.84, 0, -shift], [0, 0.84, shift]], [[1.08, 0, 0.4 * shift], [0, 1.08, -0.6 * shift]]]
     )
     grid = F.affine_grid(windows, [2, 3, 64, 64], align_corners=True)
     assert torch.allclose(
@@ -117,122 +115,58 @@ def test_a_zoom_scales_shifts_and_mirrors_as_grid_sample_would():
     )
 
 
-@pytest.mark.parametrize("mirrored", [0.1, 0.9])
-def test_the_mean_features_of_mirrored_views_are_not_the_mirrored_means(fitted, mirrored):
-    halves, features = spotted(torch.ones(8, 2)), fitted.nets.generator.features
-    images = torch.cat([halves, halves.flip(3)])
-    view = Zoom(torch.tensor([[0.5, 0.5, 2 / 3, mirrored]]), mirrors=True)
-    means, found = (features(each)[0].mean(0, keepdim=True) for each in (images, view.image(images)))
-    assert torch.allclose(view.means(means), found, atol=1e-3)
-    assert torch.allclose(view.maps(means), found, atol=0.1) == (mirrored < 0.5)
+def test_the_probes_count_the_way_that_is_left_and_what_goes_astray(fitted):
+    batch = seen_as_it_is(pairs(1, 32))
+    outputs = batch.source, spotted(batch.target_label), spotted(batch.target_label ^ torch.tensor([1, 0]))
+    copy, perfect, disturbed = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
+    assert copy == pytest.approx(1 + losses.OVERSHOOT, abs=0.05)
+    assert perfect < copy / 3
+    assert disturbed - perfect == pytest.approx(losses.ASTRAY, rel=0.2)
 
 
-def test_an_edit_may_reach_past_its_mask_and_the_source_says_where(fitted):
-    masks = fitted.nets.generator.edit_masks
-    assert torch.equal(alphas(masks)[1], masks.cores()[1])  # the square is an object
-    assert alphas(masks)[0].sum() > masks.cores()[0].sum()
-    foreground = fitted.generate(pairs(0, 16)).pairs.foreground[1::2, 0]
-    assert foreground[:, 1:3, 1:3].mean() > 5 * foreground[:, 4, :5].mean() > 0
-    assert foreground[:, 6:, 6:].max() == 0
+def test_values_that_look_the_same_give_a_small_term(own):
+    batch = pairs(0, 8)
+    fit_group(own.nets, 0, Examples(lambda *_: replace(batch, source=torch.zeros_like(batch.source))))
+    assert float(losses.probe(giving(own, batch, batch.source))) == pytest.approx(losses.OVERSHOOT, abs=0.01)
 
 
-def test_an_object_that_replaces_another_has_the_margin(own):
-    masks = own.nets.generator.edit_masks
-    masks.objects[:2] = 1
-    assert torch.equal(alphas(masks)[:2], masks.with_margins()[:2])
+def test_a_tint_costs_far_more_beside_the_mask_than_under_it(fitted):
+    batch, costs = seen_as_it_is(pairs(1, 4)), []
+    for spot in SPOTS:
+        tinted = batch.source.clone()
+        tinted[:, :, *spot] += 0.1
+        costs.append(losses.content(giving(fitted, batch, tinted)))
+    assert costs[0] > 3 * costs[1]
+
+
+def test_a_source_that_has_the_value_stays_as_it_is_unless_a_style_asks_for_more(own):
+    networks, batch = own.nets, pairs(0, 32)
+    generator, has_it = networks.generator.eval(), batch.source_label[:, 0] == 1
+
+    def changes(code):
+        style = batch.only_edited(
+            networks.mapping(code.expand(32, 16), torch.ones_like(batch.source_label)), own.arch
+        )
+        return (
+            (generator.decode(generator.encode(batch.source), style).image - batch.source)
+            .abs()
+            .mean((1, 2, 3))
+        )
+
+    typical, styled = changes(torch.zeros(1)), changes(torch.ones(1))
+    assert typical[has_it].median() == 0 < typical[~has_it].min()
+    assert styled.min() > 0
 
 
 @pytest.mark.parametrize("width", [32, 64, 160])
 def test_a_mirrored_source_gives_the_mirrored_edit(own, width):
     generator, images = own.nets.generator.eval(), F.interpolate(pairs(0, 2).source, (64, width))
-    generator.edit_masks.effects.fill_(1)
+    generator.need = None
+    generator.edit_masks.reach.fill_(1)
     style = own.nets.mapping(torch.zeros(2, 16), torch.ones(2, 2, dtype=torch.long))
     edit = generator(images, style)
     assert (edit - images).abs().mean() > 0.01
     assert torch.allclose(generator(images.flip(3), style).flip(3), edit, atol=1e-5)
-
-
-def test_only_an_object_is_searched_for(fitted):
-    foreground = fitted.generate(pairs(0, 16)).pairs.foreground
-    assert foreground[::2].max() < 1e-6 < 0.5 < foreground[1::2].max()
-
-
-@pytest.mark.parametrize(("tints", "followed"), [(2, True), (1, False)])
-def test_an_objects_code_holds_its_colour_where_that_varies_more_than_without_it(tints, followed):
-    others, own = torch.randn(2, 400, 12, generator=torch.Generator().manual_seed(0))
-    own = own * torch.tensor([tints] * 3 + [4] + [1] * 8)
-    assert not directions_of_object(others.flip(0), others, 8, 3).stds.any()
-    projection, stds = directions_of_object(own, others, 8, 3)
-    assert (own @ projection).std(0).tolist() == pytest.approx(stds.tolist(), abs=0.01)
-    read = (own @ projection)[:, stds > 0]
-    unexplained = own[:, :3] - read @ torch.linalg.lstsq(read, own[:, :3]).solution
-    assert (unexplained.std() < 0.1) == followed
-
-
-@pytest.mark.parametrize("left", [0, 0.5, 1])
-def test_traces_are_the_fraction_of_the_evidence_that_is_left_within_reach(own, left):
-    fake, evidence = own.generate(seen_as_it_is(pairs(0, 2))), torch.zeros(2, 1, 8, 8)
-    evidence[..., 1:3, 1:3] = 1000
-    fake.pairs.real, fake.seen = (fake.seen._replace(features=each * evidence) for each in (1, left))
-    fake.seen.features[..., 7, 7] = 1000  # out of reach
-    own.nets.discriminator.localiser.forward = lambda features, _: features
-    assert float(losses.traces(fake)) == pytest.approx(left, abs=0.01)
-
-
-def test_the_probes_count_the_way_that_is_left_and_what_goes_astray(fitted):
-    batch = seen_as_it_is(pairs(1, 32))
-    outputs = batch.source, spotted(batch.target_label), spotted(batch.target_label ^ torch.tensor([1, 0]))
-    copy, perfect, disturbed = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
-    assert fitted.nets.generator.edit_masks.objects[2:].tolist() == [0, 1]  # half of the edits add it
-    assert copy == pytest.approx((1 + losses.PAST_THE_MEAN + losses.FOR_OBJECTS) / 2, abs=0.05)
-    assert perfect < 0.3
-    assert disturbed - perfect == pytest.approx(1, abs=0.2)
-
-
-def test_a_probe_discounts_what_varies_within_a_value(own):
-    """Both squares go with the value, but the first only on average."""
-    networks, batch, random = own.nets, pairs(1, 128), torch.Generator().manual_seed(0)
-    networks.generator.edit_masks.effects.fill_(1)
-    shades = 0.4 * batch.source_label[:, 1] + 0.4 * torch.randn(128, generator=random)
-    batch.source[:, :, *SPOTS[0]] = -shades[:, None, None, None]
-    batch.source[:, :, *SPOTS[1]] /= 2
-    fit_probes(networks, 1, Examples(lambda *_: batch))
-    features, values = networks.generator.features(batch.source)[1], batch.source_label[:, 1] == 1
-    weights = features[values].mean(0) - features[~values].mean(0), networks.discriminator.probes[0].maps[3]
-    by_means, by_probe = (each[:, 1:3, 1:3].norm() / each[:, 5:7, 5:7].norm() for each in weights)
-    assert by_probe < 0.8 * by_means
-
-
-def test_values_that_look_the_same_give_a_small_term(own):
-    batch = pairs(0, 8)
-    same = Examples(lambda *_: replace(batch, source=torch.zeros_like(batch.source)))
-    fit_group(own.nets, 0, same)
-    fit_probes(own.nets, 0, same)
-    term = losses.probe(giving(own, batch, batch.source))
-    assert float(term) == pytest.approx(losses.PAST_THE_MEAN, abs=0.01)
-
-
-def test_a_confined_group_has_no_margin_and_is_spoilt_only_in_a_window(fitted, own):
-    masks = own.nets.generator.edit_masks
-    masks.confined[2:] = 1
-    assert torch.equal(alphas(masks)[2:], masks.cores()[2:])
-    assert alphas(masks)[0].sum() > masks.cores()[0].sum()
-    whole, windowed = (each.generate(pairs(1, 4), "inpainting").hole for each in (fitted, own))
-    assert 0 < windowed.sum() < 0.6 * whole.sum()
-
-
-def test_a_confined_edit_is_pushed_further_and_its_change_counts_against_the_whole_frame(own):
-    masks, batch = own.nets.generator.edit_masks, seen_as_it_is(pairs(1, 32))
-    masks.objects.zero_()
-
-    def terms():
-        copy, edit = (giving(own, batch, each) for each in (batch.source, spotted(batch.target_label)))
-        return float(losses.probe(copy)), float(losses.structure(edit))
-
-    left, changed = terms()
-    masks.confined[2:] = 1
-    expected = (1 + losses.HARDER) * (left + losses.FURTHER), changed * float(masks.cores()[2].mean())
-    assert terms() == pytest.approx(expected, rel=0.01)
 
 
 def test_each_skip_scale_erases_its_own_part_of_the_source():
@@ -244,12 +178,8 @@ def test_each_skip_scale_erases_its_own_part_of_the_source():
     assert torch.allclose(with_skips(spotted(torch.ones(1, 2))[:, :1, :32, :32], output), torch.tensor(0.3))
 
 
-@pytest.mark.parametrize(
-    ("values", "first", "expected"), [({}, 1201, "eeieec"), ({}, 1, "eeieei"), (MASKS, 1201, "eieiei")]
-)
-def test_edits_inpaintings_and_cycles_take_turns(values, first, expected):
-    method = untrained(values)
-    assert "".join(method.task(step)[0] for step in range(first, first + 6)) == expected
+def test_every_third_step_is_an_inpainting(fitted):
+    assert [fitted.kind_of_step(step) for step in range(1, 7)] == [False, False, True] * 2
 
 
 def test_without_a_warm_up_the_first_step_has_the_lasting_weights(fitted):
@@ -257,23 +187,9 @@ def test_without_a_warm_up_the_first_step_has_the_lasting_weights(fitted):
     assert [fitted.warmed_up(1), fitted.warmed_up(1500), without.warmed_up(1)] == [0, 1, 1]
 
 
-def test_a_cycle_undoes_the_generators_own_edit(fitted):
-    batch, generator = pairs(1, 4), fitted.nets.generator
-    edit, cycle = fitted.generate(batch), fitted.generate(batch, "cycle")
-    start = generator.cleared(generator.encode(edit.image), cycle.style)
-    back = generator.generate(start, cycle.style, under=batch.source).image
-    assert torch.allclose(cycle.output.image, back, atol=1e-5)
-    assert torch.equal(cycle.wanted, edit.pairs.edits.own)
-
-
-def test_a_shift_of_features_can_be_undone():
-    view, features = Shift(torch.full((2, 12), 0.9)), spotted(torch.ones(2, 2))[:, :, ::8, ::8]
-    assert torch.allclose(view.undone(features), moved(features, -view.shifts), atol=1e-4)
-
-
 def test_two_edits_are_made_in_turn_and_none_changes_nothing(fitted):
     generator, images = fitted.nets.generator, pairs(0, 2).source
-    both = fitted.nets.mapping(torch.zeros(2, 16), torch.ones(2, 2, dtype=torch.long))
+    both = fitted.nets.mapping(torch.ones(2, 16), torch.ones(2, 2, dtype=torch.long))
     first, second = (both * (torch.arange(20) // 10 == group) for group in range(2))
     in_turn = generator(generator(images, first), second), generator(generator(images, second), first)
     drawn = generator.decode(generator.encode(images), both).image

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from ganshift.datasets.sampler import SAME_DOMAIN, MatchedSampler, PartnerSampler
-from tests.models.spots import untrained
+from ganshift.datasets.sampler import KEPT_VALUE, SAME_DOMAIN, MatchedSampler, PartnerSampler
 
 
 def test_partners_are_each_others_references_on_any_worker():
@@ -30,23 +29,6 @@ def test_partners_differ_in_the_edited_groups_alone_although_the_data_ties_group
     differing = labels[draws.images[:, 0]] != labels[draws.images[:, 1]]
     assert not (differing & ~draws.edited).any()
     assert np.array_equal(draws.images[::2, :2], draws.images[1::2, 1::-1])
-    assert np.bincount(differing.sum(1)) / 600 == pytest.approx([0.11, 0.68, 0.21], abs=0.06)
+    assert np.bincount(differing.sum(1)) / 600 == pytest.approx([KEPT_VALUE, 1 - KEPT_VALUE], abs=0.04)
     contrasts = labels[sampler.contrasts(1, range(40)).images[:, 0]].reshape(20, 2, 3)
     assert ((contrasts[:, 0] != contrasts[:, 1]) == [False, True, False]).all()
-
-
-@pytest.mark.parametrize(("cleared", "of_hat"), [(0.5, 3), (0, 2)])
-def test_a_confined_group_weighs_most_and_an_object_beside_the_face_comes_next(cleared, of_hat):
-    method = untrained(groups={"smile": "ny", "hat": ("none", "cap", "beret"), "gender": "fm"})
-    method.nets.generator.edit_masks.confined[5:] = 1
-    method.nets.generator.clearing.zones[2, 0] = cleared
-    assert method.sampling_weights() == [2, 2, of_hat, of_hat, of_hat, 4, 4]
-
-
-def test_groups_are_edited_in_proportion_to_their_weights_and_equal_weights_change_nothing():
-    sampler = MatchedSampler(np.random.default_rng(0).integers(2, size=(200, 2)), 0, 4, doubles=False)
-    before = sampler.draw(1, range(100)).images
-    sampler.set_weights([2, 2, 2, 2])
-    assert np.array_equal(sampler.draw(1, range(100)).images, before)
-    sampler.set_weights([1, 1, 3, 3])
-    assert sampler.draw(1, range(0, 2000, 2)).edited.mean(0) == pytest.approx([0.25, 0.75], abs=0.04)

@@ -8,12 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ganshift.config import Settings
 from ganshift.main import main
 from ganshift.misc.errors import UserError
-from ganshift.models.photo.attributes import statistics
 from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.pretend_gpu import DEVICE, PretendGpu
-from tests.support import last_state, tiny
+from tests.support import tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -50,16 +49,12 @@ def watched(request, tmp_path_factory, photos, drawn, backbone):
         "fast on masks": tiny(drawn, run, *brief, "--TRAIN_MASK", "--steps", 1),
         "domains": tiny_photo(photos, run, backbone, "--steps", 1),
         "attributes": tiny_faces(
-            run, backbone, "--FAN", "--steps", 6, "--set", "loss.lead_in=false", *uneven
+            run, backbone, "--FAN", "--steps", 3, "--set", "loss.lead_in=false", *uneven
         ),
-        "masks": tiny_faces(run, backbone, *brief, "--TRAIN_MASK"),
+        "masks": tiny_faces(run, backbone, *brief, "--TRAIN_MASK", "--steps", 3),
     }[request.param]
-    with pytest.MonkeyPatch.context() as patch, Watch() as watch:
-        # Only a confined group has a flow, and none of the portraits' would be.
-        patch.setattr(statistics, "confinement", lambda *_, **__: 1)
+    with Watch() as watch:
         assert main(words) == 0
-    if request.param == "attributes":
-        assert last_state(run)["raw.generator.flow_head.conv.weight"].any(), "the flow must learn"
     return watch
 
 

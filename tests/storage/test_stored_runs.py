@@ -4,6 +4,7 @@ Each run was stopped at step 2 of 4 on the data below, and translated `input` to
 """
 
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -65,6 +66,8 @@ def test_a_stored_run_resumes_with_all_its_weights(cli, name):
     kept = {fingerprint(each) for each in after.values()}
     # A spectral norm's two vectors move in every pass.
     weights = [key for key in before if key.startswith("raw.") and not key.endswith(("._u", "._v"))]
+    # Attributes no longer use a localiser in training. It was measured, and never learnt.
+    weights = [key for key in weights if not re.match(r"raw\.discriminator\.(finder|localiser)\.", key)]
     assert not [key for key in weights if fingerprint(before[key]) not in kept]
     for kind in (".momentum", ".step"):
         then, now = ([each for key, each in state.items() if key.endswith(kind)] for state in (before, after))

@@ -56,16 +56,14 @@ def test_it_is_the_default_and_one_command_makes_all_parts(edits_photos, edits_m
         model = lock(run)["model"]
         assert (lock(run)["train"]["recipe"], model["regions"], model["aligned"]) == ("photo", True, True)
         assert model["parts"] == parts
-        for key in ("symmetric", "confines", "warps"):
-            assert model.get(key, False) == (run == edits_photos)
-        assert lock(run)["data"].get("matched", []) == ["gender", "Young"] * (run == edits_photos)
+        assert (model["symmetric"], lock(run)["data"]["matched"]) == (True, ["gender", "Young"])
     names = {name for record in records(edits_masks) for name in record}
-    assert {"g/contrast", "g/repair_pixels", "painter/matching", "segmenter/segmentation"} <= names
+    assert {"g/contrast", "g/inpainting", "painter/matching", "segmenter/segmentation"} <= names
 
 
-@pytest.mark.parametrize(("words", "steps"), [((), 6), (("--TRAIN_MASK", "--FAN", "--MOD"), 2)])
+@pytest.mark.parametrize(("words", "steps"), [((), 3), (("--TRAIN_MASK", "--FAN", "--MOD=0"), 3)])
 def test_a_split_batch_and_a_resume_give_the_same_run(cli, backbone, words, steps):
-    """On photos, the sixth step is a round trip."""
+    """The third step is an inpainting."""
     words = (
         *words,
         "--precision",
@@ -92,9 +90,9 @@ def test_two_workers_give_the_same_run_as_one(cli, backbone):
 
 def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
     model = ganshift.load(edits_photos)
-    regions = model._translator.networks.generator.edit_masks
-    effects, regions.objects[:] = regions.effects, 0
-    effects[:], effects[:, 3, 3] = 1e-3, 1  # pixels 24 to 32, a cell of margin, and half a cell around them
+    generator = model._translator.networks.generator
+    reach, generator.need = generator.edit_masks.reach, None
+    reach[:], reach[:, 2:5, 2:5] = 0, 1  # pixels 16 to 40, and half a cell around them
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
     rows, columns = (
         (np.asarray(model.translate(picture, target="hat=yes")) != np.asarray(picture)).any(2).nonzero()
@@ -239,7 +237,7 @@ def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
 
 def test_a_warm_start_from_a_model_without_probes_measures_them(cli):
     cli(*tiny_faces("run", None, "--pretrained_model", STORED / "version-12", "--steps", 2))
-    assert lock()["loss"]["probe"] == 10
+    assert lock()["loss"]["probe"] > 0
     assert last_state("run")["raw.discriminator.probes.0.maps"].flatten(1).any(1).all()
 
 
@@ -326,7 +324,7 @@ def test_a_setting_that_only_fast_has_on_attributes_is_refused(cli, refused, bac
     assert not cli("--mode", "train", *words).err
 
 
-@pytest.mark.parametrize("name", ["probe", "traces"])
+@pytest.mark.parametrize("name", ["probe", "contrast"])
 def test_a_users_loss_with_the_name_of_a_methods_term_is_refused(refused, backbone, name):
     Path("own.yaml").write_text(
         yaml.safe_dump({"custom": {"losses": {name: {"_target_": "tests.own_parts.brightness"}}}})

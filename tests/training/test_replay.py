@@ -35,7 +35,7 @@ def never_replayed(cli, monkeypatch, words):
     [
         ("photo", "--steps 5 --image_size 96 --accumulate 2 --set train.schedule=cosine", 1, 2),
         ("photo", "--direction red:blue --set train.clip_norm=1", 1, 2),
-        ("faces", "--steps 24 --batch_size 2", 6, 2),  # three tasks, without the flow and with it
+        ("faces", "--steps 6 --batch_size 2", 2, 2),
         ("faces", "--steps 6 --batch_size 2 --TRAIN_MASK --FAN", 2, 5),
         ("fast", "--steps 9 --eval_every 0 --set loss.r1_every=4 train.augment=0.5", 3, 2),
         ("fast", "--steps 3 --eval_every 0 --recipe stargan2", 1, 4),

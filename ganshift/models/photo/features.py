@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.models.method import Batch
-from ganshift.models.photo.backbone import STRIDES, whole_cells
+from ganshift.models.photo.backbone import whole_cells
 
 BRIGHTNESS, HUE = 6, 21  # weights that let a few colour numbers count beside a hundred of texture
 SMALL_CHANGE = 0.1
@@ -77,9 +77,9 @@ def change_costs(output: Tensor, source: Tensor) -> Tensor:
 
 
 def appearance(image: Tensor, features: list[Tensor]) -> Tensor:
-    """Each patch's colour and shallow features: (images, numbers, rows, columns)."""
+    """Each patch's colour and shallow features: (images, numbers, rows, columns). `image` may be pooled."""
     first, second = (each.to(image.dtype) for each in features[:2])
-    colour = F.avg_pool2d(image, STRIDES[1])
+    colour = F.avg_pool2d(image, image.shape[2] // second.shape[2])
     grey = colour.mean(1, keepdim=True)
     return torch.cat([BRIGHTNESS * grey, HUE * (colour - grey), F.avg_pool2d(first, 2), second], 1)
 

@@ -1,8 +1,9 @@
-"""Maps that are tied to the frame of the training images: where a group shows, and what a value draws there.
+"""Maps that are tied to the frame of the training images: where an attribute shows, and what is drawn there.
 
 In a larger picture the frame is the middle. For data that is not aligned, each map is a single cell.
-An object is a value that brings an appearance of its own, as a hat does and a smile does not.
 """
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 
 from ganshift.misc.sizes import Size
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, sliding_mean
+from ganshift.models.layers import PerHead
 from ganshift.models.photo.backbone import STRIDES
 
 MASK_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # fractions of a group's largest effect, between which its mask opens
-RIM = 1 / 16  # of the frame: on either side of a confined mask's edge, where the outline of a face lies
+NEED_STAGE, NEEDED_FROM, NEEDED_WHOLLY = 2, 0.25, 0.65
+LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge fractions
 EMBEDDING_GAIN = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
 
 
@@ -48,12 +50,12 @@ def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
 
 
 def depth_in_frame(like: Tensor, frame: Size) -> Tensor:
-    """Each pixel's distance from the frame's edge in rims, which is negative past it: (height, width)."""
+    """Each pixel's distance from the frame's edge, a fraction that is negative past it: (height, width)."""
     rows, columns = (
         (length - _from_middle(side, like).abs()) / (2 * length)
         for side, length in zip(like.shape[2:], frame, strict=True)
     )
-    return rows[:, None].minimum(columns[None]) / RIM
+    return rows[:, None].minimum(columns[None])
 
 
 def _from_middle(cells: int, like: Tensor) -> Tensor:
@@ -61,31 +63,20 @@ def _from_middle(cells: int, like: Tensor) -> Tensor:
     return 2 * torch.arange(cells, device=like.device).to(like.dtype) + 1 - cells
 
 
-def feathered(maps: Tensor, reach: int) -> Tensor:
-    """Of (maps, rows, columns): widened by `reach` cells, and then softened by as many."""
-    return sliding_mean(_widened(maps, reach)[None], 2 * reach + 1, reach)[0]
-
-
-def _widened(maps: Tensor, reach: int) -> Tensor:
+def widened(maps: Tensor, reach: int) -> Tensor:
     return F.max_pool2d(maps[None], 2 * reach + 1, 1, reach)[0]
 
 
 class EditMasks(PerHead):
     effects: Tensor
-    """For each head, how far its group's values lie apart in each cell, against the variance within one."""
-    objects: Tensor
-    """One for each head that is an object."""
-    confined: Tensor
-    """One for each head whose group differs all over, but is edited only in the aligned part of the frame."""
+    """For each head, how much each cell tells its group's values apart."""
+    reach: Tensor
+    """For each head, how far an edit may change each cell."""
 
-    def __init__(self, arch: Architecture, margin: float) -> None:
-        """`margin` is the fraction of the frame that leaves room for what only some images have."""
+    def __init__(self, arch: Architecture) -> None:
         super().__init__()
-        self.register_buffer("effects", torch.ones(arch.heads, *cells(arch, MASK_STRIDE)))
-        self.register_buffer("objects", torch.zeros(arch.heads))
-        self.register_buffer("confined", torch.zeros(arch.heads))
-        self._sizes, shorter_side = arch.groups.sizes, min(self.effects.shape[1:])
-        self.margin, self.rim = round(margin * shorter_side), max(1, round(RIM * shorter_side))
+        for name in ("effects", "reach"):
+            self.register_buffer(name, torch.ones(arch.heads, *cells(arch, MASK_STRIDE)))
 
     def soft(self) -> Tensor:
         """The fraction of each head's largest effect."""
@@ -95,24 +86,43 @@ class EditMasks(PerHead):
         """How far each cell belongs to each head's mask."""
         return ((self.soft() - SHUT) / (OPEN - SHUT)).clamp(0, 1)
 
-    def with_margins(self) -> Tensor:
-        """A confined mask has none."""
-        return _widened(self.cores(), self.margin).lerp(self.cores(), self.confined[:, None, None])
-
-    def interiors(self) -> Tensor:
-        """The masks less their rims."""
-        return -_widened(-self.cores(), self.rim)
-
     def alpha(self, chosen: Tensor) -> Tensor:
-        """Of an edit to the `chosen` (n, heads). A group's only object is drawn without the margin."""
-        lone = torch.cat([each * (each.sum() == 1) for each in self.objects.split(self._sizes)])
-        by_head = self.with_margins().lerp(self.cores(), lone[:, None, None])
-        return (chosen[:, :, None, None] * by_head).amax(1, keepdim=True)
+        """Of an edit to the `chosen` (n, heads)."""
+        return (chosen[:, :, None, None] * self.reach).amax(1, keepdim=True)
 
-    def moving(self, chosen: Tensor) -> Tensor:
-        """The alpha of the flow, which reaches a little past the mask. Only a confined one has any."""
-        wide = feathered(self.cores(), self.rim)
-        return ((chosen * self.confined)[:, :, None, None] * wide).amax(1, keepdim=True)
+
+class Need(PerHead):
+    """How much of an edit a source needs. The generator alone would give a smile a second one."""
+
+    weight: Tensor
+    bias: Tensor
+    """A linear probe of how far a source is from each head."""
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.frame, (width, _) = cells(arch, STRIDES[NEED_STAGE]), arch.model.backbone_layout[NEED_STAGE]
+        self.register_buffer("weight", torch.zeros(arch.heads, width, *self.frame))
+        self.register_buffer("bias", torch.ones(arch.heads))
+
+    def fit(self, heads: slice, probes: Tensor, means: Tensor, features: Tensor, members: Tensor) -> None:
+        """It is 0 at a value's mean features, and 1 at the mean of its group's other values, or sooner.
+
+        Faces without eyeglasses lie close together, so even a rimless pair stands out from them.
+        """
+        others = (means.sum(0) - means) / (len(means) - 1)
+        way = (probes * (means - others)).sum((1, 2, 3))
+        centres = (probes * means).sum((1, 2, 3))
+        deviations = features.flatten(1) @ probes.flatten(1).T - centres
+        std = ((deviations.square() * members).sum(0) / members.sum(0).clamp(min=1)).sqrt()
+        way = way.minimum(std / NEEDED_FROM).clamp(min=LEAST_WAY)
+        self.weight[heads], self.bias[heads] = -probes / way[:, None, None, None], centres / way
+
+    def forward(self, features: Sequence[Tensor], chosen: Tensor) -> Tensor:
+        """For each sample and head, from 0 to `chosen`."""
+        stage = features[NEED_STAGE].to(self.weight.dtype)
+        weight = laid_over(self.weight, stage, 1, self.frame) * (depth_in_frame(stage, self.frame) > 0)
+        left = self.bias + (stage[:, None] * weight).sum((2, 3, 4))
+        return chosen * ((left - NEEDED_FROM) / (NEEDED_WHOLLY - NEEDED_FROM)).clamp(0, 1)
 
 
 class SpatialEmbedding(PerHead):

@@ -17,9 +17,7 @@ from ganshift.models.photo.backbone import whole_cells
 from ganshift.models.photo.features import appearance, principal
 
 DIRECTIONS, RIDGE = 16, 0.05
-CHANCE = 2.5  # a ratio of variances that two samples of one kind reach in some direction
-BEYOND_CHANCE = 4  # from this ratio on, a value is an object
-COLOUR_CHANCE = 1.5  # lower, since colour has few directions to be lucky in
+CHANCE = 3  # a ratio of variances that two samples of one kind reach in some direction
 CODE_STD = 0.5
 
 
@@ -107,7 +105,7 @@ class Directions(NamedTuple):
     """Of the value's own images, in each direction. One that is not used has none."""
 
 
-def distinctive_directions(own: Tensor, others: Tensor, count: int, chance: float = CHANCE) -> Directions:
+def distinctive_directions(own: Tensor, others: Tensor, count: int) -> Directions:
     """Those in which the appearances `own` vary more than the `others` do."""
     deviations = [each.cpu().double() - each.cpu().double().mean(0) for each in (own, others)]
     axes = principal(torch.cat(deviations), max(DIRECTIONS, count))[0].T
@@ -115,19 +113,5 @@ def distinctive_directions(own: Tensor, others: Tensor, count: int, chance: floa
     ridge = (RIDGE * theirs.diag().mean() + 1e-6) * torch.eye(len(theirs))
     whitening = axes @ torch.linalg.inv(torch.linalg.cholesky(theirs + ridge)).T
     directions, stds = principal(deviations[0] @ whitening, count)
-    kept = CODE_STD * (1 - chance / stds.square()).clamp(min=0).sqrt()
+    kept = CODE_STD * (1 - CHANCE / stds.square()).clamp(min=0).sqrt()
     return Directions((whitening @ directions.T * kept / stds.clamp(min=1)).to(own), kept.to(own))
-
-
-def directions_of_object(own: Tensor, others: Tensor, count: int, colours: int) -> Directions:
-    """With its colour, which the first numbers give. Left open, all hats would take one colour by turns."""
-    found = distinctive_directions(own, others, count, BEYOND_CHANCE)
-    if not found.stds.any():
-        return found
-    axes, stds = principal(own[:, :colours] - own[:, :colours].mean(0), colours)
-    axes, stds = axes[stds > stds[0] / 100], stds[stds > stds[0] / 100]
-    ratio = (stds.square() / ((others[:, :colours] @ axes.T).var(0) + 1e-6)).mean().nan_to_num()
-    kept = (CODE_STD * (1 - COLOUR_CHANCE / ratio).clamp(min=0).sqrt()).expand_as(stds)
-    by_colour = F.pad(axes.T * kept / stds, (0, 0, 0, own.shape[1] - colours))
-    largest, chosen = torch.cat([found.stds, kept]).sort(descending=True, stable=True)
-    return Directions(torch.cat([found.projection, by_colour], 1)[:, chosen[:count]], largest[:count])

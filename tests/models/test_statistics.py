@@ -1,0 +1,75 @@
+"""What is measured of an attribute: its probes, its effects and where its edits may reach."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from sklearn.linear_model import Ridge
+
+from ganshift.models.photo.attributes import statistics
+from ganshift.models.photo.attributes.statistics import (
+    RIDGE,
+    aligned_part,
+    fit_group,
+    probes_of,
+    ridge_weights,
+)
+from tests.models.spots import Examples, noise, pairs
+
+MEMBERS = F.one_hot(torch.arange(400) % 2).float()
+MIDDLE = slice(2, 6), slice(2, 6)
+
+
+def test_the_regression_agrees_with_scikit_learn():
+    x, members = noise(12, 30).double() + 1, F.one_hot(torch.arange(12) % 3).double()
+    ridge = Ridge(RIDGE * float((x - x.mean(0)).square().sum(1).mean())).fit(x.numpy(), members.numpy())
+    assert ridge_weights(x, members).numpy() == pytest.approx(ridge.coef_, abs=1e-6)
+
+
+def test_a_cell_that_varies_anyway_has_less_effect_and_noise_has_none():
+    features = noise(400, 8, 2, 2)
+    features[:, :, 0] += 2 * MEMBERS[:, 1, None, None]
+    features[:, :, 0, 1] += 3 * noise(400, 1).flip(0)
+    (steady, varying), of_noise = probes_of(features, MEMBERS)[1]
+    assert steady > 5 * varying
+    assert of_noise.abs().max() < steady / 50
+
+
+def test_the_aligned_part_is_where_all_images_show_the_same():
+    features = noise(100, 4, 8, 8)
+    features[:, :, *MIDDLE] += 5 * noise(4, 4, 4).sign()
+    found = aligned_part(features, (8, 8))
+    assert (found[3:5, 3:5].min(), found[0].max()) == (1, 0)
+
+
+def test_an_edit_may_reach_a_little_past_its_mask(fitted):
+    masks = fitted.nets.generator.edit_masks
+    assert (masks.reach >= masks.cores()).all()
+    assert masks.cores()[0].sum() < masks.reach[0].sum() < 0.6 * 64
+
+
+@pytest.mark.parametrize(("inside", "outside", "confined"), [(2, 1, True), (1, 2, False), (2, 0, False)])
+def test_an_attribute_that_shows_all_over_and_most_in_the_aligned_part_stays_there(
+    own, monkeypatch, inside, outside, confined
+):
+    aligned, effect = torch.zeros(8, 8), torch.full((8, 8), float(outside))
+    aligned[MIDDLE], effect[MIDDLE] = 1, inside
+    monkeypatch.setattr(statistics, "aligned_part", lambda *_: aligned)
+    monkeypatch.setattr(statistics, "probes_of", lambda *given: (probes_of(*given)[0], effect))
+    fit_group(own.nets, 0, Examples())
+    reach = own.nets.generator.edit_masks.reach[0]
+    assert reach[MIDDLE].min() == 1
+    assert torch.equal(reach, aligned) == confined
+
+
+@pytest.mark.parametrize(("side", "groups", "images"), [(64, 2, 768), (256, 2, 192), (64, 40, 192)])
+def test_fewer_images_are_measured_where_they_are_large_or_the_groups_many(own, side, groups, images):
+    def examples(count, group):
+        raise LookupError(count)
+
+    many = replace(own.arch.groups, members=own.arch.groups.members[:1] * groups)
+    own.nets.arch, data = replace(own.arch, image_size=(side, side), groups=many), Examples(pairs)
+    data.examples = examples
+    with pytest.raises(LookupError, match=f"^{images}$"):
+        fit_group(own.nets, 0, data)
