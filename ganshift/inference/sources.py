@@ -51,9 +51,11 @@ class Source:
         return self.cut_from[0] if self.cut_from else self.picture
 
     def cut_to(self, box: Box) -> "Source":
+        """Past the picture, its edge repeats."""
         picture, (left, top, right, bottom) = self.picture, box
         mask = self.mask and self.mask.resize(picture.size[::-1], Image.Resampling.NEAREST).crop(box)
-        part = Picture(picture.raster[top:bottom, left:right], picture.encoding)
+        rows = picture.raster.take(range(top, bottom), 0, mode="clip")
+        part = Picture(rows.take(range(left, right), 1, mode="clip"), picture.encoding)
         return replace(self, picture=part, mask=mask, cut_from=(picture, box))
 
     def cut_to_faces(self, boxes: Sequence[Box]) -> "Source":
@@ -158,7 +160,8 @@ class Reader:
         if framing := self.arch.model.framing:
             boxes = faces.find_faces(picture.show(), faces.Framing(*framing), self.arch.image_size)
         else:
-            boxes = faces.find_faces(picture.show(), faces.USUAL, (1, 1))
+            usual = faces.find_faces(picture.show(), faces.USUAL, (1, 1))
+            boxes = [faces.moved_within(each, picture.size) for each in usual]
         return boxes[:1] if self.crop_face else boxes
 
     def pages(

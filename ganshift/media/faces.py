@@ -12,6 +12,7 @@ from ganshift.misc.sizes import Box, Size
 SEARCH_SIDE, VOTES = 800, 5
 FRAME_SIDE, BORDER = 64, 32  # pixels, in which a framed face is looked for
 LEEWAY, SIZE_LEEWAY = 0.14, 1.35  # a fraction of the frame, and a factor
+CLEAR_LEEWAY = 0.06  # for a face that is clearly found; any further off, eyeglasses land on its cheeks
 SHAPE_LEEWAY = 1.25
 WITH_FACES = 0.7  # the fraction of a data set's images that must show one
 
@@ -36,25 +37,41 @@ def framing_of(pictures: Sequence[Image.Image]) -> Framing | None:
 
 
 def is_framed(picture: Image.Image, framing: Framing, size: Size) -> bool:
-    """Whether it has about that shape, and such a face. One vote is enough here, so a turned one counts."""
+    """Whether it has about that shape, and such a face. A turned one is found only faintly, and roughly."""
     if abs(np.log(picture.width / picture.height * size[0] / size[1])) > np.log(SHAPE_LEEWAY):
         return False
-    faces = _in_frame(picture, size, 0)
-    near = (abs(faces[:, :2] - framing[:2]) < LEEWAY).all(1)
-    return bool((near & (abs(np.log(faces[:, 2] / framing.width)) < np.log(SIZE_LEEWAY))).any())
+    offset = _least_offset(_in_frame(picture, size, VOTES), framing)
+    if offset < LEEWAY:
+        return offset < CLEAR_LEEWAY
+    return _least_offset(_in_frame(picture, size, 0), framing) < LEEWAY
 
 
 def find_faces(picture: Image.Image, framing: Framing, size: Size) -> list[Box]:
-    """Squares that have such a frame as their middle, moved to lie within the picture. The largest leads."""
+    """Squares that have such a frame as their middle, and may reach past the picture. The largest leads."""
     grey, boxes = picture.convert("L"), []
     grey.thumbnail((SEARCH_SIDE, SEARCH_SIDE))
     for across, down, face in _detected(grey, VOTES) * picture.width / grey.width:
         height, width = (face / framing.width * each / size[1] for each in size)
-        side = min(round(max(height, width)), *picture.size)
-        left = round(np.clip(across + (0.5 - framing.across) * width - side / 2, 0, picture.width - side))
-        top = round(np.clip(down + (0.5 - framing.down) * height - side / 2, 0, picture.height - side))
+        side = round(max(height, width))
+        left = round(across + (0.5 - framing.across) * width - side / 2)
+        top = round(down + (0.5 - framing.down) * height - side / 2)
         boxes.append((left, top, left + side, top + side))
     return boxes
+
+
+def moved_within(square: Box, size: Size) -> Box:
+    """And shrunk, if a picture of that size is too small for it."""
+    (left, top, right, bottom), (height, width) = square, size
+    side = min(right - left, height, width)
+    left = min(max(0, (left + right - side) // 2), width - side)
+    top = min(max(0, (top + bottom - side) // 2), height - side)
+    return left, top, left + side, top + side
+
+
+def _least_offset(faces: np.ndarray, framing: Framing) -> float:
+    """From the framing's middle, among the faces of about its width."""
+    fitting = faces[abs(np.log(faces[:, 2] / framing.width)) < np.log(SIZE_LEEWAY)]
+    return float(abs(fitting[:, :2] - framing[:2]).max(1).min(initial=1))
 
 
 def _in_frame(picture: Image.Image, size: Size, votes: int) -> np.ndarray:

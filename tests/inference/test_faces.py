@@ -8,8 +8,11 @@ import pytest
 from PIL import Image, ImageEnhance, ImageSequence
 
 import ganshift
+from ganshift.inference.sources import Reader, Source
 from ganshift.main import main
-from ganshift.media.faces import USUAL, find_faces, framing_of, is_framed
+from ganshift.media.faces import USUAL, find_faces, framing_of, is_framed, moved_within
+from ganshift.media.pixels import Colour, Picture
+from ganshift.storage.model_file import load_model
 from tests.support import lock, pixels
 from tests.tiny_backbone import tiny_faces
 
@@ -75,6 +78,18 @@ def test_a_face_that_is_found_gets_the_framing_of_training():
     assert not is_framed(
         scene().crop((200, 0, 400, 200)).resize((64, 64)).crop((-32, -32, 96, 96)), framing, (128, 128)
     )
+
+
+def test_a_face_at_the_edge_stays_in_the_middle_of_its_cut(of_faces):
+    close_up = FRAMED.crop((20, 20, 128, 128))
+    source = Source(Picture(np.asarray(close_up), Colour(3)))
+    cut = Reader(load_model(of_faces).arch).on_faces(source, Path("close-up"))
+    left, top, right, bottom = cut.cut_from[1]
+    assert max(left, top) < 0
+    assert (left + right, top + bottom) == pytest.approx((2 * 44, 2 * 44), abs=6)
+    assert framing_of([cut.picture.show()])[:2] == pytest.approx(framing_of([FRAMED])[:2], abs=0.04)
+    assert np.array_equal(cut.completed(cut.picture).raster, close_up)
+    assert moved_within((-6, -14, 122, 114), (114, 116)) == (1, 0, 115, 114)
 
 
 def test_a_framed_face_is_edited_whole(of_faces):
