@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config import Settings
-from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows, patch_windows
+from ganshift.datasets.crops import apply_to_masks, apply_windows, crop_windows, cut_patches
 from ganshift.datasets.dataset import Dataset
 from ganshift.datasets.opening import open_dataset, usual_size
 from ganshift.datasets.sampler import Draws, MatchedSampler, PairSampler, PartnerSampler, Sampler
@@ -122,9 +121,11 @@ class Loader:
         if pixels.shape[1:3] != size:  # `--mode pass` reads only small copies
             pixels = F.interpolate(pixels.movedim(3, 1), size).movedim(1, 3)
             masks = None if masks is None else F.interpolate(masks[:, None], size)[:, 0]
+        if patch_size := self.settings.train.patch_size:
+            pixels = cut_patches(pixels, crops, patch_size, self._data.flip)
         windows, codes, augments = (
             torch.from_numpy(each).to(self._hardware.dtype)
-            for each in (self._windows(crops), draws.codes, draws.augments)
+            for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
         )
         return HostBatch(
             step,
@@ -137,17 +138,12 @@ class Loader:
             masks,
         )
 
-    def _windows(self, draws: np.ndarray) -> np.ndarray:
-        if patch_size := self.settings.train.patch_size:
-            return patch_windows(draws, patch_size, self._data.image_size, self._data.flip)
-        return crop_windows(draws, self._data.crop, self._data.flip)
-
     def to_device(self, host: HostBatch, first: int) -> Batch:
         data, hardware = self._data, self._hardware
         sent = HostBatch._make(hardware.upload(each) if isinstance(each, Tensor) else each for each in host)
         photos = to_tensor(sent.pixels, data.channels, hardware.dtype)
-        if (patch_size := self.settings.train.patch_size) or data.crop or data.flip:
-            photos = apply_windows(photos, sent.windows, patch_size)
+        if (data.crop or data.flip) and not self.settings.train.patch_size:
+            photos = apply_windows(photos, sent.windows)
         photos = self._by_sample(
             self._transformed(photos, host.step, 3 * first) if self._transforms else photos
         )

@@ -1,10 +1,9 @@
 """Random crops and flips of training images, on their device."""
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from ganshift.misc.sizes import Size
 
 AREA = (0.8, 1.0)
 ASPECT = (0.9, 1.1)
@@ -25,26 +24,24 @@ def crop_windows(draws: np.ndarray, crop: float, flip: float) -> np.ndarray:
     return windows
 
 
-def patch_windows(draws: np.ndarray, patch_size: int, size: Size, flip: float) -> np.ndarray:
-    """The same for squares from about `patch_size` pixels up. More lie near the middle, as subjects do.
+def cut_patches(pixels: Tensor, draws: np.ndarray, patch_size: int, flip: float) -> Tensor:
+    """A square of each, from about `patch_size` pixels up. More lie near the middle, as subjects do.
 
     A third show the whole image. From close-ups alone, it never learns a subject that fills the frame.
     """
-    _, flips, scale, _, *places = draws.T
-    least = CLOSEST * patch_size
-    side = least * (min(size) / least) ** np.minimum(1, 1.5 * scale)
-    windows = np.zeros((len(draws), 2, 3))
-    for axis, (length, place) in enumerate(zip(size[::-1], places, strict=True)):
-        triangular = np.sign(place - 0.5) * (1 - np.sqrt(1 - abs(2 * place - 1)))
-        windows[:, axis, axis], windows[:, axis, 2] = side / length, triangular * (1 - side / length)
-    windows[:, 0, 0] *= np.where(flips < flip, -1, 1)
-    return windows
+    least, size, patches = CLOSEST * patch_size, np.array(pixels.shape[1:3]), []
+    for image, (_, flips, scale, _, *places) in zip(pixels.movedim(3, 1).split(1), draws, strict=True):
+        side = round(least * (size.min() / least) ** min(1, 1.5 * scale))
+        off_centre = 2 * np.array(places) - 1
+        triangular = np.sign(off_centre) * (1 - np.sqrt(1 - abs(off_centre)))
+        top, left = ((1 + triangular) / 2 * (size - side)).round().astype(int)
+        square = image[:, :, top : top + side, left : left + side]
+        patch = F.interpolate(square, patch_size, mode="bicubic", antialias=True).clamp(0, 255)
+        patches.append(patch.flip(3) if flips < flip else patch)
+    return torch.cat(patches).movedim(1, 3)
 
 
-def apply_windows(images: Tensor, windows: Tensor, patch_size: int | None = None) -> Tensor:
-    if patch_size:  # every one is resampled, and straight lines would teach a blur
-        grid = F.affine_grid(windows, [*images.shape[:2], patch_size, patch_size], align_corners=False)
-        return F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False).clamp(-1, 1)
+def apply_windows(images: Tensor, windows: Tensor) -> Tensor:
     grid = F.affine_grid(windows, list(images.shape), align_corners=False)
     # Apple's MPS lacks the padding mode "border"; at under a pixel, "reflection" is the same.
     return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

@@ -75,7 +75,7 @@ class Learner:
         if settings.hardware.compile:
             self._compile()
         by_network = {name: own for each in self.methods for name, own in each.optimisation().items()}
-        optimisers = Optimisers(self.networks, settings, by_network)
+        optimisers = Optimisers(self.networks, settings, by_network, hardware.precision)
         self.updater = Updater(self.networks, optimisers, settings, hardware, group)
         self.schedule = Schedule(settings)
         # A method's buffers, such as the large backbone, are the same in both sets of networks.

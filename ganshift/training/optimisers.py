@@ -38,7 +38,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
     """One for each network, by its name."""
 
     def __init__(
-        self, networks: nn.Module, settings: Settings, by_network: Mapping[str, Optimisation]
+        self, networks: nn.Module, settings: Settings, by_network: Mapping[str, Optimisation], precision: str
     ) -> None:
         train, self._custom = settings.train, settings.custom.optimiser
         if self._custom and "lr" in self._custom:
@@ -49,7 +49,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
             if weights and self._custom:
                 self[name] = build(self._custom, _groups(weights, lr, train, {}), lr=lr)
             elif weights:  # a network without any is measured, not learnt
-                self[name] = _adam_or_muon(weights, lr, train, own)
+                self[name] = _adam_or_muon(weights, lr, train, own, precision)
         self._weights = dict(networks.named_parameters())
         self._full_rates = [group["lr"] for group in self._all_groups()]
 
@@ -109,7 +109,7 @@ class Optimisers(dict[str, torch.optim.Optimizer]):
 
 
 def _adam_or_muon(
-    weights: Sequence[tuple[str, Tensor]], lr: float, train: TrainSettings, own: Optimisation
+    weights: Sequence[tuple[str, Tensor]], lr: float, train: TrainSettings, own: Optimisation, precision: str
 ) -> torch.optim.Adam:
     by_muon, others = bool(train.muon and own.muon), []
     by_shape: dict[torch.Size, list[Tensor]] = {}
@@ -119,7 +119,8 @@ def _adam_or_muon(
         else:
             others.append((name, weight))
     groups = _groups(others, lr, train, own.weight_decays)
-    groups += [{"params": kernels, "lr": lr * train.muon, "muon": True} for kernels in by_shape.values()]
+    shared = {"lr": lr * train.muon, "muon": True, "in_bfloat16": precision == "bf16"}
+    groups += [{"params": kernels, **shared} for kernels in by_shape.values()]
     kind = Muon if by_muon else torch.optim.Adam
     return kind(groups, betas=(train.beta1, train.beta2), weight_decay=train.weight_decay, fused=True)
 
@@ -157,7 +158,7 @@ class Muon(torch.optim.Adam):
 
     A few directions dominate a kernel's gradient, and Adam learns the others slowly. Muon steps about equally
     far along all. A group holds kernels of one shape, which move as a batch. `torch.optim.Muon` takes only
-    matrices, and works in bfloat16, which most CPUs emulate.
+    matrices, and always works in bfloat16, which most CPUs emulate.
     """
 
     @torch.no_grad()
@@ -183,7 +184,8 @@ class Muon(torch.optim.Adam):
             momenta.append(momentum.lerp_(gradient, 1 - group["betas"][0]).movedim(1, 3))
         stacked = torch.stack(momenta)
         rate = rate if overflowed is None else rate * (overflowed == 0).to(stacked.dtype).reshape(())
-        steps = rate * _orthogonalised(stacked.flatten(2)).view_as(stacked).movedim(4, 2)
+        matrices = stacked.flatten(2).to(torch.bfloat16 if group.get("in_bfloat16") else stacked.dtype)
+        steps = rate * _orthogonalised(matrices).to(stacked.dtype).view_as(stacked).movedim(4, 2)
         torch._foreach_mul_(list(kernels), 1 - SHRINKING * rate**2)
         torch._foreach_sub_(list(kernels), steps.unbind())
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ganshift.config import Settings
-from ganshift.datasets.crops import apply_windows, patch_windows
+from ganshift.datasets.crops import cut_patches
 from tests.support import draw_photos, largest_difference, last_state, lock, resolved
 
 
@@ -62,11 +62,9 @@ def test_a_bank_of_an_odd_length_takes_both_scales(cli, backbone, tmp_path):
 
 def test_patches_are_squares_from_close_ups_to_the_whole_height_and_reach_every_part():
     draws = np.random.default_rng(0).random((500, 6))
-    windows = patch_windows(draws, 32, (64, 96), flip=0.5)
-    assert (abs(windows).sum(2) <= 1 + 1e-9).all()
-    rows, columns = torch.meshgrid(torch.arange(64.0), torch.arange(96.0), indexing="ij")
-    places = torch.stack([rows, columns]).double().expand(500, -1, -1, -1) / 100
-    patches = 100 * apply_windows(places, torch.from_numpy(windows), 32)
+    places = torch.stack(torch.meshgrid(torch.arange(64.0), torch.arange(96.0), indexing="ij"), 2)
+    patches = cut_patches(places.double().expand(500, -1, -1, -1), draws, 32, flip=0.5).movedim(3, 1)
+    assert patches.shape == (500, 2, 32, 32)
     down, across = patches[:, 0].diff(dim=1).mean((1, 2)), patches[:, 1].diff(dim=2).mean((1, 2))
     assert down.numpy() == pytest.approx(abs(across).numpy(), abs=0.02)
     assert (float(down.min()), float(down.max())) == pytest.approx((0.85, 2), abs=0.03)
