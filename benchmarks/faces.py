@@ -102,9 +102,9 @@ def _of_run(run: dict[str, Any]) -> str:
     styles = run.get("follows_glasses")
     return (
         f"{table(('edit (and back)', 'succeeds', 'others kept', 'gap closed', 'FID'), [*rows, mean])}\n"
-        f"That is after {run['step']:,} steps, in {run['minutes']:.0f} minutes. Edits that are not of the skin "
-        f"change the cheeks' tone by {run['tone']:.1f} of 255, and by {run['tone_of_darkest']:.1f} on the darkest "
-        f"fifth. An edit to the value that a face has changes it by {run['idle']:.1f}."
+        f"That is after {run['step']:,} steps, in {run['minutes']:.0f} minutes. Edits that are not of the "
+        f"skin change the cheeks' tone by {run['tone']:.1f} of 255, and by {run['tone_of_darkest']:.1f} on "
+        f"the darkest fifth. An edit to the value that a face has changes it by {run['idle']:.1f}."
         + (f" Dark lenses as a reference give darker eyes than clear ones on {styles:.0%}." if styles else "")
         + "\n"
     )

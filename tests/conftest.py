@@ -74,6 +74,18 @@ def backbone(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    sizes = Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=1, patch_size=56, initializer_range=0.5
+    )
+    Dinov2Model(sizes).save_pretrained(folder := tmp_path_factory.mktemp("dino"))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def drawn():
     return few_portraits()
 

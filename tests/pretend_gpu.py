@@ -3,9 +3,15 @@
 It does not see into backward passes, and takes no branch that asks for CUDA by name.
 """
 
+import re
+import warnings
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE, CPU = torch.device("cpu", 1), torch.device("cpu")
 ONLY_ON_THE_CPU = {"numpy", "__array__", "pin_memory"}
@@ -62,3 +68,35 @@ def _moved(function, args, kwargs):
         result = result.clone()
     result.untyped_storage().there = target == DEVICE
     return result
+
+
+@contextmanager
+def cudas_autocast():
+    """The CPU's autocast also widens what torch's header lists for CUDA.
+
+    It gives the names of the operations that have widened a feature map.
+    """
+    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text()
+    widened, off = set(), torch.DispatchKeySet(torch.DispatchKey.AutocastCPU)
+
+    def kernel(operation, always, *args, **kwargs):
+        given = _tensors(args, kwargs)
+        if always or any(each.dtype == torch.float32 for each in given):
+            if any(each.dtype == torch.bfloat16 and each.ndim == 4 for each in given):
+                widened.add(operation.overloadpacket.__name__)
+            args, kwargs = tree_map_only(torch.Tensor, _single, (args, kwargs))
+        with torch._C._ExcludeDispatchKeyGuard(off):
+            return operation(*args, **kwargs)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for rule in ("FP32", "FP32_SET_OPT_DTYPE", "PROMOTE"):
+            listed = re.search(rf"#define AT_FORALL_{rule}\(_\)(.*?)\n\n", header, re.DOTALL)[1]
+            for name, overload in re.findall(r"_\((\w+)(?:, (\w+))?\)", listed):
+                operation = getattr(getattr(torch.ops.aten, name), overload or "default")
+                with warnings.catch_warnings(action="ignore"):  # the CPU has its own rule for some
+                    library.impl(operation, partial(kernel, operation, rule != "PROMOTE"), "AutocastCPU")
+        yield widened
+
+
+def _single(tensor):
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor

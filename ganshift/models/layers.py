@@ -3,6 +3,7 @@
 Each value of each group has a head. Labels are (samples, groups) indices of values.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
@@ -17,6 +18,28 @@ LEAST_PROBABILITY = 1e-12  # a larger one would end the gradient of a class that
 
 def act(x: Tensor) -> Tensor:
     return F.leaky_relu(x, SLOPE)
+
+
+def in_autocast_type(x: Tensor) -> Tensor:
+    kind = x.device.type
+    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
+
+
+def without_autocast(like: Tensor) -> torch.autocast:
+    """Under CUDA's autocast, norms and upsampling give float32, and so does much of what follows."""
+    return torch.autocast(like.device.type, enabled=False)
+
+
+def pixel_norm(x: Tensor, width: int, affine: Sequence[Tensor] = (), epsilon: float = 1e-5) -> Tensor:
+    """Over the channels of each pixel alone. `affine` may hold a weight and a bias."""
+    weight, bias = [each.to(x.dtype) for each in affine] or (None, None)
+    with without_autocast(x):
+        return F.layer_norm(x.permute(0, 2, 3, 1), (width,), weight, bias, epsilon).permute(0, 3, 1, 2)
+
+
+def upsampled(x: Tensor, mode: str = "bilinear") -> Tensor:
+    with without_autocast(x):
+        return F.interpolate(x, scale_factor=2, mode=mode)
 
 
 def sliding_mean(x: Tensor, size: int, padding: int = 1) -> Tensor:

@@ -108,7 +108,9 @@ class Replayer:
                 losses, failure = self._check(step, batch, recording)
             else:
                 losses = step(batch)
-                failure = self._capture(step, batch, kind)
+                if not any(self._group.gather(self._updater.memory_limit)):
+                    self._end_on(self._capture(step, batch, kind))
+                failure = None if self._graphs.leave_room() else "memory is short"
         if self._updater.memory_limit:
             failure = "memory is short"
         # All workers or none, since a check makes all-reduces of its own.
@@ -116,6 +118,14 @@ class Replayer:
             log.warning(EAGER.format(failures[0]))
             self.active, self._recordings = False, {}
         return losses
+
+    def _end_on(self, failure: str | None) -> None:
+        """After a failed capture, torch's allocator stays in capture mode, so no eager step is safe."""
+        if failures := list(filter(None, self._group.gather(failure))):
+            raise UserError(
+                f"Capturing a step as a CUDA graph failed ({failures[0]}). Repeat the command with "
+                "--set hardware.graphs=false."
+            )
 
     def _held(self, batch: Batch) -> Batch:
         """In the tensors that the graphs read."""
@@ -140,12 +150,11 @@ class Replayer:
                 updater.outside_graphs = outside
                 recording.losses = step(batch)
         except (RuntimeError, UserError) as error:
-            updater.drop_gradients()
-            return f"capturing failed ({first_sentence(error)})"
+            return first_sentence(error)
         finally:
             updater.outside_graphs = at_once
         self._recordings[kind] = recording
-        return None if self._graphs.leave_room() else "memory is short"
+        return None
 
     def _check(self, step: Step, batch: Batch, recording: Recording) -> tuple[Losses, str | None]:
         """It leaves the state that the eager step made."""

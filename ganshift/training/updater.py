@@ -11,6 +11,7 @@ from torch import Tensor
 from ganshift.config import Settings
 from ganshift.misc.console import log
 from ganshift.misc.errors import UserError
+from ganshift.models.layers import without_autocast
 from ganshift.models.method import Batch, Losses, Terms
 from ganshift.models.networks import Networks
 from ganshift.runtime.distributed import ProcessGroup
@@ -89,7 +90,7 @@ class Updater:
         for the pass back through it. With all or none of it, one of the two underflows.
         """
         scale = self.scaler.scale(image.new_ones(())).sqrt()
-        with torch.autocast(image.device.type, enabled=False):
+        with without_autocast(image):
             (gradient,) = torch.autograd.grad(output.to(image.dtype).sum() * scale, image, create_graph=True)
         return gradient / scale
 

@@ -52,18 +52,6 @@ def real_run(data, tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="module")
-def tiny_dino(tmp_path_factory):
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(0)
-    sizes = Dinov2Config(
-        hidden_size=16, num_hidden_layers=1, num_attention_heads=1, patch_size=56, initializer_range=0.5
-    )
-    Dinov2Model(sizes).save_pretrained(folder := tmp_path_factory.mktemp("dino"))
-    return folder
-
-
 @pytest.fixture
 def cheaply(offline, tiny_dino):
     """Flags for a command without Inception, and with a DINOv2 that costs nothing."""

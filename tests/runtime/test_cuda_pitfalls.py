@@ -88,15 +88,32 @@ def test_the_pretend_gpu_refuses_what_cuda_refuses():
             there.numpy()
 
 
-@pytest.mark.parametrize("flags", ["--FAN --MOD", "--TRAIN_MASK"])
-def test_no_mode_mixes_devices(cli, drawn, flags, monkeypatch):
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("fast", "--FAN --MOD"),
+        ("fast", "--TRAIN_MASK"),
+        ("fast", "--recipe stargan2"),
+        ("domains", ""),
+        ("domains", "--set model.palettes=true train.patch_size=32"),
+        ("attributes", "--steps 3 --eval_every 3 --batch_size 2"),
+        ("attributes", "--TRAIN_MASK --batch_size 2"),
+    ],
+)
+def test_no_mode_mixes_devices(cli, drawn, photos, backbone, tiny_dino, offline, task, flags, monkeypatch):
     monkeypatch.setattr(hardware, "_device", lambda *_: DEVICE)
-    train = tiny(drawn, "run", *flags.split(), "--steps", 2, "--eval_every", 2)
+    judged = "--set", f"eval.judge={tiny_dino}", "eval.sources=4", "eval.reals=8", "eval.styles=2"
+    more = "--steps", 2, "--eval_every", 2, *flags.split(), *judged
+    train = {
+        "fast": tiny(drawn, "run", *more),
+        "domains": tiny_photo(photos, "run", backbone, *more),
+        "attributes": tiny_faces("run", backbone, *more),
+    }[task]
     photo = min(drawn.with_name("images").iterdir())
     for words in (
         [*train, "--stop_at", 1],
         train,
-        ["--mode", "eval", "--run_dir", "run", "--set", "eval.sources=4", "eval.styles=2"],
+        ["--mode", "eval", "--run_dir", "run", *judged],
         ["--mode", "demo", "--run_dir", "run", "--rgb_demo", photo, "--ref_demo", photo, "--strength", 0.5],
     ):
         with PretendGpu() as gpu:

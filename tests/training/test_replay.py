@@ -6,6 +6,7 @@ import torch
 from ganshift.models.photo.domains.method import PhotoOnDomains
 from ganshift.training import replay
 from ganshift.training.reporter import Reporter
+from tests.pretend_gpu import cudas_autocast
 from tests.pretend_graphs import PretendGraphs
 from tests.support import largest_difference, last_state, records, run_process, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
@@ -85,19 +86,55 @@ def frozen(step, image):
     return image.square().mean() * 100 * (step.number % 2)
 
 
-@pytest.mark.parametrize(
-    ("term", "reason"), [(reading, "capturing failed"), (frozen, "differed from the eager")]
-)
-def test_a_step_that_cannot_be_replayed_stays_eager(cli, photos, backbone, graphs, monkeypatch, term, reason):
+def add_term(monkeypatch, term):
     usual = PhotoOnDomains.generator_terms
 
     def with_term(method, step, fake):
         return usual(method, step, fake) | {"odd": (1, term(step, fake.image))}
 
     monkeypatch.setattr(PhotoOnDomains, "generator_terms", with_term)
+
+
+def test_a_step_that_replays_wrongly_stays_eager(cli, photos, backbone, graphs, monkeypatch):
+    add_term(monkeypatch, frozen)
     never_replayed(cli, monkeypatch, tiny_photo(photos, "eager", backbone))
-    assert "".join(cli(*tiny_photo(photos, "run", backbone))[1:]).count(reason) == 1
+    assert "".join(cli(*tiny_photo(photos, "run", backbone))[1:]).count("differed from the eager") == 1
     assert largest_difference(last_state("eager"), last_state("run")) == 0
+
+
+def test_a_failed_capture_ends_with_the_flag(cli, refused, photos, backbone, graphs, monkeypatch):
+    add_term(monkeypatch, reading)
+    assert " ".join(EAGER) in refused(*tiny_photo(photos, "run", backbone))
+    cli(*tiny_photo(photos, "run", backbone, *EAGER))
+    assert records("run")[-1]["step"] == 4
+
+
+@pytest.mark.parametrize("task", ["domains", "attributes", "masks", "fast"])
+def test_under_cudas_autocast_steps_replay_and_activations_stay_in_bfloat16(
+    cli, photos, drawn, backbone, graphs, monkeypatch, task
+):
+    words = {
+        "domains": tiny_photo(photos, "run", backbone, "--steps", 3),
+        "attributes": tiny_faces("run", backbone, "--steps", 3, "--batch_size", 2),
+        "masks": tiny_faces("run", backbone, "--steps", 2, "--batch_size", 2, "--TRAIN_MASK"),
+        "fast": tiny(drawn, "run", "--steps", 4, "--eval_every", 0, "--TRAIN_MASK"),
+    }[task]
+    monkeypatch.setattr(Reporter, "_sheet", lambda *_: None)
+    with cudas_autocast() as widened:
+        assert "CUDA graphs" not in "".join(cli(*words, "--precision", "bf16")[1:])
+    assert graphs.replayed
+    assert not [each for each in widened if "norm" in each and "vector" not in each]
+    assert not [each for each in widened if "upsample" in each]
+
+
+def test_the_stand_in_widens_what_cuda_widens():
+    half = torch.ones(1, 2, 4, 4, dtype=torch.bfloat16)
+    with cudas_autocast() as widened, torch.autocast("cpu"):
+        assert torch.nn.functional.layer_norm(half, (4,)).dtype == torch.float32
+        assert torch.nn.functional.interpolate(half, scale_factor=2).dtype == torch.float32
+    assert widened == {"layer_norm", "upsample_nearest2d"}
+    with torch.autocast("cpu"):
+        assert torch.nn.functional.layer_norm(half, (4,)).dtype == torch.bfloat16
 
 
 def test_the_log_says_why_there_are_no_graphs(cli, photos, graphs):

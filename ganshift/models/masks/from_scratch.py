@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import SLOPE, act
+from ganshift.models.layers import SLOPE, act, upsampled
 from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks, class_means
 from ganshift.models.method import Batch, Losses, Optimisation, Step, Terms
 from ganshift.models.networks import ImageToImage, Networks
@@ -34,7 +34,7 @@ class UNet(ImageToImage):
             levels.append(block(levels[-1]))
         x = levels.pop()
         for narrow, convolve in zip(reversed(self.narrow), reversed(self.up), strict=True):
-            x = convolve(act(levels.pop() + F.interpolate(narrow(act(x)), scale_factor=2)))
+            x = convolve(act(levels.pop() + upsampled(narrow(act(x)), "nearest")))
         return self.to_output(act(x))
 
 
@@ -71,7 +71,7 @@ class Painter(ImageToImage):
 
     def read_styles(self, photo: Tensor, mask: Tensor) -> Tensor:
         """(n, classes, numbers): the mean over each class's region, and zero where it has none."""
-        features = torch.cat([photo, F.interpolate(self.texture(photo), scale_factor=2)], 1)
+        features = torch.cat([photo, upsampled(self.texture(photo), "nearest")], 1)
         return class_means(features, mask)
 
     def forward(self, mask: Tensor, styles: Tensor) -> Tensor:

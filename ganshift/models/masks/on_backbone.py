@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import SLOPE, act, shift
+from ganshift.models.layers import SLOPE, act, pixel_norm, shift, upsampled, without_autocast
 from ganshift.models.masks.method import TEXTURE_DIM, MaskNetworks, class_means
 from ganshift.models.method import Batch, Examples, Losses, Optimisation, SharedFake, Start, Step, Terms
 from ganshift.models.networks import ImageToImage, Networks
 from ganshift.models.photo.backbone import STRIDES, whole_cells
-from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, backbone_reach, upsampled, with_skip
+from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, backbone_reach, with_skip
 from ganshift.models.photo.discriminator import PatchDiscriminators, logistic
 from ganshift.models.photo.features import channels_last, clipped, encoded, principal, range_term
 from ganshift.models.photo.method import suggest_steps
@@ -32,7 +32,7 @@ class NormedConv(nn.Module):
         nn.init.kaiming_normal_(self.conv.weight, SLOPE)
 
     def forward(self, x: Tensor) -> Tensor:
-        return act(self.norm(self.conv(x).movedim(1, 3)).movedim(3, 1))
+        return act(pixel_norm(self.conv(x), self.conv.out_channels, (self.norm.weight, self.norm.bias)))
 
 
 class Level(nn.Module):
@@ -101,7 +101,7 @@ class Painter(Decoder):
     def read_styles(self, photo: Tensor, mask: Tensor, features: list[Tensor] | None = None) -> Tensor:
         """(n, classes, numbers). `features` are the photo's, where the caller has them already."""
         features = features or self._features(photo)
-        with torch.autocast(photo.device.type, enabled=False):
+        with without_autocast(photo):
             texture = torch.einsum("ncs,csk->nck", _textures(features, mask) - self.centres, self.projections)
             return torch.cat([class_means(photo, mask), texture], 2)
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.media.images import for_imagenet
+from ganshift.models.layers import pixel_norm
 
 Layout = Sequence[tuple[int, int]]
 """The width and the number of blocks of each of the four stages."""
@@ -59,8 +60,7 @@ class Norm(Frozen):
         self.width = width
 
     def forward(self, x: Tensor) -> Tensor:
-        normal = F.layer_norm(x.permute(0, 2, 3, 1), (self.width,), self.weight, self.bias, 1e-6)
-        return normal.permute(0, 3, 1, 2)
+        return pixel_norm(x, self.width, (self.weight, self.bias), 1e-6)
 
 
 class Standardiser(Frozen):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ganshift.config import ModelSettings
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import SLOPE, act, sliding_mean
+from ganshift.models.layers import SLOPE, act, pixel_norm, sliding_mean, upsampled
 from ganshift.models.networks import ImageToImage
 from ganshift.models.photo.backbone import STRIDES
 
@@ -107,15 +107,6 @@ def with_skip(source: Tensor, output: Tensor) -> Tensor:
     return source * (1 + scale / 2) + residual
 
 
-def pixel_norm(x: Tensor, width: int) -> Tensor:
-    """Over the channels of each pixel alone."""
-    return F.layer_norm(x.permute(0, 2, 3, 1), (width,)).permute(0, 3, 1, 2)
-
-
-def upsampled(x: Tensor) -> Tensor:
-    return F.interpolate(x, scale_factor=2, mode="bilinear")
-
-
 class StyledConv(nn.Module):
     def __init__(
         self, width_in: int, width: int, size: int = 3, stride: int = 1, *, normalise: bool = True
@@ -147,7 +138,7 @@ class ModulatedConv(StyledConv):
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         scale, shift = self.affine(style)[:, :, None, None].split([self._scales(), self.width], 1)
         power = F.conv2d((1 + scale).square(), self.conv.weight.square().sum((2, 3), keepdim=True))
-        return act(torch.addcmul(shift, self.conv(x * (1 + scale)), (power + 1e-4).rsqrt()))
+        return act(torch.addcmul(shift, self.conv(x * (1 + scale)), (power + 1e-4).rsqrt().to(shift.dtype)))
 
 
 class ShapeBlock(nn.Module):

@@ -14,9 +14,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import SLOPE, HeadLinear, PerHead, PickHeads
+from ganshift.models.layers import (
+    SLOPE,
+    HeadLinear,
+    PerHead,
+    PickHeads,
+    in_autocast_type,
+    pixel_norm,
+    without_autocast,
+)
 from ganshift.models.photo.backbone import STRIDES, whole_cells
-from ganshift.models.photo.decoder import pixel_norm
 
 MOST_EXAMPLES, FEWEST_EXAMPLES = 96, 4  # images of a value that are measured
 PATCHES_PER_EXAMPLE = 32
@@ -29,6 +36,12 @@ LEAST_WEIGHT = 0.02  # of a patch outside a mask
 class PixelNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return pixel_norm(x, x.shape[1])
+
+
+class GroupNorm(nn.GroupNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        with without_autocast(x):
+            return F.group_norm(x, self.num_groups, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
 
 class Level(nn.Module):
@@ -46,7 +59,7 @@ def _on_pixels(arch: Architecture, channels: int, heads: int) -> Level:
     widths = [2 * arch.model.base_width * depth for depth in (1, 2, 3, 4)]
     layers: list[nn.Module] = [nn.Conv2d(channels, widths[0], 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
     for before, width in pairwise(widths):
-        layers += [nn.Conv2d(before, width, 4, 2, 1), nn.GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
+        layers += [nn.Conv2d(before, width, 4, 2, 1), GroupNorm(2, width), nn.LeakyReLU(SLOPE)]
     return Level(layers, widths[-1], heads)
 
 
@@ -83,8 +96,8 @@ class PatchBank(PerHead):
     @torch.no_grad()
     def nearest(self, patches: Tensor, heads: Tensor) -> Tensor:
         """To each of (samples, patches, width), the most similar one of its sample's head."""
-        bank = self.patches.index_select(0, heads)
-        similarities = (bank @ patches.mT)[:, :, None].permute(0, 3, 1, 2)
+        bank = in_autocast_type(self.patches).index_select(0, heads)
+        similarities = (bank @ patches.mT.contiguous())[:, :, None].permute(0, 3, 1, 2)
         _, best = F.adaptive_max_pool2d(similarities, 1, return_indices=True)  # argmax is far slower on a CPU
         return bank.take_along_dim(best[:, :, 0], 1)
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ganshift.models.layers import without_autocast
 from ganshift.models.method import Batch
 from ganshift.models.photo.backbone import whole_cells
 
@@ -93,7 +94,7 @@ def moved(features: Tensor, shifts: Tensor) -> Tensor:
     """As `shift` moves an image, but by parts of a patch."""
     unmoved = torch.eye(2, dtype=shifts.dtype, device=shifts.device).expand(len(shifts), 2, 2)
     windows = torch.cat([unmoved, 2 * shifts.flip(1)[:, :, None]], 2)
-    with torch.autocast(features.device.type, enabled=False):
+    with without_autocast(features):
         grid = F.affine_grid(windows, list(features.shape), align_corners=False)
         return F.grid_sample(features.to(grid), grid, padding_mode="reflection", align_corners=False)
 

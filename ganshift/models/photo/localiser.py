@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.models.layers import PerHead
+from ganshift.models.layers import PerHead, without_autocast
 
 STAGES = (1, 2)
 CERTAINTY = 2.5  # the evidence from which a patch is more foreground than not
@@ -37,7 +37,7 @@ class Localiser(PerHead):
 
     def forward(self, features: Sequence[Tensor], heads: Tensor) -> Tensor:
         """The evidence, in standard deviations of other images' patches: (images, 1, rows, columns)."""
-        with torch.autocast(heads.device.type, enabled=False):
+        with without_autocast(heads):
             logits = self._logits(self._unit_stages(features), self.weight[heads])
         return logits + self.bias[heads][:, :, None, None]
 

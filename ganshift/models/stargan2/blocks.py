@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ganshift.misc.sizes import nominal_size
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import SLOPE, act, sliding_mean
+from ganshift.models.layers import SLOPE, act, sliding_mean, upsampled
 from ganshift.models.stargan2.operations import convolve, norm_act
 
 UNIT_VARIANCE = 1 / math.sqrt(2)
@@ -135,7 +135,7 @@ class DecoderBlock(ResidualBlock):
         raise NotImplementedError
 
     def skip(self, x: Tensor) -> Tensor:
-        return F.interpolate(self.shortcut(x), scale_factor=2) if self.double_size else self.shortcut(x)
+        return upsampled(self.shortcut(x), "nearest") if self.double_size else self.shortcut(x)
 
 
 class StyledBlock(DecoderBlock):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ganshift.config import Section
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, sliding_mean
+from ganshift.models.layers import PerHead, sliding_mean, without_autocast
 from ganshift.models.networks import Output
 from ganshift.models.photo.attributes.edit_masks import (
     MASK_STRIDE,
@@ -171,7 +171,7 @@ class Clearing(PerHead):
 
     def forward(self, image: Tensor, features: Sequence[Tensor], chosen: Tensor, alpha: Tensor) -> Tensor:
         """`alpha` bounds an edit to the `chosen` (n, heads)."""
-        with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
+        with torch.no_grad(), without_autocast(image):
             pooled = F.avg_pool2d(image, self.stride).to(self.zones.dtype)
             # Each cell is compared with every other, so a larger picture must not have more of them.
             colours = F.interpolate(pooled, [side // self.stride for side in self.frame], mode="bilinear")

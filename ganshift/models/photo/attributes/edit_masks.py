@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ganshift.misc.sizes import Size
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead
+from ganshift.models.layers import PerHead, without_autocast
 from ganshift.models.photo.backbone import STRIDES
 
 MASK_STRIDE = STRIDES[1]
@@ -43,7 +43,7 @@ def laid_over(maps: Tensor, like: Tensor, stride: int, frame: Size) -> Tensor:
         for side, length in zip(like.shape[2:], frame, strict=True)
     )
     grid = torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), 2)
-    with torch.autocast(maps.device.type, enabled=False):
+    with without_autocast(maps):
         return F.grid_sample(
             maps, grid.expand(maps.shape[0], -1, -1, -1), padding_mode="reflection", align_corners=False
         )

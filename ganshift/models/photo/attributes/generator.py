@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import ClassSoftmax, HeadLinear, straight_through, warped
+from ganshift.models.layers import ClassSoftmax, HeadLinear, straight_through, upsampled, warped
 from ganshift.models.networks import Generator, Output
 from ganshift.models.photo.attributes.edit_masks import (
     EditMasks,
@@ -19,7 +19,7 @@ from ganshift.models.photo.attributes.edit_masks import (
 )
 from ganshift.models.photo.attributes.styles import by_head
 from ganshift.models.photo.backbone import STRIDES, Backbone
-from ganshift.models.photo.decoder import STYLE_WIDTH, WIDTHS, Decoder, Guide, upsampled, with_detail
+from ganshift.models.photo.decoder import STYLE_WIDTH, WIDTHS, Decoder, Guide, with_detail
 from ganshift.models.photo.features import Content
 
 EMBEDDED_STAGES = (1, 2)  # where the source has faded, the finest would show as one pattern in every picture

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.models.layers import straight_through, warped
+from ganshift.models.layers import straight_through, warped, without_autocast
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attributes.edit_masks import LEAST_WAY, MASK_STRIDE
@@ -47,7 +47,7 @@ class View:
             places = (last - (last - wanted.abs()).abs()).clamp(0, last)  # the edge is mirrored
             matrices.append((1 - (places[:, :, None] - cells).abs()).relu())
         down, across = matrices
-        with torch.autocast(maps.device.type, enabled=False):
+        with without_autocast(maps):
             rows = torch.einsum("nyh,nchw->ncyw", down, maps.to(down.dtype))
             return torch.einsum("ncyw,nxw->ncyx", rows, across)
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, PickHeads
+from ganshift.models.layers import PerHead, PickHeads, without_autocast
 from ganshift.models.photo.backbone import whole_cells
 from ganshift.models.photo.features import appearance, principal
 
@@ -68,7 +68,7 @@ class AttributeStyleEncoder(PerHead):
     def codes(self, image: Tensor, features: list[Tensor], heads: Tensor, masks: Tensor) -> Tensor:
         """For each of `heads`, under its mask: (n, heads, numbers)."""
         picture = self._picture(image)
-        with torch.autocast(image.device.type, enabled=False):  # the centres cancel large numbers
+        with without_autocast(image):  # the centres cancel large numbers
             found = under_masks(appearance(picture, features), masks) - self.centres[heads]
             return (found[:, :, None] @ self.projections[heads])[:, :, 0]
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ganshift.models.architecture import Architecture
+from ganshift.models.layers import without_autocast
 from ganshift.models.networks import Generator, Networks, Output
 from ganshift.models.photo.backbone import Backbone, whole_cells
 from ganshift.models.photo.decoder import STYLE_WIDTH, Decoder, Guide, with_detail, with_skip
@@ -84,7 +85,7 @@ class DomainStyleEncoder(nn.Module):
         self, image: Tensor, features: list[Tensor], label: Tensor, within: Tensor | None = None
     ) -> Tensor:
         """`within` narrows down which patches count."""
-        with torch.autocast(image.device.type, enabled=False):  # the offsets cancel large numbers
+        with without_autocast(image):  # the offsets cancel large numbers
             if self._reads_palettes:
                 found = palette_of(image, len(self.projection))
             else:
