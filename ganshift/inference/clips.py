@@ -67,6 +67,7 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
         timed = ((result, duration) for duration, result in translated(frames, None))
         write_animation(output.path, timed, first_frame(path).info.get("loop"), output.signature)
         return
+    pipeline = replace(pipeline, translator=pipeline.translator.for_video())
     with Progress(f"Frames of {path.name}", video.count_frames(path)) as progress:
         steadier = None if pipeline.translator.gives_masks else Steadier()
         pairs = translated(((each, each.picture) for each in video.video_frames(path)), steadier)
@@ -156,6 +157,9 @@ class Steadier:
         self._opencv: Any = opencv
         self._optical_flow = self._opencv.DISOpticalFlow_create(opencv.DISOPTICAL_FLOW_PRESET_MEDIUM)
         self._optical_flow.setFinestScale(0)
+        self._optical_flow.setPatchSize(12)  # fewer and larger patches are as exact, in half the time
+        self._optical_flow.setPatchStride(8)
+        self._optical_flow.setVariationalRefinementIterations(1)
         self._last: Image.Image | None = None
         self._keys: list[KeyFrame] = []
         self._age = 0
@@ -196,15 +200,16 @@ class Steadier:
         return (np.dstack(np.meshgrid(np.arange(now.width), np.arange(now.height))) + flow).astype(np.float32)
 
     def _carried(self, key: KeyFrame, places: np.ndarray, fresh: KeyFrame) -> KeyFrame:
-        moved = KeyFrame(*(self._moved(each, places) for each in key))
-        mismatch = self._opencv.blur(np.abs(fresh.source - moved.source).mean(2), (5, 5))
+        opencv, channels = self._opencv, fresh.source.shape[2]
+        moved = KeyFrame(  # by Lanczos's kernel, since any blur adds up
+            *(self._moved(each, places, opencv.INTER_LANCZOS4) for each in (key.source, key.residual)),
+            self._moved(key.valid, places, opencv.INTER_LINEAR),
+        )
+        mismatch = opencv.blur(np.mean(np.dsplit(abs(fresh.source - moved.source), channels), 0), (5, 5))
         fits = np.interp(mismatch, MISMATCH, (1, 0)).astype(np.float32)[..., None]
         return moved._replace(valid=moved.valid.clip(0, fits))
 
-    def _moved(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """By Lanczos's kernel, since any blur adds up."""
+    def _moved(self, values: np.ndarray, places: np.ndarray, kernel: int) -> np.ndarray:
         opencv, edge = self._opencv, self._opencv.BORDER_REPLICATE
         parts = np.dsplit(values, range(REMAPPED_AT_ONCE, values.shape[2], REMAPPED_AT_ONCE))
-        return np.dstack(
-            [opencv.remap(each, places, None, opencv.INTER_LANCZOS4, borderMode=edge) for each in parts]
-        )
+        return np.dstack([opencv.remap(each, places, None, kernel, borderMode=edge) for each in parts])

@@ -81,7 +81,7 @@ def compose(original: Tensor, layers: Layers, strength: float, *, detail: bool) 
         if alpha is not None:
             gain = 1 - alpha if gain is None else 1 - alpha + alpha * gain
         assert gain is not None
-        result = result.addcmul(gain, seen - source).clamp(-1, 1)
+        result = result.addcmul(gain, seen - source).clamp_(-1, 1)
     if detail and transparency.numel():  # the white that it was laid on would make soft edges glow
         result = (result.clamp(-1, 1) - (seen - colours)).clamp(-1, 1)
     if strength < 1:
@@ -101,7 +101,7 @@ def resize(images: Tensor, size: Size, *, lowest: float = -1, to_bytes: bool = F
     """Across and then down, as Pillow resized the training images. It rounded them `to_bytes` too."""
     for step in ((images.shape[2], size[1]), size):
         if differ(images.shape[2:], step):
-            images = _interpolate(images, step, "bicubic").clamp(lowest, 1)
+            images = _interpolate(images, step, "bicubic").clamp_(lowest, 1)
             images = rounded_to_bytes(images) if to_bytes else images
     return images
 

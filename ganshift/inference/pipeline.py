@@ -24,8 +24,8 @@ from ganshift.misc.errors import UserError
 from ganshift.misc.sizes import Size
 
 MOST_AT_ONCE, MOST_WAITING = 32, 128
-WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**19, 3 * 2**24
-GPU_FACTOR = 4  # on the working pixels: 32 frames of 256 px
+WORKING_PIXELS_AT_ONCE, BYTES_AT_ONCE = 2**17, 3 * 2**24
+GPU_FACTOR = 16  # on the working pixels: 32 frames of 256 px
 STRIP_PIXELS = 2**18  # of a full-size picture are floats at a time, which bounds the memory
 
 Tag = TypeVar("Tag")

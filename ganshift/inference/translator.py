@@ -5,6 +5,7 @@ Images are (n, channels, height, width) floats in [-1, 1], and masks are (n, hei
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -75,6 +76,7 @@ class Translator:
         self.networks, self.hardware = hardware.place(networks), hardware
         self.arch, self.groups, self.main = networks.arch, networks.arch.groups, networks.main
         self._half: HalfPrecision | None = None
+        self._for_video = hardware
         self._typical: dict[frozenset[tuple[int, int]], Tensor] = {}
 
     @property
@@ -84,8 +86,18 @@ class Translator:
 
     def try_half_precision(self) -> None:
         """Not for masks, whose classes rounding could change, nor for a high bit depth."""
-        if self.hardware.has_tensor_cores and not (self.arch.through_masks or self.arch.formats):
+        if self.arch.through_masks or self.arch.formats:
+            return
+        if self.hardware.has_tensor_cores:
             self._half = HalfPrecision(self.hardware)
+        elif self.hardware.device.type == "cpu" and self.arch.model.backbone_layout:
+            self._for_video = self.hardware.for_backbones()
+
+    def for_video(self) -> "Translator":
+        """bfloat16 is too coarse for a still, but loses less than the compression of a video."""
+        translator = copy(self)
+        translator.hardware = self._for_video
+        return translator
 
     def encode(self, pixels: Tensor) -> Tensor:
         """A data set gives masks in their colours."""

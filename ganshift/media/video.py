@@ -46,7 +46,8 @@ GAMMA, HLG_GAMMA = 2.4, 1.2
 KNEE = 0.7  # of white's light; what is brighter is squeezed into the rest
 
 BT709, LIMITED_RANGE = 1, 1  # FFmpeg's numbers
-H264 = {"crf": "17", "bf": "0"}  # with B-frames, a clip of variable rate would get the wrong length
+# With B-frames, a clip of variable rate would get the wrong length.
+H264 = {"crf": "17", "preset": "faster", "bf": "0"}
 SOUND_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)  # those that all players take
 
 

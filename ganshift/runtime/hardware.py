@@ -93,10 +93,13 @@ class Hardware:
         if settings.hardware.precision != "auto":
             return self
         if has_backbone and self.device.type == "cpu":
-            # A backbone is mostly matrix products, which gain even without AMX.
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-            return Hardware(self.device, "bf16" if native else "fp32")
+            return self.for_backbones()
         return Hardware(self.device, _fastest_safe_precision(self.device, settings.model.base_width >= WIDE))
+
+    def for_backbones(self) -> "Hardware":
+        """On a CPU. They are mostly matrix products, which gain from bfloat16 even without AMX."""
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return Hardware(self.device, "bf16" if native else "fp32")
 
     def without_autocast(self) -> "Hardware":
         return Hardware(self.device, "fp64" if self.precision == "fp64" else "fp32")
@@ -123,8 +126,7 @@ def choose_hardware(
         )
     if device.type == "cpu":
         _share_cores(group)
-        if training:
-            _keep_freed_memory()
+        _keep_freed_memory()
     elif device.type == "cuda" and training:
         group.warm_up(device)
     tf32 = training and settings.tf32

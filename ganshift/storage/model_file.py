@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ganshift.config import DATA_PLACES, CustomSettings, DataSettings, ModelSettings, Settings, nest
 from ganshift.config_types import Form, is_on_hub
@@ -211,11 +212,21 @@ def _with_paths(data: DataSettings, model: Path) -> DataSettings:
 
 def _check_tensors(arch: Architecture, stored: Stored) -> None:
     custom = CustomSettings(**stored.header.get("custom", {})).networks
-    with torch.device("meta"):  # takes no memory, whatever sizes the header claims
+    with torch.device("meta"), _ShapesOnly():  # takes no memory, whatever sizes the header claims
         wanted = build_networks(arch).state_dict()
     for name, each in wanted.items():
         if name.partition(".")[0] not in custom and not _fits(each, stored.tensors.get(name)):
             raise ValueError
+
+
+class _ShapesOnly(TorchFunctionMode):
+    """Leaves out what gives first weights their values. On `meta`, that would import torch's compiler."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = function.__name__, kwargs or {}
+        if name == "normal_" or (name in ("mul", "mul_", "div", "sub") and not isinstance(args[1], Tensor)):
+            return args[0] if args else kwargs["tensor"]
+        return (torch.empty if name == "randn" else function)(*args, **kwargs)
 
 
 def _fits(wanted: Tensor, stored: Tensor | None) -> bool:

@@ -92,7 +92,7 @@ class Decoder(ImageToImage):
         x = self.grain(x * 0.5 + 2 * quarter)  # the source's own edges lead
         coarse = self.at_quarter[0](x + self.residual(x, style), style)
         x = self.sub_pixel(upsampled(self.at_quarter[1](coarse, style)) + half, coarse, style)
-        full = upsampled(self.at_half(x, style)) + full + 0.5 * F.pixel_shuffle(self.to_sub_pixels(x), 2)
+        full = (upsampled(self.at_half(x, style)) + full).add(sub_pixels(x, self.to_sub_pixels), alpha=0.5)
         return self.to_output(self.at_full(full, style)), eighth
 
 
@@ -105,6 +105,18 @@ def with_skip(source: Tensor, output: Tensor) -> Tensor:
     """`output` holds a residual, and last a scale on the source."""
     residual, scale = output[:, :-1].to(source.dtype), output[:, -1:].to(source.dtype)
     return source * (1 + scale / 2) + residual
+
+
+def sub_pixels(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """`pixel_shuffle(conv(x), 2)`, with the kernels so ordered that whole pixels move, which is faster."""
+    weight, bias = (each.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1) for each in conv.parameters())
+    count, _, height, width = x.shape
+    blocks = F.conv2d(x, weight, bias).permute(0, 2, 3, 1).reshape(count, height, width, 2, -1)
+    return (
+        blocks.transpose(2, 3)
+        .reshape(count, 2 * height, 2 * width, conv.out_channels // 4)
+        .permute(0, 3, 1, 2)
+    )
 
 
 class StyledConv(nn.Module):
@@ -126,7 +138,7 @@ class StyledConv(nn.Module):
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         x = pixel_norm(self.conv(x), self.width) if self.normalise else self.conv(x)
         scale, shift = self.affine(style)[:, :, None, None].chunk(2, 1)
-        return act(torch.addcmul(shift, x, 1 + scale))
+        return F.leaky_relu_(torch.addcmul(shift, x, 1 + scale), SLOPE)
 
 
 class ModulatedConv(StyledConv):
@@ -138,7 +150,8 @@ class ModulatedConv(StyledConv):
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         scale, shift = self.affine(style)[:, :, None, None].split([self._scales(), self.width], 1)
         power = F.conv2d((1 + scale).square(), self.conv.weight.square().sum((2, 3), keepdim=True))
-        return act(torch.addcmul(shift, self.conv(x * (1 + scale)), (power + 1e-4).rsqrt().to(shift.dtype)))
+        gain = (power + 1e-4).rsqrt().to(shift.dtype)
+        return F.leaky_relu_(torch.addcmul(shift, self.conv(x * (1 + scale)), gain), SLOPE)
 
 
 class ShapeBlock(nn.Module):
@@ -179,7 +192,7 @@ class SubPixelBlock(nn.Module):
         self.blend = conv(width, width, normalise=False)
 
     def forward(self, x: Tensor, coarse: Tensor, style: Tensor) -> Tensor:
-        return x + self.blend(x + F.pixel_shuffle(self.expand(coarse), 2), style)
+        return x + self.blend(x + sub_pixels(coarse, self.expand), style)
 
 
 class Guide(nn.Module):
