@@ -35,15 +35,21 @@ def read_stored(path: Path) -> Stored:
     if stored.header["version"] == FORMAT_VERSION:
         return stored
     try:
-        return _to_17(
-            _to_16(stored) if stored.header["version"] < 16 else stored, stored.header["architecture"]
-        )
+        version, old = stored.header["version"], stored.header["architecture"]
+        stored = _to_16(stored) if version < 16 else stored
+        return _to_18(_to_17(stored, old) if version < 17 else stored)
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
 
 
 def was_migrated(stored: Stored) -> bool:
     return stored.header["version"] < FORMAT_VERSION
+
+
+def _to_18(stored: Stored) -> Stored:
+    """Until then, the coarse kernels of a generator of domains were 1x1."""
+    is_narrow = "generator.at_eighth.conv.weight" in stored.tensors
+    return Stored(stored.header | ({"variant": {"shapes": False}} if is_narrow else {}), stored.tensors)
 
 
 def _to_17(stored: Stored, old: dict[str, Any]) -> Stored:

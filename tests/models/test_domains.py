@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from ganshift.media.images import for_imagenet
 from ganshift.models.layers import shift
 from ganshift.models.photo.backbone import Backbone
+from ganshift.models.photo.decoder import NOISE_PERIOD, FixedNoise
 from ganshift.models.photo.discriminator import Edits, Logits, adversarial_loss, fake_loss, real_loss
 from ganshift.models.photo.domains import losses
 from ganshift.models.photo.features import Encoded, clipped
@@ -294,3 +295,39 @@ def test_structure_ignores_what_patches_look_like_and_follows_the_shift(fake):
     assert structure(inverted, 0 * shifts) < 1e-9
     moved = [shift(each, shifts) for each in inverted]
     assert structure(moved, shifts) < structure(moved, 0 * shifts) / 2
+
+
+def test_each_channel_of_the_noise_has_its_own_wavelength_and_direction():
+    noise = FixedNoise(64)
+    noise.make_waves()
+    power, bins = torch.fft.fft2(noise.pattern[0]).abs().square(), torch.fft.fftfreq(NOISE_PERIOD)
+    power /= power.sum((1, 2), keepdim=True)
+    frequencies = (power * torch.hypot(bins[:, None], bins)).sum((1, 2))
+    assert frequencies[:8].mean() > 5 * frequencies[-8:].mean()
+    upright = (power * (bins.abs() > bins[:, None].abs())).sum((1, 2))
+    assert (upright > 0.9).sum() > 12 < (upright < 0.1).sum()
+    assert noise.pattern.std((2, 3)).numpy() == pytest.approx(1, abs=1e-4)
+
+
+@torch.no_grad()
+def test_training_shifts_each_samples_noise():
+    noise, plain = FixedNoise(4), torch.zeros(2, 4, 40, NOISE_PERIOD)
+    shifted, fixed = noise(plain, torch.tensor([[0, 0], [0, 0.25]])), noise(plain)
+    assert shifted[0].equal(fixed[0])
+    assert shifted[1].equal(fixed[1].roll(-NOISE_PERIOD // 4, 2))
+
+
+@pytest.mark.parametrize(("size", "from_afar"), [((64, 128), True), ((64, 96), False), ((32, 32), False)])
+def test_every_other_step_looks_from_afar_where_the_size_allows(backbone, size, from_afar):
+    learner = photo_learner(backbone, size=size)
+    near, far = (recorded(learner, random_batch(learner.networks.arch, step, 2), step) for step in (1, 2))
+    assert near.keys() - far.keys() == ({"g/style", "g/cycle"} if from_afar else set())
+
+
+@torch.no_grad()
+def test_from_afar_the_finest_stripes_are_grey(method):
+    batch = random_batch(method.arch, 1, count=2)
+    batch.source.zero_()[..., ::2] = 1
+    fake = method.generate(batch, from_afar=True)
+    assert fake.seen.image.shape[2:] == fake.real.image.shape[2:] == (32, 32)
+    assert fake.real.image[..., 1:-1].numpy() == pytest.approx(0.5)

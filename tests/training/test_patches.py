@@ -1,4 +1,4 @@
-"""`photo` works at its images' own size, and a CPU learns that from patches."""
+"""`photo` works at its images' own size, and learns that from patches."""
 
 import numpy as np
 import pytest
@@ -37,9 +37,9 @@ def test_the_size_follows_the_images_unless_it_is_given(own, given, size, patch_
     )
 
 
-def test_a_gpu_learns_from_whole_images():
-    found = resolved(Settings().replace({"train.recipe": "photo"}), usual_size=720, device="cuda")
-    assert (found.data.image_size, found.train.patch_size) == ((256, 256), None)
+def test_a_gpu_takes_the_defaults_that_a_cpu_has_measured():
+    asked = Settings().replace({"train.recipe": "photo"})
+    assert resolved(asked, usual_size=720, device="cuda").flat() == resolved(asked, usual_size=720).flat()
 
 
 def test_a_run_on_patches_resumes_exactly_and_its_lock_repeats_it(cli, backbone, tmp_path):

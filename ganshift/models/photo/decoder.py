@@ -19,6 +19,8 @@ from ganshift.models.photo.backbone import STRIDES
 STYLE_WIDTH = 64
 WIDTHS = (2, 4, 4, 6, 6)  # times `model.base_width`, from half of the size down to a 32nd
 NOISE_PERIOD = 32  # at a quarter of the size
+FINEST_WAVE, OCTAVES, BANDWIDTH = 0.45, 3, 0.25  # cycles a cell, how many lie below, and a fraction of each
+GOLDEN_ANGLE = 1.9416  # of a half turn, so that every octave gets all directions
 DECODER_REACH, SHAPES_REACH = 79, 48  # pixels: its convolutions and doublings, and a cell of the last stage
 
 
@@ -35,7 +37,7 @@ class Decoder(ImageToImage):
         shapes: bool,
         styled: bool = True,
     ) -> None:
-        """Without `shapes`, the coarse kernels are 1x1, so that no change spills over an outline."""
+        """Without `shapes`, as in stored models of domains, the coarse kernels are 1x1."""
         super().__init__()
         conv = ModulatedConv if model.modulated and styled else StyledConv
         self.receptive_field = backbone_reach(model) + DECODER_REACH + (SHAPES_REACH if shapes else 0)
@@ -73,6 +75,7 @@ class Decoder(ImageToImage):
         features: Sequence[Tensor],
         style: Tensor,
         embeddings: Mapping[int, Tensor] | None = None,
+        noise_shifts: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The output, and the decoder's own features at an eighth of its size.
 
@@ -89,7 +92,7 @@ class Decoder(ImageToImage):
         x = self.at_sixteenth(upsampled(taps[3]) + taps[2], style)
         eighth = self.at_eighth(upsampled(x) + taps[1], style)
         x = (upsampled(eighth) + taps[0])[..., : quarter.shape[3]]
-        x = self.grain(x * 0.5 + 2 * quarter)  # the source's own edges lead
+        x = self.grain(x * 0.5 + 2 * quarter, noise_shifts)  # the source's own edges lead
         coarse = self.at_quarter[0](x + self.residual(x, style), style)
         x = self.sub_pixel(upsampled(self.at_quarter[1](coarse, style)) + half, coarse, style)
         full = (upsampled(self.at_half(x, style)) + full).add(sub_pixels(x, self.to_sub_pixels), alpha=0.5)
@@ -168,7 +171,7 @@ class ShapeBlock(nn.Module):
 class FixedNoise(nn.Module):
     """A fixed random pattern, for stripes and strokes to grow from where the source is plain.
 
-    Fresh noise does no better, and would flicker in a video.
+    Fresh noise would flicker in a video.
     """
 
     pattern: Tensor
@@ -178,9 +181,29 @@ class FixedNoise(nn.Module):
         self.register_buffer("pattern", torch.randn(1, width, NOISE_PERIOD, NOISE_PERIOD))
         self.amount = nn.Parameter(0.3 * torch.randn(width, 1, 1))
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows, columns = (torch.arange(side, device=x.device) % NOISE_PERIOD for side in x.shape[2:])
-        return x + (self.amount * self.pattern[:, :, rows][:, :, :, columns]).to(x.dtype)
+    def make_waves(self) -> None:
+        """Leaves each channel about one wavelength and one direction, as in Gabor noise (Lagae et al. 2009).
+
+        From white noise, small kernels cannot make a long and even stroke.
+        """
+        channels = torch.arange(self.pattern.shape[1])[:, None, None]
+        frequency = FINEST_WAVE * 2 ** (-OCTAVES * channels / max(1, len(channels) - 1))
+        angle, bins = GOLDEN_ANGLE * channels, torch.fft.fftfreq(NOISE_PERIOD)
+        distances = torch.hypot(bins[:, None] - frequency * angle.sin(), bins - frequency * angle.cos())
+        band = (-((distances / (BANDWIDTH * frequency)) ** 2) / 2).exp()
+        waves = torch.fft.ifft2(torch.fft.fft2(self.pattern) * band).real
+        self.pattern.copy_(waves / waves.std((2, 3), keepdim=True))
+
+    def forward(self, x: Tensor, shifts: Tensor | None = None) -> Tensor:
+        """`shifts` are (samples, 2) fractions of the period."""
+        rows, columns = (torch.arange(side, device=x.device) for side in x.shape[2:])
+        if shifts is None:
+            noise = self.pattern[:, :, rows % NOISE_PERIOD][:, :, :, columns % NOISE_PERIOD]
+        else:
+            down, across = (shifts * NOISE_PERIOD).long()[:, :, None, None].unbind(1)
+            places = (rows[:, None] + down) % NOISE_PERIOD, (columns + across) % NOISE_PERIOD
+            noise = self.pattern[0].permute(1, 2, 0)[places].permute(0, 3, 1, 2)
+        return x + (self.amount * noise).to(x.dtype)
 
 
 class SubPixelBlock(nn.Module):

@@ -32,9 +32,14 @@ PARTNER_PIXELS = 0.5
 
 
 class Fake:
-    """Each source in its reference's style."""
+    """Each source in its reference's style. `from_afar`, the losses see both at half of their size.
 
-    def __init__(self, networks: Networks, batch: Batch, *, mutual: bool, small_foreground: float) -> None:
+    Seen only up close, the finest stripes that pass would cover an animal of any size.
+    """
+
+    def __init__(
+        self, networks: Networks, batch: Batch, *, mutual: bool, small_foreground: float, from_afar: bool
+    ) -> None:
         generator, encoder = networks.generator, networks.style_encoder
 
         def encode(image: Tensor) -> Encoded:
@@ -45,7 +50,8 @@ class Fake:
         self.reference = references(batch, self.source, encode, mutual)
         self.style = encoder.read(*self.reference, batch.target_label)
         mask = None if batch.mask is None else whole_cells(batch.mask)
-        self.unclipped = generator.generate(Content(*self.source, mask), self.style)
+        # With its noise always in one place, the generator could learn a motif by heart.
+        self.unclipped = generator.generate(Content(*self.source, mask), self.style, batch.augments[:, 0, :2])
         # Where the whole frame must change, inward gradients alone would keep the source's brightness.
         self.image = seen = clipped(self.unclipped, inward=networks.arch.model.subjects)
         self.shifts = (2 * batch.augments[:, 1, :2] - 1) * LARGEST_SHIFT
@@ -55,8 +61,14 @@ class Fake:
         if encoder.localiser:
             self.foreground = foreground_of(encoder.localiser(self.source.features, batch.source_label))
             self.seen_foreground = moved(self.foreground, self.shifts)
+            self.seen_foreground = _halved(self.seen_foreground) if from_afar else self.seen_foreground
             seen = _spare_background(self.image, self.foreground, small_foreground)
-        self.seen = encode(shift(seen, self.shifts))
+        seen, self.from_afar = shift(seen, self.shifts), from_afar
+        self.real, self.seen_reference = self.source, self.reference
+        if from_afar:
+            self.real = encode(_halved(self.source.image))
+            self.seen_reference = references(batch, self.real, lambda each: encode(_halved(each)), mutual)
+        self.seen = encode(_halved(seen) if from_afar else seen)
         """The output moved by `shifts`, so that a pattern on the backbone's grid earns nothing."""
 
 
@@ -92,7 +104,7 @@ def structure(fake: Fake) -> Tensor:
     terms = []
     for stage in STRUCTURE_STAGES:
         after = unit_patches(fake.seen.features[stage])
-        before = unit_patches(moved(fake.source.features[stage], fake.shifts))
+        before = unit_patches(moved(fake.real.features[stage], fake.shifts))
         terms.append((after @ after.mT - before @ before.mT).to(after.dtype).abs().mean())
     return torch.stack(terms).sum()
 
@@ -115,7 +127,7 @@ def cycle(networks: Networks, fake: Fake, step: float | Tensor) -> Tensor:
 
 def partner(fake: Fake) -> Tensor:
     """Pixels alone would blur whatever the source does not tell."""
-    stages = zip(fake.seen.features, fake.reference.features, strict=True)
+    stages = zip(fake.seen.features, fake.seen_reference.features, strict=True)
     in_features = torch.stack([(own - moved(true, fake.shifts)).abs().mean() for own, true in stages]).mean()
     return PARTNER_PIXELS * F.l1_loss(fake.image, fake.reference.image) + in_features
 
@@ -131,6 +143,14 @@ def crops(maps: list[Tensor], fraction: float, step: float | Tensor) -> list[Ten
             each.unflatten(axis, (cells, -1)).index_select(axis, chosen).flatten(axis, axis + 1)
             for each in maps
         ]
+    return maps
+
+
+def _halved(maps: Tensor) -> Tensor:
+    """The weights 1, 3, 3, 1 keep fine stripes from turning into wide ones."""
+    maps = F.pad(maps, (1, 1, 1, 1), "replicate")
+    for stride in (1, 1, 2):
+        maps = F.avg_pool2d(maps, 2, stride)
     return maps
 
 

@@ -1,6 +1,7 @@
 """The defaults and the step of `photo` on domains."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from ganshift.config import Settings
 from ganshift.labels.groups import Groups
 from ganshift.misc.errors import UserError
+from ganshift.misc.sizes import Size
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import (
     Batch,
@@ -70,6 +72,7 @@ class PhotoOnDomains(Photo):
         "loss.partner": 0,
         "loss.small_subject": 0.3,
     }
+    gpu_defaults: ClassVar[Defaults] = {}
     weightless = ("palettes",)
 
     @classmethod
@@ -84,14 +87,14 @@ class PhotoOnDomains(Photo):
         if plan.is_open("data.image_size"):  # a resume need not look at the files
             size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
             plan.suggest("the images' own size", {"data.image_size": size})
-        if not plan.on_gpu and min(plan.settings.data.image_size) > PATCH_SIZE:
+        if min(plan.settings.data.image_size) > PATCH_SIZE:
             plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 4000})
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
         """Without masks, `data.load_size` or `data.crop`, it works at the images' size, from 128 to 256 px.
 
-        Over 128 px, a CPU then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
+        Over 128 px, it then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
         `model.palettes` unless you set `loss.style`, and at their own size `model.finest_size`.
         """
@@ -134,6 +137,11 @@ class PhotoOnDomains(Photo):
             networks.discriminator = ProjectedDiscriminator(arch, networks.generator.backbone.forward)
 
     @classmethod
+    def initialise(cls, networks: Networks, seed: int) -> None:
+        if networks.arch.has_editor:
+            networks.generator.grain.make_waves()
+
+    @classmethod
     def describe(cls, arch: Architecture) -> str:
         what = "each domain's foreground" if finds_foreground(arch) else "the whole frame"
         return super().describe(arch) + (f", to change {what}" if arch.has_editor else "")
@@ -168,7 +176,10 @@ class PhotoOnDomains(Photo):
             self.nets.style_encoder.projection.zero_()
         examples = data.first_images(self.nets.discriminator.examples_per_value)
         probes = self._kept_probes(start) if start and not start.renamed else {}
-        fit_styles(self.nets, examples, means, probes, self.settings.train.patch_size)
+        patch_size = self.settings.train.patch_size
+        fit_styles(
+            self.nets, examples, means, probes, (patch_size, patch_size) if patch_size else self._afar()
+        )
         if self.settings.data.paired:
             drop_appearances(self.nets)
 
@@ -189,21 +200,32 @@ class PhotoOnDomains(Photo):
 
     def step(self, step: Step) -> dict[str, Losses]:
         """Two updates on one fake."""
-        fake = SharedFake(step.batch, self.generate)
+        fake = SharedFake(step.batch, partial(self.generate, from_afar=self.kind_of_step(step.number)))
         return {
             "d": step.update([D], lambda part: self.discriminator_terms(fake.peek(part))),
             "g": step.update([G], lambda part: self.generator_terms(step, fake.take(part))),
         }
 
-    def generate(self, batch: Batch) -> Fake:
+    def kind_of_step(self, number: int) -> bool:
+        """Whether it looks from afar, as every other one does."""
+        return number % 2 == 0 and self._afar() is not None
+
+    def _afar(self) -> Size | None:
+        """Half of the size of a step's images, if that is still whole cells."""
+        patch_size, cell = self.settings.train.patch_size, STRIDES[-1]
+        rows, columns = (side // cell for side in ((patch_size,) * 2 if patch_size else self.arch.image_size))
+        return None if rows % 2 or columns % 2 else (rows * cell // 2, columns * cell // 2)
+
+    def generate(self, batch: Batch, *, from_afar: bool = False) -> Fake:
         mutual = not (self.arch.direction or self.settings.custom.transforms)
-        return Fake(self.nets, batch, mutual=mutual, small_foreground=self.settings.loss.small_subject)
+        small = self.settings.loss.small_subject
+        return Fake(self.nets, batch, mutual=mutual, small_foreground=small, from_afar=from_afar)
 
     def discriminator_terms(self, fake: Fake) -> Terms:
-        real, of_reals, smoothing = fake.source, fake.edits, self.settings.loss.smoothing
+        real, of_reals, smoothing = fake.real, fake.edits, self.settings.loss.smoothing
         if self.arch.direction:  # no source shows the target
             own, target, weights = fake.edits
-            real = real.joined(fake.reference)
+            real = real.joined(fake.seen_reference)
             of_reals = Edits(
                 torch.cat([own, target]), torch.cat([target, own]), torch.cat([weights, weights])
             )
@@ -232,9 +254,9 @@ class PhotoOnDomains(Photo):
             "structure": (loss.structure, losses.structure(fake)),
             "range": range_term(fake.unclipped),
         }
-        if not self.arch.model.palettes:
+        if not (self.arch.model.palettes or fake.from_afar):
             terms["style"] = loss.style, losses.style(nets, fake)
-        if loss.cycle:
+        if loss.cycle and not fake.from_afar:
             terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(float))
         if loss.partner and self.settings.data.paired:
             terms["partner"] = loss.partner, losses.partner(fake)

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganshift.misc.sizes import Size
 from ganshift.models.architecture import Architecture
 from ganshift.models.layers import without_autocast
 from ganshift.models.networks import Generator, Networks, Output
@@ -40,7 +41,7 @@ def finds_foreground(arch: Architecture) -> bool:
 class DomainGenerator(Decoder, Generator):
     def __init__(self, arch: Architecture) -> None:
         model, from_style = arch.model, nn.Linear(arch.style_dim - 1, STYLE_WIDTH)
-        super().__init__(model, from_style, arch.channels, arch.channels + 1, shapes=False)
+        super().__init__(model, from_style, arch.channels, arch.channels + 1, shapes=not arch.variant)
         self.backbone = Backbone(model.backbone_layout)
         self.guide = Guide(arch) if model.guided else None
         self.palette = appearance_slice(arch) if model.palettes else None
@@ -52,13 +53,14 @@ class DomainGenerator(Decoder, Generator):
     def encode(self, image: Tensor, mask: Tensor | None = None) -> Content:
         return Content(image, self.backbone(image), mask)
 
-    def generate(self, content: Content, style: Tensor) -> Tensor:
+    def generate(self, content: Content, style: Tensor, noise_shifts: Tensor | None = None) -> Tensor:
         """At full strength, and not yet clipped or tinted."""
         source, features, mask = content
         code = (
             F.pad(style[:, self.palette.stop :], (self.palette.stop - 1, 0)) if self.palette else style[:, 1:]
         )
-        image = with_skip(source, self.synthesise(source, features, self.from_style(code))[0])
+        drawn, _ = self.synthesise(source, features, self.from_style(code), noise_shifts=noise_shifts)
+        image = with_skip(source, drawn)
         return with_detail(image, source, self.guide(mask)) if self.guide and mask is not None else image
 
     def decode(self, content: Content, style: Tensor) -> Output:
@@ -127,16 +129,16 @@ def fit_styles(
     examples: Sequence[Tensor],
     means: Mapping[str, Tensor],
     probes: Probes,
-    patch_size: int | None = None,
+    small: Size | None = None,
 ) -> None:
     """Fills the banks, the style encoder and the mapping. What a restored generator relies on stays.
 
     That is the style encoder's projection, and by domain its mean styles and the localiser's `probes`.
-    With a `patch_size`, half of each bank is of whole images at that size.
+    Half of each bank is of whole images at the size `small`, if there is one.
     """
     arch, encoder, mapping = networks.arch, networks.style_encoder, networks.mapping
     examples, place = [whole_cells(own) for own in examples], appearance_slice(arch)
-    banked = (_banked(networks, domain, own, patch_size) for domain, own in enumerate(examples))
+    banked = (_banked(networks, domain, own, small) for domain, own in enumerate(examples))
     if arch.model.palettes:
         appearances = [palette_of(images, len(encoder.projection)) for images, _ in banked]
         encoder.projection[:, place] = torch.eye(len(encoder.projection), place.stop - place.start)
@@ -152,7 +154,8 @@ def fit_styles(
         mapping.means[domain] = old if old.shape == new.shape else new
         encoder.offsets[domain] = mapping.means[domain] - own.mean(0) @ encoder.projection
         axes, stds = principal(deviation @ encoder.projection[:, place], arch.model.latent_dim)
-        mapping.stds[domain, :, place] = axes * stds[:, None]
+        # The default seed's first dozen codes hardly differ in their first number.
+        mapping.stds[domain, :, place] = (axes * stds[:, None]).roll(3, 0)
 
 
 @torch.no_grad()
@@ -163,12 +166,12 @@ def drop_appearances(networks: Networks) -> None:
     networks.mapping.stds.zero_()
 
 
-def _banked(networks: Networks, domain: int, images: Tensor, patch_size: int | None) -> Encoded:
+def _banked(networks: Networks, domain: int, images: Tensor, small: Size | None) -> Encoded:
     """Banks some patches of a domain's images, and gives those with their features."""
     backbone = networks.generator.backbone
     scales = [backbone.in_batches(images)]
-    if patch_size:
-        scales.append(backbone.in_batches(F.interpolate(images, patch_size, mode="bicubic", antialias=True)))
+    if small:
+        scales.append(backbone.in_batches(F.interpolate(images, small, mode="bicubic", antialias=True)))
     for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
         for features, share in zip(scales, bank.patches[domain].tensor_split(len(scales)), strict=True):
             share.copy_(_some_patches(features[stage], len(share), seed=stage))
