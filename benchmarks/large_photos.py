@@ -49,20 +49,27 @@ def flicker(frames: list[Any]) -> float:
     return float(np.abs(values[1:, :, :-PAN] - values[:-1, :, PAN:]).mean())
 
 
-def pan(photo: Image.Image) -> list[Image.Image]:
-    width, height = FRAME
+def pan(photo: Image.Image, size: tuple[int, int] = FRAME) -> list[Image.Image]:
+    width, height = size
     still = ImageOps.fit(photo, (width + PAN * FRAMES, height))
     return [still.crop((left, 0, left + width, height)) for left in range(0, PAN * FRAMES, PAN)]
+
+
+def write_clip(path: Path, frames: list[Image.Image], codec: str, pixel_format: str) -> None:
+    av = import_extra("av", "video")
+    with av.open(path, "w") as file:
+        stream = file.add_stream(
+            codec, 30, width=frames[0].width, height=frames[0].height, pix_fmt=pixel_format
+        )
+        for frame in [*map(av.VideoFrame.from_image, frames), None]:
+            file.mux(stream.encode(frame))
 
 
 def as_video(run: Path, target: str, frames: list[Image.Image]) -> list[Image.Image]:
     """Translated by `demo`, from a lossless file."""
     av = import_extra("av", "video")
     with tempfile.TemporaryDirectory() as name:
-        with av.open(clip := Path(name, "pan.mkv"), "w") as file:
-            stream = file.add_stream("ffv1", 30, width=FRAME[0], height=FRAME[1], pix_fmt="bgr0")
-            for frame in [*map(av.VideoFrame.from_image, frames), None]:
-                file.mux(stream.encode(frame))
+        write_clip(clip := Path(name, "pan.mkv"), frames, "ffv1", "bgr0")
         with av.open(demo(run, clip, target, Path(name, "out")) / "pan.mp4") as file:
             return [each.to_image() for each in file.decode(video=0)]
 

@@ -46,13 +46,18 @@ def run_mode(mode: str, *words: object, threads: int | None = None) -> None:
     subprocess.run(command(mode, *words), check=True, env=os.environ | limit)
 
 
+def child_seconds() -> float:
+    """The CPU time of the commands that have ended."""
+    return sum(os.times()[2:4])
+
+
 def train(name: str, *words: object) -> Run:
-    """On one thread, unless the work folder has the run already."""
+    """On one thread, unless the work folder has the run already. Its minutes are CPU time."""
     folder = WORK / name
     if not (note := folder / "seconds.json").exists():
-        began = time.time()
+        began = child_seconds()
         run_mode("train", "--run_dir", folder, "--restart", *words, threads=1)
-        note.write_text(json.dumps(time.time() - began))
+        note.write_text(json.dumps(child_seconds() - began))
     return Run(folder, json.loads(note.read_text()) / 60, step_of(RunPaths(folder).saved_checkpoints()[0]))
 
 
