@@ -1,13 +1,19 @@
 """`--mode test`: sheets of held-out images, with random styles and references, or by several models."""
 
 import math
+from collections.abc import Iterable
+from pathlib import Path
 
+import numpy as np
+
+from ganshift.datasets.dataset import Images
 from ganshift.inference.mask_translator import photo_translator
 from ganshift.inference.style_sheets import comparison_sheet, held_out_sheet
 from ganshift.media.images import write_image
 from ganshift.misc.console import log, short_path, suggest
 from ganshift.misc.errors import UserError
 from ganshift.runtime.mode import Mode
+from ganshift.storage.model_file import Model
 from ganshift.storage.pretrained import find_model
 from ganshift.storage.results import claim_results, results_folder
 from ganshift.training.run_split import dataset_of
@@ -33,7 +39,7 @@ class Test(Mode):
                 raise UserError(f"{name} has other targets or pixel formats than {short_path(largest.path)}.")
         translators = {name: photo_translator(each.networks, self.hardware) for name, each in models.items()}
         only = None if target is None else largest.arch.groups.parse(target)
-        sheet = comparison_sheet(translators, dataset_of(largest, settings)[1].held_out, only)
+        sheet = comparison_sheet(translators, self._unseen(largest, models.values()), only)
         folder, origin = (
             results_folder(settings.output, None, "test"),
             [each.identity for each in models.values()],
@@ -41,6 +47,18 @@ class Test(Mode):
         claim_results(folder, "test", {"models": origin}, [COMPARISON], settings.output.overwrite)
         write_image(folder / COMPARISON, sheet)
         log.info(f"Wrote {short_path(folder / COMPARISON)}")
+
+    def _unseen(self, largest: Model, models: Iterable[Model]) -> Images:
+        """Those of its held-out images that no other model has learnt from."""
+        dataset, learnt = dataset_of(largest, self.settings)[1], set[Path]()
+        for model in (each for each in models if each is not largest and each.data.root):
+            other = dataset_of(model, self.settings)[1]
+            learnt |= {other.root / each for each in set(other.train.paths) - set(other.held_out.paths)}
+        held_out = dataset.held_out
+        unseen = held_out.only(np.flatnonzero([dataset.root / each not in learnt for each in held_out.paths]))
+        if len(np.unique(unseen.labels)) < len(np.unique(held_out.labels)):
+            raise UserError("These models hold out too few of the same images. Test each one alone.")
+        return unseen
 
     def _write_sheets(self) -> None:
         output, seed = self.settings.output, self.settings.train.seed

@@ -182,6 +182,11 @@ def test_test_draws_a_column_for_each_of_several_models(cli, refused, photos, tr
     cli(*tiny(draw_photos(Path("d"), {"cat": (0, 0, 0), "dog": (9, 9, 9)}), "pets", "--stop_at", 1))
     assert "other targets" in refused(*words, "pets", "--out", "o")
 
+    held_out = ["--stop_at", 1, "--eval_every", 0, "--set", "data.held_out=0.5"]
+    cli(*tiny(photos, "warier", "--image_size", 32, *held_out))
+    cli("--mode", "test", "--target", "red", "--pretrained_model", trained, "warier", "--out", "fewer")
+    assert pixels("fewer/comparison.png").shape == sheet.shape
+
 
 @given(st.sets(st.from_regex(r"([aA:_]/)?[aA:_](\.jpg|~2)?\.(jpg|png|PNG)", fullmatch=True), max_size=12))
 def test_no_two_inputs_share_an_output(paths):
