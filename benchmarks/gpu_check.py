@@ -31,6 +31,7 @@ SHORT = [
     *("--steps", "10", "--lr", "1e-4", "--log_every", "1", "--eval_every", "0"),
     *("--set", "log.plots=false"),
 ]
+WARPING = Path(MAIN).parent / "tests" / "stored" / "version-15"
 FLOAT64 = ("--precision", "fp64")
 PHOTO = (
     *("--recipe", "photo", "--image_size", "64", "--batch_size", "2", "--steps", "2"),
@@ -129,10 +130,10 @@ class Checks:
         )
         return abs(ours / theirs - 1), 1e-2
 
-    def pixels(self, run: RunPaths, *words: str) -> tuple[float, float]:
+    def pixels(self, run: RunPaths, *words: str, mode: str = "test") -> tuple[float, float]:
         sheets = (
             [np.asarray(Image.open(path), int) for path in sorted(out.rglob("*.png"))]
-            for out in self.used_on_both("test", run, *words)
+            for out in self.used_on_both(mode, run, *words)
         )
         return max(np.abs(ours - theirs).max() for ours, theirs in zip(*sheets, strict=True)), 1
 
@@ -175,6 +176,9 @@ class Checks:
             "KID through masks": lambda: self.scores(self.exactly("masks", self.gpu), *FLOAT64),
             "pixels of 255, against the CPU": lambda: self.pixels(self.train("whole", "--deterministic")),
             "pixels through masks": lambda: self.pixels(self.exactly("masks", self.gpu), *FLOAT64),
+            "pixels of a stored model with a flow": lambda: self.pixels(
+                RunPaths(WARPING), "--rgb_demo", str(WARPING / "input.png"), "--seed", "0", mode="demo"
+            ),
             "host waits in a step": self.host_waits,
         }
 

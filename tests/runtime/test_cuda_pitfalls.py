@@ -12,7 +12,7 @@ from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.pretend_gpu import DEVICE, PretendGpu
-from tests.support import tiny
+from tests.support import CHECKOUT, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -93,11 +93,11 @@ def test_the_pretend_gpu_refuses_what_cuda_refuses():
     [
         ("fast", "--FAN --MOD"),
         ("fast", "--TRAIN_MASK"),
-        ("fast", "--recipe stargan2"),
+        ("fast", "--recipe stargan2 --attributes hat"),
         ("domains", ""),
         ("domains", "--set model.palettes=true train.patch_size=32"),
-        ("attributes", "--steps 3 --eval_every 3 --batch_size 2"),
-        ("attributes", "--TRAIN_MASK --batch_size 2"),
+        ("attributes", "--steps 3 --eval_every 3 --batch_size 2 --attributes hat"),
+        ("attributes", "--TRAIN_MASK --batch_size 2 --attributes hat"),
     ],
 )
 def test_no_mode_mixes_devices(cli, drawn, photos, backbone, tiny_dino, offline, task, flags, monkeypatch):
@@ -119,6 +119,15 @@ def test_no_mode_mixes_devices(cli, drawn, photos, backbone, tiny_dino, offline,
         with PretendGpu() as gpu:
             cli(*words)
         assert gpu.operations_there
+
+
+def test_a_stored_flow_mixes_no_devices(cli, monkeypatch):
+    monkeypatch.setattr(hardware, "_device", lambda *_: DEVICE)
+    run = CHECKOUT / "tests" / "stored" / "version-15"
+    words = "--pretrained_model", run, "--rgb_demo", run / "input.png", "--seed", 0, "--out", "out"
+    with PretendGpu() as gpu:
+        cli("--mode", "demo", *words)
+    assert gpu.operations_there
 
 
 @pytest.mark.parametrize("mode", ["FIND", "GET"])
