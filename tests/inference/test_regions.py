@@ -84,9 +84,11 @@ def test_the_api_takes_masks_in_every_form(model):
         found = model.translate(photo, "red", region=region)
         assert np.array_equal(found[~white], photo[~white])
         assert np.allclose(found, expected, atol=1e-6)
-    first, second = model.translate(np.stack([photo] * 2), "red", keep=torch.stack([~plane, plane])[:, None])
-    assert np.allclose(first, expected, atol=1e-6)
-    assert np.array_equal(second[white], photo[white])
+    planes = torch.stack([~plane, plane])
+    for keep in (planes[:, None], planes, planes.numpy()):
+        first, second = model.translate(np.stack([photo] * 2), "red", keep=keep)
+        assert np.allclose(first, expected, atol=1e-6)
+        assert np.array_equal(second[white], photo[white])
     for given, message in (
         ({"region": white.T}, "another shape"),
         ({"region": 255.0 * white}, "from 0 to 1"),
