@@ -67,9 +67,12 @@ def _as_grey(mask: AnyImage) -> Image.Image:
         if not 0 <= fractions.min() <= fractions.max() <= 1:
             raise UserError("A region holds booleans, bytes, or numbers from 0 to 1.")
         mask = as_image((255 * fractions).round().astype(np.uint8))
-    picture = opaque(as_picture(mask), "black")
+    name = Path(mask) if isinstance(mask, str | os.PathLike) else Path("the mask")
+    drawn = as_picture(mask)
+    picture = opaque(drawn, "black")
+    if drawn.mode == "RGBA" and not picture.getbbox() and np.ptp(np.asarray(drawn)[..., 3]):
+        raise UnreadableImage(name, "it is black on transparency, which counts as black too; draw in white")
     if np.ptp(np.asarray(picture), axis=2).max() > MOST_TINT:
-        name = Path(mask) if isinstance(mask, str | os.PathLike) else Path("the mask")
         raise UnreadableImage(name, "it has colours, and a region is drawn in white, grey and black")
     grey = picture.convert("L")
     return grey.point(lambda value: 255 * value) if grey.getextrema()[1] == 1 else grey

@@ -91,6 +91,7 @@ def test_the_api_takes_masks_in_every_form(model):
         assert np.array_equal(second[white], photo[white])
     for given, message in (
         ({"region": white.T}, "another shape"),
+        ({"keep": np.dstack([np.zeros((*SIZE, 3)), white])}, "black on transparency"),
         ({"region": 255.0 * white}, "from 0 to 1"),
         ({"region": white, "keep": white}, "one of them"),
         ({"keep": torch.ones(2, 1, *SIZE)}, "2 masks for 1"),
