@@ -46,7 +46,8 @@ class TranslatorModule(nn.Module):
         results = results.clamp(-1, 1).to(images)
         if region is None:
             return results
-        return images.lerp(results, _for_each("region", region, (count, 1, height, width)).to(images))
+        weights = _for_each("region", region, (count, 1, height, width)).to(images)
+        return images.lerp(results, weights.clamp(0, 1))
 
     def train(self, mode: bool = True) -> Self:
         """Some layers work otherwise in training, which a module around this one must not turn on."""

@@ -108,6 +108,11 @@ def test_it_gives_the_same_pixels_wherever_it_is_put():
     assert model.module("hat")(images).equal(expected)
 
 
+def test_a_region_of_bytes_stays_in_range():
+    module, images = ganshift.load(DOMAINS).module("red"), photo((20, 10))
+    assert module(images, region=torch.full((1, 10, 20), 255).byte()).equal(module(images))
+
+
 def test_the_module_explains_mistakes():
     module, images = ganshift.load(DOMAINS).module("red"), photo((20, 10))
     for arguments, message in (
