@@ -35,6 +35,8 @@ class TranslatorModule(nn.Module):
             raise UserError(f"The module takes a tensor of the shape (n, {channels}, height, width).")
         if not images.is_floating_point():
             raise UserError("The module takes floats in [-1, 1]. For bytes, give images / 127.5 - 1.")
+        if not images.numel():  # as when a random part of a batch is augmented
+            return images.clone()
         count, _, height, width = images.shape
         styles = _for_each(
             "styles", self._typical.vector if styles is None else styles, (count, len(self._typical.vector))

@@ -113,6 +113,10 @@ def test_a_region_of_bytes_stays_in_range():
     assert module(images, region=torch.full((1, 10, 20), 255).byte()).equal(module(images))
 
 
+def test_an_empty_batch_passes():
+    assert ganshift.load(DOMAINS).module("red")(torch.zeros(0, 3, 10, 20)).shape == (0, 3, 10, 20)
+
+
 def test_the_module_explains_mistakes():
     module, images = ganshift.load(DOMAINS).module("red"), photo((20, 10))
     for arguments, message in (
