@@ -53,13 +53,14 @@ class _Whole(nn.Module):
         self.pipeline, self.styles = _TraceablePipeline(translator), []
         for group, size in enumerate(networks.arch.groups.sizes):
             typical = [translator.typical_style({group: value}).vector for value in range(size)]
-            self.styles.append(torch.stack([*typical, torch.zeros_like(typical[0])]))  # `KEEP` is the last
+            self.styles.append(torch.stack(typical))
         encodings = [self.pipeline.encoding_of({0: value}) for value in range(len(networks.arch.forms) or 1)]
         self.alike = [encodings.index(each) for each in encodings]
         """For each domain, the first whose results have its form."""
 
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
-        vectors = torch.stack([each[label[:, group]] for group, each in enumerate(self.styles)]).sum(0)
+        styles = torch.stack([each[label[:, group]] for group, each in enumerate(self.styles)], 1)
+        vectors = (styles * (label != KEEP)[..., None]).sum(1)
         with _NoShortcuts() if torch.jit.is_tracing() else nullcontext():
             translation = self.pipeline.of_batch(image, vectors)
         result = self.pipeline.full_size(image, translation, {0: 0})

@@ -12,6 +12,8 @@ from skimage import data
 from torch.utils.data import DataLoader
 
 import ganshift
+from ganshift.inference.onnx_export import WHOLE, Exporter
+from ganshift.storage.model_file import load_model
 from tests.inference.test_ways_in import assert_same, demo
 from tests.support import CHECKOUT, need_module, pixels, run_process
 
@@ -62,6 +64,15 @@ def assert_all_ways_agree(cli, run, labels, sizes):
 )
 def test_both_give_the_pixels_of_demo_at_any_size(cli, run, labels):
     assert_all_ways_agree(cli, run, labels, [(333, 217), (480, 640), (32, 32), (9, 20), (900, 40)])
+
+
+def test_the_file_refuses_a_label_past_the_last():
+    need_module("onnxruntime")
+    from onnxruntime import InferenceSession
+
+    Exporter(load_model(DOMAINS).networks).export(WHOLE, Path("a.onnx"))
+    with pytest.raises(Exception, match="out of data bounds"):
+        InferenceSession("a.onnx").run(None, {"image": photo((20, 10)).numpy(), "label": [[3]]})
 
 
 def test_both_refuse_a_mask_model(cli):
