@@ -147,6 +147,12 @@ def test_a_one_way_model_lists_its_target_and_refuses_a_format_that_loses_values
         assert b"Only .tif, .tiff can hold" in call(port, "/translate?format=jpg", body).body
 
 
+def test_without_a_classifier_a_reference_needs_a_target():
+    with served(CHECKOUT / "tests/stored/version-8") as port:
+        answer = call(port, "/translate", *form(image=noise("a.png"), reference="a.png"))
+    assert (answer.status, answer.body) == (400, b"Give a target. The targets are: blue, green, red.\n")
+
+
 def test_a_port_in_use_is_explained(refused, trained):
     need_module("flask")
     with socket.create_server(("127.0.0.1", 0)) as taken:

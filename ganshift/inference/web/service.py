@@ -122,10 +122,9 @@ class Service:
 
     def _style(self, reference: Path | None, options: Options) -> Style:
         target = options.target or self.settings.demo.target
-        if self.targets and not (target or reference or self.factory.usual_target):
-            raise UserError(
-                f"Give a target or a reference. The targets are: {listing(self.target_names, 40)}."
-            )
+        is_told = reference and self.factory.classifier
+        if self.targets and not (target or is_told or self.factory.usual_target):
+            raise UserError(f"Give a target. The targets are: {listing(self.target_names, 40)}.")
         is_random = options.seed is not None or asked_numbers(self.settings) is not None
         number = int(is_random) if options.style is None else options.style
         (style,) = replace(self.factory, seed=self._seed(options)).styles(
