@@ -253,6 +253,7 @@ def test_a_brush_draws_the_region(visitor, trained):
     visitor.shows(1600)
     visitor.click("Brush")
     box = visitor.page.locator("#paint").bounding_box()
+    visitor.page.locator("#paint").click(button="right")  # paints nothing
     mouse.move(box["x"] + 0.1 * box["width"], middle := box["y"] + box["height"] / 2)
     mouse.down(), mouse.move(box["x"] + 0.3 * box["width"], middle, steps=3), mouse.up()
     for part, inside, outside in (("is translated", whole, photo), ("is kept", photo, whole)):

@@ -234,6 +234,7 @@ function stroke({ offsetX, offsetY }) {
 }
 
 canvas.onpointerdown = (event) => {
+  if (event.button) return; // only the main one paints
   canvas.setPointerCapture(event.pointerId);
   stroke(event);
 };
