@@ -163,10 +163,7 @@ class Groups:
                 hint = did_you_mean(part, self.names)
                 raise UserError(f"Unknown target '{part}'. Choose from: {listing(self.names, 40)}.{hint}")
             if found.keys() & target.keys():
-                raise UserError(
-                    f"The target '{text}' names two values of one group. "
-                    "Give one, or leave --target out to get each in turn."
-                )
+                raise UserError(f"The target '{text}' names two values of one group. Give one.")
             target |= found
         return target
 

@@ -182,10 +182,29 @@ def test_test_draws_a_column_for_each_of_several_models(cli, refused, photos, tr
     cli(*tiny(draw_photos(Path("d"), {"cat": (0, 0, 0), "dog": (9, 9, 9)}), "pets", "--stop_at", 1))
     assert "other targets" in refused(*words, "pets", "--out", "o")
 
-    held_out = ["--stop_at", 1, "--eval_every", 0, "--set", "data.held_out=0.5"]
-    cli(*tiny(photos, "warier", "--image_size", 32, *held_out))
-    cli("--mode", "test", "--target", "red", "--pretrained_model", trained, "warier", "--out", "fewer")
-    assert pixels("fewer/comparison.png").shape == sheet.shape
+
+def test_a_comparison_shows_nothing_that_one_model_has_learnt_from(cli, photos, trained, monkeypatch):
+    shown, sheet = [], Image.new("RGB", (1, 1))
+    monkeypatch.setattr(
+        "ganshift.test.comparison_sheet", lambda _, images, only: shown.extend(images.paths) or sheet
+    )
+    cli(
+        *tiny(
+            photos,
+            "warier",
+            "--image_size",
+            32,
+            "--stop_at",
+            1,
+            "--eval_every",
+            0,
+            "--set",
+            "data.held_out=0.5",
+        )
+    )
+    cli("--mode", "test", "--pretrained_model", trained, "warier")
+    first, second = (set(Path(run, "held-out.txt").read_text().split()) for run in (trained, "warier"))
+    assert set(shown) == first & second < second
 
 
 @given(st.sets(st.from_regex(r"([aA:_]/)?[aA:_](\.jpg|~2)?\.(jpg|png|PNG)", fullmatch=True), max_size=12))
