@@ -115,13 +115,20 @@ def test_a_view_scales_and_shifts_as_grid_sample_would():
     )
 
 
-def test_the_probes_count_the_way_that_is_left_and_what_goes_astray(fitted):
+def test_the_probes_count_the_way_that_is_left(fitted):
     batch = seen_as_it_is(pairs(1, 32))
-    outputs = batch.source, spotted(batch.target_label), spotted(batch.target_label ^ torch.tensor([1, 0]))
-    copy, perfect, disturbed = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
+    outputs = batch.source, spotted(batch.target_label)
+    copy, perfect = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
     assert copy == pytest.approx(1 + losses.OVERSHOOT, abs=0.05)
     assert perfect < copy / 3
-    assert disturbed - perfect == pytest.approx(losses.ASTRAY, rel=0.2)
+
+
+def test_the_probes_count_what_goes_astray(fitted):
+    """The group that goes astray has one shade, so each image moves one whole way."""
+    batch = seen_as_it_is(pairs(0, 32))
+    outputs = batch.source, spotted(batch.source_label ^ torch.tensor([0, 1]))
+    copy, disturbed = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
+    assert disturbed - copy == pytest.approx(losses.ASTRAY, rel=0.2)
 
 
 def test_values_that_look_the_same_give_a_small_term(own):

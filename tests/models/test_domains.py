@@ -286,7 +286,7 @@ def test_a_references_style_is_that_of_its_foreground(backbone):
 
 def test_structure_ignores_what_patches_look_like_and_follows_the_shift(fake):
     def structure(features, shifts):
-        fake.source, fake.seen, fake.shifts = Encoded(None, source), Encoded(None, features), shifts
+        fake.real, fake.seen, fake.shifts = Encoded(None, source), Encoded(None, features), shifts
         return losses.structure(fake)
 
     source = [normal(1, 6, 17, 17, seed=n) for n in range(3)]
