@@ -186,10 +186,10 @@ def test_workers_decode_each_image_once_and_wait_for_a_slow_one(own_photos):
     script = patched(
         "from ganshift.datasets import cache\n"
         "import time\n"
-        "read = cache.read_image\n"
-        "def slowly(path, page):\n"
+        "read = cache.read_file\n"
+        "def slowly(path):\n"
         "    print(path, file=open('decoded.txt', 'a')); time.sleep(0.1); return read(path)\n"
-        "cache.read_image = slowly"
+        "cache.read_file = slowly"
     )
     environment = {**os.environ, "HOROVOD_GLOO_TIMEOUT_SECONDS": "3"}
     run_process(

@@ -194,15 +194,15 @@ def test_the_evaluations_batch_size_changes_no_score_and_its_steps_limit_the_sou
 
 
 def test_the_evaluation_decodes_with_its_own_threads(cli, trained, photos, monkeypatch):
-    threads, read, meeting = set(), cache.read_image, threading.Barrier(3)
+    threads, read, meeting = set(), cache.read_file, threading.Barrier(3)
 
-    def watched(path, page):
+    def watched(path):
         if threading.get_ident() not in threads:
             threads.add(threading.get_ident())
             meeting.wait(30)
         return read(path)
 
-    monkeypatch.setattr(cache, "read_image", watched)
+    monkeypatch.setattr(cache, "read_file", watched)
     words = ["--dataset", shutil.copytree(photos, "copy"), "--num_workers", 1, "--num_workers_eval", 3]
     cli("--mode", "eval", "--pretrained_model", trained, "--out", "out", *words)
     assert len(threads) == 3

@@ -94,9 +94,8 @@ def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
     reach, generator.need = generator.edit_masks.reach, None
     reach[:], reach[:, 2:5, 2:5] = 0, 1  # pixels 16 to 40, and half a cell around them
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
-    rows, columns = (
-        (np.asarray(model.translate(picture, target="hat=yes")) != np.asarray(picture)).any(2).nonzero()
-    )
+    edited = model.translate(picture, target="hat=yes", crop_face=False)
+    rows, columns = (np.asarray(edited) != np.asarray(picture)).any(2).nonzero()
     left = (170 - 64) // 2
     assert 12 <= rows.min() < rows.max() < 44
     assert left + 12 <= columns.min() < columns.max() < left + 44

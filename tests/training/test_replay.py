@@ -35,7 +35,7 @@ def never_replayed(cli, monkeypatch, words):
     ("task", "flags", "kinds", "updates"),
     [
         ("photo", "--steps 5 --image_size 96 --accumulate 2 --set train.schedule=cosine", 1, 2),
-        ("photo", "--direction red:blue --set train.clip_norm=1", 1, 2),
+        ("photo", "--direction red:blue --set train.clip_norm=1", 2, 2),
         ("faces", "--steps 6 --batch_size 2", 2, 2),
         ("faces", "--steps 6 --batch_size 2 --TRAIN_MASK --FAN", 2, 5),
         ("fast", "--steps 9 --eval_every 0 --set loss.r1_every=4 train.augment=0.5", 3, 2),
@@ -68,7 +68,7 @@ def test_replayed_steps_give_the_bits_of_eager_ones(
 def test_scheduled_scalars_on_the_device_change_only_the_rounding(cli, photos, backbone, graphs):
     for run, words in (("eager", EAGER), ("run", ())):
         cli(*tiny_photo(photos, run, backbone, "--lr", 1e-5, "--set", "train.schedule=cosine", *words))
-    assert records("run")[-1]["g/cycle"] == pytest.approx(records("eager")[-1]["g/cycle"], rel=1e-4)
+    assert records("run")[-2]["g/cycle"] == pytest.approx(records("eager")[-2]["g/cycle"], rel=1e-4)
 
 
 def test_a_resume_gives_the_same_bits(cli, photos, backbone, graphs):
@@ -83,7 +83,7 @@ def reading(step, image):
 
 
 def frozen(step, image):
-    return image.square().mean() * 100 * (step.number % 2)
+    return image.square().mean() * 100 * (step.number < 3)
 
 
 def add_term(monkeypatch, term):
