@@ -65,7 +65,7 @@ class PhotoOnDomains(Photo):
         "model.finest_size": None,
         "train.patch_size": None,
         "loss.neighbours": 14,
-        "loss.content": 5,
+        "loss.content": 3,
         "loss.structure": 2,
         "loss.style": 4,
         "loss.cycle": 12,
