@@ -201,10 +201,9 @@ class Steadier:
 
     def _carried(self, key: KeyFrame, places: np.ndarray, fresh: KeyFrame) -> KeyFrame:
         opencv, channels = self._opencv, fresh.source.shape[2]
-        moved = KeyFrame(  # by Lanczos's kernel, since any blur adds up
-            *(self._moved(each, places, opencv.INTER_LANCZOS4) for each in (key.source, key.residual)),
-            self._moved(key.valid, places, opencv.INTER_LINEAR),
-        )
+        sharp = opencv.INTER_LANCZOS4  # any blur adds up
+        source, residual = (self._moved(each, places, sharp) for each in (key.source, key.residual))
+        moved = KeyFrame(source, residual, self._moved(key.valid, places, opencv.INTER_LINEAR))
         mismatch = opencv.blur(np.mean(np.dsplit(abs(fresh.source - moved.source), channels), 0), (5, 5))
         fits = np.interp(mismatch, MISMATCH, (1, 0)).astype(np.float32)[..., None]
         return moved._replace(valid=moved.valid.clip(0, fits))

@@ -70,6 +70,25 @@ def test_the_terms_of_a_copy_and_of_a_perfect_edit(request, kind, draw):
     assert float(losses.contrast(copy)) == pytest.approx(1 + losses.OVERSHOOT, abs=0.1)
 
 
+def test_a_mask_without_a_class_is_drawn_to_its_references(backbone):
+    method, batch = fit(untrained(MASKS, backbone=backbone), mask_pairs), seen_as_it_is(mask_pairs(0, 4))
+    method.nets.generator.softmax.editable[:] = torch.eye(3, dtype=torch.bool)[1:]
+    unsure = (0.97 * batch.source + 0.01).requires_grad_()
+    losses.outline(giving(method, batch, unsure)).backward()
+    lacking = batch.source_label[:, 0] == 0
+    assert (unsure.grad[lacking][:, 1, *SPOTS[0]] < 0).all()
+    assert not unsure.grad[~lacking].any()
+    assert losses.outline(giving(method, batch, batch.references[:, 0])) < 1e-6
+
+
+def test_inpainting_a_mask_still_learns_where_it_is_sure_of_the_wrong_class(on_masks):
+    batch = seen_as_it_is(mask_pairs(0, 4))
+    logits = (20 * batch.references[:, 0]).requires_grad_()
+    losses.inpainting(giving(on_masks, batch, logits.softmax(1), inpaints=True)).backward()
+    true_class = (logits.grad * batch.source).sum(1)
+    assert true_class[:, *SPOTS[0]].max() < -1 / true_class.numel()
+
+
 def test_a_copy_lacks_the_references_style(fitted):
     batch = pairs(0, 32)
     assert losses.style(giving(fitted, batch, batch.source)) > 0.1

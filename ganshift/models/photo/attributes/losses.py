@@ -6,7 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganshift.models.layers import straight_through, warped, without_autocast
+from ganshift.models.layers import (
+    LEAST_PROBABILITY,
+    mask_distance,
+    straight_through,
+    warped,
+    without_autocast,
+)
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attributes.edit_masks import LEAST_WAY, MASK_STRIDE
@@ -28,7 +34,7 @@ REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
 PERSONAL = 0.5  # the fraction of what sets a source apart from its value's mean that its target keeps
 ASTRAY = 2  # the weight of the other groups' probes
-TONE, PIXELS = 1, 0.5  # their weights beside those of features
+TONE, PIXELS, CLASSES = 1, 0.5, 5  # their weights beside those of features
 
 
 class View:
@@ -71,7 +77,8 @@ class Fake:
         self.asked = self.edits._replace(target=self.edits.own) if inpaints else self.edits
 
         self.source = start = self._encode(whole_cells(batch.source))
-        model, label = references(batch, self.source, self._encode, mutual), batch.target_label
+        self.reference = references(batch, self.source, self._encode, mutual)
+        model, label = self.reference, batch.target_label
         mask, core = (
             self._at_cells(each[self.own, None])
             for each in (generator.edit_masks.soft(), generator.edit_masks.cores())
@@ -88,7 +95,8 @@ class Fake:
         image, _, flow = generator.generate(
             Content(*start, None if batch.mask is None else whole_cells(batch.mask)), self.style
         )
-        self.image = self._decided(clipped(warped(clipped(image), flow)))
+        self.undecided = clipped(warped(clipped(image), flow))
+        self.image = self._decided(self.undecided)
 
         # A view blurs a little, which must not give the fakes away.
         self.real, self.seen = (
@@ -201,7 +209,20 @@ def inpainting(fake: Fake) -> Tensor:
     """
     output, source = (fake.networks.generator.picture(each.image) for each in (fake.seen, fake.real))
     pixels, hole = F.avg_pool2d((output - source).abs().mean(1, keepdim=True), MASK_STRIDE), fake.core + 0.01
-    return _per_area(hole * (PIXELS * pixels + _feature_distances(fake, range(len(STRIDES)))), hole)
+    distance = _per_area(hole * (PIXELS * pixels + _feature_distances(fake, range(len(STRIDES)))), hole)
+    if not fake.networks.arch.model.edits_masks:
+        return distance
+    # Only a cross-entropy still has a gradient where the generator is sure of the wrong class.
+    return distance + CLASSES * mask_distance(fake.undecided, fake.source.image)
+
+
+def outline(fake: Fake) -> Tensor:
+    """A mask without a hat should get its reference's. No other term can start a class from nothing."""
+    source, reference = fake.source.image, fake.reference.image
+    edited = (fake.edited[:, :, None] * fake.networks.generator.softmax.editable).amax(1)[:, :, None, None]
+    own, given = ((edited * each).sum(1, keepdim=True) for each in (source, reference))
+    wanted, adds = source.lerp(reference, given), 1 - own.amax((2, 3), keepdim=True)
+    return -(adds * ((fake.undecided * wanted).sum(1, keepdim=True) + LEAST_PROBABILITY).log()).mean()
 
 
 def _feature_distances(fake: Fake, stages: Iterable[int]) -> Tensor:

@@ -75,10 +75,14 @@ class PhotoOnAttributes(Photo):
         """Images are aligned if they are framed alike, are not cropped, and have at most 200 values.
 
         Aligned images are drawn symmetrically with `data.flip`, and get a `model.framing` if they are faces.
+        Masks have other weights.
         """
         if plan.settings.data.paired:
             raise UserError("--paired is for two domains, and does not go with model.regions. Drop one.")
         super().adapt(plan)
+        if plan.settings.model.edits_masks:  # heavier ones would be met by stray blobs of a class
+            weights = {"loss.neighbours": 20, "loss.contrast": 3, "loss.probe": 0, "loss.style": 5}
+            plan.suggest("masks", weights)
         data = plan.data
         if plan.settings.data.load_size or data.heads > MOST_ALIGNED or data.alignment <= ALIGNED_FROM:
             plan.suggest("images that are not aligned", {"model.aligned": False})
@@ -179,14 +183,17 @@ class PhotoOnAttributes(Photo):
         # `neighbours` and `contrast` get an edit started, and would then exaggerate it. The discriminator
         # would stop every early edit, but later only it can tell a face from a caricature.
         loss, late = self.settings.loss, step.scheduled(self.warmed_up)
+        on_masks = self.arch.model.edits_masks
         terms: Terms = {
-            "adversarial": (1 + 2 * late, adversarial_loss(logits, fake.asked)),
+            "adversarial": (1 if on_masks else 1 + 2 * late, adversarial_loss(logits, fake.asked)),
             "neighbours": (loss.neighbours * (2 - late), losses.neighbours(fake)),
             "contrast": (loss.contrast * (2 - late), losses.contrast(fake)),
             "probe": (loss.probe * late, losses.probe(fake)),
             "content": (loss.content * (0.2 + 0.8 * late), losses.content(fake)),
             "style": (loss.style * late**2, losses.style(fake)),  # any sooner, it would dye the hair
         }
+        if on_masks:
+            terms["outline"] = 60, losses.outline(fake)
         return step.with_custom_losses(terms, fake.batch, fake.image, fake.source.image, fake.style)
 
     def warmed_up(self, step: int) -> float:
