@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -36,6 +37,7 @@ class HostBatch(NamedTuple):
     step: int
     pixels: Tensor
     labels: Tensor
+    crops: np.ndarray
     windows: Tensor
     codes: Tensor
     augments: Tensor
@@ -121,8 +123,6 @@ class Loader:
         if pixels.shape[1:3] != size:  # `--mode pass` reads only small copies
             pixels = F.interpolate(pixels.movedim(3, 1), size).movedim(1, 3)
             masks = None if masks is None else F.interpolate(masks[:, None], size)[:, 0]
-        if patch_size := self.settings.train.patch_size:
-            pixels = cut_patches(pixels, crops, patch_size, self._data.flip)
         windows, codes, augments = (
             torch.from_numpy(each).to(self._hardware.dtype)
             for each in (crop_windows(crops, self._data.crop, self._data.flip), draws.codes, draws.augments)
@@ -131,6 +131,7 @@ class Loader:
             step,
             pixels,
             torch.from_numpy(images.labels[draws.images]),
+            crops,
             windows,
             codes,
             augments,
@@ -140,9 +141,12 @@ class Loader:
 
     def to_device(self, host: HostBatch, first: int) -> Batch:
         data, hardware = self._data, self._hardware
+        if patch_size := self.settings.train.patch_size:
+            # Not while reading ahead: that thread would start its own pool, which slows the step down.
+            host = host._replace(pixels=cut_patches(host.pixels, host.crops, patch_size, data.flip))
         sent = HostBatch._make(hardware.upload(each) if isinstance(each, Tensor) else each for each in host)
         photos = to_tensor(sent.pixels, data.channels, hardware.dtype)
-        if (data.crop or data.flip) and not self.settings.train.patch_size:
+        if (data.crop or data.flip) and not patch_size:
             photos = apply_windows(photos, sent.windows)
         photos = self._by_sample(
             self._transformed(photos, host.step, 3 * first) if self._transforms else photos
