@@ -17,8 +17,9 @@ from benchmarks.setup import machine
 from scripts.make_shoes import DEBIAN_FOLDER
 
 NAMES = (
-    *("photos", "photo_sets", "pairs", "styles", "faces", "face_masks", "quick_start"),
-    *("speed", "step_time", "accelerations", "loading", "large_photos", "large_inputs", "slides", "limits"),
+    *("photos", "lengths", "photo_sets", "pairs", "styles", "faces", "face_masks", "quick_start", "speed"),
+    *("translating", "step_time", "accelerations", "loading"),
+    *("large_photos", "large_inputs", "slides", "limits"),
 )
 PARTS = {name: importlib.import_module(f"benchmarks.{name}") for name in NAMES}
 ON_GPU = "-gpu"  # ends the name of results from a GPU, which stand beside those from a CPU

@@ -1,4 +1,4 @@
-"""Two runs on CelebA-HQ's attributes, scored by `--mode eval` on faces that they never saw.
+"""Runs on CelebA-HQ's attributes, scored by `--mode eval` on faces that they never saw.
 
 FACES names the folder of `out_highres`, with the faces at 256 px, and of the attribute table.
 """

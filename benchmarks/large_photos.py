@@ -35,12 +35,16 @@ def cropped(folder: Path) -> Path:
     return crops
 
 
-def fid_of_crops(run: Path, source: str, target: str) -> float:
-    sources, reals = (
-        folder_of(each, files_of("day2night", f"test{each}"), SCENES) for each in (source, target)
-    )
-    outputs = cropped(demo(run, sources, target, run / "large")).rename(folder_of("outputs", {}))
-    return scores("--real", cropped(reals), "--fake", outputs)["scores"]["fid"]
+def fid_of_crops(run: Path, source: str, target: str) -> dict[str, float]:
+    """And its `floor`, which is that of as many crops of other real scenes."""
+    tests = files_of("day2night", f"test{target}")
+    sources = folder_of("sources", files_of("day2night", f"test{source}"), SCENES)
+    others = folder_of("others", dict(list(tests.items())[SCENES:]), SCENES)
+    reals = cropped(folder_of("reals", tests, SCENES))
+    return {
+        name: scores("--real", reals, "--fake", cropped(folder))["scores"]["fid"]
+        for name, folder in (("fid", demo(run, sources, target, run / "large")), ("floor", others))
+    }
 
 
 def flicker(frames: list[Any]) -> float:
@@ -90,8 +94,10 @@ def measure(device: torch.device) -> dict[str, Any]:
 
 def report(results: dict[str, Any]) -> str:
     video, alone = (span(results[key], ".1f") for key in ("flicker", "frame_by_frame"))
+    nights, days = results["nights"], results["days"]
     return (
         f"On {SCENES * CROPS} crops of {SIZE} px from 1280×720 street scenes, FID is "
-        f"{results['nights']:.0f} for nights made from days, and {results['days']:.0f} for the way back. "
+        f"{nights['fid']:.0f} for nights made from days, and {days['fid']:.0f} for the way back. So few "
+        f"crops of other real scenes have {nights['floor']:.0f} and {days['floor']:.0f}. "
         f"A slow pan flickers by {video} of 255 as a video, and by {alone} frame by frame.\n"
     )

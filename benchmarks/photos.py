@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,10 +16,10 @@ import torch
 from benchmarks.setup import WORK, Run, announced, demo, scores, table, train
 
 NEEDS = ("PHOTO_SETS",)
-SIZE, REALS = 256, 300
+SIZE = 256
 PICTURES = f"{SIZE} px, typical style"
-DATA, SEEDS = "horse2zebra", (0,)
-SNAPSHOTS = "--set", "run.keep_checkpoints=99"  # for the part `speed`
+DATA, SEEDS = "horse2zebra", (0, 1, 2)
+FORMS = {"fid": ".1f", "kid_x100": ".2f", "gap_closed": ".0%", "structure_lost": ".2f"}
 
 
 def files_of(data: str, folder: str) -> dict[str, Path]:
@@ -41,25 +42,16 @@ def training_set(data: str) -> Path:
 
 def whole_run(data: str = DATA, seed: int = 0) -> Run:
     """With no evaluation, so that the test folders decide nothing."""
-    return train(
-        f"{data}-{seed}", "--dataset", training_set(data), "--seed", seed, "--eval_every", 0, *SNAPSHOTS
-    )
+    return train(f"{data}-{seed}", "--dataset", training_set(data), "--seed", seed, "--eval_every", 0)
 
 
 def against(real: Path, sources: Path, outputs: Path) -> dict[str, float]:
     return scores("--real", real, "--source", sources, "--fake", outputs, "--image_size", SIZE)["scores"]
 
 
-def gap_scores(sources: Path, outputs: Path) -> dict[str, float]:
-    """The gap is to the first training zebras."""
-    found = against(folder_of("reals", files_of(DATA, "trainB"), REALS), sources, outputs)
-    return {key: found[key] for key in ("gap_closed", "structure_lost")}
-
-
 def row(name: str, sources: Path, outputs: Path) -> dict[str, Any]:
-    """FID and KID are against the test zebras, as published ones are."""
-    standard = against(training_set(DATA) / "testB", sources, outputs)
-    found = {key: standard[key] for key in ("fid", "kid_x100")} | gap_scores(sources, outputs)
+    """Against the test zebras, as published scores are."""
+    found = against(training_set(DATA) / "testB", sources, outputs)
     return announced(name, {"name": name, "sources": len(list(sources.iterdir())), **found})
 
 
@@ -82,13 +74,14 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
 
 def score_table(corner: str, results: list[dict[str, Any]]) -> str:
     header = corner, "sources", "FID", "KID × 100", "gap closed", "structure lost"
-    forms = {"fid": ".1f", "kid_x100": ".2f", "gap_closed": ".0%", "structure_lost": ".2f"}
     rows = [
-        (each["name"], each["sources"], *(format(each[key], form) for key, form in forms.items()))
+        (each["name"], each["sources"], *(format(each[key], form) for key, form in FORMS.items()))
         for each in results
     ]
     return table(header, rows)
 
 
 def report(results: list[dict[str, Any]]) -> str:
-    return score_table("horse → zebra", results)
+    seeds = results[-len(SEEDS) :]
+    mean = {key: fmean(each[key] for each in seeds) for key in FORMS}
+    return score_table("horse → zebra", [*results, seeds[0] | mean | {"name": "**ganshift, mean**"}])
