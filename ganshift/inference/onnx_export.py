@@ -1,8 +1,6 @@
 """The whole pipeline and its networks as ONNX files, each checked against PyTorch, and how to use them."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ganshift.config_types import MATTE
 from ganshift.inference.detail import rounded_to_bytes
@@ -61,8 +58,7 @@ class _Whole(nn.Module):
     def forward(self, image: Tensor, label: Tensor) -> Tensor:
         styles = torch.stack([each[label[:, group]] for group, each in enumerate(self.styles)], 1)
         vectors = (styles * (label != KEEP)[..., None]).sum(1)
-        with _NoShortcuts() if torch.jit.is_tracing() else nullcontext():
-            translation = self.pipeline.of_batch(image, vectors)
+        translation = self.pipeline.of_batch(image, vectors)
         result = self.pipeline.full_size(image, translation, {0: 0})
         for domain in set(self.alike) - {0}:
             chosen = torch.tensor(self.alike)[label[:, :1, None, None]] == domain
@@ -89,14 +85,6 @@ def _bicubic(old: int, new: int) -> Tensor:
     x = ((torch.arange(old).float()[:, None] - centres + 0.5) * (1 / scale.clamp(min=1))).abs().clamp(max=2)
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
     return weights / weights.sum(0)
-
-
-class _NoShortcuts(TorchFunctionMode):
-    """A generator skips an edit or a warp unless it has `any()` effect. A graph must hold them all."""
-
-    def __torch_function__(self, func: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_question = func is Tensor.any and len(args) == 1 and not kwargs
-        return True if is_question else func(*args, **kwargs or {})
 
 
 def _resize(mode: str, graph: Any, images: Any, size: Any, *_: Any) -> Any:

@@ -77,7 +77,7 @@ class AttributeGenerator(Decoder, Generator):
             assert alpha is not None
             image = straight_through(output) if self.softmax else output.clamp(-1, 1)
             kept = kept * (1 - alpha)
-            flows += [flow] if flow is not None and flow.any() else []
+            flows += [flow] if flow is not None and _has_effect(flow) else []
         return Output(image, 1 - kept, torch.stack(flows).sum(0) if flows else None)
 
     def forward(self, image: Tensor, style: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -141,7 +141,12 @@ class AttributeGenerator(Decoder, Generator):
         groups = torch.repeat_interleave(torch.tensor(self.arch.style_dims)).to(style.device)
         areas = [float(each[0].mean()) for each in self.edit_masks.cores().split(self.arch.groups.sizes)]
         order = sorted(range(len(areas)), key=lambda group: -areas[group])
-        return [own for group in order if (own := style * (groups == group)).any()]
+        return [own for group in order if _has_effect(own := style * (groups == group))]
+
+
+def _has_effect(change: Tensor) -> bool:
+    """An exported graph cannot ask, so it holds every edit and every warp."""
+    return torch.jit.is_tracing() or bool(change.any())
 
 
 def with_skips(source: Tensor, output: Tensor) -> Tensor:
