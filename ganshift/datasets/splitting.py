@@ -142,11 +142,9 @@ def split(
     holding = hash_uniform("hold out", images.lots.tolist())
     order = np.argsort(holding, kind="stable")
     values = {
-        groups.heads[sum(groups.sizes[:group]) + value].removeprefix(f"{DOMAIN}="): order[
-            labels[order, group] == value
-        ]
-        for group, size in enumerate(groups.sizes)
-        for value in range(size)
+        head.removeprefix(f"{DOMAIN}="): order[labels[order, group] == value]
+        for head, target in zip(groups.heads, groups.each_target(), strict=True)
+        for group, value in target.items()
     } or {"the data set": order}
     # With several groups, a share of one value would spoil a given split of the others.
     share = 0 if images.given.any() and len(groups.members) > 1 else data.held_out

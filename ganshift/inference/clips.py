@@ -203,10 +203,10 @@ class Steadier:
         opencv, channels = self._opencv, fresh.source.shape[2]
         sharp = opencv.INTER_LANCZOS4  # any blur adds up
         source, residual = (self._moved(each, places, sharp) for each in (key.source, key.residual))
-        moved = KeyFrame(source, residual, self._moved(key.valid, places, opencv.INTER_LINEAR))
-        mismatch = opencv.blur(np.mean(np.dsplit(abs(fresh.source - moved.source), channels), 0), (5, 5))
+        valid = self._moved(key.valid, places, opencv.INTER_LINEAR)
+        mismatch = opencv.blur(np.mean(np.dsplit(abs(fresh.source - source), channels), 0), (5, 5))
         fits = np.interp(mismatch, MISMATCH, (1, 0)).astype(np.float32)[..., None]
-        return moved._replace(valid=moved.valid.clip(0, fits))
+        return KeyFrame(source, residual, valid.clip(0, fits))
 
     def _moved(self, values: np.ndarray, places: np.ndarray, kernel: int) -> np.ndarray:
         opencv, edge = self._opencv, self._opencv.BORDER_REPLICATE

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ganshift.config import Section
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, sliding_mean, without_autocast
+from ganshift.models.layers import PerHead, pixel_norm, sliding_mean, upsampled, without_autocast
 from ganshift.models.networks import Output
 from ganshift.models.photo.attributes.edit_masks import (
     MASK_STRIDE,
@@ -29,7 +29,7 @@ from ganshift.models.photo.attributes.edit_masks import (
 )
 from ganshift.models.photo.attributes.generator import AttributeGenerator, with_skips
 from ganshift.models.photo.attributes.styles import by_head
-from ganshift.models.photo.decoder import WIDTHS, pixel_norm, upsampled, with_skip
+from ganshift.models.photo.decoder import WIDTHS, with_skip
 from ganshift.models.photo.features import Content
 from ganshift.models.photo.localiser import CERTAINTY, Localiser, foreground_of
 

@@ -1,6 +1,5 @@
 """The defaults and the step of `photo` on attributes, of photos or of masks."""
 
-from collections.abc import Hashable
 from typing import ClassVar
 
 import numpy as np
@@ -147,14 +146,15 @@ class PhotoOnAttributes(Photo):
 
     def step(self, step: Step) -> dict[str, Losses]:
         """Two updates on one fake. Unlike that of domains, the discriminator was tuned at the full rate."""
-        inpaints = step.number % INPAINTS_EVERY == 0
+        inpaints = self.kind_of_step(step.number)
         fake = SharedFake(step.batch, lambda part: self.generate(part, inpaints=inpaints))
         return {
             "d": step.update([D], lambda part: self.discriminator_terms(fake.peek(part))),
             "g": step.update([G], lambda part: self.generator_terms(step, fake.take(part))),
         }
 
-    def kind_of_step(self, number: int) -> Hashable:
+    def kind_of_step(self, number: int) -> bool:
+        """Whether it inpaints."""
         return number % INPAINTS_EVERY == 0
 
     def generate(self, batch: Batch, *, inpaints: bool = False) -> Fake:
