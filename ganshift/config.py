@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-FORMAT_VERSION = 18
+FORMAT_VERSION = 19
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 # Files and commands that still give one of these open, with a warning that names it.
@@ -46,7 +46,7 @@ REMOVED_SETTINGS = {
     *("model.locates", "model.probes", "model.erases", "model.clears", "model.demodulate", "model.sub_pixel"),
     *("loss.style_every", "loss.cycle_every", "loss.cycle_cell", "loss.cycle_crop", "loss.coarse_diversity"),
     *("loss.clip_inward", "train.recolour", "data.keep_depth"),
-    *("model.confines", "model.warps", "loss.traces", "loss.others_kept"),
+    *("model.confines", "model.warps", "loss.traces", "loss.others_kept", "loss.probe"),
 }
 FROM_A_LOCK = "the lock "  # how a value's entry in `Settings.sources` starts if a lock gave it
 
@@ -274,8 +274,6 @@ class LossSettings(Section):
     """Label smoothing, which keeps the discriminator from winning."""
     contrast: Weight = 0.0
     """The weight of features moving from their value's mean to the target's."""
-    probe: Weight = 0.0
-    """The weight of linear probes reading the wanted value in every group."""
     lead_in: bool = False
     """A warm-up pushes edits hard at first. It is off where a starting model knows each one."""
     r1: Weight = 0.0

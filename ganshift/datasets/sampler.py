@@ -150,12 +150,17 @@ class MatchedSampler(PartnerSampler):
         self._matched = labels[:, :0] if matched is None else matched
 
     def contrasts(self, group: int, samples: range) -> Draws:
-        """Partners that differ in `group` alone. Its values take turns."""
+        """Partners that differ in `group` alone. Its values take turns.
+
+        The rarer value is drawn first: every bald man has a match with hair, but no woman has a bald one.
+        """
         heads, edited = np.flatnonzero(self._group_of == group), np.arange(self._labels.shape[1]) == group
         images = []
         for pair, side in (divmod(each, 2) for each in samples):
             random = np.random.default_rng([self._seed, 0, pair, group])
-            own, other = (self._by_head[heads[(pair + each) % len(heads)]] for each in (0, 1))
+            own, other = sorted(
+                (self._by_head[heads[(pair + each) % len(heads)]] for each in (0, 1)), key=len
+            )
             source = _one_of(own, random)
             both = source, _one_of(self._matching(source, other, edited), random)
             images.append([both[side], both[1 - side], both[1 - side]])

@@ -23,7 +23,6 @@ RENAMED_IN_16 = {
     r"\.regions\.": ".edit_masks.",
     r"\.spreads$": ".stds",
     r"(\.means\.\d)\.features$": r"\1.maps",
-    r"(\.probes\.\d)\.weight$": r"\1.maps",
 }
 
 Tensors = dict[str, Tensor]
@@ -37,13 +36,34 @@ def read_stored(path: Path) -> Stored:
     try:
         version, old = stored.header["version"], stored.header["architecture"]
         stored = _to_16(stored) if version < 16 else stored
-        return _to_18(_to_17(stored, old) if version < 17 else stored)
+        return _to_19(_to_18(_to_17(stored, old) if version < 17 else stored))
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise DamagedFile(path, "its header does not describe its weights") from error
 
 
 def was_migrated(stored: Stored) -> bool:
     return stored.header["version"] < FORMAT_VERSION
+
+
+def _to_19(stored: Stored) -> Stored:
+    """Versions 17 and 18 had no flow. One of zeros moves nothing, and can learn."""
+    header, tensors = dict(stored.header), dict(stored.tensors)
+    if "generator.need.bias" in tensors and "generator.flow_head.conv.bias" not in tensors:
+        embedding = tensors["generator.embeddings.1.weight"]
+        heads, width, cells = embedding.shape
+        shapes = {"conv.weight": (2, width, 1, 1), "conv.bias": (2,), "embedding.weight": (heads, 2, cells)}
+        for prefix in ("", "raw.") if "training" in header else ("",):
+            tensors |= {
+                f"{prefix}generator.flow_head.{key}": embedding.new_zeros(shapes[key]) for key in shapes
+            }
+        tensors = {
+            name: each for name, each in tensors.items() if not name.startswith("optimiser.generator.")
+        }
+    if training := header.get("training"):
+        header["training"] = training | {"settings": _without_removed(training["settings"])}
+    return Stored(
+        header, {name: each for name, each in tensors.items() if ".discriminator.probes." not in name}
+    )
 
 
 def _to_18(stored: Stored) -> Stored:
@@ -63,7 +83,7 @@ def _to_17(stored: Stored, old: dict[str, Any]) -> Stored:
         warps = all(map(old.get, ("warps", "confines", "aligned"))) and not old["edits_masks"]
         header["variant"] = latest | header["variant"] | {"warps": warps}
     if training := header.get("training"):
-        settings = {"model.framing": None} | _without_removed(training["settings"])
+        settings = {"model.framing": None} | training["settings"]
         header["training"] = training | {"settings": settings}
     return Stored(header, stored.tensors)
 

@@ -66,7 +66,9 @@ def test_the_terms_of_a_copy_and_of_a_perfect_edit(request, kind, draw):
     assert losses.content(copy) < 1e-4 < losses.content(perfect)
     assert losses.contrast(perfect) < losses.contrast(partly) < losses.contrast(copy)
     assert losses.style(perfect) < 1e-3
-    assert losses.neighbours(perfect) < losses.neighbours(copy)
+    in_place = batch.source.clone()  # the rest of a reference is not what the source leads to expect
+    in_place[..., *SPOTS[0]] = batch.references[:, 0][..., *SPOTS[0]]
+    assert losses.neighbours(giving(method, batch, in_place)) < losses.neighbours(copy)
     assert float(losses.contrast(copy)) == pytest.approx(1 + losses.OVERSHOOT, abs=0.1)
 
 
@@ -134,26 +136,29 @@ def test_a_view_scales_and_shifts_as_grid_sample_would():
     )
 
 
-def test_the_probes_count_the_way_that_is_left(fitted):
-    batch = seen_as_it_is(pairs(1, 32))
-    outputs = batch.source, spotted(batch.target_label)
-    copy, perfect = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
-    assert copy == pytest.approx(1 + losses.OVERSHOOT, abs=0.05)
-    assert perfect < copy / 3
-
-
-def test_the_probes_count_what_goes_astray(fitted):
-    """The group that goes astray has one shade, so each image moves one whole way."""
-    batch = seen_as_it_is(pairs(0, 32))
-    outputs = batch.source, spotted(batch.source_label ^ torch.tensor([0, 1]))
-    copy, disturbed = (float(losses.probe(giving(fitted, batch, each))) for each in outputs)
-    assert disturbed - copy == pytest.approx(losses.ASTRAY, rel=0.2)
-
-
 def test_values_that_look_the_same_give_a_small_term(own):
     batch = pairs(0, 8)
     fit_group(own.nets, 0, Examples(lambda *_: replace(batch, source=torch.zeros_like(batch.source))))
-    assert float(losses.probe(giving(own, batch, batch.source))) == pytest.approx(losses.OVERSHOOT, abs=0.01)
+    assert float(losses.contrast(giving(own, batch, batch.source))) == pytest.approx(0, abs=0.01)
+
+
+def test_an_edit_reshapes_only_around_its_mask_and_only_a_source_that_needs_it(own):
+    generator, batch = own.nets.generator.eval(), pairs(0, 32)
+    generator.flow_head.embedding.weight[:, 1] = 0.1
+    typical = own.nets.mapping(torch.zeros(32, 16), torch.ones_like(batch.source_label))
+    flow = generator.decode(generator.encode(batch.source), batch.only_edited(typical, own.arch)).flow
+    moves, has_it = flow[:, 1, *SPOTS[0]].abs().mean((1, 2)), batch.source_label[:, 0] == 1
+    assert moves[has_it].median() == 0
+    assert moves[~has_it].median() > 1
+    assert not flow[..., 56:, :].any()
+
+
+@pytest.mark.parametrize("values", [MASKS, {"model.aligned": False}])
+def test_masks_and_images_that_are_not_aligned_are_not_reshaped(values):
+    method = untrained(values)
+    generator, images = method.nets.generator, (mask_pairs if values is MASKS else pairs)(0, 2).source
+    style = method.nets.mapping(torch.zeros(2, 16), torch.ones(2, 2, dtype=torch.long))
+    assert generator.generate(generator.encode(images), style).flow is None
 
 
 def test_a_tint_costs_far_more_beside_the_mask_than_under_it(fitted):

@@ -1,6 +1,7 @@
 """The parts of `photo` on domains, each against a plain statement of it."""
 
 import math
+from copy import deepcopy
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,7 +22,7 @@ from tests.support import STILL, random_batch, recorded, small_learner
 from tests.tiny_backbone import PHOTO
 
 OWN, TARGET = torch.tensor([[0], [1]]), torch.tensor([[2], [1]])
-EDITS = Edits(OWN, TARGET, torch.ones(2, 1))
+EDITS = Edits(OWN, TARGET)
 
 
 def normal(*sizes, seed=0):
@@ -142,6 +143,15 @@ def test_neighbours_compares_each_patch_with_the_most_similar_real_ones(networks
 
     expected = sum(1 - (best(s, 0, 2) - 0.4 * best(s, 0, 0) + best(s, 1, 1)) / 2 for s in (1, 2, 3))
     assert torch.allclose(losses.neighbours(networks, fake), expected)
+
+
+def test_a_patch_is_drawn_to_the_real_one_that_is_expected_and_not_to_the_one_it_matches_best(networks):
+    bank, heads = deepcopy(networks.discriminator.banks[0]), torch.zeros(1, dtype=torch.long)
+    sky, foliage = torch.eye(bank.patches.shape[2]).double()[:2]
+    bank.patches[0, ::2], bank.patches[0, 1::2] = sky, foliage
+    drawn = (0.6 * sky + 0.8 * foliage)[None, None]
+    assert float(bank.attraction(drawn, 0, heads, heads, 0)) == pytest.approx(0.8)
+    assert float(bank.attraction(drawn, losses.FAITHFULNESS * sky, heads, heads, 0)) == pytest.approx(0.6)
 
 
 def content_of(fake, change, foreground=None):

@@ -1,4 +1,4 @@
-"""What only stored generators of attributes have: a flow, and the clearing of a brim."""
+"""The flow, and what only stored generators of attributes have, such as the clearing of a brim."""
 
 from copy import deepcopy
 

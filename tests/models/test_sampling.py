@@ -32,3 +32,10 @@ def test_partners_differ_in_the_edited_groups_alone_although_the_data_ties_group
     assert np.bincount(differing.sum(1)) / 600 == pytest.approx([KEPT_VALUE, 1 - KEPT_VALUE], abs=0.04)
     contrasts = labels[sampler.contrasts(1, range(40)).images[:, 0]].reshape(20, 2, 3)
     assert ((contrasts[:, 0] != contrasts[:, 1]) == [False, True, False]).all()
+
+
+def test_measured_partners_match_even_where_one_value_lacks_a_whole_kind():
+    """No woman is bald."""
+    male = np.arange(2000) < 800
+    labels = np.stack([male, np.arange(2000) < 100], 1).astype(int)
+    assert male[MatchedSampler(labels, 0, 4).contrasts(1, range(100)).images[:, 0]].all()

@@ -66,8 +66,10 @@ def test_a_stored_run_resumes_with_all_its_weights(cli, name):
     kept = {fingerprint(each) for each in after.values()}
     # A spectral norm's two vectors move in every pass.
     weights = [key for key in before if key.startswith("raw.") and not key.endswith(("._u", "._v"))]
-    # Attributes no longer use a localiser in training. It was measured, and never learnt.
-    weights = [key for key in weights if not re.match(r"raw\.discriminator\.(finder|localiser)\.", key)]
+    # Attributes no longer use a localiser or probes in training. Those were measured, and never learnt.
+    weights = [
+        key for key in weights if not re.match(r"raw\.discriminator\.(finder|localiser|probes)\.", key)
+    ]
     assert not [key for key in weights if fingerprint(before[key]) not in kept]
     for kind in (".momentum", ".step"):
         then, now = ([each for key, each in state.items() if key.endswith(kind)] for state in (before, after))
@@ -95,3 +97,9 @@ def test_layers_that_a_stored_generator_lacked_begin_to_learn(cli):
     run = with_its_data("version-6")
     cli("--mode", "train", "--run_dir", run, "--allow_changes", "--eval_every", 0)
     assert load_file(checkpoints(run)[-1])["raw.generator.residual.affine.weight"].any()
+
+
+def test_a_stored_generator_without_a_flow_learns_one(cli):
+    run = with_its_data("version-17")
+    cli("--mode", "train", "--run_dir", run, "--allow_changes", "--eval_every", 0)
+    assert load_file(checkpoints(run)[-1])["raw.generator.flow_head.embedding.weight"].any()

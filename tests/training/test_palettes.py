@@ -52,7 +52,7 @@ def noise(height, width):
 
 def test_domains_that_differ_all_over_get_palettes_and_others_do_not(cli, backbone, run):
     assert (lock(run)["model"]["palettes"], lock(run)["model"]["finest_size"]) == (True, 1536)
-    assert "g/style" not in records(run)[-1]
+    assert not {"g/style", "g/structure", "g/cycle"} & records(run)[-1].keys()
     cli(*words(draw_scenes(Path("spots"), 0.3), "run", backbone, "--steps", 1))
     assert (lock()["model"]["palettes"], lock()["model"]["finest_size"]) == (False, None)
 
@@ -77,14 +77,13 @@ def test_a_weight_for_the_style_loss_keeps_the_styles_that_it_weighs(cli, scenes
     assert not lock()["model"]["palettes"]
 
 
-def test_a_run_in_one_direction_keeps_its_cycle_and_eases_its_neighbours_in(cli, scenes, backbone):
-    """Either would otherwise let one picture stand for all. In the first step, `neighbours` hardly acts."""
-    for run, weight in (("with", 200), ("without", 0)):
+def test_a_run_in_one_direction_eases_its_neighbours_in(cli, scenes, backbone):
+    """They would otherwise let one picture stand for all. In the first step, `neighbours` hardly acts."""
+    for run, weight in (("with", 4), ("without", 0)):
         command = words(scenes, run, backbone, "--direction", "day:night", "--steps", 1, "--log_every", 1)
         cli(*command, "--set", f"loss.neighbours={weight}", "train.clip_norm=1e9")
-    assert records("with")[-1]["g/cycle"] > 0
     norms = [records(run)[-1]["g/generator_gradient"] for run in ("with", "without")]
-    assert norms[0] == pytest.approx(norms[1], rel=0.5)
+    assert norms[0] == pytest.approx(norms[1], rel=0.1)
 
 
 def test_a_resumed_run_has_the_same_bits(cli, scenes, backbone, run):

@@ -234,10 +234,17 @@ def test_a_warm_start_without_flips_is_not_symmetric(cli, edits_photos):
     assert not lock()["model"]["symmetric"]
 
 
-def test_a_warm_start_from_a_model_without_probes_measures_them(cli):
+def test_a_warm_start_from_a_model_without_prices_measures_them(cli):
     cli(*tiny_faces("run", None, "--pretrained_model", STORED / "version-12", "--steps", 2))
-    assert lock()["loss"]["probe"] > 0
-    assert last_state("run")["raw.discriminator.probes.0.maps"].flatten(1).any(1).all()
+    assert last_state("run")["raw.discriminator.prices.maps"].flatten(1).any(1).all()
+
+
+def test_many_attributes_get_more_steps(cli, backbone, monkeypatch):
+    monkeypatch.setattr("ganshift.models.photo.attributes.method.STEPS_PER_VALUE", 1000)
+    words = list(tiny_faces("run", backbone, "--stop_at", 1))
+    del words[words.index("--steps") : words.index("--steps") + 2]
+    cli(*words)
+    assert lock()["train"]["steps"] == 3 * 2 * 1000
 
 
 def test_a_model_of_domains_cannot_start_a_run_on_several_groups(cli, refused, photos, backbone):
@@ -253,7 +260,7 @@ def test_each_variant_trains_translates_and_exports(cli, backbone, edits_photos,
     cli(*tiny_faces("run", backbone, flag, "--lr", 0.02))
     assert lock()["train"]["recipe"] == "photo"
     own, plain = (
-        ganshift.load(each).translate(first_portrait(drawn), target="hat=yes,hair=long")
+        ganshift.load(each).translate(first_portrait(drawn), target="hat=yes,eyeglasses=no,hair=short")
         for each in ("run", edits_photos)
     )
     if flag == "--SPLIT_STYLE":  # these portraits need no more numbers than it leaves, so the pixels agree
@@ -323,7 +330,7 @@ def test_a_setting_that_only_fast_has_on_attributes_is_refused(cli, refused, bac
     assert not cli("--mode", "train", *words).err
 
 
-@pytest.mark.parametrize("name", ["probe", "contrast"])
+@pytest.mark.parametrize("name", ["content", "contrast"])
 def test_a_users_loss_with_the_name_of_a_methods_term_is_refused(refused, backbone, name):
     Path("own.yaml").write_text(
         yaml.safe_dump({"custom": {"losses": {name: {"_target_": "tests.own_parts.brightness"}}}})

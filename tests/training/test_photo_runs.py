@@ -102,7 +102,7 @@ def test_a_run_or_a_starting_model_keeps_its_recipe(cli, refused, photos, backbo
         (("--set", "model.style_dim=4"), "model.style_dim", "--recipe fast"),
         (("--recipe", "photo", "--set", "model.max_width=8"), "model.max_width", "--recipe fast"),
         (("--recipe", "fast"), "model.subjects", "--recipe photo"),
-        (("--set", "loss.probe=1"), "loss.probe", "attributes"),
+        (("--set", "loss.contrast=1"), "loss.contrast", "attributes"),
     ],
 )
 def test_what_a_recipe_lacks_is_refused(refused, photos, backbone, words, cause, remedy):

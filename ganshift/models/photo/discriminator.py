@@ -101,9 +101,21 @@ class PatchBank(PerHead):
         _, best = F.adaptive_max_pool2d(similarities, 1, return_indices=True)  # argmax is far slower on a CPU
         return bank.take_along_dim(best[:, :, 0], 1)
 
-    def attraction(self, patches: Tensor, own: Tensor, target: Tensor, repulsion: Tensor | float) -> Tensor:
-        """Each patch's likeness to the target's nearest, less some of that to its own value's nearest."""
-        return (patches * (self.nearest(patches, target) - repulsion * self.nearest(patches, own))).sum(2)
+    def attraction(
+        self,
+        patches: Tensor,
+        expected: Tensor | float,
+        own: Tensor,
+        target: Tensor,
+        repulsion: Tensor | float,
+    ) -> Tensor:
+        """Each patch's likeness to one of the target's, less some of that to its own value's nearest.
+
+        That of the target must also resemble what is `expected` there. Otherwise the generator draws
+        whichever texture it matches best, such as foliage, all over the sky.
+        """
+        wanted, unwanted = self.nearest(patches + expected, target), self.nearest(patches, own)
+        return (patches * (wanted - repulsion * unwanted)).sum(2)
 
 
 class ProjectedDiscriminator(PatchDiscriminators):
@@ -126,18 +138,15 @@ class ProjectedDiscriminator(PatchDiscriminators):
 
 
 class Edits(NamedTuple):
-    """What each sample asks for. It has a slot for each edited group: all are (samples, slots)."""
+    """Each sample's head, and the head that it asks for: both are (samples, 1)."""
 
     own: Tensor
     target: Tensor
-    """Both are heads."""
-    weights: Tensor
-    """They add up to one. A slot that the sample does not need has none."""
 
     @property
     def changes(self) -> Tensor:
-        """The weights of the slots that ask for another value than the source has."""
-        return self.weights * (self.own != self.target)
+        """For each sample, whether it asks for another value than it has."""
+        return (self.own != self.target)[:, 0]
 
 
 class Logits(NamedTuple):
@@ -145,15 +154,15 @@ class Logits(NamedTuple):
 
     levels: Sequence[Tensor]
     masks: Tensor | None = None
-    """(samples, slots, rows, columns), at an eighth of the size."""
+    """(samples, 1, rows, columns), at an eighth of the size."""
 
-    def loss(self, sign: int, heads: Tensor, weights: Tensor, smoothing: float = 0) -> Tensor:
+    def loss(self, sign: int, heads: Tensor, smoothing: float = 0, counts: Tensor | int = 1) -> Tensor:
         """The logistic loss of passing for `heads`, or with -1 of failing to, at each level."""
         by_level, masks = [], self.masks
         for logits, stride in zip(self.levels, LEVEL_STRIDES, strict=True):
-            losses = logistic(sign * logits.take_along_dim(heads[:, :, None], 1), smoothing)
-            by_slot = losses.mean(2) if masks is None else (losses * patch_weights(masks, stride)).sum(2)
-            by_level.append((by_slot * weights).sum(1).mean())
+            losses = logistic(sign * logits.take_along_dim(heads[:, :, None], 1)[:, 0], smoothing)
+            by_sample = losses.mean(1) if masks is None else (losses * patch_weights(masks, stride)).sum(1)
+            by_level.append((counts * by_sample).mean())
         return torch.stack(by_level)
 
 
@@ -162,24 +171,24 @@ def logistic(logits: Tensor, smoothing: float = 0) -> Tensor:
 
 
 def patch_weights(masks: Tensor, stride: int) -> Tensor:
-    """(samples, slots, patches), which add up to one."""
-    weights = F.avg_pool2d(masks, stride // STRIDES[1]).flatten(2) + LEAST_WEIGHT
-    return weights / weights.sum(2, keepdim=True)
+    """(samples, patches), which add up to one."""
+    weights = F.avg_pool2d(masks, stride // STRIDES[1]).flatten(1) + LEAST_WEIGHT
+    return weights / weights.sum(1, keepdim=True)
 
 
 def real_loss(reals: Logits, edits: Edits, smoothing: float) -> Tensor:
-    return reals.loss(1, edits.own, edits.weights, smoothing).sum()
+    return reals.loss(1, edits.own, smoothing).sum()
 
 
 def fake_loss(fakes: Logits, of_fakes: Edits, reals: Logits, of_reals: Edits, smoothing: float) -> Tensor:
     """A real image counts as a fake of its sample's other value, which teaches what sets the values apart."""
-    generated = fakes.loss(-1, of_fakes.target, of_fakes.weights, smoothing)
-    mislabelled = reals.loss(-1, of_reals.target, of_reals.changes, smoothing)
+    generated = fakes.loss(-1, of_fakes.target, smoothing)
+    mislabelled = reals.loss(-1, of_reals.target, smoothing, of_reals.changes)
     return ((1 - OTHER_VALUE) * generated + OTHER_VALUE * mislabelled).sum()
 
 
 def adversarial_loss(fakes: Logits, edits: Edits) -> Tensor:
     """The output should pass for its target, and no longer for its source's value."""
-    arriving, leaving = fakes.loss(1, edits.target, edits.weights), fakes.loss(-1, edits.own, edits.changes)
+    arriving, leaving = fakes.loss(1, edits.target), fakes.loss(-1, edits.own, counts=edits.changes)
     by_level = arriving + OTHER_VALUE * leaving
     return torch.stack([weight * each for weight, each in zip(LEVEL_WEIGHTS, by_level, strict=True)]).sum()

@@ -9,32 +9,27 @@ from typing import Annotated, Literal
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from ganshift.config import Section
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, pixel_norm, sliding_mean, upsampled, without_autocast
+from ganshift.models.layers import PerHead, without_autocast
 from ganshift.models.networks import Output
 from ganshift.models.photo.attributes.edit_masks import (
     MASK_STRIDE,
+    RIM,
     EditMasks,
-    Need,
-    SpatialEmbedding,
     cells,
     depth_in_frame,
     frame_of,
-    is_symmetric,
     laid_over,
     widened,
 )
 from ganshift.models.photo.attributes.generator import AttributeGenerator, with_skips
 from ganshift.models.photo.attributes.styles import by_head
-from ganshift.models.photo.decoder import WIDTHS, with_skip
+from ganshift.models.photo.decoder import with_skip
 from ganshift.models.photo.features import Content
 from ganshift.models.photo.localiser import CERTAINTY, Localiser, foreground_of
-
-RIM = 1 / 16  # of the frame: how far a flow reaches past its mask
-FLOW_UNIT, FURTHEST = 3 / 128, 1 / 16  # fractions of the frame: of a unit of output, and of the longest move
 
 CELLS = 32  # along the frame's shorter side
 COLOUR_REACH, PLACE_REACH = 0.15, 0.3  # cells within both are alike; the second is a fraction of the frame
@@ -59,10 +54,8 @@ class EarlierGenerator(AttributeGenerator):
         super().__init__(arch, variant.skip_scales, variant.embedded_stages)
         self.edit_masks = EarlierMasks(arch, variant.margin)
         self.clearing = Clearing(arch, self.backbone.widths) if variant.clears else None
-        self.flow_head = FlowHead(arch) if variant.warps else None
-        self.need = Need(arch) if variant.warps else None
-        if variant.warps:
-            self.advice = [*self.advice, "Edit a confined group, such as gender, last."]
+        if not variant.warps:
+            self.flow_head = self.need = None
 
     def generate(self, content: Content, style: Tensor) -> Output:
         chosen, frame = by_head(self.arch, style)[:, :, 0], frame_of(self.arch)
@@ -75,11 +68,11 @@ class EarlierGenerator(AttributeGenerator):
         image, alpha, _ = self._laid_on(content, style, drawn)
         if not (self.flow_head and self.need) or alpha is None:
             return Output(image, alpha)
-        # A confined edit ends with the frame, or its flow would bend a collar and tear a crop's edge.
-        depth = depth_in_frame(alpha, frame) / RIM
-        within = 1 + (chosen * self.edit_masks.confined).amax(1)[:, None, None, None] * depth.clamp(-1, 0)
-        moving = laid_over(self.edit_masks.moving(self.need(content.features, chosen)), alpha, 1, frame)
-        flow = moving * depth.clamp(0, 1) * self.flow_head(coarse, chosen)
+        # Only a confined edit has a flow. It ends with the frame, or it would bend a collar.
+        confined, past_frame = self.edit_masks.confined, (depth_in_frame(alpha, frame) / RIM).clamp(-1, 0)
+        within = 1 + (chosen * confined).amax(1)[:, None, None, None] * past_frame
+        moving = self.edit_masks.moving(self.need(content.features, chosen) * confined)
+        flow = self.flow_head(coarse, chosen, moving)
         return Output(content.source.lerp(image, within), alpha * within, flow)
 
     def _edited(self, content: Content, style: Tensor) -> Output:
@@ -102,7 +95,7 @@ class EarlierMasks(EditMasks):
         self.margin = round(margin * min(self.effects.shape[1:]))
         for name in ("objects", "confined"):
             self.register_buffer(name, torch.zeros(arch.heads))
-        self._sizes, self.rim = arch.groups.sizes, max(1, round(RIM * min(self.effects.shape[1:])))
+        self._sizes = arch.groups.sizes
 
     def alpha(self, chosen: Tensor) -> Tensor:
         """A confined edit and a group's only object are drawn without the margin."""
@@ -111,38 +104,6 @@ class EarlierMasks(EditMasks):
             self.cores(), lone.maximum(self.confined)[:, None, None]
         )
         return (chosen[:, :, None, None] * by_head).amax(1, keepdim=True)
-
-    def moving(self, chosen: Tensor) -> Tensor:
-        """The alpha of the flow. Only a confined edit has any."""
-        wide = sliding_mean(widened(self.cores(), self.rim)[None], 2 * self.rim + 1, self.rim)[0]
-        return ((chosen * self.confined)[:, :, None, None] * wide).amax(1, keepdim=True)
-
-
-class FlowHead(nn.Module):
-    """Reshapes by a smooth flow, where a residual could narrow a jaw only by drawing a second one."""
-
-    def __init__(self, arch: Architecture) -> None:
-        super().__init__()
-        self.width, self.size, self.symmetric = (
-            arch.model.base_width * WIDTHS[1],
-            min(frame_of(arch)),
-            is_symmetric(arch),
-        )
-        self.conv, self.embedding = nn.Conv2d(self.width, 2, 1), SpatialEmbedding(arch, 2, MASK_STRIDE)
-        for weight in self.parameters():
-            nn.init.zeros_(weight)
-
-    def forward(self, features: Tensor, chosen: Tensor) -> Tensor:
-        """`features` are the decoder's at an eighth of the size, with the mirror images' if it sees those."""
-        chosen = chosen.repeat(2, 1) if self.symmetric else chosen
-        moves = self.conv(pixel_norm(features, self.width)).to(chosen.dtype)
-        moves = moves + self.embedding(chosen, features)
-        if self.symmetric:
-            own, mirrored = moves.chunk(2)
-            across, down = mirrored.flip(3).chunk(2, 1)
-            moves = (own + torch.cat([-across, down], 1)) / 2
-        moves = sliding_mean(upsampled((moves * FLOW_UNIT / FURTHEST).tanh()), 5, 2)
-        return FURTHEST * self.size * F.interpolate(moves, scale_factor=MASK_STRIDE // 2, mode="bilinear")
 
 
 class Clearing(PerHead):

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from ganshift.misc.sizes import Size
 from ganshift.models.architecture import Architecture
-from ganshift.models.layers import PerHead, without_autocast
+from ganshift.models.layers import PerHead, sliding_mean, without_autocast
 from ganshift.models.photo.backbone import STRIDES
 
 MASK_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # fractions of a group's largest effect, between which its mask opens
+RIM = 1 / 16  # of the frame: how far a flow reaches past its mask
 NEED_STAGE, NEEDED_FROM, NEEDED_WHOLLY = 2, 0.25, 0.65
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge fractions
 EMBEDDING_GAIN = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
@@ -77,6 +78,7 @@ class EditMasks(PerHead):
         super().__init__()
         for name in ("effects", "reach"):
             self.register_buffer(name, torch.ones(arch.heads, *cells(arch, MASK_STRIDE)))
+        self.rim = max(1, round(RIM * min(cells(arch, MASK_STRIDE))))
 
     def soft(self) -> Tensor:
         """The fraction of each head's largest effect."""
@@ -89,6 +91,11 @@ class EditMasks(PerHead):
     def alpha(self, chosen: Tensor) -> Tensor:
         """Of an edit to the `chosen` (n, heads)."""
         return (chosen[:, :, None, None] * self.reach).amax(1, keepdim=True)
+
+    def moving(self, chosen: Tensor) -> Tensor:
+        """The alpha of its flow."""
+        wide = sliding_mean(widened(self.cores(), self.rim)[None], 2 * self.rim + 1, self.rim)[0]
+        return (chosen[:, :, None, None] * wide).amax(1, keepdim=True)
 
 
 class Need(PerHead):

@@ -17,6 +17,7 @@ from ganshift.models.photo.attributes.edit_masks import (
     is_symmetric,
     laid_over,
 )
+from ganshift.models.photo.attributes.flow import FlowHead
 from ganshift.models.photo.attributes.styles import by_head
 from ganshift.models.photo.backbone import STRIDES, Backbone
 from ganshift.models.photo.decoder import STYLE_WIDTH, WIDTHS, Decoder, Guide, with_detail
@@ -49,7 +50,9 @@ class AttributeGenerator(Decoder, Generator):
                 for stage in embedded_stages
             }
         )
-        self.need = Need(arch) if model.aligned and not model.edits_masks else None
+        of_aligned_photos = model.aligned and not model.edits_masks
+        self.need = Need(arch) if of_aligned_photos else None
+        self.flow_head = FlowHead(arch) if of_aligned_photos else None
         self.guide = Guide(arch) if model.guided else None
         self.softmax = ClassSoftmax(arch, from_source=True) if model.edits_masks else None
         self.register_buffer("colours", torch.tensor(arch.classes.colours) / 127.5 - 1, persistent=False)
@@ -67,7 +70,11 @@ class AttributeGenerator(Decoder, Generator):
 
     def generate(self, content: Content, style: Tensor) -> Output:
         """Not yet clipped, and whether or not the source needs it."""
-        return self._laid_on(content, style, self._drawn(content, style)[0])
+        drawn, coarse = self._drawn(content, style)
+        output, chosen = self._laid_on(content, style, drawn), by_head(self.arch, style)[:, :, 0]
+        if not self.flow_head:
+            return output
+        return output._replace(flow=self.flow_head(coarse, chosen, self.edit_masks.moving(chosen)))
 
     def decode(self, content: Content, style: Tensor) -> Output:
         """Group by group, the largest mask first. In one pass, one edit can drown another."""
@@ -87,12 +94,12 @@ class AttributeGenerator(Decoder, Generator):
 
     def _edited(self, content: Content, style: Tensor) -> Output:
         """A source that has the value already stays as it is, unless the style asks for some appearance."""
-        output, heads = self.generate(content, style), by_head(self.arch, style)
-        if not self.need or output.alpha is None:
-            return output
+        (image, alpha, flow), heads = self.generate(content, style), by_head(self.arch, style)
+        if not self.need or alpha is None or flow is None:
+            return Output(image, alpha)
         restyles = (heads[:, :, 1:].abs().sum((1, 2)) / FAINT_STYLE).clamp(max=1)
         needed = self.need(content.features, heads[:, :, 0]).amax(1).maximum(restyles)[:, None, None, None]
-        return Output(content.source.lerp(output.image, needed), needed * output.alpha)
+        return Output(content.source.lerp(image, needed), needed * alpha, needed * flow)
 
     def _drawn(self, content: Content, style: Tensor) -> tuple[Tensor, Tensor]:
         """As `synthesise` gives it."""

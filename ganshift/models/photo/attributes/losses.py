@@ -1,6 +1,7 @@
 """The generator's work on a training batch of attributes, and the losses that read it."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,7 @@ from ganshift.models.layers import (
 )
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
-from ganshift.models.photo.attributes.edit_masks import LEAST_WAY, MASK_STRIDE
+from ganshift.models.photo.attributes.edit_masks import MASK_STRIDE
 from ganshift.models.photo.backbone import STRIDES, whole_cells
 from ganshift.models.photo.discriminator import BANKED_STAGES, Edits, patch_weights
 from ganshift.models.photo.features import (
@@ -33,7 +34,7 @@ LARGEST_HOLE, WINDOW_REACH, WINDOW_EDGE = 0.4, 0.25, 0.06  # fractions of the fr
 REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
 PERSONAL = 0.5  # the fraction of what sets a source apart from its value's mean that its target keeps
-ASTRAY = 2  # the weight of the other groups' probes
+FORESIGHT = 1.5  # times the way between two values' means, in what a source's patches should become
 TONE, PIXELS, CLASSES = 1, 0.5, 5  # their weights beside those of features
 
 
@@ -68,12 +69,12 @@ class Fake:
         self.networks, self.batch, self.view = networks, batch, View(batch.augments[:, 1])
         generator, encoder, self._mutual = networks.generator, networks.style_encoder, mutual
         self.edited = torch.ones_like(batch.source_label) if batch.edited is None else batch.edited.long()
-        self.all_own, all_targets = (
-            each + encoder.pick.first_heads for each in (batch.source_label, batch.target_label)
+        self.own, self.target = (
+            ((each + encoder.pick.first_heads) * self.edited).sum(1)
+            for each in (batch.source_label, batch.target_label)
         )
-        self.own, self.target = ((each * self.edited).sum(1) for each in (self.all_own, all_targets))
-        self.edits = Edits(self.own[:, None], self.target[:, None], batch.source.new_ones(len(batch), 1))
-        self.changes, self.inpaints = self.edits.changes[:, 0], inpaints
+        self.edits = Edits(self.own[:, None], self.target[:, None])
+        self.changes, self.inpaints = self.edits.changes, inpaints
         self.asked = self.edits._replace(target=self.edits.own) if inpaints else self.edits
 
         self.source = start = self._encode(whole_cells(batch.source))
@@ -104,6 +105,12 @@ class Fake:
         )
         self.mask, self.core = self.view(mask), self.view(core)
         self.prices = self.view(self._at_cells(networks.discriminator.prices.maps[self.own]))
+
+    @cached_property
+    def means(self) -> list[tuple[Tensor, Tensor]]:
+        """By stage, the mean features of each source's value and of its target, as seen."""
+        stages = (each.maps for each in self.networks.discriminator.means)
+        return [(self.view(maps[self.own]), self.view(maps[self.target])) for maps in stages]
 
     def seen_reference(self) -> tuple[Encoded, Tensor]:
         """And its mask, in the view that it has as a source."""
@@ -140,10 +147,10 @@ def neighbours(fake: Fake) -> Tensor:
     """As for domains, with banks of what lies under each value's mask."""
     terms = []
     for stage, bank in zip(BANKED_STAGES, fake.networks.discriminator.banks, strict=True):
-        attraction = bank.attraction(
-            unit_patches(fake.seen.features[stage]), fake.own, fake.target, REPULSION
-        )
-        weights = patch_weights(fake.mask, STRIDES[stage])[:, 0]
+        (start, end), patches = fake.means[stage], unit_patches(fake.seen.features[stage])
+        expected = unit_patches(fake.real.features[stage] + FORESIGHT * (end - start))
+        attraction = bank.attraction(patches, expected, fake.own, fake.target, REPULSION)
+        weights = patch_weights(fake.mask, STRIDES[stage])
         terms.append((fake.changes * (1 - (weights * attraction).sum(1))).mean())
     return torch.stack(terms).sum()
 
@@ -155,32 +162,13 @@ def contrast(fake: Fake) -> Tensor:
     It counts by cell, so that a caricature of one eye cannot make up for the other.
     """
     terms = []
-    for stage, means in enumerate(fake.networks.discriminator.means):
-        start, end = (fake.view(means.maps[each]) for each in (fake.own, fake.target))
+    for stage, (start, end) in enumerate(fake.means):
         output, source, core = (
             _like(start, each) for each in (fake.seen.features[stage], fake.real.features[stage], fake.core)
         )
         direction, aim = (end - start) * core, end + PERSONAL * (source - start) + OVERSHOOT * (end - start)
         left = (direction * (aim - output)).sum(1).relu().sum((1, 2))
         terms.append((fake.changes * left / ((direction * (end - start)).sum((1, 2, 3)) + 1e-6)).mean())
-    return torch.stack(terms).mean()
-
-
-def probe(fake: Fake) -> Tensor:
-    """How much of the way to the target the probes find left, and how far other groups went astray."""
-    terms, discriminator, sizes = [], fake.networks.discriminator, fake.networks.arch.groups.sizes
-    for stage, each in zip(BANKED_STAGES, discriminator.probes, strict=True):
-        probes, means = each.maps, discriminator.means[stage].maps
-        output, source = (_like(means, image.features[stage]) for image in (fake.seen, fake.real))
-        start, end, towards = map(
-            fake.view, (means[fake.own], means[fake.target], probes[fake.target] - probes[fake.own])
-        )
-        left = _dot(towards, end - output) / _dot(towards, end - start).clamp(min=LEAST_WAY)
-        centres = torch.cat([own.mean(0).expand_as(own) for own in means.split(sizes)])
-        ways = (2 * _dot(probes, means - centres)).clamp(min=LEAST_WAY)
-        kept = fake.view(probes[fake.all_own].flatten(1, 2)).unflatten(1, (len(sizes), -1))
-        astray = (1 - fake.edited) * (_dot(kept, (source - output)[:, None]) / ways[fake.all_own]).relu()
-        terms.append((fake.changes * (left + OVERSHOOT).relu() + ASTRAY * astray.sum(1)).mean())
     return torch.stack(terms).mean()
 
 
@@ -237,10 +225,6 @@ def _feature_distances(fake: Fake, stages: Iterable[int]) -> Tensor:
 def _per_area(costs: Tensor, core: Tensor) -> Tensor:
     """So that a small attribute counts as much as a large one."""
     return (costs.sum((1, 2, 3)) / core.sum((1, 2, 3))).mean()
-
-
-def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).sum((-3, -2, -1))
 
 
 def _like(maps: Tensor, other: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ MOST_ALIGNED = 200  # values; each has spatial embeddings of about 90,000 weight
 WARM_UP, SHORT_RUN = (600, 1500), 2000  # the steps between which the terms go over to their lasting weights
 EMBEDDING_DECAY = 16  # over the number of heads; without it, long steps pile up to a noise
 INPAINTS_EVERY = 3  # steps
+STEPS_PER_VALUE, MOST_STEPS = 600, 12_000  # the second takes about an hour
 
 
 class PhotoOnAttributes(Photo):
@@ -57,7 +58,6 @@ class PhotoOnAttributes(Photo):
         "train.ema_ramp": 0.15,  # a long mean evens out the hats and rims that come and go
         "loss.neighbours": 10,
         "loss.contrast": 8,
-        "loss.probe": 10,
         "loss.content": 6,
         "loss.style": 30,
         "loss.lead_in": True,
@@ -74,13 +74,15 @@ class PhotoOnAttributes(Photo):
         """Images are aligned if they are framed alike, are not cropped, and have at most 200 values.
 
         Aligned images are drawn symmetrically with `data.flip`, and get a `model.framing` if they are faces.
-        Masks have other weights.
+        Many attributes get 600 steps for each value, up to 12,000. Masks have other weights.
         """
         if plan.settings.data.paired:
             raise UserError("--paired is for two domains, and does not go with model.regions. Drop one.")
+        if (steps := min(MOST_STEPS, STEPS_PER_VALUE * plan.data.heads)) > plan.settings.train.steps:
+            plan.suggest("many attributes", {"train.steps": steps})
         super().adapt(plan)
         if plan.settings.model.edits_masks:  # heavier ones would be met by stray blobs of a class
-            weights = {"loss.neighbours": 20, "loss.contrast": 3, "loss.probe": 0, "loss.style": 5}
+            weights = {"loss.neighbours": 20, "loss.contrast": 3, "loss.style": 5}
             plan.suggest("masks", weights)
         data = plan.data
         if plan.settings.data.load_size or data.heads > MOST_ALIGNED or data.alignment <= ALIGNED_FROM:
@@ -188,7 +190,6 @@ class PhotoOnAttributes(Photo):
             "adversarial": (1 if on_masks else 1 + 2 * late, adversarial_loss(logits, fake.asked)),
             "neighbours": (loss.neighbours * (2 - late), losses.neighbours(fake)),
             "contrast": (loss.contrast * (2 - late), losses.contrast(fake)),
-            "probe": (loss.probe * late, losses.probe(fake)),
             "content": (loss.content * (0.2 + 0.8 * late), losses.content(fake)),
             "style": (loss.style * late**2, losses.style(fake)),  # any sooner, it would dye the hair
         }

@@ -50,7 +50,6 @@ class AttributeDiscriminator(ProjectedDiscriminator):
     def __init__(self, arch: Architecture, features: Callable[[Tensor], list[Tensor]]) -> None:
         super().__init__(arch, features)
         self.means = nn.ModuleList(Maps(arch, stage) for stage in range(len(STRIDES)))
-        self.probes = nn.ModuleList(Maps(arch, stage) for stage in BANKED_STAGES)
         self.prices = Maps(arch, STRIDES.index(MASK_STRIDE), 2)
         """Of a change in tone, and of one in features."""
 
@@ -72,8 +71,6 @@ def fit_group(networks: Networks, group: int, data: Examples) -> None:
     probes, effects = zip(*(probes_of(each, members) for each in pooled), strict=True)
     for stored, own in zip(discriminator.means, means, strict=True):
         stored.maps[heads] = own
-    for stored, stage in zip(discriminator.probes, BANKED_STAGES, strict=True):
-        stored.maps[heads] = probes[stage]
     if need:
         need.fit(heads, probes[NEED_STAGE], means[NEED_STAGE], pooled[NEED_STAGE], members)
     _fit_masks(networks, heads, effects, pooled[ALIGNED_STAGE], _means(colours, members))

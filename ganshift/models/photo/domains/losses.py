@@ -8,7 +8,7 @@ from ganshift.models.layers import shift
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.photo.backbone import STRIDES, whole_cells
-from ganshift.models.photo.discriminator import BANKED_STAGES, Edits
+from ganshift.models.photo.discriminator import BANKED_STAGES, Edits, PatchBank
 from ganshift.models.photo.features import (
     STRUCTURE_STAGES,
     Content,
@@ -25,6 +25,7 @@ from ganshift.models.photo.localiser import foreground_of
 
 LARGEST_SHIFT = 1 / 16
 REPULSION = 0.4
+FAITHFULNESS = 0.7  # at twice this, a painting looks like a photo on canvas
 FOREGROUNDS_FREEDOM = 0.7  # the fraction of `content` that it is spared
 STYLE_FADES_BELOW = 0.15  # the fraction of the image that the foreground fills
 CYCLE_CROP = 0.5  # of each side, which saves time
@@ -46,7 +47,7 @@ class Fake:
             return encoded(image, generator.backbone)
 
         self.batch, self.source = batch, encode(whole_cells(batch.source))
-        self.edits = Edits(batch.source_label, batch.target_label, batch.source.new_ones(len(batch), 1))
+        self.edits = Edits(batch.source_label, batch.target_label)
         self.reference = references(batch, self.source, encode, mutual)
         self.style = encoder.read(*self.reference, batch.target_label)
         mask = None if batch.mask is None else whole_cells(batch.mask)
@@ -78,16 +79,24 @@ def neighbours(networks: Networks, fake: Fake) -> Tensor:
     Unlike a discriminator's, this pull is right from the first step, and never fades. It is three times as
     strong on the foreground as beside it.
     """
-    terms, (own, target, _), foreground = [], fake.edits, fake.seen_foreground
+    terms, (own, target), foreground = [], fake.edits, fake.seen_foreground
     repulsion = REPULSION * (own != target)[:, :, None]
     for stage, bank in zip(BANKED_STAGES, networks.discriminator.banks, strict=True):
-        attraction = bank.attraction(
-            unit_patches(fake.seen.features[stage]), own[:, 0], target[:, 0], repulsion
-        )
+        patches = unit_patches(fake.seen.features[stage])
+        expected = _expected(bank, fake, stage) if networks.arch.model.palettes else 0
+        attraction = bank.attraction(patches, expected, own[:, 0], target[:, 0], repulsion)
         cell = STRIDES[stage] // STRIDES[1]
         weights = 1 if foreground is None else 0.5 + F.avg_pool2d(foreground, cell).flatten(1)
         terms.append(1 - (weights * attraction).mean())
     return torch.stack(terms).sum()
+
+
+def _expected(bank: PatchBank, fake: Fake, stage: int) -> Tensor:
+    """The source's patches, moved as far as the domains' means differ, which suits only a whole frame."""
+    means, (own, target) = bank.patches.mean(1), fake.edits
+    return FAITHFULNESS * (
+        unit_patches(moved(fake.real.features[stage], fake.shifts)) + means[target] - means[own]
+    )
 
 
 def content(fake: Fake) -> Tensor:

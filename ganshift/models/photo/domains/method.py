@@ -117,7 +117,8 @@ class PhotoOnDomains(Photo):
             plan.suggest("domains that differ all over", {"model.palettes": True})
         if plan.settings.model.palettes:
             finest = FINEST_SIZE if _is_size_open(plan) and not plan.data.formats else None
-            plan.suggest("model.palettes", {"loss.style": 0, "model.finest_size": finest})
+            idle = dict.fromkeys(("loss.style", "loss.structure", "loss.cycle"), 0)
+            plan.suggest("model.palettes", idle | {"model.finest_size": finest})
             if plan.settings.model.subjects:  # as a foreground has them
                 plan.suggest("model.palettes", {"loss.neighbours": 21, "loss.content": 1.5})
 
@@ -224,11 +225,9 @@ class PhotoOnDomains(Photo):
     def discriminator_terms(self, fake: Fake) -> Terms:
         real, of_reals, smoothing = fake.real, fake.edits, self.settings.loss.smoothing
         if self.arch.direction:  # no source shows the target
-            own, target, weights = fake.edits
+            own, target = fake.edits
             real = real.joined(fake.seen_reference)
-            of_reals = Edits(
-                torch.cat([own, target]), torch.cat([target, own]), torch.cat([weights, weights])
-            )
+            of_reals = Edits(torch.cat([own, target]), torch.cat([target, own]))
         levels = self.nets.discriminator.all_heads(*real.joined(fake.seen))
         halves = (each.split([len(real.image), len(fake.image)]) for each in levels)
         reals, fakes = map(Logits, zip(*halves, strict=True))
@@ -251,9 +250,10 @@ class PhotoOnDomains(Photo):
                 losses.neighbours(nets, fake),
             ),
             "content": (loss.content * warmed_up, losses.content(fake)),
-            "structure": (loss.structure, losses.structure(fake)),
             "range": range_term(fake.unclipped),
         }
+        if loss.structure:
+            terms["structure"] = loss.structure, losses.structure(fake)
         if not (self.arch.model.palettes or fake.from_afar):
             terms["style"] = loss.style, losses.style(nets, fake)
         if loss.cycle and not fake.from_afar:
