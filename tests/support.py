@@ -246,7 +246,14 @@ def need_module(name):
 def resolved(asked, usual_size=128, **machine):
     """With a stand-in for the images."""
     survey = SimpleNamespace(
-        training_images=100, channels=3, likeness=1, alignment=0, framing=lambda _: None, heads=2, formats=()
+        training_images=100,
+        fewest_images=50,
+        channels=3,
+        likeness=1,
+        alignment=0,
+        framing=lambda _: None,
+        heads=2,
+        formats=(),
     )
     return resolve_run(
         asked.fill({"train.recipe": "fast"}), recipes, lambda _: survey, lambda _: usual_size, **machine

@@ -123,6 +123,11 @@ class Dataset:
         return len(self.train)
 
     @property
+    def fewest_images(self) -> int:
+        """That any value has to train on."""
+        return min(len(self.train.having(each)) for each in self.groups.each_target())
+
+    @property
     def heads(self) -> int:
         return sum(self.groups.sizes)
 

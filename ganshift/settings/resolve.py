@@ -47,6 +47,9 @@ class Survey(Protocol):
     def training_images(self) -> int: ...
 
     @property
+    def fewest_images(self) -> int: ...
+
+    @property
     def channels(self) -> int: ...
 
     @property

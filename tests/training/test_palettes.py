@@ -161,3 +161,11 @@ def test_a_warm_start_can_give_palettes_up(cli, scenes, backbone, run):
 
 def test_the_module_and_onnx_go_through_the_finer_scales(cli, run):
     assert_all_ways_agree(cli, run, {"night": [1]}, [(333, 217), (400, 300), (530, 500)])
+
+
+@pytest.mark.parametrize(("plenty", "factor"), [(1, 1), (24, 2), (400, 4)])
+def test_few_images_leave_less_to_the_discriminator(cli, scenes, backbone, monkeypatch, plenty, factor):
+    """Each domain has six to train on."""
+    monkeypatch.setattr("ganshift.models.photo.domains.method.PLENTY", plenty)
+    cli(*words(scenes, "run", backbone, "--image_size", 64, "--steps", 1, "--set", "model.subjects=true"))
+    assert (lock()["loss"]["neighbours"], lock()["loss"]["content"]) == (21 * factor, 1.5 * factor**0.5)

@@ -1,5 +1,6 @@
 """The defaults and the step of `photo` on domains."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -52,6 +53,7 @@ from ganshift.settings.resolve import Defaults, Plan
 FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
 ALL_OVER_FROM = 0.5  # of separability: horses have 0.2, flowers 0.35, and paintings and nights 0.6 or more
 SURVEYED = 64  # images
+PLENTY, MOST_SCARCITY = 400, 4  # images of a domain; how far `neighbours` is raised where there are fewer
 FINEST_SIZE = 1536  # time grows with its square
 PATCH_SIZE, LARGEST_SIZE = 128, 256  # at a larger scale, a patch would show too little of its subject
 WARM_UP = 200  # steps; at full weight from the start, the generator can settle on copying
@@ -97,6 +99,7 @@ class PhotoOnDomains(Photo):
         Over 128 px, it then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
         `model.palettes` unless you set `loss.style`, and at their own size `model.finest_size`.
+        With under 400 images in a domain, those also get a higher `loss.neighbours` and `loss.content`.
         """
         super().adapt(plan)
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
@@ -121,6 +124,14 @@ class PhotoOnDomains(Photo):
             plan.suggest("model.palettes", idle | {"model.finest_size": finest})
             if plan.settings.model.subjects:  # as a foreground has them
                 plan.suggest("model.palettes", {"loss.neighbours": 21, "loss.content": 1.5})
+            # The discriminator learns few images by heart, and would ask for their foliage everywhere.
+            if (scarcity := min(MOST_SCARCITY, math.sqrt(PLENTY / plan.data.fewest_images))) > 1:
+                loss, factor = plan.settings.loss, round(scarcity, 1)
+                weights = {
+                    "loss.neighbours": factor * loss.neighbours,
+                    "loss.content": factor**0.5 * loss.content,
+                }
+                plan.suggest("few images", weights)
 
     @classmethod
     def _editor(cls, arch: Architecture) -> tuple[Generator, nn.Module, nn.Module]:
