@@ -46,7 +46,9 @@ def as_source(frame: Image.Image, path: Path, reader: Reader) -> Source:
     return replace(reader.frame(np.asarray(frame), path), is_frame=True)
 
 
-def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline, reader: Reader) -> None:
+def translate_clip(
+    path: Path, first: Source, output: Output, style: Style, pipeline: Pipeline, reader: Reader
+) -> None:
     def translated(
         frames: Iterable[tuple[Tag, Image.Image]], steadier: Steadier | None
     ) -> Iterator[tuple[Tag, Image.Image]]:
@@ -59,7 +61,7 @@ def translate_clip(path: Path, output: Output, style: Style, pipeline: Pipeline,
                 )
                 yield tag, pipeline.completed(result, source, style).show()
 
-    seeks_faces = reader.seeks_faces(as_source(first_frame(path), path, reader).picture)
+    seeks_faces = reader.seeks_faces(first.picture)
     if not pipeline.encoding_of(style.target).is_plain:
         log.warning(f"{short_path(output.path)} shows the result in 8-bit colour, and not in its own values.")
     if not is_video(path):

@@ -96,31 +96,26 @@ class Inputs:
         return "--keep" if self.demo.keep else "--region"
 
     def _with_regions(self, place: Path) -> dict[Path, MaskFiles]:
-        """One file serves all inputs."""
         if self.demo.region and self.demo.keep:
             raise UserError("--keep is the inverse of --region. Give one of them.")
         if not self.demo.input:
             raise UserError(f"{self._region_flag} keeps a part of a photo. Name that with --rgb_demo.")
         find_files(place, self._region_flag, self.outputs)  # for its checks
+        return self._masks_in(place, Classes())
+
+    def _paired(self, place: Path) -> dict[Path, MaskFiles]:
+        if place.is_file() and len(self.files) > 1:
+            raise UserError("--sem_demo is one mask, but there are several inputs. Give a folder of masks.")
+        data = self.model.data
+        return self._masks_in(place, self.model.arch.classes, data.image_ending, data.mask_ending)
+
+    def _masks_in(self, place: Path, classes: Classes, *endings: str) -> dict[Path, MaskFiles]:
+        """Of each input. One file serves them all."""
         paths = list(self.files.values())
         if place.is_file():
             return {path: [(place, None)] for path in paths}
-        return dict(
-            zip(paths, pair_masks(place, [path.as_posix() for path in paths], Classes()), strict=True)
-        )
-
-    def _paired(self, place: Path) -> dict[Path, MaskFiles]:
-        paths, data = list(self.files.values()), self.model.data
-        if place.is_file():
-            if len(paths) > 1:
-                raise UserError(
-                    "--sem_demo is one mask, but there are several inputs. Give a folder of masks."
-                )
-            return {path: [(place, None)] for path in paths}
-        names, classes = [path.as_posix() for path in paths], self.model.arch.classes
-        return dict(
-            zip(paths, pair_masks(place, names, classes, data.image_ending, data.mask_ending), strict=True)
-        )
+        names = [path.as_posix() for path in paths]
+        return dict(zip(paths, pair_masks(place, names, classes, *endings), strict=True))
 
 
 def read_references(place: Path, reader: Reader, outputs: list[Path]) -> Iterator[Reference]:
@@ -285,7 +280,7 @@ class Job:
         for index, output in missing.items():
             style = self.styles[index]
             if not header:
-                clips.translate_clip(path, output, style, self.pipeline, reader)
+                clips.translate_clip(path, source, output, style, self.pipeline, reader)
             elif demo.glide:
                 clips.glide(source, output, self.styles, self.pipeline)
             elif header.is_slide:

@@ -72,9 +72,8 @@ class _TraceablePipeline(Pipeline):
         if self.translator.arch.formats or not torch.jit.is_tracing():
             return super()._resized(images, size)
         for length in reversed(size):
-            images = rounded_to_bytes((images @ _bicubic(images.shape[3], length)).clamp(-1, 1)).transpose(
-                2, 3
-            )
+            resized = images @ _bicubic(images.shape[3], length)
+            images = rounded_to_bytes(resized.clamp(-1, 1)).transpose(2, 3)
         return images
 
 
@@ -145,9 +144,8 @@ class Exporter:
         arch, random = self.networks.arch, torch.Generator().manual_seed(batch)
         height, width = arch.image_size
         if name == "generator":
-            height, width = (
-                (max(side // self.multiple, 2) + batch) * self.multiple for side in (height, width)
-            )
+            stride = self.networks.generator.stride
+            height, width = ((max(side // stride, 2) + batch) * stride for side in (height, width))
         if name == WHOLE:
             height, width = batch * height + 3, batch * width + 13
         photo = rounded_to_bytes(torch.randn(batch, arch.channels, height, width, generator=random).tanh())
@@ -163,10 +161,6 @@ class Exporter:
             return {"code": code, "label": label} if name == "mapping" else {"image": image, "label": label}
         guide = {"mask": mask} if arch.model.guided and not arch.model.edits_masks else {}
         return {"image": image, "style": self.networks.mapping(code, label), **guide}
-
-    @property
-    def multiple(self) -> int:
-        return self.networks.generator.stride
 
 
 def usage(networks: Networks) -> str:

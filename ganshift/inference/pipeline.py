@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ganshift.config_types import Form, Scale
@@ -61,10 +60,10 @@ class Pipeline:
         """With a `target`, grey or in flat colours if its results are."""
         size, encoding = _size_of(images), None if target is None else self.encoding_of(target)
         if self.translator.gives_masks:
-            return _enlarged(translation.image, size)
+            return _nearest(translation.image, size)
         if isinstance(encoding, Colour | Levels) and encoding.form.colours:
             image = translation.finished()
-            return _enlarged(_in_palette(image, encoding) + (image - image.detach()), size)
+            return _nearest(_in_palette(image, encoding) + (image - image.detach()), size)
         results = compose(images, self._layers(translation, size), self.strength, detail=self.detail)
         is_grey = isinstance(encoding, Colour) and encoding.form.grey and encoding.channels == 3
         return with_channels(with_channels(results, 1), 3) if is_grey else results
@@ -84,10 +83,10 @@ class Pipeline:
     def translate(
         self, sources: Sequence[Source], styles: Sequence[Style]
     ) -> Iterator[tuple[int, int, Translation]]:
-        """One of `batches` in each style, after the source's index and the style's."""
+        """Translates one of `batches` in each style. Yields (source's index, style's index, result)."""
         size = self.size_for(sources[0])
         small = torch.cat([self.shrunk(source.picture, size) for source in sources])
-        masks = [_nearest(pixels_of(each.mask)[None], size)[0] for each in sources if each.mask]
+        masks = [_nearest(pixels_of(each.mask), size) for each in sources if each.mask]
         vectors = [style.vector.expand(len(sources), -1) for style in styles]
         for style, batch in enumerate(self._translate(small, vectors, torch.cat(masks) if masks else None)):
             yield from ((index, style, batch.sample(index)) for index in range(len(sources)))
@@ -100,7 +99,7 @@ class Pipeline:
             assert translation.masks is not None
             before = translation.masks[0, 0].byte()
             mask = translation.image[0].argmax(0).byte() if self.strength else before
-            return Picture(_enlarged(mask, picture.size)[..., None].numpy(), encoding)
+            return Picture(_nearest(mask, picture.size)[..., None].numpy(), encoding)
         if encoding.form.colours:
             return self._in_flat_colours(translation.finished(), picture, encoding)
         layers = self._layers(translation, picture.size)
@@ -122,7 +121,7 @@ class Pipeline:
         return replace(self, work_size=min(arch.image_size)) if is_fine else self
 
     def encoding_of(self, target: Target, of_source: Encoding | None = None) -> Encoding:
-        """That of a result."""
+        """The pixel format of a result that aims at `target`."""
         arch = self.translator.arch
         if self.translator.gives_masks:
             return OneHot(arch.classes)
@@ -212,7 +211,7 @@ class Pipeline:
         self, small: Tensor, vectors: Sequence[Tensor], masks: Tensor | None
     ) -> Iterator[Translation]:
         tiling, size = Tiling.of(self.translator.networks), _size_of(small)
-        masks = None if masks is None else _nearest(masks[:, None], size)[:, 0]
+        masks = None if masks is None else _nearest(masks, size)
         if torch.jit.is_tracing() or math.prod(size) <= tiling.most_whole:
             yield from self.translator.translate(small, vectors, masks)
             return
@@ -244,15 +243,13 @@ def _in_palette(images: Tensor, encoding: Colour | Levels) -> Tensor:
     """Each pixel in the nearest of the form's colours."""
     stored = replace(encoding, value_range=None) if isinstance(encoding, Colour) else encoding
     encoded = on_white(stored.encode(np.array([encoding.form.colours])), encoding.channels)
-    palette = images.new_tensor(
-        encoded[0, :, 0].tolist()
-    )  # as plain numbers, which a trace takes as they are
+    palette = images.new_tensor(encoded[0, :, 0].tolist())  # a trace takes plain numbers as constants
     nearness = images.permute(0, 2, 3, 1) @ palette - palette.square().sum(0) / 2
     return palette.t()[nearness.argmax(3)].permute(0, 3, 1, 2)
 
 
-def _enlarged(images: Tensor, size: Size) -> Tensor:
-    """By the nearest neighbour."""
+def _nearest(images: Tensor, size: Size) -> Tensor:
+    """Resized by the nearest neighbour."""
     for axis, length in enumerate(size, images.ndim - 2):
         images = images.index_select(axis, _places(images.shape[axis], length).to(images.device))
     return images
@@ -261,7 +258,3 @@ def _enlarged(images: Tensor, size: Size) -> Tensor:
 def _places(old: int, new: int) -> Tensor:
     """The old pixel in which each new one's centre lies."""
     return (2 * torch.arange(new) + 1) * old // (2 * new)
-
-
-def _nearest(masks: Tensor, size: Size) -> Tensor:
-    return F.interpolate(masks.byte(), size, mode="nearest-exact")

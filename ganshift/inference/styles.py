@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -116,12 +117,12 @@ class StyleFactory:
         return [translator.random_style(target, self.seed, number) for number in numbers]
 
     def _each_target(self) -> list[Target]:
-        """But for what the inputs are said to show already."""
+        """Leaves out what the inputs are said to show already."""
         targets, label = self.translator.groups.each_target(), self.label or {}
         return [each for each in targets if not each.items() <= label.items()] or [{}]
 
     def _of_other_domains(self, styles: list[Style]) -> list[Style]:
-        """Than the inputs', unless the references show nothing else."""
+        """Leaves out references of the inputs' own domain, unless there are no others."""
         label = self.label if len(self.translator.groups.members) == 1 else None
         others = [style for style in styles if style.target != label] or styles
         if skipped := len(styles) - len(others):
@@ -177,22 +178,13 @@ def asked_numbers(settings: Settings) -> range | None:
 
 
 def combined(styles: Sequence[Style]) -> Style:
-    """Of different groups."""
+    """One style from those of different groups."""
     target = {group: value for style in styles for group, value in style.target.items()}
     vector = torch.stack([style.vector for style in styles]).sum(0)
-    references = [style.reference for style in styles if style.reference]
-    return Style(target, vector, "+".join(style.name for style in styles), _side_by_side(references))
+    references = [np.asarray(style.reference) for style in styles if style.reference]
+    side_by_side = Image.fromarray(np.hstack(references)) if references else None
+    return Style(target, vector, "+".join(style.name for style in styles), side_by_side)
 
 
 def _among(target: Target, groups: list[int]) -> Target:
     return {group: value for group, value in target.items() if group in groups}
-
-
-def _side_by_side(pictures: list[Image.Image]) -> Image.Image | None:
-    if not pictures:
-        return None
-    width, height = pictures[0].size
-    whole = Image.new("RGB", (width * len(pictures), height))
-    for place, picture in enumerate(pictures):
-        whole.paste(picture, (place * width, 0))
-    return whole
