@@ -18,17 +18,8 @@ from ganshift.misc.files import replacing, write_text
 
 Record = Mapping[str, float]
 PLOTTED = (
-    *(
-        "success",
-        "gap_closed",
-        "structure_lost",
-        "frechet",
-        "kid",
-        "accuracy",
-        "others_kept",
-        "content_ratio",
-    ),
-    *("segmenter_miou", "painter_miou"),
+    *("success", "gap_closed", "structure_lost", "frechet", "kid", "accuracy", "others_kept"),
+    *("content_ratio", "segmenter_miou", "painter_miou"),
 )
 MOST_FRAMES, WIDEST_FRAME = 40, 1000
 FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 400, 2500
@@ -143,11 +134,8 @@ class Terminal:
         values = entry.values
         if "seconds_per_step" in values:
             last = {name.partition("/")[2]: value for name, value in values.items()}
-            if "real" in last:  # a step that repairs has no adversarial loss of that name
-                last |= {
-                    "D": last["real"] + last["fake"],
-                    "G": last.get("adversarial", last.get("repair_realism", 0)),
-                }
+            if "real" in last:
+                last |= {"D": last["real"] + last["fake"], "G": last.get("adversarial", 0)}
             self._progress.note(" ".join(f"{name} {last[name]:.2f}" for name in LOSSES if name in last))
         if "eval/success" in values:
             names = {"success": "edits succeed", "others_kept": "others kept", "gap_closed": "gap closed"}

@@ -162,8 +162,6 @@ def modes_reading(key: str) -> tuple[str, ...] | None:
     return READ_BY.get(key, READ_BY.get(key.partition(".")[0]))
 
 
-USED_BY = {flag.name: modes for flag in EVERY_FLAG if (modes := modes_reading(flag.key))}
-
 # Other tools' spellings. They stand in docs/other-tools.md and not in --help.
 ALIASES = {
     "-c": "--config",
@@ -190,6 +188,7 @@ SHORTHANDS = {
 
 # What to say of a flag of CycleGAN, CUT, pix2pix, StarGAN v2 or SMILE that ganshift does not take.
 NETWORKS = "The recipe chooses the networks: see --recipe, and --set model.base_width=N for their width."
+NEEDLESS = "ganshift needs no such setting. Drop it."
 ANSWERS = {
     "model": "Use --paired for pix2pix. CycleGAN and CUT are the default, and --mode demo applies a model.",
     "cut_mode": "Use --direction A:B to train one way, as CUT does.",
@@ -214,14 +213,10 @@ ANSWERS = {
     "num_test": "--mode demo translates every file. For eval, use --set eval.sources=N.",
     "input_nc output_nc": "The bands of each domain are found from its files.",
     "num_threads nthreads": "Use --num_workers.",
-    "display_winsize display_ncols flip_equivariance no_antialias no_antialias_up normg normd": (
-        "ganshift has no such setting. Drop it."
-    ),
+    "display_winsize display_ncols flip_equivariance no_antialias no_antialias_up normg normd": NEEDLESS,
     "suffix model_suffix": "Use --run_dir, or --pretrained_model with --direction.",
     "evaluation_freq": "Use --eval_every.",
-    "serial_batches pool_size no_dropout no_html aspect_ratio init_type init_gain gan_mode norm": (
-        "ganshift needs no such setting. Drop it."
-    ),
+    "serial_batches pool_size no_dropout no_html aspect_ratio init_type init_gain gan_mode norm": NEEDLESS,
     "netg netd netf ngf ndf n_layers_d": NETWORKS,
     "lambda_l1": "Use --set loss.partner=W.",
     "lambda_a lambda_b lambda_cyc": "Use --set loss.cycle=W.",

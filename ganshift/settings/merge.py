@@ -14,7 +14,7 @@ from ganshift.misc.errors import UserError, did_you_mean, listing
 from ganshift.misc.files import is_run, safe_name, typed_path
 from ganshift.misc.run_paths import RunPaths
 from ganshift.settings.files import PACKAGED, parse_yaml, read_lock, read_settings, typed
-from ganshift.settings.flags import TRAINING_MODES, USED_BY, Flag
+from ganshift.settings.flags import TRAINING_MODES, Flag, modes_reading
 from ganshift.settings.parser import Command
 from ganshift.settings.resolve import in_steps, is_in_epochs
 
@@ -75,7 +75,7 @@ class Merge:
 
 def gather_settings(command: Command) -> Settings:
     for flag in command.flags:
-        if command.mode not in (modes := USED_BY.get(flag.name, (command.mode,))):
+        if command.mode not in (modes := modes_reading(flag.key) or (command.mode,)):
             log.warning(f"{flag.name} has no effect here: it is for --mode {' or '.join(modes)}.")
     settings, unnamed = _merged(command), command.mode in TRAINING_MODES and not command.dataset
     settings = _with_data(_with_locked_data(settings) if unnamed else settings, by_default=unnamed)
