@@ -230,8 +230,8 @@ def _on_faces(source: Source, reader: Reader) -> Source:
 def _within(sources: list[Source], mask: Any, image: AnyImage, *, keep: bool) -> list[Source]:
     """`mask` is one for all, or a batch with one for each."""
     shape: tuple[int, ...] = getattr(mask, "shape", ())
-    are_planes = len(shape) == 3 and shape[0] == len(sources) and shape[2] > 4  # (n, height, width)
-    masks = mask if are_planes or is_batch(mask) else [mask]
+    is_flat_batch = len(shape) == 3 and shape[0] == len(sources) and shape[2] > 4  # (n, height, width)
+    masks = mask if is_flat_batch or is_batch(mask) else [mask]
     regions = [Region.read(each, keep=keep, of=image) for each in masks]
     if len(regions) not in (1, len(sources)):
         raise UserError(f"There are {len(regions)} masks for {len(sources)} image(s).")

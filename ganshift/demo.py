@@ -162,7 +162,7 @@ class FileCommand:
         return {"model": self.model.identity, "seed": self.settings.train.seed}
 
     def _options(self) -> dict[str, object]:
-        """That decide a result."""
+        """Those that decide a result, and so go into its signature."""
         arch, half = self.model.arch, self._input_half()
         ranges = {"source": arch.direction.source} if arch.direction and len(set(arch.formats)) > 2 else {}
         halves = {} if half is None else {"half": half}

@@ -25,7 +25,7 @@ from ganshift.misc.console import Progress
 from ganshift.misc.sizes import Size
 from ganshift.models.networks import SharedStatistics
 
-LARGEST_TILE, MOST_HALVINGS = 1024, 6
+LARGEST_TILE, MOST_DOWNSAMPLINGS = 1024, 6
 HALO = 8  # pixels of a shrunk slide; resampling and the transfer of detail reach that far
 
 Area = tuple[slice, slice]
@@ -90,7 +90,7 @@ def _shrinking(path: Path, size: Size, pipeline: Pipeline, reader: Reader) -> in
         raise UnreadableImage(path, "it is a slide, which --paired and a model of aligned images cannot take")
     if not isinstance(scale := pipeline.work_size or reader.arch.load_size, int):
         return 1
-    factor = 2 ** int(np.clip(round(math.log2(min(size) / scale)), 0, MOST_HALVINGS))
+    factor = 2 ** int(np.clip(round(math.log2(min(size) / scale)), 0, MOST_DOWNSAMPLINGS))
     if factor > 1 and math.prod(size) > MOST_PIXELS * factor**2:
         raise UnreadableImage(
             path,

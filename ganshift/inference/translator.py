@@ -227,14 +227,14 @@ class HalfPrecision:
         self._half, self._batches, self._trusted = replace(hardware, precision="fp16"), 0, True
         self._single = hardware
 
-    def run(self, draw: Callable[[Hardware], Output]) -> Output:
+    def run(self, generate: Callable[[Hardware], Output]) -> Output:
         if not self._trusted:
-            return draw(self._single)
-        quick, due = draw(self._half), self._batches % CHECKED_EVERY == 0
+            return generate(self._single)
+        quick, due = generate(self._half), self._batches % CHECKED_EVERY == 0
         self._batches += 1
         if not due and all(each.isfinite().all() for each in (quick.image, quick.flow) if each is not None):
             return quick
-        exact = draw(self._single)
+        exact = generate(self._single)
         found, wanted = (warped(each.image.clamp(-1, 1), each.flow) for each in (quick, exact))
         self._trusted = bool((found - wanted).abs().max() <= MOST_DIFFERENCE)
         if not self._trusted:

@@ -29,7 +29,7 @@ USUAL = Framing(0.5, 0.55, 0.64)  # as in CelebA-HQ
 
 
 def framing_of(pictures: Sequence[Image.Image]) -> Framing | None:
-    """Their usual one, if they are of faces."""
+    """Their median framing, or None if too few of them show a face."""
     found = [faces[0] for each in pictures if len(faces := _in_frame(each, (each.height, each.width), VOTES))]
     if len(found) < WITH_FACES * len(pictures):
         return None
@@ -60,7 +60,7 @@ def find_faces(picture: Image.Image, framing: Framing, size: Size) -> list[Box]:
 
 
 def moved_within(square: Box, size: Size) -> Box:
-    """And shrunk, if a picture of that size is too small for it."""
+    """Moves the square into a picture of that size, and shrinks it if it does not fit."""
     (left, top, right, bottom), (height, width) = square, size
     side = min(right - left, height, width)
     left = min(max(0, (left + right - side) // 2), width - side)

@@ -1,6 +1,7 @@
 """The one reader of semantic masks, and how they pair with images."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from posixpath import splitext
 
@@ -74,12 +75,9 @@ def _upright(mask: Image.Image, photo: Path | None) -> Image.Image:
     """A mask that was drawn on a photo's stored pixels is turned as the photo is."""
     tag = ExifTags.Base.Orientation
     if photo and tag not in mask.getexif():
-        try:
-            with opened(photo) as stored:
-                if (stored.width > stored.height) == (mask.width > mask.height):
-                    mask.getexif()[tag] = stored.getexif().get(tag, 1)
-        except UnreadableImage:
-            pass  # the photo's own reading reports it
+        with suppress(UnreadableImage), opened(photo) as stored:  # the photo's own reading reports it
+            if (stored.width > stored.height) == (mask.width > mask.height):
+                mask.getexif()[tag] = stored.getexif().get(tag, 1)
     return turned_upright(mask)
 
 

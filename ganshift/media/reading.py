@@ -88,18 +88,18 @@ def read_file(path: Path) -> Contents:
             return Contents(path, header, [np.asarray(upright(image))])
         # Pillow would cut a colour PNG down to 8 bits.
         values = imagecodecs.png_decode(path.read_bytes()) if image.format == "PNG" else np.array(image)
-        return _deep_contents(path, image, values)
+        return _high_depth_contents(path, image, values)
 
 
 def in_8_bits(image: Image.Image) -> Image.Image:
     """Upright, as RGB or RGBA. Pillow's own conversion clips a high bit depth instead of scaling it."""
     with decoding(name := Path("the image")):
-        return (
-            _deep_contents(name, image, np.array(image)).show() if image.mode[0] in "IF" else upright(image)
-        )
+        if image.mode[0] in "IF":
+            return _high_depth_contents(name, image, np.array(image)).show()
+        return upright(image)
 
 
-def _deep_contents(path: Path, image: Image.Image, numbers: np.ndarray) -> Contents:
+def _high_depth_contents(path: Path, image: Image.Image, numbers: np.ndarray) -> Contents:
     header, values = _header(image), np.atleast_3d(numbers)
     clear = values[..., -1] == 0 if values.shape[2] > header.bands else None  # one colour may stand for that
     raster = rasters.without_marks(rasters.with_gaps(values[..., : header.bands].astype(header.type), clear))

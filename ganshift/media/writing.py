@@ -100,7 +100,7 @@ def write_picture(path: Path, picture: Picture, metadata: Metadata, signature: s
     elif is_plain:
         write_result(path, picture.show(), metadata, signature)
     else:
-        _write_deep_png(path, transparent(picture.raster), layout.dpi, signature)
+        _write_16_bit_png(path, transparent(picture.raster), layout.dpi, signature)
 
 
 def write_stacks(path: Path, pages: Iterator[Picture], layout: tiff.Layout, signature: str) -> None:
@@ -129,7 +129,7 @@ def _tiff_writer(
     return tiff.Writer(layout, signature, alpha, set(chain(*encoding.form.colours))), rasters
 
 
-def _write_deep_png(path: Path, raster: np.ndarray, dpi: tiff.Dpi | None, signature: str) -> None:
+def _write_16_bit_png(path: Path, raster: np.ndarray, dpi: tiff.Dpi | None, signature: str) -> None:
     """Pillow cannot write colour in 16 bits, and imagecodecs writes no metadata."""
     encoded = bytes(imagecodecs.png_encode(np.ascontiguousarray(raster), level=1))
     with replacing(path, sync=False) as partial, partial.open("wb") as file:

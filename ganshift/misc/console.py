@@ -86,7 +86,7 @@ def printable(text: str) -> str:
 
 
 def start_logging(to_terminal: bool) -> None:
-    """Starts logging. Only one worker speaks; the others would repeat it."""
+    """Only one worker speaks; the others would repeat it."""
     log.setLevel(logging.DEBUG)
     log.propagate = False
     _backlog.flush()

@@ -1,4 +1,4 @@
-"""The base parser."""
+"""From the words of a command line, in any of their spellings, to a `Command`."""
 
 import argparse
 import difflib

@@ -227,7 +227,7 @@ def is_in_epochs(key: str, value: Any) -> bool:
 
 
 def in_steps(value: Any, steps_per_epoch: int) -> Any:
-    """With each `2.5 epochs` in it as the nearest number of steps. Only none becomes none."""
+    """With each `2.5 epochs` in it as the nearest number of steps. Only 0 epochs become 0 steps."""
 
     def steps(match: re.Match[str]) -> str:
         epochs = float(match[1])
