@@ -247,7 +247,7 @@ def resolved(asked, usual_size=128, **machine):
     """With a stand-in for the images."""
     survey = SimpleNamespace(
         training_images=100,
-        fewest_images=50,
+        smallest_target=lambda _: 50,
         channels=3,
         likeness=1,
         alignment=0,

@@ -15,7 +15,7 @@ from ganshift.datasets.cache_files import ImageCache
 from ganshift.datasets.large_images import Cells
 from ganshift.datasets.splitting import Split
 from ganshift.labels.classes import Classes
-from ganshift.labels.groups import Groups, Target
+from ganshift.labels.groups import Groups, Target, parse_direction
 from ganshift.media.faces import Framing, framing_of
 from ganshift.media.images import fit, pictures_of, pixels_of, to_tensor
 from ganshift.media.reading import read_header, read_image
@@ -123,11 +123,6 @@ class Dataset:
         return len(self.train)
 
     @property
-    def fewest_images(self) -> int:
-        """That any value has to train on."""
-        return min(len(self.train.having(each)) for each in self.groups.each_target())
-
-    @property
     def heads(self) -> int:
         return sum(self.groups.sizes)
 
@@ -160,6 +155,12 @@ class Dataset:
         shapes = small - F.avg_pool2d(small, 9, 1, 4, count_include_pad=False)  # a bright sky is no shape
         common = shapes.mean(0).square().mean() / shapes.square().mean().clamp(min=1e-6)
         return float(common) - 1 / len(chosen)
+
+    def smallest_target(self, direction: str | None) -> int:
+        """How many training images it has."""
+        only = parse_direction(direction, self.groups)
+        targets = [{0: only.target}] if only else self.groups.each_target()
+        return min(len(self.train.having(each)) for each in targets)
 
     def framing(self, size: Size) -> Framing | None:
         """That of its faces, if it has such."""

@@ -22,7 +22,8 @@ from ganshift.misc.console import Progress, log, short_path
 from ganshift.misc.sizes import Box
 
 GLIDE_FRAMES, GLIDE_MILLISECONDS, GLIDE_SIDE = 12, 80, 1024
-STEADINESS = 0.8  # the face detector's box trembles from frame to frame
+LEAST_FOLLOWED, TREMBLING = 0.2, 0.06  # the detector's box trembles by less than this fraction of its side
+NEW_SCENE, THUMBNAIL = 25, (8, 8)  # levels by which a frame differs from the last after a cut, at this size
 SAME_FACE, MOST_MISSED = 0.4, 6  # a fraction of a box, and frames
 KEY_EVERY = 12  # frames
 MISMATCH = (6 / 127.5, 18 / 127.5)  # from a match to another thing, as after a cut or behind what moves
@@ -96,10 +97,12 @@ def glide(source: Source, output: Output, styles: Sequence[Style], pipeline: Pip
 def _with_faces(
     frames: Iterable[tuple[Tag, Source]], reader: Reader, path: Path
 ) -> Iterator[tuple[Tag, Source]]:
-    """Boxes are squares, so that every crop has one working size. A missed face keeps its last one."""
+    """Square boxes give every crop one working size. A missed face keeps its last, until a cut."""
     tracks: list[Track] = []
-    is_of_faces, found_any = bool(reader.arch.model.framing), False
+    is_of_faces, found_any, before = bool(reader.arch.model.framing), False, np.zeros(1)
     for tag, frame in frames:
+        now = np.asarray(frame.picture.show().convert("RGB").resize(THUMBNAIL, Image.Resampling.BOX), float)
+        tracks, before = tracks if abs(now - before).mean() < NEW_SCENE else [], now
         tracks = _followed(tracks, reader.faces_in(frame.picture), keeps_last=not is_of_faces)
         found_any |= bool(tracks)
         if tracks:
@@ -125,12 +128,13 @@ class Track(NamedTuple):
 
 
 def _followed(tracks: list[Track], boxes: list[Box], *, keeps_last: bool) -> list[Track]:
-    """Each track moves a little towards the box that is near it. Any other box starts a track."""
+    """Each track follows the box that is near it, but hardly its trembling. Any other box starts a track."""
     squares, followed = [np.array([left, top, right - left], float) for left, top, right, _ in boxes], []
     for old, missed in tracks:
         distances = [abs(each - old).max() / old[2] for each in squares]
         if min(distances, default=1) < SAME_FACE:
-            followed.append(Track(STEADINESS * old + (1 - STEADINESS) * squares.pop(np.argmin(distances))))
+            fraction = np.clip((min(distances) / TREMBLING) ** 2, LEAST_FOLLOWED, 1)
+            followed.append(Track(old + fraction * (squares.pop(np.argmin(distances)) - old)))
         elif (missed < MOST_MISSED and len(boxes) < len(tracks)) or (keeps_last and not boxes):
             followed.append(Track(old, missed + 1))
     return [*followed, *map(Track, squares)]

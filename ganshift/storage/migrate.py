@@ -50,12 +50,13 @@ def _to_19(stored: Stored) -> Stored:
     header, tensors = dict(stored.header), dict(stored.tensors)
     if "generator.need.bias" in tensors and "generator.flow_head.conv.bias" not in tensors:
         embedding = tensors["generator.embeddings.1.weight"]
-        heads, width, cells = embedding.shape
+        (heads, _, cells), width = embedding.shape, len(tensors["generator.at_eighth.second.conv.bias"])
         shapes = {"conv.weight": (2, width, 1, 1), "conv.bias": (2,), "embedding.weight": (heads, 2, cells)}
         for prefix in ("", "raw.") if "training" in header else ("",):
             tensors |= {
                 f"{prefix}generator.flow_head.{key}": embedding.new_zeros(shapes[key]) for key in shapes
             }
+        # A custom optimiser's state goes by the order of the weights, which has changed.
         tensors = {
             name: each for name, each in tensors.items() if not name.startswith("optimiser.generator.")
         }

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageSequence
 
 import ganshift
+from ganshift.inference.clips import _followed as followed
 from ganshift.inference.sources import Reader, Source
 from ganshift.main import main
 from ganshift.media.faces import USUAL, find_faces, framing_of, is_framed, moved_within
@@ -119,14 +120,28 @@ def test_without_a_face_it_says_so_and_writes_nothing(cli, refused, of_faces, na
 
 
 def test_in_a_clip_every_face_is_edited_and_a_frame_without_one_stays(cli, of_faces):
-    frames = [scene(False, False), scene()]
+    frames = [scene(False, False), scene(), Image.new("RGB", (440, 200), "navy")]
     frames[0].save("in.png", save_all=True, append_images=frames[1:], duration=50)
     cli(*demo(of_faces, "in.png"), "--out", "out")
     with Image.open(next(Path("out").rglob("in.png"))) as result:
         made = [np.asarray(each.convert("RGB")) for each in ImageSequence.Iterator(result)]
-    empty, both = ((own != np.asarray(frame)).any(2) for own, frame in zip(made, frames, strict=True))
-    assert not empty.any()
+    empty, both, after_a_cut = (
+        (own != np.asarray(frame)).any(2) for own, frame in zip(made, frames, strict=True)
+    )
+    assert not (empty | after_a_cut).any()
     assert min(both[LEFT].mean(), both[RIGHT].mean()) > 0.5
+
+
+def test_a_box_keeps_up_with_a_moving_face_and_not_with_its_trembling():
+    def lefts(found):
+        tracks = []
+        for left in found:
+            tracks = followed(tracks, [(left, 0, left + 200, 200)], keeps_last=False)
+            yield tracks[0].box[0]
+
+    moving, trembling = range(0, 160, 8), [100, 104, 96] * 5
+    assert abs(np.subtract(list(lefts(moving)), moving)).max() <= 5
+    assert np.ptp(list(lefts(trembling))) <= 2
 
 
 def test_any_other_model_crops_only_when_asked_and_then_takes_a_picture_without_a_face_whole(cli, trained):

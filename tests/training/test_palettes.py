@@ -169,3 +169,11 @@ def test_few_images_leave_less_to_the_discriminator(cli, scenes, backbone, monke
     monkeypatch.setattr("ganshift.models.photo.domains.method.PLENTY", plenty)
     cli(*words(scenes, "run", backbone, "--image_size", 64, "--steps", 1, "--set", "model.subjects=true"))
     assert (lock()["loss"]["neighbours"], lock()["loss"]["content"]) == (21 * factor, 1.5 * factor**0.5)
+
+
+def test_only_a_target_can_have_too_few_images():
+    scenes = draw_scenes(Path("scenes"), 1)
+    for number in range(3):
+        (scenes / "day" / f"{number}.png").unlink()
+    dataset = dataset_of("--dataset", scenes, "--image_size", 32)
+    assert [dataset.smallest_target(each) for each in (None, "night:day", "day:night")] == [3, 3, 6]

@@ -103,4 +103,4 @@ def suggest_steps(plan: Plan, at_128_px: int) -> None:
     """On a CPU, larger images get as many pixels in all, but 1,000 steps at least."""
     if not (plan.on_gpu or plan.settings.train.patch_size):
         steps = at_128_px * min(1, 128**2 / math.prod(plan.settings.data.image_size))
-        plan.suggest("the image size", {"train.steps": max(1000, round(steps, -2))})
+        plan.suggest("this data", {"train.steps": max(1000, round(steps, -2))})

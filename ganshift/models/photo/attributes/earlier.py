@@ -25,6 +25,7 @@ from ganshift.models.photo.attributes.edit_masks import (
     laid_over,
     widened,
 )
+from ganshift.models.photo.attributes.flow import FlowHead
 from ganshift.models.photo.attributes.generator import AttributeGenerator, with_skips
 from ganshift.models.photo.attributes.styles import by_head
 from ganshift.models.photo.decoder import with_skip
@@ -54,8 +55,8 @@ class EarlierGenerator(AttributeGenerator):
         super().__init__(arch, variant.skip_scales, variant.embedded_stages)
         self.edit_masks = EarlierMasks(arch, variant.margin)
         self.clearing = Clearing(arch, self.backbone.widths) if variant.clears else None
-        if not variant.warps:
-            self.flow_head = self.need = None
+        self.flow_head = FlowHead(arch, furthest=RIM, fade=RIM) if variant.warps else None
+        self.need = self.need if variant.warps else None
 
     def generate(self, content: Content, style: Tensor) -> Output:
         chosen, frame = by_head(self.arch, style)[:, :, 0], frame_of(self.arch)

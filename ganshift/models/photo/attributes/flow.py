@@ -8,7 +8,6 @@ from ganshift.models.architecture import Architecture
 from ganshift.models.layers import pixel_norm, sliding_mean, upsampled
 from ganshift.models.photo.attributes.edit_masks import (
     MASK_STRIDE,
-    RIM,
     SpatialEmbedding,
     depth_in_frame,
     frame_of,
@@ -17,12 +16,14 @@ from ganshift.models.photo.attributes.edit_masks import (
 )
 from ganshift.models.photo.decoder import WIDTHS
 
-UNIT, FURTHEST = 3 / 128, 1 / 16  # fractions of the frame: of a unit of output, and of the longest move
+UNIT, FURTHEST = 3 / 128, 1 / 32  # fractions of the frame: of a unit of output, and of the longest move
+FADE = 4 * FURTHEST  # at the frame's edge; over less, the flows of several edits could fold the picture
 
 
 class FlowHead(nn.Module):
-    def __init__(self, arch: Architecture) -> None:
+    def __init__(self, arch: Architecture, furthest: float = FURTHEST, fade: float = FADE) -> None:
         super().__init__()
+        self.furthest, self.fade = furthest, fade
         self.width = arch.model.base_width * WIDTHS[1]
         self.frame, self.symmetric = frame_of(arch), is_symmetric(arch)
         self.conv, self.embedding = nn.Conv2d(self.width, 2, 1), SpatialEmbedding(arch, 2, MASK_STRIDE)
@@ -41,9 +42,11 @@ class FlowHead(nn.Module):
             own, mirrored = moves.chunk(2)
             across, down = mirrored.flip(3).chunk(2, 1)
             moves = (own + torch.cat([-across, down], 1)) / 2
-        moves = sliding_mean(upsampled((moves * UNIT / FURTHEST).tanh()), 5, 2)
+        moves = sliding_mean(upsampled((moves * UNIT / self.furthest).tanh()), 5, 2)
         flow = (
-            FURTHEST * min(self.frame) * F.interpolate(moves, scale_factor=MASK_STRIDE // 2, mode="bilinear")
+            self.furthest
+            * min(self.frame)
+            * F.interpolate(moves, scale_factor=MASK_STRIDE // 2, mode="bilinear")
         )
-        inside = (depth_in_frame(flow, self.frame) / RIM).clamp(0, 1)
+        inside = (depth_in_frame(flow, self.frame) / self.fade).clamp(0, 1)
         return laid_over(where, flow, 1, self.frame) * inside * flow

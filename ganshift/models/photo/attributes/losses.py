@@ -17,6 +17,7 @@ from ganshift.models.layers import (
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attributes.edit_masks import MASK_STRIDE
+from ganshift.models.photo.attributes.flow import FURTHEST
 from ganshift.models.photo.backbone import STRIDES, whole_cells
 from ganshift.models.photo.discriminator import BANKED_STAGES, Edits, patch_weights
 from ganshift.models.photo.features import (
@@ -34,8 +35,8 @@ LARGEST_HOLE, WINDOW_REACH, WINDOW_EDGE = 0.4, 0.25, 0.06  # fractions of the fr
 REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
 PERSONAL = 0.5  # the fraction of what sets a source apart from its value's mean that its target keeps
-FORESIGHT = 1.5  # times the way between two values' means, in what a source's patches should become
-TONE, PIXELS, CLASSES = 1, 0.5, 5  # their weights beside those of features
+EXPECTED_WAY = 1.5  # how far a source's patch should move, where 1 is from one value's mean to the other's
+TONE, MOVES, PIXELS, CLASSES = 1, 0.15, 0.5, 5  # their weights beside those of features
 
 
 class View:
@@ -93,10 +94,10 @@ class Fake:
             start = self._encode(self._decided(self.source.image.lerp(model.image, pasted)))
             model, label = self.source, batch.source_label
         self.style = batch.only_edited(encoder.read(*model, label), networks.arch)
-        image, _, flow = generator.generate(
+        image, _, self.flow = generator.generate(
             Content(*start, None if batch.mask is None else whole_cells(batch.mask)), self.style
         )
-        self.undecided = clipped(warped(clipped(image), flow))
+        self.undecided = clipped(warped(clipped(image), self.flow))
         self.image = self._decided(self.undecided)
 
         # A view blurs a little, which must not give the fakes away.
@@ -144,11 +145,11 @@ def _hole(core: Tensor, draws: Tensor) -> Tensor:
 
 
 def neighbours(fake: Fake) -> Tensor:
-    """As for domains, with banks of what lies under each value's mask."""
+    """Draws each patch to a real one from under the target's mask, which also suits the source."""
     terms = []
     for stage, bank in zip(BANKED_STAGES, fake.networks.discriminator.banks, strict=True):
         (start, end), patches = fake.means[stage], unit_patches(fake.seen.features[stage])
-        expected = unit_patches(fake.real.features[stage] + FORESIGHT * (end - start))
+        expected = unit_patches(fake.real.features[stage] + EXPECTED_WAY * (end - start))
         attraction = bank.attraction(patches, expected, fake.own, fake.target, REPULSION)
         weights = patch_weights(fake.mask, STRIDES[stage])
         terms.append((fake.changes * (1 - (weights * attraction).sum(1))).mean())
@@ -173,13 +174,20 @@ def contrast(fake: Fake) -> Tensor:
 
 
 def content(fake: Fake) -> Tensor:
-    """The change in tone and in features, at each cell's price. It keeps the skin's colour, and the nose."""
+    """The change in tone and in features, at each cell's price. It keeps the skin's colour, and the nose.
+
+    Long moves cost too, or a hat would be made room for by stretching the skull.
+    """
     tones = (
         F.avg_pool2d(fake.networks.generator.picture(each.image), MASK_STRIDE)
         for each in (fake.seen, fake.real)
     )
     changes = torch.cat([TONE * change_costs(*tones), fake.core * _feature_distances(fake, (1, 2))], 1)
-    return _per_area(fake.prices * changes, fake.core)
+    costs = _per_area(fake.prices * changes, fake.core)
+    if fake.flow is None:
+        return costs
+    moves = (fake.flow / (FURTHEST * min(fake.flow.shape[2:]))).square()
+    return costs + MOVES * _per_area(F.avg_pool2d(moves, MASK_STRIDE), fake.core)
 
 
 def style(fake: Fake) -> Tensor:

@@ -29,7 +29,7 @@ from ganshift.models.photo.attributes.losses import Fake
 from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, fit_group
 from ganshift.models.photo.attributes.styles import AttributeMapping, AttributeStyleEncoder
 from ganshift.models.photo.discriminator import Logits, adversarial_loss, fake_loss, real_loss
-from ganshift.models.photo.method import D, G, Photo, has_regions
+from ganshift.models.photo.method import D, G, Photo, has_regions, suggest_steps
 from ganshift.settings.resolve import Defaults, Plan
 
 ALIGNED_FROM = 0.08  # cropped faces have 0.16, selfies 0.04 and horses 0
@@ -78,9 +78,9 @@ class PhotoOnAttributes(Photo):
         """
         if plan.settings.data.paired:
             raise UserError("--paired is for two domains, and does not go with model.regions. Drop one.")
-        if (steps := min(MOST_STEPS, STEPS_PER_VALUE * plan.data.heads)) > plan.settings.train.steps:
-            plan.suggest("many attributes", {"train.steps": steps})
-        super().adapt(plan)
+        suggest_steps(
+            plan, max(plan.settings.train.steps, min(MOST_STEPS, STEPS_PER_VALUE * plan.data.heads))
+        )
         if plan.settings.model.edits_masks:  # heavier ones would be met by stray blobs of a class
             weights = {"loss.neighbours": 20, "loss.contrast": 3, "loss.style": 5}
             plan.suggest("masks", weights)

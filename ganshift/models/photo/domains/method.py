@@ -99,7 +99,7 @@ class PhotoOnDomains(Photo):
         Over 128 px, it then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
         in colour, change the whole frame and have other weights. Domains that differ all over get
         `model.palettes` unless you set `loss.style`, and at their own size `model.finest_size`.
-        With under 400 images in a domain, those also get a higher `loss.neighbours` and `loss.content`.
+        With under 400 images of a target, those also get a higher `loss.neighbours` and `loss.content`.
         """
         super().adapt(plan)
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
@@ -125,7 +125,8 @@ class PhotoOnDomains(Photo):
             if plan.settings.model.subjects:  # as a foreground has them
                 plan.suggest("model.palettes", {"loss.neighbours": 21, "loss.content": 1.5})
             # The discriminator learns few images by heart, and would ask for their foliage everywhere.
-            if (scarcity := min(MOST_SCARCITY, math.sqrt(PLENTY / plan.data.fewest_images))) > 1:
+            fewest = plan.data.smallest_target(plan.settings.data.direction)
+            if (scarcity := min(MOST_SCARCITY, math.sqrt(PLENTY / fewest))) > 1:
                 loss, factor = plan.settings.loss, round(scarcity, 1)
                 weights = {
                     "loss.neighbours": factor * loss.neighbours,
