@@ -18,7 +18,6 @@ MASK_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # fractions of a group's largest effect, between which its mask opens
 RIM = 1 / 16  # of the frame: how far a flow reaches past its mask
 NEED_STAGE, NEEDED_FROM, NEEDED_WHOLLY = 2, 0.25, 0.65
-LACKING = 0.45, 0.7  # of the way: nine in ten that have a value lie nearer, and most that lack it further
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge fractions
 EMBEDDING_GAIN = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
 
@@ -113,7 +112,7 @@ class Need(PerHead):
         self.register_buffer("bias", torch.ones(arch.heads))
 
     def fit(self, heads: slice, probes: Tensor, means: Tensor, features: Tensor, members: Tensor) -> None:
-        """The way leads from a value's mean features to the mean of its group's other values, or less far.
+        """It is 0 at a value's mean features, and 1 at the mean of its group's other values, or sooner.
 
         Faces without eyeglasses lie close together, so even a rimless pair stands out from them.
         """
@@ -123,10 +122,7 @@ class Need(PerHead):
         deviations = features.flatten(1) @ probes.flatten(1).T - centres
         std = ((deviations.square() * members).sum(0) / members.sum(0).clamp(min=1)).sqrt()
         way = way.minimum(std / NEEDED_FROM).clamp(min=LEAST_WAY)
-        start, end = (each * way for each in LACKING)
-        slope = (NEEDED_WHOLLY - NEEDED_FROM) / (end - start)
-        self.weight[heads] = -probes * slope[:, None, None, None]
-        self.bias[heads] = NEEDED_FROM + (centres - start) * slope
+        self.weight[heads], self.bias[heads] = -probes / way[:, None, None, None], centres / way
 
     def forward(self, features: Sequence[Tensor], chosen: Tensor) -> Tensor:
         """For each sample and head, from 0 to `chosen`."""
