@@ -31,13 +31,15 @@ def segmenter() -> Run:
 
 
 @torch.no_grad()
-def showing(faces: np.ndarray, *classes: str) -> np.ndarray:
-    """Where the segmenter finds one of these classes."""
+def showing(faces: np.ndarray, group: str) -> np.ndarray:
+    """Where the segmenter finds one of that group's classes."""
     model = load_model(segmenter().folder)
     enlarged = np.array([Image.fromarray(each).resize((2 * SIZE, 2 * SIZE)) for each in faces])
     images = torch.tensor(enlarged).movedim(3, 1) / 127.5 - 1
     found = torch.cat([model.networks.segmenter(part).argmax(1) for part in images.split(8)])
-    return np.isin(found[:, ::2, ::2], model.arch.classes.indices(classes, "classes"))
+    return np.isin(
+        found[:, ::2, ::2], model.arch.classes.indices(model.data.mask_groups[group], "mask_groups")
+    )
 
 
 def edits(run: Run) -> dict[str, tuple[int, int]]:
@@ -70,5 +72,6 @@ def report(results: dict[str, Any]) -> str:
     return (
         f"After {whole['minutes']:.0f} minutes of `--TRAIN_MASK` on 902 faces, {done} of {count} edits of "
         f"eyeglasses and hats succeed. The segmenter's mIoU is {whole['segmenter_miou']:.2f}, or "
-        f"{alone['segmenter_miou']:.2f} if it learns alone at {2 * SIZE} px.\n"
+        f"{alone['segmenter_miou']:.2f} if it learns alone at {2 * SIZE} px, and on painted faces "
+        f"{whole['painter_miou']:.2f}.\n"
     )
