@@ -13,7 +13,7 @@ from ganshift.labels.classes import Classes
 from ganshift.metrics.classifier import double_accuracy
 from ganshift.models.photo.attributes import losses
 from ganshift.models.photo.attributes.generator import with_skips
-from ganshift.models.photo.attributes.statistics import fit_group
+from ganshift.models.photo.attributes.statistics import fit_groups
 from ganshift.models.photo.decoder import STYLE_WIDTH, Guide, ModulatedConv, with_detail
 from ganshift.runtime.distributed import ProcessGroup
 from tests.models.spots import (
@@ -138,7 +138,7 @@ def test_a_view_scales_and_shifts_as_grid_sample_would():
 
 def test_values_that_look_the_same_give_a_small_term(own):
     batch = pairs(0, 8)
-    fit_group(own.nets, 0, Examples(lambda *_: replace(batch, source=torch.zeros_like(batch.source))))
+    fit_groups(own.nets, Examples(lambda *_: replace(batch, source=torch.zeros_like(batch.source))))
     assert float(losses.contrast(giving(own, batch, batch.source))) == pytest.approx(0, abs=0.01)
 
 

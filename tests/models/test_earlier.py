@@ -162,3 +162,4 @@ def test_it_clears_as_much_as_stored_models_have_learnt_to_expect():
 def test_an_exported_generator_warps_and_clears_too(stored, tmp_path):
     need_module("onnxruntime")
     assert Exporter(deepcopy(stored.nets)).export("generator", tmp_path / "generator.onnx") < 1e-3
+    assert "Edit a confined group, such as gender, last." in stored.nets.generator.advice

@@ -11,11 +11,11 @@ from ganshift.models.photo.attributes import statistics
 from ganshift.models.photo.attributes.statistics import (
     RIDGE,
     aligned_part,
-    fit_group,
-    probes_of,
+    effects_of,
+    fit_groups,
     ridge_weights,
 )
-from tests.models.spots import Examples, noise, pairs
+from tests.models.spots import Examples, noise, pairs, spotted
 
 MEMBERS = F.one_hot(torch.arange(400) % 2).float()
 MIDDLE = slice(2, 6), slice(2, 6)
@@ -31,7 +31,7 @@ def test_a_cell_that_varies_anyway_has_less_effect_and_noise_has_none():
     features = noise(400, 8, 2, 2)
     features[:, :, 0] += 2 * MEMBERS[:, 1, None, None]
     features[:, :, 0, 1] += 3 * noise(400, 1).flip(0)
-    (steady, varying), of_noise = probes_of(features, MEMBERS)[1]
+    (steady, varying), of_noise = effects_of(features, MEMBERS)
     assert steady > 5 * varying
     assert of_noise.abs().max() < steady / 50
 
@@ -56,8 +56,8 @@ def test_an_attribute_that_shows_all_over_and_most_in_the_aligned_part_stays_the
     aligned, effect = torch.zeros(8, 8), torch.full((8, 8), float(outside))
     aligned[MIDDLE], effect[MIDDLE] = 1, inside
     monkeypatch.setattr(statistics, "aligned_part", lambda *_: aligned)
-    monkeypatch.setattr(statistics, "probes_of", lambda *given: (probes_of(*given)[0], effect))
-    fit_group(own.nets, 0, Examples())
+    monkeypatch.setattr(statistics, "effects_of", lambda *_: effect)
+    fit_groups(own.nets, Examples())
     reach = own.nets.generator.edit_masks.reach[0]
     assert reach[MIDDLE].min() == 1
     assert torch.equal(reach, aligned) == confined
@@ -72,4 +72,18 @@ def test_fewer_images_are_measured_where_they_are_large_or_the_groups_many(own, 
     own.nets.arch, data = replace(own.arch, image_size=(side, side), groups=many), Examples(pairs)
     data.examples = examples
     with pytest.raises(LookupError, match=f"^{images}$"):
-        fit_group(own.nets, 0, data)
+        fit_groups(own.nets, data)
+
+
+def test_the_need_of_an_edit_is_learnt_from_the_other_groups_images_too(own):
+    """The first group's own pairs show no square, so only the second's can tell what it looks like."""
+
+    def make(group, count):
+        batch = pairs(group, count)
+        return batch if group else replace(batch, source=spotted(batch.source_label * torch.tensor([0, 1])))
+
+    fit_groups(own.nets, Examples(make))
+    generator, labels = own.nets.generator, torch.tensor([[0, 0], [1, 0]]).repeat(8, 1)
+    needed = generator.need(generator.features(spotted(labels, seed=1)), torch.eye(4)[1])[:, 1]
+    assert needed[1::2].median() == 0
+    assert needed[::2].median() > 0.9

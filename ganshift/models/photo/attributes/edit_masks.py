@@ -18,6 +18,7 @@ MASK_STRIDE = STRIDES[1]
 SHUT, OPEN = 0.06, 0.3  # fractions of a group's largest effect, between which its mask opens
 RIM = 1 / 16  # of the frame: how far a flow reaches past its mask
 NEED_STAGE, NEEDED_FROM, NEEDED_WHOLLY = 2, 0.25, 0.65
+USUAL_STDS = 1.5  # a source further than this from its value's mean begins to need the edit
 LEAST_WAY = 0.05  # a probe that tells nothing apart must not give huge fractions
 EMBEDDING_GAIN = 20  # a cell learns from one place only, and so needs far longer steps than a kernel
 
@@ -121,7 +122,7 @@ class Need(PerHead):
         centres = (probes * means).sum((1, 2, 3))
         deviations = features.flatten(1) @ probes.flatten(1).T - centres
         std = ((deviations.square() * members).sum(0) / members.sum(0).clamp(min=1)).sqrt()
-        way = way.minimum(std / NEEDED_FROM).clamp(min=LEAST_WAY)
+        way = way.minimum(USUAL_STDS * std / NEEDED_FROM).clamp(min=LEAST_WAY)
         self.weight[heads], self.bias[heads] = -probes / way[:, None, None, None], centres / way
 
     def forward(self, features: Sequence[Tensor], chosen: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class FlowHead(nn.Module):
         self.furthest, self.fade = furthest, fade
         self.width = arch.model.base_width * WIDTHS[1]
         self.frame, self.symmetric = frame_of(arch), is_symmetric(arch)
+        self.most_pixels = furthest * min(self.frame)
         self.conv, self.embedding = nn.Conv2d(self.width, 2, 1), SpatialEmbedding(arch, 2, MASK_STRIDE)
         for weight in self.parameters():
             nn.init.zeros_(weight)
@@ -43,10 +44,6 @@ class FlowHead(nn.Module):
             across, down = mirrored.flip(3).chunk(2, 1)
             moves = (own + torch.cat([-across, down], 1)) / 2
         moves = sliding_mean(upsampled((moves * UNIT / self.furthest).tanh()), 5, 2)
-        flow = (
-            self.furthest
-            * min(self.frame)
-            * F.interpolate(moves, scale_factor=MASK_STRIDE // 2, mode="bilinear")
-        )
+        flow = self.most_pixels * F.interpolate(moves, scale_factor=MASK_STRIDE // 2, mode="bilinear")
         inside = (depth_in_frame(flow, self.frame) / self.fade).clamp(0, 1)
         return laid_over(where, flow, 1, self.frame) * inside * flow

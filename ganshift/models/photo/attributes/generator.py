@@ -96,7 +96,7 @@ class AttributeGenerator(Decoder, Generator):
         """A source that has the value already stays as it is, unless the style asks for some appearance."""
         (image, alpha, flow), heads = self.generate(content, style), by_head(self.arch, style)
         if not self.need or alpha is None or flow is None:
-            return Output(image, alpha)
+            return Output(image, alpha, flow)
         restyles = (heads[:, :, 1:].abs().sum((1, 2)) / FAINT_STYLE).clamp(max=1)
         needed = self.need(content.features, heads[:, :, 0]).amax(1).maximum(restyles)[:, None, None, None]
         return Output(content.source.lerp(image, needed), needed * alpha, needed * flow)

@@ -17,7 +17,6 @@ from ganshift.models.layers import (
 from ganshift.models.method import Batch
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attributes.edit_masks import MASK_STRIDE
-from ganshift.models.photo.attributes.flow import FURTHEST
 from ganshift.models.photo.backbone import STRIDES, whole_cells
 from ganshift.models.photo.discriminator import BANKED_STAGES, Edits, patch_weights
 from ganshift.models.photo.features import (
@@ -186,7 +185,7 @@ def content(fake: Fake) -> Tensor:
     costs = _per_area(fake.prices * changes, fake.core)
     if fake.flow is None:
         return costs
-    moves = (fake.flow / (FURTHEST * min(fake.flow.shape[2:]))).square()
+    moves = (fake.flow / fake.networks.generator.flow_head.most_pixels).square()
     return costs + MOVES * _per_area(F.avg_pool2d(moves, MASK_STRIDE), fake.core)
 
 

@@ -7,7 +7,6 @@ from torch import nn
 
 from ganshift.config import Settings
 from ganshift.labels.groups import USUALLY_MATCHED, Groups
-from ganshift.misc.console import Progress
 from ganshift.misc.errors import UserError
 from ganshift.models.architecture import Architecture
 from ganshift.models.method import (
@@ -26,7 +25,7 @@ from ganshift.models.photo.attributes import losses
 from ganshift.models.photo.attributes.earlier import EarlierGenerator
 from ganshift.models.photo.attributes.generator import AttributeGenerator
 from ganshift.models.photo.attributes.losses import Fake
-from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, fit_group
+from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, fit_groups
 from ganshift.models.photo.attributes.styles import AttributeMapping, AttributeStyleEncoder
 from ganshift.models.photo.discriminator import Logits, adversarial_loss, fake_loss, real_loss
 from ganshift.models.photo.method import D, G, Photo, has_regions, suggest_steps
@@ -127,18 +126,12 @@ class PhotoOnAttributes(Photo):
 
     def fit_statistics(self, data: Examples, start: Start | None) -> None:
         super().fit_statistics(data, start)
-        self._fit_groups(data)
+        fit_groups(self.nets, data)
 
     def refit_statistics(self, data: Examples, start: Start | None) -> None:
         """What was measured on photos says nothing of masks."""
         if start and start.arch.has_editor and start.arch.model.edits_masks != self.arch.model.edits_masks:
-            self._fit_groups(data)
-
-    def _fit_groups(self, data: Examples) -> None:
-        groups = range(len(self.arch.groups.members))
-        with Progress("Measuring attributes", len(groups)) as progress:
-            for group in progress.track(groups):
-                fit_group(self.nets, group, data)
+            fit_groups(self.nets, data)
 
     def optimisation(self) -> dict[str, Optimisation]:
         if not self.arch.has_editor:

@@ -1,14 +1,16 @@
 """What is measured of each group before the first step. The discriminator keeps what only training needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ganshift.misc.console import Progress
 from ganshift.models.architecture import Architecture
 from ganshift.models.layers import PerHead
-from ganshift.models.method import Examples
+from ganshift.models.method import Batch, Examples
 from ganshift.models.networks import Networks
 from ganshift.models.photo.attributes.edit_masks import MASK_STRIDE, NEED_STAGE, cells, frame_of, widened
 from ganshift.models.photo.attributes.generator import smoothed
@@ -18,7 +20,7 @@ from ganshift.models.photo.discriminator import BANKED_STAGES, ProjectedDiscrimi
 from ganshift.models.photo.features import appearance
 
 COMMON = 2
-MOST_IMAGES, FEWEST_IMAGES, IMAGES_IN_ALL = 768, 192, 4096  # for a group, at 128 px
+MOST_IMAGES, FEWEST_IMAGES, IMAGES_IN_ALL = 768, 192, 4096  # at 128 px; the first two are for a group
 RIDGE = 1.5  # times the mean squared length of an image's features
 EFFECT_STAGES = (0, 1)  # later ones see too far to tell where a difference lies
 LEAST_EFFECT = 1e-3
@@ -26,11 +28,8 @@ FAINTEST, BROADENING = 0.04, 0.6  # a fraction of the largest effect, and a powe
 MARGIN = 1 / 8  # of the frame, around an edit mask: room for what only some images have, such as a brim
 ALIGNED_STAGE, ALIGNED_FROM = 2, 0.25  # the second is a fraction of the best cell's alignment
 WIDESPREAD = 0.7  # of the frame
-FREE_EFFECT, FREE_COLOUR, FREEDOM = (
-    3.5,
-    0.25,
-    0.9,
-)  # from these on, a cell is spared that fraction of its price
+FREEDOM = 0.9  # the fraction of its price that a cell is spared, from this effect or difference in colour on:
+FREE_EFFECT, FREE_COLOUR = 3.5, 0.25
 
 
 class Maps(PerHead):
@@ -59,33 +58,44 @@ class AttributeDiscriminator(ProjectedDiscriminator):
 
 
 @torch.no_grad()
-def fit_group(networks: Networks, group: int, data: Examples) -> None:
-    """Fills the group's rows in all that is measured, from pairs that differ in it alone."""
-    arch, discriminator, need = networks.arch, networks.discriminator, networks.generator.need
-    heads, (members, colours, *features) = arch.heads_of(group), _measured(networks, group, data)
+def fit_groups(networks: Networks, data: Examples) -> None:
+    """The probes of need learn from every group's images. With fewer, they take dark hair for a hat."""
+    arch, need, groups = networks.arch, networks.generator.need, range(len(networks.arch.groups.members))
+    with Progress("Measuring attributes", len(groups)) as progress:
+        seen = [_fit_group(networks, group, data) for group in progress.track(groups)]
+    if need:
+        members, features = map(torch.cat, zip(*seen, strict=True))
+        probes, means = ridge_weights(features, members), _means(features, members)
+        for heads in map(arch.heads_of, groups):
+            need.fit(heads, probes[heads], means[heads], features, members[:, heads])
+
+
+def _fit_group(networks: Networks, group: int, data: Examples) -> tuple[Tensor, Tensor]:
+    """Fills its rows, from pairs that differ in it alone. Returns some of those, for the probes of need."""
+    arch, heads, sizes = networks.arch, networks.arch.heads_of(group), networks.arch.groups.sizes
+    affordable = min(MOST_IMAGES, IMAGES_IN_ALL // len(sizes)) * 128**2 // max(128**2, prod(frame_of(arch)))
+    count = max(affordable, 8 * sizes[group])
+    values, colours, *features = _measured(networks, data.examples(max(FEWEST_IMAGES, count), group))
+    members = values[:, heads]
     pooled = [
         F.adaptive_avg_pool2d(each, cells(arch, stride))
         for each, stride in zip(features, STRIDES, strict=True)
     ]
-    means = [_means(each, members) for each in pooled]
-    probes, effects = zip(*(probes_of(each, members) for each in pooled), strict=True)
-    for stored, own in zip(discriminator.means, means, strict=True):
-        stored.maps[heads] = own
-    if need:
-        need.fit(heads, probes[NEED_STAGE], means[NEED_STAGE], pooled[NEED_STAGE], members)
+    for stored, own in zip(networks.discriminator.means, pooled, strict=True):
+        stored.maps[heads] = _means(own, members)
+    effects = [effects_of(pooled[stage], members) for stage in EFFECT_STAGES]
     _fit_masks(networks, heads, effects, pooled[ALIGNED_STAGE], _means(colours, members))
     _fit_appearances(networks, group, members, colours, features)
+    return values[:count], pooled[NEED_STAGE][:count].clone()  # a view would keep them all
 
 
-def _measured(networks: Networks, group: int, data: Examples) -> list[Tensor]:
-    """The images' values, one-hot, their colours by cell, and their features. Larger images are fewer."""
-    arch, generator, rows = networks.arch, networks.generator, []
-    (height, width), sizes = frame_of(arch), arch.groups.sizes
-    count = min(MOST_IMAGES, IMAGES_IN_ALL // len(sizes)) * 128**2 // max(128**2, height * width)
-    for batch in data.examples(max(FEWEST_IMAGES, count, 8 * sizes[group]), group):
+def _measured(networks: Networks, batches: Iterable[Batch]) -> list[Tensor]:
+    """The images' values in every group, one-hot, their colours by cell, and their features."""
+    generator, rows = networks.generator, []
+    for batch in batches:
         picture = generator.picture(whole_cells(batch.source))
-        members = F.one_hot(batch.source_label[:, group], sizes[group]).to(picture.dtype)
-        rows.append((members, F.avg_pool2d(picture, MASK_STRIDE), *generator.backbone(picture)))
+        values = torch.cat(list(map(F.one_hot, batch.source_label.T, networks.arch.groups.sizes)), 1)
+        rows.append((values.to(picture), F.avg_pool2d(picture, MASK_STRIDE), *generator.backbone(picture)))
     return list(map(torch.cat, zip(*rows, strict=True)))
 
 
@@ -93,8 +103,8 @@ def _means(maps: Tensor, members: Tensor) -> Tensor:
     return torch.einsum("nv,nchw->vchw", members / members.sum(0).clamp(min=1), maps)
 
 
-def probes_of(features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
-    """A ridge regression for each value, and each cell's effect: what it adds to the probes' scores.
+def effects_of(features: Tensor, members: Tensor) -> Tensor:
+    """What each cell adds to the scores of probes, a ridge regression for each value.
 
     The difference of two means lies mostly in what varies anyway, such as the length of the hair, and a probe
     discounts that. Each half of the images judges the other half's probes, so that noise has no effect.
@@ -103,7 +113,7 @@ def probes_of(features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
     probes = torch.stack([ridge_weights(*half) for half in halves])
     means = torch.stack([_means(*half) for half in reversed(halves)])
     effects = (probes * (means - means.mean(1, keepdim=True))).sum((1, 2)).mean(0) / (members.shape[1] - 1)
-    return probes.mean(0), effects * effects.numel()
+    return effects * effects.numel()
 
 
 def ridge_weights(features: Tensor, members: Tensor) -> Tensor:
@@ -120,9 +130,7 @@ def _fit_masks(
     """And the prices. `colours` are each value's mean."""
     masks = networks.generator.edit_masks
     size = masks.effects.shape[1:]
-    effect = smoothed(
-        torch.stack([F.adaptive_avg_pool2d(effects[stage][None], size) for stage in EFFECT_STAGES]).mean(0)
-    )[0]
+    effect = smoothed(torch.stack([F.adaptive_avg_pool2d(each[None], size) for each in effects]).mean(0))[0]
     # A hat's edge lies elsewhere on each head, so its effect is faint beside that of the crown.
     largest = effect.max().clamp(min=LEAST_EFFECT)
     effect = largest * ((effect / largest - FAINTEST).relu() / (1 - FAINTEST)) ** BROADENING
