@@ -42,7 +42,7 @@ KINDS_OF_RUN = {
     "masks": ("--dataset", "portraits", "--TRAIN_MASK", "--steps", "2"),
     "guided": ("--dataset", "portraits", "--FAN", "--MOD", "--steps", "2"),
     "photo": PHOTO,
-    "regions": (*PHOTO, "--set", "model.regions=true", "model.aligned=true"),
+    "regions": (*PHOTO, "--steps", "3", "--set", "model.regions=true", "model.aligned=true"),
     "published": ("--recipe", "stargan2", "--steps", "2", "--set", "hardware.recompute=true"),
 }
 
@@ -107,7 +107,7 @@ class Checks:
 
     def replayed(self, name: str) -> tuple[float, float]:
         """The last losses, after each kind of step was captured, checked and replayed."""
-        words = *KINDS_OF_RUN[name], "--steps", "6", "--lr", "1e-5", "--precision", "fp32", "--set"
+        words = *KINDS_OF_RUN[name], "--steps", "9", "--lr", "1e-5", "--precision", "fp32", "--set"
         runs = [self.train(f"{name}-graphs-{on}", *words, f"hardware.graphs={on}") for on in (True, False)]
         if complaints := [line for line in runs[0].log.read_text().splitlines() if "CUDA graphs" in line]:
             raise RuntimeError(complaints[0])
@@ -164,6 +164,7 @@ class Checks:
             "the same for photo": lambda: self.on_both("photo"),
             "the same for photo's regions": lambda: self.on_both("regions"),
             "photo's graphs, against eager steps": lambda: self.replayed("photo"),
+            "the same for its regions": lambda: self.replayed("regions"),
             "fp32 losses, against float64": lambda: self.precision("fp32"),
             "bf16 losses, against float64": lambda: self.precision("bf16"),
             "fp16 losses, against float64": lambda: self.precision("fp16"),

@@ -59,10 +59,11 @@ def published_step(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def frames(given: argparse.Namespace) -> dict[str, Any]:
-    """A second, from bytes on the host to bytes on the host, in the batches and the precision of `demo`."""
+    """A second, from bytes on the host to bytes on the host, in the batches and the precision of a video."""
     run, device = RunPaths(given.out / "run"), _device(given)
     translator = Translator(load_model(run.path).networks, Hardware(device))
     translator.try_half_precision()
+    translator = translator.for_video()
     size = translator.arch.image_size
     pixels = torch.tensor(read([run.sheet(0)] * FRAMES, min(size)))
     styles = [translator.typical_style({0: 1}).vector.expand(FRAMES, -1)]

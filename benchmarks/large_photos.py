@@ -97,7 +97,7 @@ def report(results: dict[str, Any]) -> str:
     nights, days = results["nights"], results["days"]
     return (
         f"On {SCENES * CROPS} crops of {SIZE} px from 1280×720 street scenes, FID is "
-        f"{nights['fid']:.0f} for nights made from days, and {days['fid']:.0f} for the way back. So few "
-        f"crops of other real scenes have {nights['floor']:.0f} and {days['floor']:.0f}. "
+        f"{nights['fid']:.0f} for nights made from days, and {days['fid']:.0f} for the way back. With so "
+        f"few crops, even real scenes score {nights['floor']:.0f} and {days['floor']:.0f}. "
         f"A slow pan flickers by {video} of 255 as a video, and by {alone} frame by frame.\n"
     )

@@ -48,6 +48,7 @@ def report(results: dict[str, Any]) -> str:
     followed = " and ".join(f"{each['followed']:.0%} on {name}" for name, each in results.items())
     diversity = " and ".join(f"{each['diversity']:.0f}" for each in results.values())
     return (
-        f"Between the warmest and the coolest of {CANDIDATES} references, the results' mean colour follows "
-        f"by {followed}. Random styles differ by {diversity} of 255.\n"
+        f"Between the warmest and the coolest of {CANDIDATES} references, the results' mean colour moves "
+        f"this far, where 100% is as far as the references' does: {followed}. "
+        f"Random styles differ by {diversity} of 255.\n"
     )

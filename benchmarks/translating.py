@@ -94,7 +94,8 @@ def report(results: dict[str, Any]) -> str:
     )
     small, large = results["small"], results["large"]
     return (
-        f"In frames a second, beside CycleGAN's generator, ganshift translates {rates}. A frame of 720p "
+        f"In frames a second, beside CycleGAN's generator, ganshift translates {rates}. At 720p, its "
+        "networks see a smaller copy, and CycleGAN's every pixel. A frame of 720p "
         f"video takes {results['video_frame']:.2f} s from file to file. The command for one photo takes "
         f"{results['photo']:.1f} s, of which importing torch takes {results['torch']:.1f}. With `--native`, "
         f"1.2 megapixels take {small['seconds']:.0f} s and {small['peak_mb']:,.0f} MB, and 12 take "

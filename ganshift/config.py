@@ -377,7 +377,7 @@ class HardwareSettings(Section):
     gpu: str = "auto"
     """`auto`, `NO_CUDA` or `-1`, `all`, or a list such as `0,1`."""
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
-    """`auto` is the fastest safe one in training and in `demo` on a GPU, and `fp32` elsewhere."""
+    """`auto` is the fastest safe one in training and in `demo`, and `fp32` in the other modes."""
     accumulate: Count = 1
     """Split each worker's share of the batch in this many parts."""
     deterministic: bool = False

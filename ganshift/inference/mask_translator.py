@@ -120,14 +120,14 @@ class MaskTranslator(Translator):
         """Each class's style, and whether the photo shows the class."""
         painter = self.networks.painter
         layouts = padded(self._one_hot(masks), painter.style_stride)
-        with self.hardware.autocast():
+        with self.hardware.inference():
             styles = painter.read_styles(padded(photos, painter.style_stride), layouts)
         present = layouts.amax((2, 3))[..., None] > 0
         return styles.to(photos.dtype), present & ~_is_blank(photos)
 
     def _painted(self, masks: Tensor, styles: Tensor) -> Tensor:
         painter, (height, width) = self.networks.painter, masks.shape[1:]
-        with self.hardware.autocast():
+        with self.hardware.inference():
             photos = painter(padded(self._one_hot(masks), painter.stride), styles)
         return photos[:, :, :height, :width].clamp(-1, 1).to(self.hardware.dtype)
 

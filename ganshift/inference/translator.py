@@ -94,9 +94,10 @@ class Translator:
             self._for_video = self.hardware.for_backbones()
 
     def for_video(self) -> "Translator":
-        """bfloat16 is too coarse for a still, but loses less than the compression of a video."""
+        """Half precision can be too coarse for a still, but loses less than the compression of a video."""
         translator = copy(self)
         translator.hardware = self._for_video
+        translator._half = self._half and HalfPrecision(self.hardware, torch.mean)
         return translator
 
     def encode(self, pixels: Tensor) -> Tensor:
@@ -139,13 +140,13 @@ class Translator:
     @torch.no_grad()
     def latent_vectors(self, codes: Tensor, target: Target) -> Tensor:
         labels = self._labels(target, len(codes))
-        with self.hardware.autocast():
+        with self.hardware.inference():
             return self._only(target, self.networks.mapping(self._uploaded(codes), labels))
 
     @torch.no_grad()
     def reference_vectors(self, images: Tensor, target: Target, masks: Tensor | None = None) -> Tensor:
         labels = self._labels(target, len(images))
-        with self.hardware.autocast():
+        with self.hardware.inference():
             return self._only(target, self.networks.style_encoder(self._uploaded(images), labels))
 
     def translate(
@@ -170,7 +171,7 @@ class Translator:
     @torch.no_grad()
     def segment(self, images: Tensor) -> Tensor:
         segmenter, (height, width) = self.networks.segmenter, images.shape[2:]
-        with self.hardware.autocast():
+        with self.hardware.inference():
             logits = segmenter(padded(self._uploaded(images), segmenter.stride))
         return logits[:, :, :height, :width].argmax(1)
 
@@ -189,7 +190,7 @@ class Translator:
         encoded = cache(lambda _: generator.encode(*inputs))
 
         def generate(vector: Tensor, hardware: Hardware) -> Output:
-            with hardware.autocast():
+            with hardware.inference():
                 return generator.decode(encoded(hardware), vector)
 
         half = None if shared_statistics() else self._half  # a second pass would run past a tile's statistics
@@ -220,12 +221,12 @@ class Translator:
 
 
 class HalfPrecision:
-    """It is used for as long as samples of it stay within 1 of 255 of single precision."""
+    """It is used for as long as samples of it stay within 1 of 255 of single precision, by `measure`."""
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, measure: Callable[[Tensor], Tensor] = torch.max) -> None:
         """float16 has three more bits than bfloat16, which is too coarse for bytes."""
         self._half, self._batches, self._trusted = replace(hardware, precision="fp16"), 0, True
-        self._single = hardware
+        self._single, self._measure = hardware, measure
 
     def run(self, generate: Callable[[Hardware], Output]) -> Output:
         if not self._trusted:
@@ -236,7 +237,7 @@ class HalfPrecision:
             return quick
         exact = generate(self._single)
         found, wanted = (warped(each.image.clamp(-1, 1), each.flow) for each in (quick, exact))
-        self._trusted = bool((found - wanted).abs().max() <= MOST_DIFFERENCE)
+        self._trusted = bool(self._measure((found - wanted).abs()) <= MOST_DIFFERENCE)
         if not self._trusted:
             log.info("Half precision would change this model's pixels, so it goes on in float32.")
         return exact

@@ -108,6 +108,20 @@ class Hardware:
         half = HALF_TYPES.get(self.precision)
         return torch.autocast(self.device.type, half, enabled=half is not None)
 
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """`autocast`, without the TF32 that cuDNN uses unasked. It would move some pixels by 9 of 255."""
+        with self.autocast(), _without_tf32() if self.device.type == "cuda" else nullcontext():
+            yield
+
+    def require_same(self, group: ProcessGroup) -> None:
+        if len(set(kinds := group.gather(f"{self.device.type} in {self.precision}"))) > 1:
+            stray = next(rank for rank, kind in enumerate(kinds) if kind != kinds[0])
+            raise UserError(
+                f"Worker 0 would compute on {kinds[0]}, and worker {stray} on {kinds[stray]}. Give all the "
+                "same --GPU and --precision, and check that torch can use the GPUs on every machine."
+            )
+
 
 def choose_hardware(
     everything: Settings, gpu: str | None, group: ProcessGroup, *, training: bool
@@ -118,12 +132,8 @@ def choose_hardware(
     precision: str = settings.precision
     if precision == "auto":
         precision = _fastest_safe_precision(device, wide) if training else "fp32"
-    if len(set(kinds := group.gather(f"{device.type} in {precision}"))) > 1:
-        stray = next(rank for rank, kind in enumerate(kinds) if kind != kinds[0])
-        raise UserError(
-            f"Worker 0 would compute on {kinds[0]}, and worker {stray} on {kinds[stray]}. Give all the same "
-            "--GPU and --precision, and check that torch can use the GPUs on every machine."
-        )
+    hardware = Hardware(device, precision)
+    hardware.require_same(group)
     if device.type == "cpu":
         _share_cores(group)
         _keep_freed_memory()
@@ -135,7 +145,7 @@ def choose_hardware(
     if settings.deterministic:
         os.environ.setdefault(CUBLAS_WORKSPACE, ":4096:8")
         torch.use_deterministic_algorithms(True)
-    return Hardware(device, precision)
+    return hardware
 
 
 @contextmanager
@@ -186,6 +196,13 @@ def _tf32_kept() -> Iterator[None]:
         backends.cudnn.allow_tf32 = of_cudnn
         for each, precision in zip(newer, precisions, strict=True):
             each.fp32_precision = precision
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    with _tf32_kept():
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        yield
 
 
 def _device(settings: HardwareSettings, gpu: str | None, group: ProcessGroup) -> torch.device:

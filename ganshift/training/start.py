@@ -63,6 +63,7 @@ def _begin(folder: RunFolder, asked: Settings, hardware: Hardware, group: Proces
     settings = origin.suited(settings, dataset.groups, asked)
     _require_own_folder(folder, dataset)
     hardware = hardware.suited_to(settings, has_backbone=bool(origin.backbone))
+    hardware.require_same(group)
     loader = get_loader(settings, hardware, dataset, origin.variant(settings))
     learner = Learner(loader.arch, settings, hardware, group)
     files = dataset.training_files()

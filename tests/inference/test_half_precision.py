@@ -1,5 +1,6 @@
 """A CPU stands in for the GPU: it has float16 too, only slowly."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,28 @@ def test_tiles_stay_in_single_precision(trained, monkeypatch):
     exact = pipeline(image, vectors)
     translator.try_half_precision()
     assert pipeline(image, vectors).equal(exact)
+
+
+def test_a_video_keeps_half_precision_where_only_a_few_pixels_differ(trained, monkeypatch):
+    monkeypatch.setattr(Hardware, "has_tensor_cores", True)
+    translator, used = Translator(load_model(trained).networks, Hardware()), []
+    translator.try_half_precision()
+
+    def decode(content, vector):
+        used.append("fp16" if torch.is_autocast_enabled("cpu") else "fp32")
+        image = torch.zeros(1, 1, 32, 32)
+        image[..., 0, 0] = 0.1 * (used[-1] == "fp16")
+        return Output(image)
+
+    monkeypatch.setattr(translator.networks.generator, "decode", decode)
+    for each in (translator.for_video(), translator):
+        list(each.translate(torch.zeros(1, translator.arch.channels, 32, 32), [torch.zeros(1, 1)] * 2))
+    assert used == ["fp16", "fp32", "fp16", "fp16", "fp32", "fp32"]
+
+
+def test_a_gpu_translates_without_tf32_and_leaves_it_as_it_was(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(Hardware, "autocast", lambda _: nullcontext())
+    with Hardware(torch.device("cuda")).inference():
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32

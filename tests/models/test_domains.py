@@ -134,7 +134,9 @@ def test_the_discriminators_losses():
     )
 
 
-def test_neighbours_compares_each_patch_with_the_most_similar_real_ones(networks, fake):
+@pytest.mark.parametrize("is_cpu", [True, False])
+def test_neighbours_compares_each_patch_with_the_most_similar_real_ones(networks, fake, monkeypatch, is_cpu):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", is_cpu, raising=False)
     features, banks = fake.seen.features, networks.discriminator.banks
 
     def best(stage, sample, domain):
@@ -341,3 +343,16 @@ def test_from_afar_the_finest_stripes_are_grey(method):
     fake = method.generate(batch, from_afar=True)
     assert fake.seen.image.shape[2:] == fake.real.image.shape[2:] == (32, 32)
     assert fake.real.image[..., 1:-1].numpy() == pytest.approx(0.5)
+
+
+def test_the_cycles_crop_visits_every_place_though_half_of_the_steps_look_from_afar(backbone, monkeypatch):
+    learner, corners, crops = photo_learner(backbone, size=(64, 64)), set(), losses.crops
+
+    def noted(maps, fraction, turn):
+        corners.add(int(crops([torch.arange(4).view(1, 1, 2, 2)], fraction, turn)[0]))
+        return crops(maps, fraction, turn)
+
+    monkeypatch.setattr(losses, "crops", noted)
+    for step in (1, 3, 5, 7):
+        recorded(learner, random_batch(learner.networks.arch, step, 2), step)
+    assert corners == {0, 1, 2, 3}

@@ -97,6 +97,8 @@ class PatchBank(PerHead):
     def nearest(self, patches: Tensor, heads: Tensor) -> Tensor:
         """To each of (samples, patches, width), the most similar one of its sample's head."""
         bank = in_autocast_type(self.patches).index_select(0, heads)
+        if not patches.is_cpu:
+            return bank.take_along_dim((patches @ bank.mT).argmax(2, keepdim=True), 1)
         similarities = (bank @ patches.mT.contiguous())[:, :, None].permute(0, 3, 1, 2)
         _, best = F.adaptive_max_pool2d(similarities, 1, return_indices=True)  # argmax is far slower on a CPU
         return bank.take_along_dim(best[:, :, 0], 1)

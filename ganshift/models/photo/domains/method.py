@@ -269,7 +269,7 @@ class PhotoOnDomains(Photo):
         if not (self.arch.model.palettes or fake.from_afar):
             terms["style"] = loss.style, losses.style(nets, fake)
         if loss.cycle and not fake.from_afar:
-            terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(float))
+            terms["cycle"] = loss.cycle, losses.cycle(nets, fake, step.scheduled(_turn))
         if loss.partner and self.settings.data.paired:
             terms["partner"] = loss.partner, losses.partner(fake)
         return step.with_custom_losses(terms, fake.batch, fake.image, fake.source.image, fake.style)
@@ -291,3 +291,8 @@ def _differ_all_over(plan: Plan) -> bool:
 
 def _warm_up(step: int) -> float:
     return min(1, step / WARM_UP)
+
+
+def _turn(step: int) -> float:
+    """Of the cycle's crop. Every other step may look from afar, and must not use up a place."""
+    return step // 2
