@@ -17,8 +17,8 @@ from benchmarks.setup import machine
 from scripts.make_shoes import DEBIAN_FOLDER
 
 NAMES = (
-    *("photos", "lengths", "photo_sets", "pairs", "styles", "faces", "face_masks", "quick_start", "speed"),
-    *("translating", "step_time", "accelerations", "loading"),
+    *("photos", "lengths", "photo_sets", "pairs", "styles", "faces", "face_masks", "face_variants"),
+    *("quick_start", "speed", "translating", "step_time", "accelerations", "loading"),
     *("large_photos", "large_inputs", "slides", "limits"),
 )
 PARTS = {name: importlib.import_module(f"benchmarks.{name}") for name in NAMES}

@@ -24,6 +24,7 @@ RUNS = {
 OF_SKIN = "gender", "Young"
 CHEEKS, EYES = np.s_[:, 156:176, np.r_[88:104, 152:168]], np.s_[:, 112:136, np.r_[84:112, 144:172]]
 SCORES = "success", "others_kept", "gap_closed", "fid"
+FEW = f"eval.sources={SOURCES}", f"eval.reals={2 * SOURCES}", "eval.styles=1"
 
 
 class Trial:
@@ -70,8 +71,7 @@ class Trial:
         return float((dark < clear).mean())
 
     def measure(self) -> dict[str, Any]:
-        few = f"eval.sources={SOURCES}", f"eval.reals={2 * SOURCES}", "eval.styles=1"
-        pairs = scores("--pretrained_model", self.run.folder, "--set", *few)["pairs"]
+        pairs = scores("--pretrained_model", self.run.folder, "--set", *FEW)["pairs"]
         edits = {way.rpartition(" ")[2]: {key: own[key] for key in SCORES} for way, own in pairs.items()}
         styles = {"follows_glasses": self.follows_glasses()} if "eyeglasses" in self.model.groups else {}
         return (
@@ -89,10 +89,11 @@ def report(results: dict[str, Any]) -> str:
     return "\n".join(map(_of_run, results.values()))
 
 
-def _of_run(run: dict[str, Any]) -> str:
-    def cells(scores: dict[str, float]) -> list[str]:
-        return [f"{scores[key]:{'.0f' if key == 'fid' else '.0%'}}" for key in SCORES]
+def cells(scores: dict[str, float]) -> list[str]:
+    return [f"{scores[key]:{'.0f' if key == 'fid' else '.0%'}}" for key in SCORES]
 
+
+def _of_run(run: dict[str, Any]) -> str:
     names, edits = list(run["edits"]), list(run["edits"].values())
     rows = [
         (f"`{name}`", *(f"{own} ({other})" for own, other in zip(cells(there), cells(back), strict=True)))
@@ -104,7 +105,8 @@ def _of_run(run: dict[str, Any]) -> str:
         f"{table(('edit (and back)', 'succeeds', 'others kept', 'gap closed', 'FID'), [*rows, mean])}\n"
         f"That is after {run['step']:,} steps, in {run['minutes']:.0f} minutes. Edits that are not of the "
         f"skin change the cheeks' tone by {run['tone']:.1f} of 255, and by {run['tone_of_darkest']:.1f} on "
-        f"the darkest fifth. An edit to the value that a face has changes it by {run['idle']:.1f}."
-        + (f" Dark lenses as a reference give darker eyes than clear ones on {styles:.0%}." if styles else "")
+        f"the darkest fifth of the faces. An edit to the value that a face has changes it by "
+        f"{run['idle']:.1f}."
+        + (f" Darker lenses in the reference give darker eyes on {styles:.0%} of faces." if styles else "")
         + "\n"
     )

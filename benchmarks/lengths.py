@@ -11,7 +11,13 @@ from benchmarks.setup import demo, train
 
 NEEDS = ("PHOTO_SETS",)
 PICTURES = f"{SIZE} px, typical style"
-CHANGES = {"1,000 steps": ("--steps", 1000)}
+WIDER = "twice the width"
+CHANGES = {
+    "1,000 steps": ("--steps", 1000),
+    "2,000 steps": ("--steps", 2000),
+    "16,000 steps": ("--steps", 16000),
+    WIDER: ("--set", "model.base_width=32"),
+}
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "fid.png"
 CUT = 45.5
 
@@ -29,11 +35,15 @@ def measure(device: torch.device) -> list[dict[str, Any]]:
 
 def plot(rows: list[dict[str, Any]]) -> None:
     figure = Figure((6, 3.2), layout="constrained")
-    axes = figure.add_subplot(xlabel="minutes on one core", ylabel="FID", xmargin=0.25, ymargin=0.15)
+    axes = figure.add_subplot(xlabel="minutes on one core", ylabel="FID", ymargin=0.15)
     axes.axhline(CUT, color="grey", linestyle=":", label="CUT, as published")
-    axes.plot([each["minutes"] for each in rows], [each["fid"] for each in rows], "o", label="ganshift")
-    for each in rows:
-        axes.annotate(each["name"], (each["minutes"], each["fid"]), (5, 5), textcoords="offset points")
+    for label, marks, own in (
+        ("the default width", "o-", [each for each in rows if each["name"] != WIDER]),
+        (WIDER, "s", [each for each in rows if each["name"] == WIDER]),
+    ):
+        axes.plot(
+            *zip(*sorted((each["minutes"], each["fid"]) for each in own), strict=True), marks, label=label
+        )
     axes.legend()
     figure.savefig(PLOT)
 
