@@ -13,7 +13,7 @@ from unittest import mock
 
 import psutil
 
-from tests.support import CHECKOUT, MAIN, need_program
+from tests.support import CHECKOUT, MAIN, need_module, need_program
 
 SCRIPT = str(CHECKOUT / "main.py")
 
@@ -22,6 +22,8 @@ def launch(launcher, workers, script=SCRIPT):
     """The words that come before ganshift's own."""
     python, hosts = [sys.executable], ["-np", str(workers), "-H", f"localhost:{workers}"]
     meeting = ["--standalone", "--local_addr=127.0.0.1", f"--nproc_per_node={workers}"]
+    if launcher.startswith("horovod"):
+        need_module("horovod")  # the `horovodrun` on the path may be another environment's
     match launcher:
         case "alone":
             return [*python, script]

@@ -38,6 +38,7 @@ COPY = """(bytes) => navigator.clipboard.write(
 
 @pytest.fixture(scope="module")
 def browser():
+    need_module("flask")
     need_module("playwright")
     from playwright.sync_api import expect, sync_playwright
 

@@ -91,7 +91,7 @@ def test_two_workers_give_the_same_run_as_one(cli, backbone):
 def test_an_edit_leaves_all_outside_its_region_as_it_was(edits_photos):
     model = ganshift.load(edits_photos)
     generator = model._translator.networks.generator
-    reach, generator.need = generator.edit_masks.reach, None
+    reach, generator.need, generator.flow_head = generator.edit_masks.reach, None, None
     reach[:], reach[:, 2:5, 2:5] = 0, 1  # pixels 16 to 40, and half a cell around them
     picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 170, 3), dtype=np.uint8))
     edited = model.translate(picture, target="hat=yes", crop_face=False)

@@ -57,7 +57,8 @@ class EarlierGenerator(AttributeGenerator):
         self.clearing = Clearing(arch, self.backbone.widths) if variant.clears else None
         self.flow_head = FlowHead(arch, furthest=RIM, fade=RIM) if variant.warps else None
         self.need = self.need if variant.warps else None
-        self.advice += ["Edit a confined group, such as gender, last."] * variant.warps
+        if variant.warps:
+            self.advice = [*self.advice, "Edit a confined group, such as gender, last."]
 
     def generate(self, content: Content, style: Tensor) -> Output:
         chosen, frame = by_head(self.arch, style)[:, :, 0], frame_of(self.arch)

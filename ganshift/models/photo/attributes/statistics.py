@@ -60,10 +60,10 @@ class AttributeDiscriminator(ProjectedDiscriminator):
 @torch.no_grad()
 def fit_groups(networks: Networks, data: Examples) -> None:
     """The probes of need learn from every group's images. With fewer, they take dark hair for a hat."""
-    arch, need, groups = networks.arch, networks.generator.need, range(len(networks.arch.groups.members))
+    arch, groups = networks.arch, range(len(networks.arch.groups.members))
     with Progress("Measuring attributes", len(groups)) as progress:
         seen = [_fit_group(networks, group, data) for group in progress.track(groups)]
-    if need:
+    if arch.has_editor and (need := networks.generator.need):
         members, features = map(torch.cat, zip(*seen, strict=True))
         probes, means = ridge_weights(features, members), _means(features, members)
         for heads in map(arch.heads_of, groups):
