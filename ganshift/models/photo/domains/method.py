@@ -51,7 +51,7 @@ from ganshift.models.photo.method import D, G, Photo, has_regions
 from ganshift.settings.resolve import Defaults, Plan
 
 FAR_BELOW = 0.4  # the likeness of domains such as day and night, where the source's brightness must go
-ALL_OVER_FROM = 0.5  # of separability: horses have 0.2, flowers 0.35, and paintings and nights 0.6 or more
+ALL_OVER_FROM = 0.42  # of separability: horses have 0.14 to 0.24, flowers 0.35, and paintings 0.49 to 0.64
 SURVEYED = 64  # images
 PLENTY, MOST_SCARCITY = 400, 4  # images of a domain; how far `neighbours` is raised where there are fewer
 FINEST_SIZE = 1536  # time grows with its square
