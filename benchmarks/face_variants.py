@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from benchmarks import face_data
-from benchmarks.faces import FEW, SCORES, SIZE, cells
+from benchmarks import face_data, faces
+from benchmarks.faces import FEW, SCORES, cells
 from benchmarks.setup import announced, scores, table, train
 
 NEEDS = ("FACES", "FACE_MASKS")
-PICTURES = f"{SIZE} px, typical style"
+PICTURES = faces.PICTURES
 STEPS = 1000
 VARIANTS = {
     "none": (),

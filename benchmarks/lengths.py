@@ -37,13 +37,10 @@ def plot(rows: list[dict[str, Any]]) -> None:
     figure = Figure((6, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel="minutes on one core", ylabel="FID", ymargin=0.15)
     axes.axhline(CUT, color="grey", linestyle=":", label="CUT, as published")
-    for label, marks, own in (
-        ("the default width", "o-", [each for each in rows if each["name"] != WIDER]),
-        (WIDER, "s", [each for each in rows if each["name"] == WIDER]),
-    ):
-        axes.plot(
-            *zip(*sorted((each["minutes"], each["fid"]) for each in own), strict=True), marks, label=label
-        )
+    points = {each["name"]: (each["minutes"], each["fid"]) for each in rows}
+    wider = points.pop(WIDER)
+    axes.plot(*zip(*sorted(points.values()), strict=True), "o-", label="the default width")
+    axes.plot(*wider, "s", label=WIDER)
     axes.legend()
     figure.savefig(PLOT)
 
