@@ -1,5 +1,6 @@
 """What is measured of an attribute: its probes, its effects and where its edits may reach."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -15,7 +16,7 @@ from ganshift.models.photo.attributes.statistics import (
     fit_groups,
     ridge_weights,
 )
-from tests.models.spots import Examples, noise, pairs, spotted
+from tests.models.spots import Examples, giving, noise, pairs, spotted
 
 MEMBERS = F.one_hot(torch.arange(400) % 2).float()
 MIDDLE = slice(2, 6), slice(2, 6)
@@ -58,9 +59,45 @@ def test_an_attribute_that_shows_all_over_and_most_in_the_aligned_part_stays_the
     monkeypatch.setattr(statistics, "aligned_part", lambda *_: aligned)
     monkeypatch.setattr(statistics, "effects_of", lambda *_: effect)
     fit_groups(own.nets, Examples())
-    reach = own.nets.generator.edit_masks.reach[0]
+    masks = own.nets.generator.edit_masks
+    reach = masks.reach[0]
     assert reach[MIDDLE].min() == 1
     assert torch.equal(reach, aligned) == confined
+    assert torch.equal(masks.windows()[0], aligned if confined else torch.ones(8, 8))
+
+
+@pytest.mark.parametrize("confined", [False, True])
+def test_nothing_around_a_confined_edit_reaches_its_losses_or_what_they_aim_at(fitted, confined):
+    def with_surroundings(shade):
+        def make(group, count):
+            batch = pairs(group, count)
+            batch.source[..., 56:] = shade
+            return batch
+
+        method = deepcopy(fitted)
+        masks, discriminator = method.nets.generator.edit_masks, method.nets.discriminator
+        if confined:
+            masks.reach[:2] = masks.cores()[:2]
+        method.refit_statistics(Examples(make), None)
+        batch = make(0, 4)
+        fake = giving(method, batch, batch.source)
+        return fake.seen.image, fake.real.image, discriminator.means[3].maps
+
+    seen, real, (dark, light) = zip(with_surroundings(-1), with_surroundings(1), strict=True)
+    assert torch.equal(*seen) == torch.equal(*real) == confined
+    assert torch.equal(dark, light)
+    measured_again = (dark != fitted.nets.discriminator.means[3].maps).flatten(1).any(1)
+    assert measured_again.tolist() == [confined, confined, False, False]
+
+
+@pytest.mark.parametrize("largest", [0.5, 20])
+def test_features_are_as_free_to_change_for_a_faint_attribute_as_for_a_plain_one(own, monkeypatch, largest):
+    effect = torch.zeros(8, 8)
+    effect[MIDDLE] = largest
+    monkeypatch.setattr(statistics, "effects_of", lambda *_: effect)
+    fit_groups(own.nets, Examples())
+    prices = own.nets.discriminator.prices.maps[0, 1]
+    assert (prices[3, 3], prices[0, 0]) == pytest.approx((0.1, 1), abs=0.01)
 
 
 @pytest.mark.parametrize(("side", "groups", "images"), [(64, 2, 768), (256, 2, 192), (64, 40, 192)])

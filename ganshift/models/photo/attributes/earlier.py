@@ -100,6 +100,9 @@ class EarlierMasks(EditMasks):
             self.register_buffer(name, torch.zeros(arch.heads))
         self._sizes = arch.groups.sizes
 
+    def _confined(self) -> Tensor:
+        return self.confined
+
     def alpha(self, chosen: Tensor) -> Tensor:
         """A confined edit and a group's only object are drawn without the margin."""
         lone = torch.cat([each * (each.sum() == 1) for each in self.objects.split(self._sizes)])

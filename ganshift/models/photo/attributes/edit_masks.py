@@ -89,6 +89,17 @@ class EditMasks(PerHead):
         """How far each cell belongs to each head's mask."""
         return ((self.soft() - SHUT) / (OPEN - SHUT)).clamp(0, 1)
 
+    def windows(self) -> Tensor:
+        """What the losses see of each head's images: all, but of a confined edit only its mask.
+
+        A long-haired woman could otherwise pass for a man only with ears painted on her cheeks.
+        """
+        return 1 - self._confined()[:, None, None] * (1 - self.cores())
+
+    def _confined(self) -> Tensor:
+        """Only their masks have no margin."""
+        return (self.reach - self.cores()).amax((1, 2)) < SHUT
+
     def alpha(self, chosen: Tensor) -> Tensor:
         """Of an edit to the `chosen` (n, heads)."""
         return (chosen[:, :, None, None] * self.reach).amax(1, keepdim=True)

@@ -1,7 +1,7 @@
 """The generator's work on a training batch of attributes, and the losses that read it."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
@@ -100,9 +100,7 @@ class Fake:
         self.image = self._decided(self.undecided)
 
         # A view blurs a little, which must not give the fakes away.
-        self.real, self.seen = (
-            self._encode(self._decided(self.view(each))) for each in (self.source.image, self.image)
-        )
+        self.real, self.seen = (self._through(self.view, each) for each in (self.source.image, self.image))
         self.mask, self.core = self.view(mask), self.view(core)
         self.prices = self.view(self._at_cells(networks.discriminator.prices.maps[self.own]))
 
@@ -115,10 +113,11 @@ class Fake:
     def seen_reference(self) -> tuple[Encoded, Tensor]:
         """And its mask, in the view that it has as a source."""
         view = View(self.batch.augments[:, 0])
-        seen = references(
-            self.batch, self.real, lambda each: self._encode(self._decided(view(each))), self._mutual
-        )
+        seen = references(self.batch, self.real, partial(self._through, view), self._mutual)
         return seen, view(self._at_cells(self.networks.generator.edit_masks.soft()[self.own, None]))
+
+    def _through(self, view: View, image: Tensor) -> Encoded:
+        return self._encode(self._decided(view(self.networks.generator.windowed(image, self.own))))
 
     def _encode(self, image: Tensor) -> Encoded:
         return encoded(image, self.networks.generator.features)

@@ -25,7 +25,7 @@ from ganshift.models.photo.attributes import losses
 from ganshift.models.photo.attributes.earlier import EarlierGenerator
 from ganshift.models.photo.attributes.generator import AttributeGenerator
 from ganshift.models.photo.attributes.losses import Fake
-from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, fit_groups
+from ganshift.models.photo.attributes.statistics import AttributeDiscriminator, fit_groups, fit_windows
 from ganshift.models.photo.attributes.styles import AttributeMapping, AttributeStyleEncoder
 from ganshift.models.photo.discriminator import Logits, adversarial_loss, fake_loss, real_loss
 from ganshift.models.photo.method import D, G, Photo, has_regions, suggest_steps
@@ -132,6 +132,8 @@ class PhotoOnAttributes(Photo):
         """What was measured on photos says nothing of masks."""
         if start and start.arch.has_editor and start.arch.model.edits_masks != self.arch.model.edits_masks:
             fit_groups(self.nets, data)
+        if self.arch.has_editor and not self.arch.model.edits_masks:
+            fit_windows(self.nets, data)
 
     def optimisation(self) -> dict[str, Optimisation]:
         if not self.arch.has_editor:

@@ -1,6 +1,7 @@
 """What is measured of each group before the first step. The discriminator keeps what only training needs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from math import prod
 
 import torch
@@ -30,6 +31,7 @@ ALIGNED_STAGE, ALIGNED_FROM = 2, 0.25  # the second is a fraction of the best ce
 WIDESPREAD = 0.7  # of the frame
 FREEDOM = 0.9  # the fraction of its price that a cell is spared, from this effect or difference in colour on:
 FREE_EFFECT, FREE_COLOUR = 3.5, 0.25
+FREE_FRACTION = 0.85  # of the largest effect, if that is less. A faint attribute, such as age, must show too
 
 
 class Maps(PerHead):
@@ -70,23 +72,43 @@ def fit_groups(networks: Networks, data: Examples) -> None:
             need.fit(heads, probes[heads], means[heads], features, members[:, heads])
 
 
+@torch.no_grad()
+def fit_windows(networks: Networks, data: Examples) -> None:
+    """The losses compare what they see through a window with real images that are seen the same way."""
+    arch, generator = networks.arch, networks.generator
+    for group in range(len(arch.groups.members)):
+        heads = arch.heads_of(group)
+        if generator.edit_masks.windows()[heads].min() < 1:
+            batches = data.examples(max(FEWEST_IMAGES, _affordable(arch, group)), group)
+            seen = (
+                replace(b, source=generator.windowed(whole_cells(b.source), heads.start)) for b in batches
+            )
+            values, _, *features = _measured(networks, seen)
+            _fit_aims(networks, heads, values[:, heads], features)
+
+
 def _fit_group(networks: Networks, group: int, data: Examples) -> tuple[Tensor, Tensor]:
     """Fills its rows, from pairs that differ in it alone. Returns some of those, for the probes of need."""
-    arch, heads, sizes = networks.arch, networks.arch.heads_of(group), networks.arch.groups.sizes
-    affordable = min(MOST_IMAGES, IMAGES_IN_ALL // len(sizes)) * 128**2 // max(128**2, prod(frame_of(arch)))
-    count = max(affordable, 8 * sizes[group])
+    arch, heads, count = networks.arch, networks.arch.heads_of(group), _affordable(networks.arch, group)
     values, colours, *features = _measured(networks, data.examples(max(FEWEST_IMAGES, count), group))
-    members = values[:, heads]
-    pooled = [
-        F.adaptive_avg_pool2d(each, cells(arch, stride))
-        for each, stride in zip(features, STRIDES, strict=True)
-    ]
-    for stored, own in zip(networks.discriminator.means, pooled, strict=True):
-        stored.maps[heads] = _means(own, members)
+    members, pooled = values[:, heads], _in_cells(arch, features)
     effects = [effects_of(pooled[stage], members) for stage in EFFECT_STAGES]
     _fit_masks(networks, heads, effects, pooled[ALIGNED_STAGE], _means(colours, members))
-    _fit_appearances(networks, group, members, colours, features)
+    _fit_aims(networks, heads, members, features)
+    _fit_styles(networks, group, members, appearance(colours, features))
     return values[:count], pooled[NEED_STAGE][:count].clone()  # a view would keep them all
+
+
+def _affordable(arch: Architecture, group: int) -> int:
+    """Of its images."""
+    sizes = arch.groups.sizes
+    count = min(MOST_IMAGES, IMAGES_IN_ALL // len(sizes)) * 128**2 // max(128**2, prod(frame_of(arch)))
+    return max(count, 8 * sizes[group])
+
+
+def _in_cells(arch: Architecture, features: list[Tensor]) -> list[Tensor]:
+    stages = zip(features, STRIDES, strict=True)
+    return [F.adaptive_avg_pool2d(each, cells(arch, stride)) for each, stride in stages]
 
 
 def _measured(networks: Networks, batches: Iterable[Batch]) -> list[Tensor]:
@@ -150,7 +172,8 @@ def _fit_masks(
     # Where all images show the same thing, as they show skin, its tone may change only as the means' does.
     apart = F.adaptive_avg_pool2d((colours.amax(0) - colours.amin(0)).mean(0, keepdim=True), size)
     of_tone = masks.cores()[heads] * (apart / FREE_COLOUR).square().clamp(max=1).maximum(1 - aligned)
-    of_features = (masks.effects[heads] / FREE_EFFECT).clamp(max=1)
+    free_from = (FREE_FRACTION * masks.effects[heads].max()).clamp(max=FREE_EFFECT)
+    of_features = (masks.effects[heads] / free_from).clamp(max=1)
     networks.discriminator.prices.maps[heads] = 1 - FREEDOM * torch.stack([of_tone, of_features], 1)
 
 
@@ -163,16 +186,22 @@ def aligned_part(features: Tensor, size: Sequence[int]) -> Tensor:
     return smoothed((resized > ALIGNED_FROM * alignment.max()).to(features.dtype))[0]
 
 
-def _fit_appearances(
-    networks: Networks, group: int, members: Tensor, colours: Tensor, features: list[Tensor]
-) -> None:
-    """The banks of patches and the styles, from what lies under the group's mask."""
+def _fit_aims(networks: Networks, heads: slice, members: Tensor, features: list[Tensor]) -> None:
+    """Each value's mean features, and its banks of patches from under the group's mask."""
+    discriminator, mask = networks.discriminator, networks.generator.edit_masks.soft()[heads.start]
+    for stored, own in zip(discriminator.means, _in_cells(networks.arch, features), strict=True):
+        stored.maps[heads] = _means(own, members)
+    for head, own in enumerate(members.bool().T, heads.start):
+        for bank, stage in zip(discriminator.banks, BANKED_STAGES, strict=True):
+            bank.patches[head] = _patches_under(mask, features[stage][own], bank.patches.shape[1])
+
+
+def _fit_styles(networks: Networks, group: int, members: Tensor, appearances: Tensor) -> None:
+    """From what lies under the group's mask."""
     arch, encoder, heads = networks.arch, networks.style_encoder, networks.arch.heads_of(group)
     mask, used = networks.generator.edit_masks.soft()[heads.start], arch.appearance_dims[group]
-    pooled = under_masks(appearance(colours, features), mask.expand(len(colours), 1, -1, -1))[:, 0]
+    pooled = under_masks(appearances, mask.expand(len(appearances), 1, -1, -1))[:, 0]
     for head, own in enumerate(members.bool().T, heads.start):
-        for bank, stage in zip(networks.discriminator.banks, BANKED_STAGES, strict=True):
-            bank.patches[head] = _patches_under(mask, features[stage][own], bank.patches.shape[1])
         projection, stds = distinctive_directions(pooled[own], pooled[~own], max(arch.appearance_dims))
         encoder.centres[head], encoder.projections[head, :, :used] = pooled[own].mean(0), projection[:, :used]
         networks.mapping.stds[head, :used] = stds[:used]
