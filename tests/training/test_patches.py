@@ -17,13 +17,13 @@ def words(data, run_dir, backbone, *more):
 @pytest.mark.parametrize(
     ("own", "given", "size", "patch_size", "steps"),
     [
-        (720, {}, 256, 128, 4000),
-        (200, {}, 192, 128, 4000),
+        (720, {}, 256, 128, 3000),
+        (200, {}, 192, 128, 3000),
         (140, {}, 128, None, 2500),
         (40, {}, 128, None, 2500),
         (720, {"data.image_size": 256}, 256, None, 1000),
         (720, {"data.load_size": 512}, 128, None, 2500),
-        (720, {"data.paired": True}, 256, 128, 4000),
+        (720, {"data.paired": True}, 256, 128, 3000),
         (720, {"data.crop": 0}, 128, None, 2500),
         (720, {"train.steps": 9}, 256, 128, 9),
     ],
@@ -35,6 +35,7 @@ def test_the_size_follows_the_images_unless_it_is_given(own, given, size, patch_
         patch_size,
         steps,
     )
+    assert found.model.base_width == (32 if patch_size else 16)
 
 
 def test_a_gpu_takes_the_defaults_that_a_cpu_has_measured():

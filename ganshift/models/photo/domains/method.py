@@ -90,16 +90,18 @@ class PhotoOnDomains(Photo):
             size = min(LARGEST_SIZE, max(PATCH_SIZE, usual_size() // STRIDES[-1] * STRIDES[-1]))
             plan.suggest("the images' own size", {"data.image_size": size})
         if min(plan.settings.data.image_size) > PATCH_SIZE:
-            plan.suggest("the image size", {"train.patch_size": PATCH_SIZE, "train.steps": 4000})
+            on_patches = {"train.patch_size": PATCH_SIZE, "train.steps": 3000, "model.base_width": 32}
+            plan.suggest("the image size", on_patches)
 
     @classmethod
     def adapt(cls, plan: Plan) -> None:
         """Without masks, `data.load_size` or `data.crop`, it works at the images' size, from 128 to 256 px.
 
-        Over 128 px, it then takes 4,000 steps on patches at 128 px. Pairs, and domains that are far apart
-        in colour, change the whole frame and have other weights. Domains that differ all over get
-        `model.palettes` unless you set `loss.style`, and at their own size `model.finest_size`.
-        With under 400 images of a target, those also get a higher `loss.neighbours` and `loss.content`.
+        Over 128 px, it then takes 3,000 steps on patches at 128 px, with a `model.base_width` of 32. Pairs,
+        and domains that are far apart in colour, change the whole frame and have other weights. Domains that
+        differ all over get `model.palettes` unless you set `loss.style`, and at their own size
+        `model.finest_size`. With under 400 images of a target, those also get a higher `loss.neighbours` and
+        `loss.content`.
         """
         super().adapt(plan)
         patch_size, size = plan.settings.train.patch_size, plan.settings.data.image_size
