@@ -60,6 +60,13 @@ def test_models_with_instance_norms_stay_whole_as_far_as_the_manual_says(width, 
     assert Tiling.of(networks).most_whole == most
 
 
+@pytest.mark.parametrize(("width", "side"), [(16, 1408), (32, 1408), (64, 1024)])
+def test_a_photo_model_uses_tiles_from_two_megapixels_unless_it_is_wider_than_the_default(width, side):
+    networks = load_model(STORED / "version-8").networks
+    networks.main.full_size_width = width
+    assert Tiling.of(networks)[:2] == (side**2, side)
+
+
 @pytest.mark.parametrize("size", [(1, 700), (300, 1), (384, 384), (385, 513)])
 def test_every_pixel_and_mask_comes_from_a_tile(size):
     image = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
