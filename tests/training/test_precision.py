@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from ganshift.runtime.distributed import ProcessGroup
 from tests.support import largest_difference, last_state, random_batch, records, small_learner, tiny
 
 
@@ -69,3 +70,18 @@ def test_a_resume_finds_the_precision_that_suits_the_runs_own_width(cli, photos,
     words = ["--eval_every", 0, "--stop_at", 1]
     assert "bf16" in cli(*tiny(photos, "run", *words, "--set", "model.base_width=32")).out
     assert "bf16" in cli("--mode", "train", "--dataset", photos, "--run_dir", "run", *words).out
+
+
+def test_workers_whose_processors_choose_different_precisions_are_refused(cli, photos, backbone, monkeypatch):
+    """Both start in fp32. Only a run with a backbone takes bfloat16, and the second worker lacks it."""
+    gather = ProcessGroup.gather
+
+    def beside_an_older_processor(group, value):
+        return [*gather(group, value), *["cpu in fp32"] * str(value).startswith("cpu in ")]
+
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    monkeypatch.setattr(ProcessGroup, "gather", beside_an_older_processor)
+    words = "--recipe", "photo", "--backbone", backbone, "--image_size", 32, "--cpu", "--eval_every", 0
+    message = cli("--mode", "train", "--dataset", photos, "--run_dir", "run", *words, status=2).err
+    assert "cpu in bf16, and worker 1 on cpu in fp32" in message
