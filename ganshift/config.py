@@ -38,7 +38,7 @@ from ganshift.config_types import (
 )
 from ganshift.misc.files import safe_name
 
-FORMAT_VERSION = 19
+FORMAT_VERSION = 20
 EDITORS_NETWORKS = ("generator", "mapping", "style_encoder", "discriminator")
 DATA_PLACES = ("root", "builtin", "labels", "partition", "masks")
 # Files and commands that still give one of these open, with a warning that names it.

@@ -16,7 +16,7 @@ from ganshift.models.networks import Networks, SharedStatistics
 GRID = 128  # tiles start on it, so that strides and the fixed pattern of `photo` fall as in the whole
 WHOLE_NUMBERS, TILE_NUMBERS = 2**27, 2**25  # pixels times channels in the first layer; about 3 GB and 1 GB
 MARGIN, LOCAL_MARGIN = 128, 320  # a pixel of `photo` reaches further, but hardly acts there
-ROOMY_SIDE = 1408
+ROOMY_SIDE = 1408  # in a smaller tile, the local margins are over two thirds of the work
 FEATHER = 32
 SAMPLES = 4  # along each side
 
@@ -37,7 +37,7 @@ class Tiling(NamedTuple):
         channels = max(main.full_size_width, 2 * len(arch.classes) if arch.takes_masks else 0)
         margin, grid = LOCAL_MARGIN if main.receptive_field else MARGIN, max(GRID, main.stride)
         side = math.isqrt(TILE_NUMBERS // channels)
-        if main.receptive_field:  # twice the memory, if most of the work would go into wide margins
+        if main.receptive_field:  # it may take twice the memory to be roomy
             side = max(side, min(ROOMY_SIDE, math.isqrt(2 * TILE_NUMBERS // channels)))
         side = 2 * margin + max(1, (side - 2 * margin) // grid) * grid
         # Instance norms make tiles differ a little from the whole, so those models stay whole for longer.

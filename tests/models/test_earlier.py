@@ -65,7 +65,7 @@ def test_a_flow_at_rest_learns_from_the_slope_of_the_picture():
     assert flow.grad[0, :, 5, 5].tolist() == [3, 0]
 
 
-def test_the_losses_of_a_resumed_run_see_all_that_its_edits_may_change(stored):
+def test_only_a_confined_edit_has_a_window_and_that_is_where_it_paints(stored):
     masks = stored.nets.generator.edit_masks
     assert (masks.windows()[:2] == 1).all()
     assert torch.allclose(masks.windows()[2:], masks.alpha(torch.eye(4)[2:])[:, 0])

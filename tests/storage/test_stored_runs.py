@@ -18,6 +18,7 @@ from ganshift.datasets.portraits import write_portraits
 from tests.support import CHECKOUT, checkpoints, draw_photos, draw_scans, pixels, records
 
 STORED = CHECKOUT / "tests" / "stored"
+WINDOWS, AIMS = "raw.discriminator.windows.maps", re.compile(r"raw\.discriminator\.(means|banks)\.")
 each_stored_run = pytest.mark.parametrize("name", sorted(each.name for each in STORED.iterdir()))
 
 
@@ -70,6 +71,8 @@ def test_a_stored_run_resumes_with_all_its_weights(cli, name):
     weights = [
         key for key in weights if not re.match(r"raw\.discriminator\.(finder|localiser|probes)\.", key)
     ]
+    if after.get(WINDOWS, torch.ones(1)).min() < 1:  # what the losses aim at is measured again, through those
+        weights = [key for key in weights if WINDOWS in before or not AIMS.match(key)]
     assert not [key for key in weights if fingerprint(before[key]) not in kept]
     for kind in (".momentum", ".step"):
         then, now = ([each for key, each in state.items() if key.endswith(kind)] for state in (before, after))
@@ -103,3 +106,13 @@ def test_a_stored_generator_without_a_flow_learns_one(cli):
     run = with_its_data("version-17")
     cli("--mode", "train", "--run_dir", run, "--allow_changes", "--eval_every", 0)
     assert load_file(checkpoints(run)[-1])["raw.generator.flow_head.embedding.weight"].any()
+
+
+def test_a_stored_run_without_windows_measures_its_aims_through_them(cli):
+    run = with_its_data("version-19")
+    before = load_file(checkpoints(run)[-1])["raw.discriminator.means.0.maps"].clone()
+    cli("--mode", "train", "--run_dir", run, "--allow_changes", "--eval_every", 0)
+    after = load_file(checkpoints(run)[-1])
+    is_windowed = after[WINDOWS].amin((1, 2, 3)) < 1
+    assert is_windowed.any()
+    assert (after["raw.discriminator.means.0.maps"] != before).flatten(1).any(1).equal(is_windowed)

@@ -97,7 +97,7 @@ class EditMasks(PerHead):
         return 1 - self._confined()[:, None, None] * (1 - self.cores())
 
     def _confined(self) -> Tensor:
-        """Only their masks have no margin."""
+        """The heads whose edits reach no further than their masks."""
         return (self.reach - self.cores()).amax((1, 2)) < SHUT
 
     def alpha(self, chosen: Tensor) -> Tensor:

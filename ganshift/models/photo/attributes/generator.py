@@ -62,13 +62,6 @@ class AttributeGenerator(Decoder, Generator):
         """The backbone sees a mask in its classes' colours."""
         return F.conv2d(image, self.colours.T[:, :, None, None]).to(image.dtype) if self.softmax else image
 
-    def windowed(self, image: Tensor, heads: Tensor | int) -> Tensor:
-        """Grey outside each sample's window. An edit of classes is not bounded by its edit mask."""
-        if self.softmax:
-            return image
-        windows = self.edit_masks.windows()[heads].reshape(-1, 1, *self.edit_masks.reach.shape[1:])
-        return image * F.interpolate(windows, image.shape[2:], mode="bilinear")
-
     def features(self, image: Tensor) -> list[Tensor]:
         return self.backbone(self.picture(image))
 

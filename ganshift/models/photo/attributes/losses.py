@@ -30,7 +30,7 @@ from ganshift.models.photo.features import (
 )
 
 LEAST_SPAN, MOST_SPAN, LARGEST_SHIFT = 0.84, 1.08, 1 / 32  # fractions of the frame, in a view
-LARGEST_HOLE, WINDOW_REACH, WINDOW_EDGE = 0.4, 0.25, 0.06  # fractions of the frame
+LARGEST_HOLE, SQUARE_REACH, SQUARE_EDGE = 0.4, 0.25, 0.06  # fractions of the frame
 REPULSION = 0.6
 OVERSHOOT = 0.15  # half of all real images lie short of their value's mean, where an edit is hard to see
 PERSONAL = 0.5  # the fraction of what sets a source apart from its value's mean that its target keeps
@@ -117,7 +117,7 @@ class Fake:
         return seen, view(self._at_cells(self.networks.generator.edit_masks.soft()[self.own, None]))
 
     def _through(self, view: View, image: Tensor) -> Encoded:
-        return self._encode(self._decided(view(self.networks.generator.windowed(image, self.own))))
+        return self._encode(self._decided(view(self.networks.discriminator.windowed(image, self.own))))
 
     def _encode(self, image: Tensor) -> Encoded:
         return encoded(image, self.networks.generator.features)
@@ -131,13 +131,13 @@ class Fake:
 
 
 def _hole(core: Tensor, draws: Tensor) -> Tensor:
-    """Of a large mask only a window, or nothing would tell whose face it was. Two numbers place it."""
-    centres = WINDOW_REACH + (1 - 2 * WINDOW_REACH) * draws
+    """Of a large mask only a square, or nothing would tell whose face it was. Two numbers place it."""
+    centres = SQUARE_REACH + (1 - 2 * SQUARE_REACH) * draws
     distances = (
         (torch.linspace(0, 1, size, device=core.device) - centre[:, None]).abs()
         for size, centre in zip(core.shape[2:], centres.unbind(1), strict=True)
     )
-    rows, columns = (((WINDOW_REACH - each) / WINDOW_EDGE + 0.5).clamp(0, 1) for each in distances)
+    rows, columns = (((SQUARE_REACH - each) / SQUARE_EDGE + 0.5).clamp(0, 1) for each in distances)
     is_small = core.mean((1, 2, 3), keepdim=True) < LARGEST_HOLE
     return core.where(is_small, core * rows[:, None, :, None] * columns[:, None, None, :])
 

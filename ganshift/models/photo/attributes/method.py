@@ -129,10 +129,15 @@ class PhotoOnAttributes(Photo):
         fit_groups(self.nets, data)
 
     def refit_statistics(self, data: Examples, start: Start | None) -> None:
-        """What was measured on photos says nothing of masks."""
-        if start and start.arch.has_editor and start.arch.model.edits_masks != self.arch.model.edits_masks:
+        """Statistics of photos say nothing of masks. Masks need no windows, as classes bound their edits."""
+        if not self.arch.has_editor:
+            return
+        on_masks = self.arch.model.edits_masks
+        if start and start.arch.has_editor and start.arch.model.edits_masks != on_masks:
             fit_groups(self.nets, data)
-        if self.arch.has_editor and not self.arch.model.edits_masks:
+        if on_masks:
+            self.nets.discriminator.windows.maps.fill_(1)
+        else:
             fit_windows(self.nets, data)
 
     def optimisation(self) -> dict[str, Optimisation]:

@@ -31,7 +31,8 @@ ALIGNED_STAGE, ALIGNED_FROM = 2, 0.25  # the second is a fraction of the best ce
 WIDESPREAD = 0.7  # of the frame
 FREEDOM = 0.9  # the fraction of its price that a cell is spared, from this effect or difference in colour on:
 FREE_EFFECT, FREE_COLOUR = 3.5, 0.25
-FREE_FRACTION = 0.85  # of the largest effect, if that is less. A faint attribute, such as age, must show too
+# A faint attribute, such as age, is free from a fraction of its largest effect on, unless that is mere noise.
+FREE_FRACTION, LEAST_FREE_EFFECT = 0.85, 0.8
 
 
 class Maps(PerHead):
@@ -53,6 +54,13 @@ class AttributeDiscriminator(ProjectedDiscriminator):
         self.means = nn.ModuleList(Maps(arch, stage) for stage in range(len(STRIDES)))
         self.prices = Maps(arch, STRIDES.index(MASK_STRIDE), 2)
         """Of a change in tone, and of one in features."""
+        self.windows = Maps(arch, STRIDES.index(MASK_STRIDE), 1)
+        """Those through which the means and the banks were measured."""
+        self.windows.maps.fill_(1)
+
+    def windowed(self, image: Tensor, heads: Tensor | slice) -> Tensor:
+        """Grey outside each sample's window."""
+        return image * F.interpolate(self.windows.maps[heads], image.shape[2:], mode="bilinear")
 
     def all_heads(self, image: Tensor, features: list[Tensor]) -> list[Tensor]:
         """A part of each logit is common to all heads, since what looks false does so for any value."""
@@ -75,14 +83,14 @@ def fit_groups(networks: Networks, data: Examples) -> None:
 @torch.no_grad()
 def fit_windows(networks: Networks, data: Examples) -> None:
     """The losses compare what they see through a window with real images that are seen the same way."""
-    arch, generator = networks.arch, networks.generator
+    arch, discriminator = networks.arch, networks.discriminator
+    discriminator.windows.maps[:, 0] = networks.generator.edit_masks.windows()
     for group in range(len(arch.groups.members)):
         heads = arch.heads_of(group)
-        if generator.edit_masks.windows()[heads].min() < 1:
+        if discriminator.windows.maps[heads].min() < 1:
             batches = data.examples(max(FEWEST_IMAGES, _affordable(arch, group)), group)
-            seen = (
-                replace(b, source=generator.windowed(whole_cells(b.source), heads.start)) for b in batches
-            )
+            first = slice(heads.start, heads.start + 1)
+            seen = (replace(b, source=discriminator.windowed(whole_cells(b.source), first)) for b in batches)
             values, _, *features = _measured(networks, seen)
             _fit_aims(networks, heads, values[:, heads], features)
 
@@ -157,7 +165,7 @@ def _fit_masks(
     largest = effect.max().clamp(min=LEAST_EFFECT)
     effect = largest * ((effect / largest - FAINTEST).relu() / (1 - FAINTEST)) ** BROADENING
     masks.effects[heads] = effect.clamp(min=LEAST_EFFECT)
-    masks.reach[heads] = widened(masks.cores()[heads], round(MARGIN * min(size)))
+    masks.reach[heads] = widened(masks.cores()[heads], max(1, round(MARGIN * min(size))))
 
     aligned = aligned_part(features, size)
     # Men and women differ in hair and collars too, but an edit that redraws those must invent a background.
@@ -172,7 +180,9 @@ def _fit_masks(
     # Where all images show the same thing, as they show skin, its tone may change only as the means' does.
     apart = F.adaptive_avg_pool2d((colours.amax(0) - colours.amin(0)).mean(0, keepdim=True), size)
     of_tone = masks.cores()[heads] * (apart / FREE_COLOUR).square().clamp(max=1).maximum(1 - aligned)
-    free_from = (FREE_FRACTION * masks.effects[heads].max()).clamp(max=FREE_EFFECT)
+    model, free_from = networks.arch.model, FREE_EFFECT
+    if model.aligned and not model.edits_masks:
+        free_from = float((FREE_FRACTION * masks.effects[heads].max()).clamp(LEAST_FREE_EFFECT, FREE_EFFECT))
     of_features = (masks.effects[heads] / free_from).clamp(max=1)
     networks.discriminator.prices.maps[heads] = 1 - FREEDOM * torch.stack([of_tone, of_features], 1)
 
