@@ -90,16 +90,6 @@ def test_nothing_around_a_confined_edit_reaches_its_losses_or_what_they_aim_at(f
     assert measured_again.tolist() == [confined, confined, False, False]
 
 
-@pytest.mark.parametrize(("largest", "price"), [(0, 1), (1, 0.1), (20, 0.1)])
-def test_features_may_change_where_even_a_faint_attribute_shows_most(own, monkeypatch, largest, price):
-    effect = torch.zeros(8, 8)
-    effect[MIDDLE] = largest
-    monkeypatch.setattr(statistics, "effects_of", lambda *_: effect)
-    fit_groups(own.nets, Examples())
-    prices = own.nets.discriminator.prices.maps[0, 1]
-    assert (prices[3, 3], prices[0, 0]) == pytest.approx((price, 1), abs=0.01)
-
-
 @pytest.mark.parametrize(("side", "groups", "images"), [(64, 2, 768), (256, 2, 192), (64, 40, 192)])
 def test_fewer_images_are_measured_where_they_are_large_or_the_groups_many(own, side, groups, images):
     def examples(count, group):

@@ -31,8 +31,6 @@ ALIGNED_STAGE, ALIGNED_FROM = 2, 0.25  # the second is a fraction of the best ce
 WIDESPREAD = 0.7  # of the frame
 FREEDOM = 0.9  # the fraction of its price that a cell is spared, from this effect or difference in colour on:
 FREE_EFFECT, FREE_COLOUR = 3.5, 0.25
-# A faint attribute, such as age, is free from a fraction of its largest effect on, unless that is mere noise.
-FREE_FRACTION, LEAST_FREE_EFFECT = 0.85, 0.8
 
 
 class Maps(PerHead):
@@ -180,10 +178,7 @@ def _fit_masks(
     # Where all images show the same thing, as they show skin, its tone may change only as the means' does.
     apart = F.adaptive_avg_pool2d((colours.amax(0) - colours.amin(0)).mean(0, keepdim=True), size)
     of_tone = masks.cores()[heads] * (apart / FREE_COLOUR).square().clamp(max=1).maximum(1 - aligned)
-    model, free_from = networks.arch.model, FREE_EFFECT
-    if model.aligned and not model.edits_masks:
-        free_from = float((FREE_FRACTION * masks.effects[heads].max()).clamp(LEAST_FREE_EFFECT, FREE_EFFECT))
-    of_features = (masks.effects[heads] / free_from).clamp(max=1)
+    of_features = (masks.effects[heads] / FREE_EFFECT).clamp(max=1)
     networks.discriminator.prices.maps[heads] = 1 - FREEDOM * torch.stack([of_tone, of_features], 1)
 
 
