@@ -83,9 +83,11 @@ def fit_windows(networks: Networks, data: Examples) -> None:
     """The losses compare what they see through a window with real images that are seen the same way."""
     arch, discriminator = networks.arch, networks.discriminator
     discriminator.windows.maps[:, 0] = networks.generator.edit_masks.windows()
-    for group in range(len(arch.groups.members)):
-        heads = arch.heads_of(group)
-        if discriminator.windows.maps[heads].min() < 1:
+    groups = range(len(arch.groups.members))
+    confined = [group for group in groups if discriminator.windows.maps[arch.heads_of(group)].min() < 1]
+    with Progress("Measuring attributes in their windows", len(confined)) as progress:
+        for group in progress.track(confined):
+            heads = arch.heads_of(group)
             batches = data.examples(max(FEWEST_IMAGES, _affordable(arch, group)), group)
             first = slice(heads.start, heads.start + 1)
             seen = (replace(b, source=discriminator.windowed(whole_cells(b.source), first)) for b in batches)
