@@ -14,7 +14,7 @@ from ganshift.storage.model_file import load_model
 
 NEEDS = ("PHOTO_SETS",)
 PICTURES = f"{SIZE} px, typical style"
-STEPS_BY_WIDTH = {16: (1000, 2000, 4000, 16000), 32: (4000,)}
+STEPS_BY_WIDTH = {16: (1000, 2000, 4000, 16000), 32: (1500, 4000, 12000), 64: (3000,)}
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "fid.png"
 CUT = 45.5
 
