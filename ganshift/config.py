@@ -411,8 +411,8 @@ class HardwareSettings(Section):
 class LogSettings(Section):
     every: Steps = 50
     """Steps between records."""
-    sample_every: Steps = 500
-    """Steps between sample sheets."""
+    sample_every: StepsOrZero = 500
+    """Steps between sample sheets; 0 for none."""
     plots: bool = True
     """Draw `losses.png` and `progress.gif`."""
     progress: bool = True

@@ -54,7 +54,7 @@ FLAGS = {
         Flag("--stop_at", "run.stop_at", "STEP", "save and stop at this step"),
         Flag("--limit_sec", "run.limit_sec", "S", "save and stop after S seconds"),
         Flag("--save_every", "run.save_every", "N", "steps between checkpoints"),
-        Flag("--sample_every", "log.sample_every", "N", "steps between sample sheets"),
+        Flag("--sample_every", "log.sample_every", "N", "steps between sample sheets; 0 for none"),
         Flag("--log_every", "log.every", "N", "steps between records"),
     ),
     "restoring": (

@@ -78,7 +78,8 @@ def announce_end(run: Run, *, trained: bool) -> None:
     log.info(f"Model:    {short_path(folder.model)}")
     if state.best:
         log.info(f"Best:     {short_path(folder.best)}, from step {state.best.step}")
-    log.info(f"Samples:  {short_path(folder.samples)}")
+    if folder.samples.exists():
+        log.info(f"Samples:  {short_path(folder.samples)}")
     code = ("--config", folder.lock) if state.learner.ema.arch.custom_to_translate else ()
     command = suggest("--mode", "test", "--pretrained_model", folder.path, *code)
     log.info(f"Next, see it on held-out images (--mode eval gives scores):\n  {command}")

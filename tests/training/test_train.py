@@ -25,6 +25,11 @@ from tests.support import (
 )
 
 
+def test_a_run_without_sheets_still_plots_its_losses(cli, photos):
+    cli(*tiny(photos, "run", "--sample_every", 0, "--set", "log.plots=true"))
+    assert [each.name for each in Path("run/samples").iterdir()] == ["losses.png"]
+
+
 def test_a_run_leaves_its_files_and_a_next_command_that_works(cli, photos):
     out = cli(*tiny(photos, "my run", "--sample_every", 3)).out
     run = Path("my run")
