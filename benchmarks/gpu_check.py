@@ -62,6 +62,8 @@ class Checks:
         run = RunPaths(self.folder / name)
         words += () if "photo" in words else ("--set", "train.augment=0.5")
         words += ("--backbone", self.backbone) if self.backbone and "photo" in words else ()
+        # Sheets outlast these runs, and test nothing of a GPU when the CPU draws them.
+        words += ("--sample_every", "0") if "NO_CUDA" in (self.gpu, *words) else ()
         with FileLock(self.folder / f"{name}.lock"):  # checks run side by side, and share runs
             if not run.finished.exists():
                 self.ganshift(

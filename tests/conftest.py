@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from ganshift.main import main
 from ganshift.storage import hub
-from tests.support import Result, draw_photos, few_portraits, tiny
+from tests.support import SHEETS, Result, draw_photos, few_portraits, tiny
 from tests.tiny_backbone import write_backbone
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -99,5 +99,5 @@ def own_photos(photos, tmp_path):
 def trained(photos, tmp_path_factory):
     """A finished run: do not change it."""
     folder = tmp_path_factory.mktemp("trained") / "run"
-    assert main(tiny(photos, folder, "--steps", "4", "--set", "log.plots=true")) == 0
+    assert main(tiny(photos, folder, *SHEETS, "--steps", "4", "--set", "log.plots=true")) == 0
     return folder

@@ -42,6 +42,8 @@ CHECKOUT = Path(__file__).parents[1]
 MAIN = [sys.executable, str(CHECKOUT / "main.py")]
 TINY = {"model.base_width": 4, "model.max_width": 8, "model.mapping_width": 8, "model.style_dim": 8}
 STILL = {"train.lr": 1e-30}  # so that every update of a step sees the same weights
+NO_PICTURES = "--sample_every", 0, "--set", "log.plots=false"  # they outlast the training
+SHEETS = "--sample_every", "500"  # at the first step and the last
 COLOURS = {"blue": (30, 60, 200), "green": (40, 190, 60), "red": (210, 40, 30)}
 
 
@@ -85,10 +87,11 @@ def draw_scans(root):
 
 def tiny(data, run_dir, *more):
     """The words of a training command that takes a moment."""
-    values = TINY | {"log.plots": False}  # plots outlast the training
-    sizes = [f"{key}={value}" for key, value in values.items()]
+    sizes = [f"{key}={value}" for key, value in TINY.items()]
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
-    return [str(word) for word in (*words, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)]
+    return [
+        str(word) for word in (*words, *NO_PICTURES, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)
+    ]
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from ganshift.models.photo.backbone import Backbone
-from tests.support import few_portraits
+from tests.support import NO_PICTURES, few_portraits
 
 LAYOUT = ((4, 1), (4, 1), (6, 1), (8, 1))
 PHOTO = {"train.recipe": "photo", "model.backbone_layout": LAYOUT}
@@ -23,7 +23,7 @@ def write_backbone(path, seed=0, layout=LAYOUT):
 def _tiny_run(data, run_dir, backbone, *more):
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 64, "--steps", 4]
     words += ["--precision", "fp32", "--eval_every", 0, "--log_every", 1]
-    words += ["--set", "model.base_width=2", "log.plots=false"]
+    words += ["--set", "model.base_width=2", *NO_PICTURES]
     words += ["--backbone", backbone] if backbone else []
     return [str(word) for word in (*words, *more)]
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import ganshift
-from tests.support import checkpoints, loader_of, pixels, tiny
+from tests.support import SHEETS, checkpoints, loader_of, pixels, tiny
 
 
 def maps(count=1, size=(50, 200)):
@@ -60,7 +60,7 @@ def test_images_are_scaled_to_the_load_size_and_small_ones_to_a_crop():
 @pytest.mark.parametrize(("load_size", "scale"), [("native", {"native": True}), (32, {"work_size": 32})])
 def test_a_run_resumes_exactly_and_its_model_remembers_the_scale(cli, load_size, scale):
     words = [maps(), "--load_size", load_size, "--steps", 2, "--eval_every", 0]
-    cli(*tiny(words[0], "whole", *words[1:]))
+    cli(*tiny(words[0], "whole", *words[1:], *SHEETS))
     cli(*tiny(words[0], "halves", *words[1:], "--stop_at", 1))
     cli(*tiny(words[0], "halves", *words[1:]))
     assert checkpoints("whole")[-1].read_bytes() == checkpoints("halves")[-1].read_bytes()

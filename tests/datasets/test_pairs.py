@@ -13,7 +13,16 @@ from ganshift.inference import style_sheets
 from ganshift.inference.translator import Translation, Translator
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
-from tests.support import largest_difference, last_state, loader_of, pixels, records, run_process, tiny
+from tests.support import (
+    SHEETS,
+    largest_difference,
+    last_state,
+    loader_of,
+    pixels,
+    records,
+    run_process,
+    tiny,
+)
 from tests.tiny_backbone import tiny_photo
 from tests.workers import launch
 
@@ -155,7 +164,7 @@ def test_eval_scores_against_the_partners(cli, monkeypatch):
 
 def test_photo_on_pairs_has_no_styles_and_is_the_same_on_any_workers(cli, backbone):
     words = "--paired", "--precision", "fp64", "--lr", 1e-4, "--steps", 2
-    cli(*tiny_photo(draw_pairs("flat"), "alone", backbone, *words))
+    cli(*tiny_photo(draw_pairs("flat"), "alone", backbone, *SHEETS, *words))
     run_process([*launch("nproc", 3), *tiny_photo("pairs", "run", backbone, *words)])
     alone, shared = (
         {k: v for k, v in last_state(run).items() if "adam" not in k} for run in ("alone", "run")

@@ -15,7 +15,7 @@ from ganshift.media.images import UnreadableImage
 from ganshift.media.pixels import Levels, Picture, to_scale
 from ganshift.media.reading import read_header, read_image
 from ganshift.media.writing import read_metadata, write_picture
-from tests.support import dataset_of, largest_difference, last_state, lock, read_pages, tiny
+from tests.support import SHEETS, dataset_of, largest_difference, last_state, lock, read_pages, tiny
 from tests.tiny_backbone import tiny_photo
 
 QUICK = "--steps", 1, "--eval_every", 0
@@ -66,7 +66,7 @@ def result(name):
     ids=str,
 )
 def test_values_come_back_as_they_went_in(cli, kind, suffix, written):
-    cli(*tiny(domains(kind, suffix=suffix), "run", *QUICK))
+    cli(*tiny(domains(kind, suffix=suffix), "run", *QUICK, *SHEETS))
     put(f"in/x{suffix}", given := scene(*kind, seed=9, side=50))
     assert not demo(cli, "--target", "b", "--strength", 0).err
     (found,) = result(f"b/x{written}")
@@ -202,7 +202,7 @@ def test_each_page_trains_and_is_translated(cli):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         stack = np.moveaxis(np.roll(pages, shift, 1), 3, 1)
         tifffile.imwrite(name, stack, imagej=True, metadata={"axes": "ZCYX"})
-    assert "(a 6, b 6), 12 held out" in cli(*tiny("data", "run", *QUICK, "--paired")).out
+    assert "(a 6, b 6), 12 held out" in cli(*tiny("data", "run", *QUICK, *SHEETS, "--paired")).out
     demo(cli, "--target", "b", "--strength", 0)
     assert np.array_equal(result("b/x.tif"), pages)
 
@@ -223,7 +223,7 @@ def test_a_model_of_photos_translates_each_page_and_names_lost_depth(cli, traine
 def test_crops_train_and_tiles_agree_with_the_whole(cli, backbone, monkeypatch):
     for name in "ab":
         put(f"data/{name}/slide.tif", scene("uint16", 0, 4000, 2, side=200))
-    cli(*tiny_photo("data", "run", backbone, "--steps", 1, "--load_size", "native"))
+    cli(*tiny_photo("data", "run", backbone, *SHEETS, "--steps", 1, "--load_size", "native"))
     model, given = ganshift.load("run"), scene("uint16", 0, 4000, 2, side=800)[:64]
     whole = model.translate(given, "b")
     monkeypatch.setattr(tiles.Tiling, "of", lambda _: tiles.Tiling(100, 768, 320))

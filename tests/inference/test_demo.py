@@ -14,7 +14,7 @@ import ganshift
 from ganshift.inference.outputs import output_stems
 from ganshift.labels.groups import Groups
 from ganshift.media.sheets import GAP
-from tests.support import checkpoints, draw_photos, pixels, tiny
+from tests.support import SHEETS, checkpoints, draw_photos, pixels, tiny
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_checkpoint_serves_as_a_model(cli, demo, trained):
 
 def test_training_samples_test_and_demo_show_the_same_pixels(cli):
     draw_photos(Path("d"), size=(16, 16))
-    cli(*tiny("d", "run"))
+    cli(*tiny("d", "run", *SHEETS))
     cli("--mode", "test", "--run_dir", "run")
     held_out = Path("run/held-out.txt").read_text().split()[0]
     cli("--mode", "demo", "--run_dir", "run", "--rgb_demo", f"d/{held_out}", "--seed", 0)

@@ -16,7 +16,7 @@ from ganshift.inference.mask_translator import photo_translator
 from ganshift.main import main
 from ganshift.runtime.hardware import Hardware
 from ganshift.storage.model_file import load_model
-from tests.support import checkpoints, largest_difference, last_state, pixels, rendered, tiny
+from tests.support import SHEETS, checkpoints, largest_difference, last_state, pixels, rendered, tiny
 
 HAT = 8
 
@@ -25,7 +25,8 @@ HAT = 8
 def models(drawn, tmp_path_factory):
     runs = {kind: tmp_path_factory.mktemp(kind) for kind in ("photos", "masks")}
     assert main(tiny(drawn, runs["photos"], "--steps", 2)) == 0
-    assert main(tiny(drawn, runs["masks"], "--steps", 2, "--TRAIN_MASK", "--set", "model.blend=false")) == 0
+    unblended = "--TRAIN_MASK", "--set", "model.blend=false"
+    assert main(tiny(drawn, runs["masks"], "--steps", 2, *unblended, *SHEETS)) == 0
     return {kind: run / "model.safetensors" for kind, run in runs.items()}
 
 
@@ -131,7 +132,7 @@ def test_given_masks_pair_by_stem_and_serve_alone(cli, refused, models, photo):
 
 
 def test_parts_train_apart_and_travel_together(cli, refused, drawn, photo):
-    cli(*tiny(drawn, "first", "--parts", "segmenter", "--steps", 2))
+    cli(*tiny(drawn, "first", *SHEETS, "--parts", "segmenter", "--steps", 2))
     cli(*demo("first", "--rgb_demo", photo(0)))
     assert Image.open("out/all/0000.png").mode == "P"
     cli(
@@ -162,12 +163,13 @@ def test_parts_train_apart_and_travel_together(cli, refused, drawn, photo):
     reordered = "data.classes=" + ",".join(reversed(CLASSES))
     misfit = ["--parts", "painter", "--pretrained_model", "first", "--set", reordered]
     assert "Add segmenter to --parts" in refused(*tiny(drawn, "misfit", *misfit))
-    cli(*tiny(drawn, "editor", "--TRAIN_MASK", "--parts", "editor", "--steps", 1, "--eval_every", 0))
+    cli(*tiny(drawn, "editor", *SHEETS, "--TRAIN_MASK", "--parts", "editor", "--steps", 1, "--eval_every", 0))
     assert "no segmenter" in refused(*demo("editor", "--rgb_demo", photo(0)))
 
 
 def test_the_segmenter_and_the_painter_learn(cli, drawn):
-    cli(*tiny(drawn, "run", "--parts", "painter,segmenter", "--steps", 80, "--lr", 0.003, "--log_every", 80))
+    words = "--parts", "painter,segmenter", "--steps", 80, "--lr", 0.003, "--log_every", 80
+    cli(*tiny(drawn, "run", *words, *SHEETS))
     first, last = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert last["eval/segmenter_miou"] > first["eval/segmenter_miou"] + 0.15
     assert last["eval/painter_l1"] < first["eval/painter_l1"] / 2

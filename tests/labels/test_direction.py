@@ -13,7 +13,7 @@ from ganshift.labels.groups import Groups, parse_direction
 from ganshift.main import main
 from ganshift.misc.errors import UserError
 from tests.metrics.test_eval import scores
-from tests.support import draw_photos, loader_of, tiny
+from tests.support import SHEETS, draw_photos, loader_of, tiny
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,8 @@ def lettered(tmp_path_factory):
 @pytest.fixture(scope="module")
 def one_way(lettered, tmp_path_factory):
     folder = tmp_path_factory.mktemp("one-way") / "run"
-    assert main(tiny(lettered, folder, "--names", "red,blue", "--direction", "AtoB", "--steps", 2)) == 0
+    words = "--names", "red,blue", "--direction", "AtoB", "--steps", 2
+    assert main(tiny(lettered, folder, *words, *SHEETS)) == 0
     return folder
 
 

@@ -12,7 +12,7 @@ from ganshift.runtime import hardware
 from ganshift.runtime.distributed import ProcessGroup
 from ganshift.runtime.hardware import Hardware
 from tests.pretend_gpu import DEVICE, PretendGpu
-from tests.support import CHECKOUT, tiny
+from tests.support import CHECKOUT, SHEETS, tiny
 from tests.tiny_backbone import tiny_faces, tiny_photo
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -54,7 +54,7 @@ def watched(request, tmp_path_factory, photos, drawn, backbone):
         "masks": tiny_faces(run, backbone, *brief, "--TRAIN_MASK", "--steps", 3),
     }[request.param]
     with Watch() as watch:
-        assert main(words) == 0
+        assert main([*words, *SHEETS]) == 0
     return watch
 
 
@@ -112,7 +112,7 @@ def test_no_mode_mixes_devices(cli, drawn, photos, backbone, tiny_dino, offline,
     photo = min(drawn.with_name("images").iterdir())
     for words in (
         [*train, "--stop_at", 1],
-        train,
+        [*train, *SHEETS],
         ["--mode", "eval", "--run_dir", "run", *judged],
         ["--mode", "demo", "--run_dir", "run", "--rgb_demo", photo, "--ref_demo", photo, "--strength", 0.5],
     ):

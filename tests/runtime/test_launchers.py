@@ -12,7 +12,16 @@ import yaml
 from ganshift.main import main
 from ganshift.runtime.spawn import free_port
 from tests.slurm import slurm
-from tests.support import MAIN, checkpoints, largest_difference, last_state, records, run_process, tiny
+from tests.support import (
+    MAIN,
+    SHEETS,
+    checkpoints,
+    largest_difference,
+    last_state,
+    records,
+    run_process,
+    tiny,
+)
 from tests.tiny_backbone import tiny_photo
 from tests.workers import alive, background, launch, listening, patched, recorded, training, wait_until
 
@@ -81,7 +90,7 @@ def test_workers_change_only_the_speed_of_photo(cli, photos, backbone, launcher,
     """With three workers, partners are parted."""
     exact = ["--precision", "fp64", "--lr", "1e-4", *words]
     cli(*tiny_photo(photos, "alone", backbone, *exact, "--accumulate", 1))
-    run_process([*launch(launcher, workers), *tiny_photo(photos, "run", backbone, *exact)])
+    run_process([*launch(launcher, workers), *tiny_photo(photos, "run", backbone, *SHEETS, *exact)])
     assert_same_run("alone", "run")
 
 

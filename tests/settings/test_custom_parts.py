@@ -20,6 +20,7 @@ from tests import own_parts
 from tests.support import (
     CHECKOUT,
     MAIN,
+    SHEETS,
     checkpoints,
     few_portraits,
     largest_difference,
@@ -76,7 +77,7 @@ EVERYTHING = {
 
 def test_a_run_of_own_parts_resumes_and_repeats_bit_for_bit(cli, photos):
     words = config(**EVERYTHING)
-    cli(*tiny(photos, "whole", *words))
+    cli(*tiny(photos, "whole", *SHEETS, *words))
     cli(*tiny(photos, "broken", *words, "--stop_at", 3))
     first = last_state("broken")
     cli(*tiny(photos, "broken", *words))
@@ -234,7 +235,7 @@ def test_a_metric_stands_among_the_scores(cli, trained, photos):
 
 def test_a_logger_gets_each_record_and_sheet(cli, photos):
     cli(*tiny(photos, "run", "--eval_every", 0, "--stop_at", 2))
-    cli(*tiny(photos, "run", *config(loggers={"notes": part("Notebook", name="notes.txt")})))
+    cli(*tiny(photos, "run", *SHEETS, *config(loggers={"notes": part("Notebook", name="notes.txt")})))
     notes = [json.loads(line) for line in Path("run/notes.txt").read_text().splitlines()]
     assert [each.pop("sheet") for each in notes] == [None, None, None, "step-000000006.png"]
     assert notes == records("run")[2:]

@@ -13,7 +13,16 @@ import pytest
 from ganshift.misc import files
 from ganshift.misc.files import HOST
 from ganshift.training import run_folder
-from tests.support import checkpoints, dataset_of, draw_photos, largest_difference, last_state, lock, tiny
+from tests.support import (
+    SHEETS,
+    checkpoints,
+    dataset_of,
+    draw_photos,
+    largest_difference,
+    last_state,
+    lock,
+    tiny,
+)
 
 QUICK = "--steps", 2, "--eval_every", 0
 RED, BLUE = (200, 0, 0), (0, 0, 200)
@@ -23,7 +32,7 @@ def test_the_data_folder_can_be_the_run_folder(cli):
     data = draw_photos(Path("data"), {"samples": RED, "checkpoints": BLUE, "comet": RED})
     own = set(data.glob("*/*"))
     for words in ((), ("--steps", 3), ("--restart",)):
-        out = cli(*tiny(data, data, *QUICK, "--TENSORBOARD", *words)).out
+        out = cli(*tiny(data, data, *QUICK, *SHEETS, "--TENSORBOARD", *words)).out
         assert "(checkpoints 10, comet 10, samples 10)" in out
         cli("--mode", "test", "--run_dir", data, "--overwrite")
     assert own <= set(data.glob("*/*"))
@@ -37,7 +46,7 @@ def test_the_data_folder_can_be_the_run_folder(cli):
 
 
 def test_a_restart_moves_no_folder_that_demo_only_wrote_into(cli, own_photos):
-    own, words = set(own_photos.glob("*/*")), tiny(own_photos, ".", *QUICK)
+    own, words = set(own_photos.glob("*/*")), tiny(own_photos, ".", *QUICK, *SHEETS)
     cli(*words)
     shutil.copy(own_photos / "red/00.png", "new.png")
     cli("--mode", "demo", "--run_dir", ".", "--rgb_demo", "new.png", "--out", own_photos, "--overwrite")
@@ -50,7 +59,7 @@ def test_a_restart_moves_no_folder_that_demo_only_wrote_into(cli, own_photos):
 def test_a_run_inside_the_data_is_left_out(cli, refused, own_photos, monkeypatch):
     monkeypatch.chdir(own_photos)
     for run in ("runs/a", "b", "b"):
-        assert not cli(*tiny(".", run, *QUICK, "--restart")).err
+        assert not cli(*tiny(".", run, *QUICK, *SHEETS, "--restart")).err
     assert dataset_of("--dataset", ".").groups.names == ["blue", "green", "red"]
     assert "holds images of the data" in refused(*tiny(".", "red", *QUICK))
 

@@ -18,6 +18,7 @@ from ganshift.inference.web.service import Options, Service, Uploads
 from ganshift.main import main
 from tests.support import (
     MAIN,
+    SHEETS,
     draw_photos,
     largest_difference,
     last_state,
@@ -40,14 +41,14 @@ def first_portrait(drawn):
 @pytest.fixture(scope="module")
 def edits_photos(backbone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("attributes") / "run"
-    assert main(tiny_faces(folder, backbone, "--lr", 0.02)) == 0
+    assert main(tiny_faces(folder, backbone, *SHEETS, "--lr", 0.02)) == 0
     return folder
 
 
 @pytest.fixture(scope="module")
 def edits_masks(backbone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("masks") / "run"
-    assert main(tiny_faces(folder, backbone, "--TRAIN_MASK")) == 0
+    assert main(tiny_faces(folder, backbone, *SHEETS, "--TRAIN_MASK")) == 0
     return folder
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,6 @@ from ganshift.main import main
 from ganshift.runtime.spawn import free_port
 from ganshift.settings.parser import base_parser
 from tests.support import (
-    MAIN,
     draw_photos,
     largest_difference,
     last_state,
@@ -26,6 +26,7 @@ from tests.support import (
     tiny,
 )
 from tests.tiny_backbone import tiny_photo, write_backbone
+from tests.workers import patched
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +128,9 @@ def test_the_example_in_the_help_and_a_version_of_ones_own_keep_the_recipe(cli, 
 def test_without_a_network_the_run_names_both_ways_out(photos):
     """The Hub's own client, aimed at a port on loopback where nothing listens."""
     nowhere = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_CACHE": str(Path("empty").resolve())}
-    message = run_process([*MAIN, *tiny_photo(photos, "run", None)], status=2, env=os.environ | nowhere).err
+    hasty = patched("import time\ntime.sleep = lambda _: None")  # the client rests between its tries
+    command = sys.executable, hasty, *tiny_photo(photos, "run", None)
+    message = run_process(command, status=2, env=os.environ | nowhere).err
     assert "--backbone" in message
     assert "--recipe fast" in message
     assert not Path("run").exists()
