@@ -29,6 +29,18 @@ def test_resolved_settings_are_final_and_each_has_its_source(recipe, device):
     assert {key for key, value in settings.flat().items() if value != plain[key]} <= settings.sources.keys()
 
 
+@pytest.mark.parametrize("task", [{}, {"model.edits_masks": True}, {"train.parts": ("segmenter",)}])
+def test_a_gpu_learns_attributes_as_a_cpu_does(task):
+    data = {"train.recipe": "photo", "data.labels": "labels.csv", "data.masks": "masks"}
+    asked = Settings().replace(data | task, "a test")
+    assert resolved(asked, device="cuda").flat() == resolved(asked).flat()
+
+
+def test_only_a_cpu_takes_fewer_steps_on_larger_images():
+    asked = Settings().replace({"train.recipe": "photo", "data.labels": "a.csv", "data.image_size": 256}, "")
+    assert [resolved(asked, device=each).train.steps for each in ("cpu", "cuda")] == [1200, 5000]
+
+
 def test_a_dry_run_says_where_each_value_comes_from(cli, photos):
     Path("mine.yaml").write_text("loss: {cycle: 7}\ntrain: {warmup: 1 epoch}")
     out = cli(*tiny(photos, "run", "--config", "mine.yaml", "--seed", 3), "--mode", "pass").out

@@ -165,10 +165,8 @@ class MasksOnBackbone(MaskNetworks):
         if "painter" in parts:
             suggest_steps(plan, 2000)
         if parts == ("segmenter",):
-            steps = {} if plan.on_gpu else {"train.steps": 1500}
-            plan.suggest(
-                "a segmenter alone", steps | {"train.beta1": 0.9, "train.lr": 3e-3, "data.crop": 0.5}
-            )
+            own = {"train.steps": 1500, "train.beta1": 0.9, "train.lr": 3e-3, "data.crop": 0.5}
+            plan.suggest("a segmenter alone", own)
 
     @classmethod
     def networks(cls, arch: Architecture, networks: Networks) -> None:

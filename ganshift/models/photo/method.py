@@ -44,12 +44,6 @@ class Photo(Method):
         "log.sample_every": 1000,
         "eval.every": 1000,
     }
-    gpu_defaults: ClassVar[Defaults] = {
-        "data.image_size": 256,
-        "model.base_width": 32,
-        "train.steps": 8000,
-        "train.batch_size": 8,
-    }
     has_backbone = True
 
     @classmethod
@@ -101,6 +95,6 @@ def has_regions(settings: Settings) -> bool:
 
 def suggest_steps(plan: Plan, at_128_px: int) -> None:
     """On a CPU, larger images get as many pixels in all, but 1,000 steps at least."""
-    if not (plan.on_gpu or plan.settings.train.patch_size):
-        steps = at_128_px * min(1, 128**2 / math.prod(plan.settings.data.image_size))
-        plan.suggest("this data", {"train.steps": max(1000, round(steps, -2))})
+    if not plan.settings.train.patch_size:
+        fraction = 1 if plan.on_gpu else min(1, 128**2 / math.prod(plan.settings.data.image_size))
+        plan.suggest("this data", {"train.steps": max(1000, round(at_128_px * fraction, -2))})

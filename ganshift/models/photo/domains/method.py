@@ -74,7 +74,6 @@ class PhotoOnDomains(Photo):
         "loss.partner": 0,
         "loss.small_subject": 0.3,
     }
-    gpu_defaults: ClassVar[Defaults] = {}
     weightless = ("palettes",)
 
     @classmethod
