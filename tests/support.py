@@ -89,9 +89,8 @@ def tiny(data, run_dir, *more):
     """The words of a training command that takes a moment."""
     sizes = [f"{key}={value}" for key, value in TINY.items()]
     words = ["--mode", "train", "--dataset", data, "--run_dir", run_dir, "--image_size", 16, "--set", *sizes]
-    return [
-        str(word) for word in (*words, *NO_PICTURES, "--batch_size", 6, "--steps", 6, "--log_every", 1, *more)
-    ]
+    words += [*NO_PICTURES, "--batch_size", 6, "--steps", 6, "--log_every", 1]
+    return [str(word) for word in (*words, *more)]
 
 
 @functools.cache

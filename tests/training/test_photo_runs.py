@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +25,7 @@ from tests.support import (
     tiny,
 )
 from tests.tiny_backbone import tiny_photo, write_backbone
-from tests.workers import patched
+from tests.workers import launch, patched
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +128,7 @@ def test_without_a_network_the_run_names_both_ways_out(photos):
     """The Hub's own client, aimed at a port on loopback where nothing listens."""
     nowhere = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_CACHE": str(Path("empty").resolve())}
     hasty = patched("import time\ntime.sleep = lambda _: None")  # the client rests between its tries
-    command = sys.executable, hasty, *tiny_photo(photos, "run", None)
+    command = [*launch("alone", 1, hasty), *tiny_photo(photos, "run", None)]
     message = run_process(command, status=2, env=os.environ | nowhere).err
     assert "--backbone" in message
     assert "--recipe fast" in message
